@@ -1,0 +1,76 @@
+import * as pulumi from "@pulumi/pulumi";
+import type { z } from "zod";
+import { type ClusterChoice, loadKubeconfig } from "../lifecycle/kube/kubeconfig.js";
+import type { ResourceKind } from "../resources/kinds.js";
+
+type DeepInput<T> = T extends (...parameters: never[]) => unknown
+  ? T
+  : T extends (infer Item)[]
+    ? pulumi.Input<DeepInput<Item>[]>
+    : T extends object
+      ? pulumi.Input<{ [Key in keyof T]: DeepInput<T[Key]> }>
+      : pulumi.Input<T>;
+
+/** The arguments of a component, from the definition of its inputs. */
+export type ArgsOf<Schema extends z.ZodType> = { [Key in keyof z.input<Schema>]: DeepInput<z.input<Schema>[Key]> };
+
+/** How a host names the resource that does a component's work, and what it adds to the inputs. */
+export type Host = (kind: ResourceKind) => { type: string; inputs?: pulumi.Inputs };
+
+/**
+ * What `pulumi.dynamic.Resource` registers, with the provider's text written out. Serialising a closure would load the
+ * TypeScript compiler on every run, and its text would change with Pulumi's version. This one names no path and loads
+ * the installed package, so fixes reach old stacks.
+ */
+const dynamicHost: Host = (kind) => ({
+  type: `pulumi-nodejs:dynamic/muster:${kind}`,
+  inputs: {
+    __provider: `exports.handler = () => require("node:module").createRequire(process.cwd() + "/")("pulumi-muster/runtime").dynamicProvider("${kind}");`,
+  },
+});
+
+let host = dynamicHost;
+
+/** For the plugin, which serves the children of its components itself. */
+export function useHost(other: Host): void {
+  host = other;
+}
+
+export interface ChildOptions extends pulumi.CustomResourceOptions {
+  parent: pulumi.ComponentResource;
+}
+
+export type Child<Outputs> = pulumi.CustomResource & { readonly [Key in keyof Outputs]: pulumi.Output<Outputs[Key]> };
+
+/** Declares the resource that does a component's work. Its `kubeconfig` is always secret. */
+export function createChild<Outputs>(
+  kind: ResourceKind,
+  name: string,
+  inputs: pulumi.Inputs,
+  outputKeys: (keyof Outputs & string)[],
+  options: ChildOptions,
+): Child<Outputs> {
+  const { type, inputs: hostInputs } = host(kind);
+  const properties = {
+    ...Object.fromEntries(outputKeys.map((key) => [key, undefined])),
+    ...inputs,
+    ...(inputs.kubeconfig !== undefined && { kubeconfig: pulumi.secret<unknown>(inputs.kubeconfig) }),
+    ...hostInputs,
+    componentUrn: options.parent.urn,
+  };
+  return new ChildResource(type, name, properties, options) as Child<Outputs>;
+}
+
+class ChildResource extends pulumi.CustomResource {}
+
+/**
+ * The kubeconfig at its chosen context, once the children are done. It waits on their ids, which stay known in the
+ * preview of an update; any other output would show everything downstream as changing.
+ */
+export function kubeconfigAfter(
+  children: pulumi.CustomResource[],
+  { kubeconfig, context }: { [Key in keyof ClusterChoice]?: pulumi.Input<ClusterChoice[Key]> },
+): pulumi.Output<string> {
+  const choice = pulumi.output({ kubeconfig, context, ids: children.map((child) => child.id) });
+  return pulumi.secret(choice.apply((resolved) => loadKubeconfig(resolved).text));
+}

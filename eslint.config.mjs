@@ -1,0 +1,48 @@
+import js from "@eslint/js";
+import globals from "globals";
+import typescript from "typescript-eslint";
+
+const folders = (...names) => ({
+  regex: `^(\\.\\./)+(${names.join("|")})(/|\\.js$|$)`,
+  message: "Imports point one way: components → resources → lifecycle → the provider contract → inputs.",
+});
+const pulumi = { regex: "^@pulumi/|^pulumi-muster", message: "Only components and hosts may use Pulumi." };
+const cloudSdks = { regex: "^(@aws-sdk/|@azure/|@googleapis/|ssh2)", message: "Only providers may use a cloud SDK." };
+const builtInProviders = {
+  regex: "^(\\.\\./)+providers/(?!contract)",
+  message: "The lifecycle knows providers only by their contract.",
+};
+
+// no-restricted-imports does not see import(), which is how heavy modules are loaded here.
+const forbid = (files, ...patterns) => ({
+  files,
+  rules: {
+    "no-restricted-imports": ["error", { patterns }],
+    "no-restricted-syntax": [
+      "error",
+      ...patterns.map(({ regex, message }) => ({
+        selector: `ImportExpression[source.value=/${regex.replaceAll("/", "\\u002F")}/]`,
+        message,
+      })),
+    ],
+  },
+});
+
+export default typescript.config(
+  { ignores: ["dist"] },
+  js.configs.recommended,
+  { languageOptions: { globals: globals.node } },
+  { files: ["**/*.js"], languageOptions: { sourceType: "commonjs" } },
+  { files: ["tests/**"], languageOptions: { globals: globals.mocha } },
+  { files: ["examples/**/*.ts"], extends: [typescript.configs.recommended] },
+  {
+    files: ["**/*.ts"],
+    ignores: ["examples/**"],
+    extends: [typescript.configs.recommendedTypeChecked],
+    languageOptions: { parserOptions: { projectService: true } },
+  },
+  forbid(["resources/**/*.ts"], folders("components"), cloudSdks),
+  forbid(["lifecycle/**/*.ts"], folders("components", "resources"), builtInProviders, pulumi, cloudSdks),
+  forbid(["providers/**/*.ts"], folders("components", "resources", "lifecycle"), pulumi),
+  forbid(["inputs/**/*.ts"], folders("components", "resources", "lifecycle", "providers"), pulumi, cloudSdks),
+);

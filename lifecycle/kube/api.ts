@@ -1,0 +1,153 @@
+import { setMaxListeners } from "node:events";
+import { type Clock, sleep, systemClock } from "../clock.js";
+import { type Limiter, limiter } from "../limiter.js";
+import { httpTransport } from "./httpTransport.js";
+import { type Kind, type KubeObject, Namespaces, Pods, type Ref, refOf, uidOf } from "./kinds.js";
+import type { Kubeconfig } from "./kubeconfig.js";
+import { ignoring, isTransient, type KubeRequest, type Transport, type WatchEvent } from "./transport.js";
+
+export interface Selection {
+  namespace?: string;
+  labelSelector?: string;
+  fieldSelector?: string;
+}
+
+export interface Removal {
+  /** Only the object with this UID; another one under the same name answers 409. */
+  uid?: string;
+  resourceVersion?: string;
+  gracePeriodSeconds?: number;
+}
+
+export interface ApiOptions {
+  signal: AbortSignal;
+  clock: Clock;
+  /** How long a request is retried while the API server is away or busy. */
+  patienceMs: number;
+  limit: Limiter;
+}
+
+const PAGE_SIZE = "500";
+const MOST_REQUESTS_AT_ONCE = 32;
+
+export function connect(kubeconfig: Kubeconfig, options: Partial<ApiOptions> & { signal: AbortSignal }): KubeApi {
+  return new KubeApi(httpTransport(kubeconfig), options);
+}
+
+/** The Kubernetes API, with bounded concurrency and retries. A retried write may meet its own first attempt. */
+export class KubeApi {
+  readonly options: ApiOptions;
+
+  constructor(
+    private readonly transport: Transport,
+    options: Partial<ApiOptions> & { signal: AbortSignal },
+  ) {
+    this.options = { clock: systemClock, patienceMs: 120_000, limit: limiter(MOST_REQUESTS_AT_ONCE), ...options };
+    setMaxListeners(0, options.signal);
+  }
+
+  /** The same connection under other options, such as a fresh signal for cleaning up. */
+  with(options: Partial<ApiOptions>): KubeApi {
+    return new KubeApi(this.transport, { ...this.options, ...options });
+  }
+
+  close(): void {
+    this.transport.close();
+  }
+
+  get<T extends KubeObject>(kind: Kind<T>, ref: Ref): Promise<T | undefined> {
+    return this.send<T>({ method: "GET", kind, ...ref }).catch(ignoring(404));
+  }
+
+  /** `trim` is applied page by page, so a large list is never in memory whole. */
+  async list<T extends KubeObject>(
+    kind: Kind<T>,
+    { namespace, ...selectors }: Selection = {},
+    trim: (object: T) => T = (object) => object,
+  ): Promise<{ items: T[]; resourceVersion: string }> {
+    type Page = { items?: T[] | null; metadata: { continue?: string; resourceVersion: string } };
+    const items: T[] = [];
+    let page: Page | undefined;
+    do {
+      const query = { ...selectors, limit: PAGE_SIZE, continue: page?.metadata.continue };
+      page = await this.send<Page>({ method: "GET", kind, namespace, query });
+      for (const item of page.items ?? []) items.push(trim(item));
+    } while (page.metadata.continue);
+    return { items, resourceVersion: page.metadata.resourceVersion };
+  }
+
+  create<T extends KubeObject>(kind: Kind<T>, object: T): Promise<T> {
+    return this.send({ method: "POST", kind, namespace: object.metadata?.namespace, body: typed(kind, object) });
+  }
+
+  replace<T extends KubeObject>(kind: Kind<T>, object: T): Promise<T> {
+    return this.send({ method: "PUT", kind, ...refOf(object), body: typed(kind, object) });
+  }
+
+  /** A JSON merge patch: `null` removes a key, and a list is replaced whole. */
+  patch<T extends KubeObject>(kind: Kind<T>, ref: Ref, patch: object, subresource?: "status"): Promise<T> {
+    return this.send({ method: "PATCH", kind, ...ref, subresource, body: patch });
+  }
+
+  /** An absent object is a success. */
+  async delete(kind: Kind, ref: Ref, removal: Removal = {}): Promise<void> {
+    await this.send({ method: "DELETE", kind, ...ref, body: deleteOptions(removal) }).catch(ignoring(404));
+  }
+
+  /** Asks once, since each answer to an eviction has its own meaning. */
+  async evict(ref: Ref, removal: Removal): Promise<void> {
+    const body = { apiVersion: "policy/v1", kind: "Eviction", metadata: ref, deleteOptions: deleteOptions(removal) };
+    await this.send({ method: "POST", kind: Pods, ...ref, subresource: "eviction", body }, 0);
+  }
+
+  podLog(ref: Ref, tailLines: number): Promise<string> {
+    return this.send({ method: "GET", kind: Pods, ...ref, subresource: "log", query: { tailLines: `${tailLines}` } });
+  }
+
+  /** One stream of changes after `resourceVersion`. An `Informer` keeps one going. */
+  watch<T extends KubeObject>(
+    kind: Kind<T>,
+    { namespace, ...query }: Selection & { resourceVersion: string },
+    onEvent: (event: WatchEvent<T>) => void,
+  ): Promise<void> {
+    return this.transport.watch(
+      { method: "GET", kind, namespace, query: { ...query, watch: "true", allowWatchBookmarks: "true" } },
+      (event) => onEvent(event as WatchEvent<T>),
+      this.options.signal,
+    );
+  }
+
+  async serverVersion(): Promise<string> {
+    return (await this.send<{ gitVersion: string }>({ method: "GET" })).gitVersion;
+  }
+
+  /** What tells this cluster from any other, whatever its address. */
+  async clusterUid(): Promise<string> {
+    return uidOf(await this.send({ method: "GET", kind: Namespaces, name: "kube-system" }));
+  }
+
+  private async send<T>(request: KubeRequest, patienceMs = this.options.patienceMs): Promise<T> {
+    const { clock, signal, limit } = this.options;
+    let giveUpAt: number | undefined;
+    for (let pauseMs = 100; ; pauseMs = Math.min(pauseMs * 2, 2000)) {
+      try {
+        return (await limit(() => {
+          signal.throwIfAborted();
+          return this.transport.request(request, signal);
+        })) as T;
+      } catch (error) {
+        giveUpAt ??= clock.now() + patienceMs;
+        if (!isTransient(error) || clock.now() >= giveUpAt) throw error;
+        await sleep(clock, Math.max(pauseMs, (error.details?.retryAfterSeconds ?? 0) * 1000), signal);
+      }
+    }
+  }
+}
+
+function typed({ apiVersion, kind }: Kind, object: KubeObject): KubeObject {
+  return { apiVersion, kind, ...object };
+}
+
+function deleteOptions({ gracePeriodSeconds, ...preconditions }: Removal) {
+  return { gracePeriodSeconds, preconditions, propagationPolicy: "Background" };
+}

@@ -1,0 +1,60 @@
+import type { V1Status } from "@kubernetes/client-node";
+import type { Kind, KubeObject } from "./kinds.js";
+
+export interface KubeRequest {
+  method: "GET" | "POST" | "PUT" | "PATCH" | "DELETE";
+  /** Absent for `/version`. */
+  kind?: Kind;
+  namespace?: string;
+  name?: string;
+  subresource?: string;
+  query?: Record<string, string | undefined>;
+  /** For PATCH, a JSON merge patch. */
+  body?: unknown;
+}
+
+export interface WatchEvent<T extends KubeObject = KubeObject> {
+  type: "ADDED" | "MODIFIED" | "DELETED" | "BOOKMARK";
+  object: T;
+}
+
+/** One attempt at a request, with no retries. A simulated cluster stands in here. */
+export interface Transport {
+  request(request: KubeRequest, signal: AbortSignal): Promise<unknown>;
+  /** Resolves when the server ends the stream. */
+  watch(request: KubeRequest, onEvent: (event: WatchEvent) => void, signal: AbortSignal): Promise<void>;
+  close(): void;
+}
+
+/** The API server's refusal, or with status 0, a failure to reach it. */
+export class KubeError extends Error {
+  constructor(
+    readonly status: number,
+    message: string,
+    readonly details: V1Status["details"] = {},
+  ) {
+    super(message);
+  }
+
+  /** The message of one of the causes that the server gave. */
+  causeOf(reason: string): string | undefined {
+    const cause = this.details?.causes?.find((entry) => entry.reason === reason);
+    return cause && (cause.message ?? this.message);
+  }
+}
+
+export function hasStatus(error: unknown, ...statuses: number[]): error is KubeError {
+  return error instanceof KubeError && statuses.includes(error.status);
+}
+
+/** For `.catch()`: turns the given answers into `undefined`. */
+export function ignoring(...statuses: number[]): (error: unknown) => undefined {
+  return (error) => {
+    if (!hasStatus(error, ...statuses)) throw error;
+    return undefined;
+  };
+}
+
+export function isTransient(error: unknown): error is KubeError {
+  return hasStatus(error, 0, 429, 500, 502, 503, 504);
+}

@@ -1,0 +1,28 @@
+import type { MachineProvider } from "./contract.js";
+
+/** What a built-in provider may know about the run, beside its own settings. */
+export interface ProviderEnvironment {
+  /** A value of the stack's configuration, such as `aws:region`. */
+  stackSetting(key: string): string | undefined;
+  cluster: { uid: string; server: string; kubeconfig: string };
+}
+
+/** What `providers/<name>/index.ts` exports. */
+export interface BuiltInProvider<Settings> {
+  createProvider(settings: Settings, environment: ProviderEnvironment): MachineProvider;
+  /**
+   * The inputs that say where machines are, such as a region, where they came from stack configuration or the
+   * environment. They are stored with the other settings, so a machine is still found after the defaults change.
+   */
+  pinnedInputs?(settings: Settings, environment: ProviderEnvironment): Record<string, string | undefined>;
+}
+
+export class ProviderError extends Error {
+  constructor(
+    message: string,
+    readonly code: string,
+    readonly retryAfterMs?: number,
+  ) {
+    super(message);
+  }
+}

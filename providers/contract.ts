@@ -1,0 +1,96 @@
+import type { V1Node, V1Taint } from "@kubernetes/client-node";
+
+/**
+ * Makes and removes machines. A provider never drains, counts or plans.
+ *
+ * An error's `code` tells the pool what to do: `NoCapacity` tries the next placement, `Throttled` backs off (by
+ * `retryAfterMs` if the error has it), and anything else stops the run.
+ */
+export interface MachineProvider {
+  /** Resolves once the request is accepted. A name that already exists for this owner is adopted. */
+  beginCreate(request: MachineRequest, signal: AbortSignal): Promise<MachinePromise>;
+  list(owner: string, signal: AbortSignal): Promise<MachineInfo[]>;
+  /** Resolves once the machine is gone. An absent machine is a success. */
+  delete(machine: MachineInfo, signal: AbortSignal): Promise<void>;
+  /** `next` is the default check: find the Node, judge its conditions. */
+  onHealthCheck?(check: HealthCheck, next: () => Promise<Health>): Promise<Health>;
+  restart?(machine: MachineInfo, signal: AbortSignal): Promise<void>;
+  /** Runs a script as root on the machine. Without it, in-place upgrades go through a privileged pod. */
+  run?(machine: MachineInfo, script: string, signal: AbortSignal): Promise<string>;
+  /** Read-only, and called in preview. Throws when the settings cannot work. */
+  describe?(signal: AbortSignal): Promise<ProviderTraits>;
+  /** Brings what can change on a live machine, such as tags, up to date. */
+  update?(machine: MachineInfo, signal: AbortSignal): Promise<void>;
+  /** Why the platform wants this machine replaced, if it does. */
+  drifted?(machine: MachineInfo): string | undefined;
+}
+
+export interface HealthCheck {
+  machine: MachineInfo;
+  node?: V1Node;
+  signal: AbortSignal;
+}
+
+export interface ProviderTraits {
+  /** The settings that need a new machine when they change. Default: all of them. */
+  template?: unknown;
+  /** Best first. A machine on none of them is outdated. */
+  placements?: Placement[];
+  /** A fixed inventory: requests use these names, and there are no more machines than this. */
+  names?: string[];
+  maxNameLength?: number;
+  /** `managed` means that the platform joins the machine. */
+  defaultJoin?: "kubelet" | "kubeadm" | "eks" | "managed";
+  /** Whether a kubelet can be upgraded where it runs. Default: true. */
+  inPlace?: boolean;
+}
+
+export type Placement = { zone?: string; size?: string; spot?: boolean };
+
+export interface MachinePromise {
+  name: string;
+  /** The machine, not yet its Node, is up. Safe to call twice. */
+  wait(signal: AbortSignal): Promise<MachineInfo>;
+  cleanup(signal: AbortSignal): Promise<void>;
+}
+
+export interface MachineRequest {
+  name: string;
+  owner: string;
+  revision: string;
+  /** Without a `v`. */
+  version: string;
+  placement?: Placement;
+  /** For idempotency tokens: the same on a retry, new for another placement. */
+  attempt: string;
+  join: {
+    server: string;
+    /** PEM. */
+    caCertificate: string;
+    token?: string;
+    /** Cloud-init user data that joins the machine. */
+    userData: string;
+    /** Only what a kubelet may set itself. */
+    labels: Record<string, string>;
+    taints: V1Taint[];
+    /** The same join as a shell script for root, for a machine without cloud-init. */
+    script?: string;
+    /** The pool's `kubelet` input, for a provider that starts the kubelet itself. */
+    kubelet?: { config?: Record<string, unknown>; flags?: Record<string, string> };
+  };
+}
+
+export interface MachineInfo {
+  name: string;
+  owner: string;
+  revision: string;
+  /** A machine that cannot be reached is `unknown`, not gone. */
+  state: "creating" | "running" | "stopped" | "deleting" | "unknown";
+  providerId?: string;
+  nodeName?: string;
+  addresses?: string[];
+  placement?: Placement;
+  createdAt?: string;
+}
+
+export type Health = { status: "healthy" | "unhealthy" | "unknown"; reason?: string; message?: string };

@@ -1,0 +1,3 @@
+import type { ResourceHandler } from "../handler.js";
+
+export declare const handler: ResourceHandler;
