@@ -1,0 +1,45 @@
+import { setTimeout as delay } from "node:timers/promises";
+import { ProviderError } from "../builtIn.js";
+import type { MachineInfo, MachinePromise } from "../contract.js";
+
+/** The pause between two looks starts at `firstMs` and grows by half each time, up to `longestMs`. */
+export interface Pace {
+  firstMs: number;
+  longestMs: number;
+}
+
+/** Sleeps, and rejects with the signal's own reason. */
+export async function pause(ms: number, signal: AbortSignal): Promise<void> {
+  await delay(ms, undefined, { signal }).catch(() => signal.throwIfAborted());
+}
+
+/** Resolves with the first result of `probe` that is not undefined. A `Throttled` error only slows it down. */
+export async function pollUntil<T>(probe: () => Promise<T | undefined>, pace: Pace, signal: AbortSignal): Promise<T> {
+  for (let ms = pace.firstMs; ; ms = Math.min(ms * 1.5, pace.longestMs)) {
+    signal.throwIfAborted();
+    try {
+      const result = await probe();
+      if (result !== undefined) return result;
+    } catch (error) {
+      signal.throwIfAborted();
+      if (!(error instanceof ProviderError) || error.code !== "Throttled") throw error;
+      ms = Math.max(ms * 2, error.retryAfterMs ?? 0);
+    }
+    // The spread keeps machines that were begun together from asking together.
+    await pause(ms * (1 + Math.random() / 5), signal);
+  }
+}
+
+/** A `wait` that repeats its verdict. An abort or a passing fault is no verdict, so the next call looks again. */
+export function memoisedWait(wait: MachinePromise["wait"]): MachinePromise["wait"] {
+  let verdict: Promise<MachineInfo> | undefined;
+  return async (signal) => {
+    signal.throwIfAborted();
+    if (verdict) return verdict;
+    const outcome = wait(signal);
+    await outcome.catch((error: unknown) => {
+      if (!(error instanceof ProviderError) || error.code !== "NoCapacity") throw error;
+    });
+    return (verdict ??= outcome);
+  };
+}
