@@ -1,0 +1,175 @@
+import assert from "node:assert/strict";
+import { inspect, isDeepStrictEqual } from "node:util";
+import type { Health, MachineInfo, MachineRequest } from "../providers/contract.js";
+import type { Trial } from "./trial.js";
+
+/** Throws when the provider breaks the contract. Resolves to a reason when it cannot be judged. */
+export type Check = (trial: Trial) => Promise<string | void>;
+
+export const checks: Record<string, Check> = {
+  async "create and list"(trial) {
+    const request = await trial.request();
+    const promise = await trial.provider.beginCreate(request, trial.signal);
+    expectSame(promise.name, request.name, "the name of the promise");
+    const machine = await promise.wait(trial.signal);
+    expectAsRequested(machine, request, "wait");
+    expectAsRequested(await promise.wait(trial.signal), request, "a second wait");
+    await trial.startNewRun();
+    for (const listed of await trial.expectListed([request], "After a create")) {
+      expectAsRequested(listed, request, "list");
+    }
+  },
+
+  async "adoption of a repeated name"(trial) {
+    const request = await trial.request();
+    const { name, attempt } = request;
+    await trial.provider.beginCreate(request, trial.signal);
+    // At once, while a list may still lag, and with another join token.
+    await trial.startNewRun();
+    const first = await trial.create(await trial.request({ name, attempt }));
+    await trial.expectListed([request], "After the same attempt was begun twice");
+    await trial.startNewRun();
+    const second = await trial.create(await trial.request({ name }));
+    await trial.expectListed([request], "After the same name was begun with a new attempt");
+    expectSame(second.providerId, first.providerId, "the providerId of the adopted machine");
+  },
+
+  async cleanup(trial) {
+    const promise = await trial.provider.beginCreate(await trial.request(), trial.signal);
+    await promise.cleanup(trial.signal);
+    await trial.expectListed([], "After cleanup");
+    await promise.cleanup(trial.signal);
+  },
+
+  async "cleanup after a late failure"(trial) {
+    if (!trial.options.failNextCreate) return "no failNextCreate was given";
+    const request = await trial.request();
+    await trial.options.failNextCreate();
+    const promise = await trial.provider.beginCreate(request, trial.signal);
+    const error = await rejectionOf(promise.wait(trial.signal), "wait, for a create that failed,");
+    const { token } = request.join;
+    assert.ok(!token || !inspect(error, { depth: 10 }).includes(token), "the error of wait holds the join token");
+    await rejectionOf(promise.wait(trial.signal), "a second wait, for a create that failed,");
+    await promise.cleanup(trial.signal);
+    await trial.expectListed([], "After the cleanup of a failed create");
+    const again = await trial.request({ name: request.name, placement: trial.traits.placements?.at(-1) });
+    expectAsRequested(await trial.create(again), again, "wait, on the next attempt,");
+    await trial.expectListed([again], "After the next attempt");
+  },
+
+  async "repeated delete"(trial) {
+    const machine = await trial.create();
+    await trial.startNewRun();
+    await trial.delete(machine);
+    await trial.expectListed([], "After delete");
+    await trial.delete(machine);
+    await trial.delete(byNameOnly(await trial.request({ name: machine.name })));
+  },
+
+  async "delete by name alone"(trial) {
+    const request = await trial.request();
+    await trial.create(request);
+    await trial.expectListed([request], "After a create");
+    await trial.startNewRun();
+    await trial.delete(byNameOnly(request));
+    await trial.expectListed([], "After a delete that gave no providerId");
+  },
+
+  async paging(trial) {
+    const count = Math.min(trial.options.machines ?? 3, trial.traits.names?.length ?? Infinity);
+    const outcomes = await Promise.allSettled(Array.from({ length: count }, () => trial.create()));
+    const machines = outcomes.map((outcome) => {
+      if (outcome.status === "rejected") throw outcome.reason;
+      return outcome.value;
+    });
+    await trial.startNewRun();
+    await trial.expectListed(machines, `With ${count} machines`);
+  },
+
+  async "owner isolation"(trial) {
+    const machine = await trial.create();
+    await trial.expectListed([], "For another owner", trial.stranger);
+    const rival = await trial.request({ name: machine.name, owner: trial.stranger });
+    // Refusing is as good as leaving it alone, and as making a second machine of that name.
+    await trial.delete(byNameOnly(rival)).catch(() => {});
+    await trial.expectListed([machine], "After another owner deleted the same name");
+    const promise = await trial.provider.beginCreate(rival, trial.signal).catch(() => undefined);
+    const made = await promise?.wait(trial.signal).catch(() => undefined);
+    if (made) expectSame(made.owner, rival.owner, "the owner of what another owner made under the same name");
+    await promise?.cleanup(trial.signal).catch(() => {});
+    for (const listed of await trial.expectListed(
+      [machine],
+      "After another owner began and cleaned up the same name",
+    )) {
+      expectSame(listed.providerId, machine.providerId, "the providerId");
+    }
+  },
+
+  async abort(trial) {
+    const aborted = AbortSignal.abort(new Error("the run was stopped"));
+    const request = await trial.request();
+    await rejectionOf(trial.provider.beginCreate(request, aborted), "beginCreate, with an aborted signal,");
+    await trial.expectListed([], "After an aborted beginCreate");
+
+    const promise = await trial.provider.beginCreate(request, trial.signal);
+    const stopping = new AbortController();
+    const waiting = promise.wait(stopping.signal);
+    stopping.abort(aborted.reason);
+    await Promise.allSettled([waiting]);
+    const machine = await promise.wait(trial.signal);
+    expectAsRequested(machine, request, "wait, after an aborted one,");
+
+    await rejectionOf(trial.provider.list(trial.owner, aborted), "list, with an aborted signal,");
+    await rejectionOf(trial.delete(machine, aborted), "delete, with an aborted signal,");
+    await trial.expectListed([machine], "After an aborted delete");
+  },
+
+  async "a stable description"(trial) {
+    if (!trial.provider.describe) return "the provider has no describe";
+    await trial.startNewRun();
+    const { template, placements } = await trial.provider.describe(trial.signal);
+    expectSame(template, trial.traits.template, "the template, whose change replaces every machine,");
+    expectSame(placements, trial.traits.placements, "the list of placements");
+  },
+
+  async "health and update"(trial) {
+    const { provider, signal } = trial;
+    if (!provider.onHealthCheck && !provider.update && !provider.drifted) return "the provider has neither";
+    const request = await trial.request();
+    const machine = await trial.create(request);
+    await provider.update?.(machine, signal);
+    for (const listed of await trial.expectListed([machine], "After update")) {
+      expectAsRequested(listed, request, "list, after update,");
+      expectSame(provider.drifted?.(listed), undefined, "drifted, for a new machine,");
+    }
+    const sickNode: Health = { status: "unhealthy", reason: "NotReady" };
+    const health = await provider.onHealthCheck?.({ machine, signal }, () => Promise.resolve(sickNode));
+    assert.notEqual(health?.status, "healthy", "onHealthCheck calls a machine healthy whose Node is not");
+  },
+};
+
+function byNameOnly({ name, owner, revision, placement }: MachineRequest): MachineInfo {
+  return { name, owner, revision, placement, state: "unknown" };
+}
+
+function expectAsRequested(machine: MachineInfo, request: MachineRequest, source: string): void {
+  for (const key of ["name", "owner", "revision"] as const) {
+    expectSame(machine[key], request[key], `the ${key} that ${source} gives`);
+  }
+  expectSame(machine.state, "running", `the state that ${source} gives`);
+  for (const key of ["zone", "size"] as const) {
+    const wanted = request.placement?.[key];
+    if (wanted) expectSame(machine.placement?.[key], wanted, `the placement.${key} that ${source} gives`);
+  }
+}
+
+function expectSame(found: unknown, wanted: unknown, what: string): void {
+  assert.ok(isDeepStrictEqual(found, wanted), `${what} is ${inspect(found)} but should be ${inspect(wanted)}`);
+}
+
+function rejectionOf(call: Promise<unknown>, what: string): Promise<unknown> {
+  return call.then(
+    () => assert.fail(`${what} resolves but should reject`),
+    (error: unknown) => error,
+  );
+}
