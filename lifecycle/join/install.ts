@@ -1,0 +1,142 @@
+import { type JoinRequest, userFlags } from "./request.js";
+import { DEFAULT_MIRROR, type JoinMethod } from "./settings.js";
+import { quote, RELEASES, writeFile } from "./shell.js";
+import type { Step } from "./steps.js";
+
+type Installing = JoinMethod<"kubelet">;
+
+export const KUBELET_CONFIG = "/var/lib/kubelet/config.yaml";
+export const KUBECONFIG = "/etc/kubernetes/kubelet.conf";
+export const BOOTSTRAP_KUBECONFIG = "/etc/kubernetes/bootstrap-kubelet.conf";
+
+export function mirrorOf(method: { mirror?: string } | undefined): string {
+  return (method?.mirror ?? DEFAULT_MIRROR).replace(/\/+$/, "");
+}
+
+/** Brings a stock image as far as the given programs, each at its version. Sets `$node` to the Node's name. */
+export function installSteps(request: JoinRequest, method: Installing, programs: Record<string, string>): Step[] {
+  return [checkStep(request, method), KERNEL, runtimeStep(method), programsStep(method, programs)];
+}
+
+function checkStep({ name }: JoinRequest, { nodeName = "machine" }: Installing): Step {
+  const lowerCase = (command: string) => `$(${command} | tr A-Z a-z)`;
+  const node = { machine: quote(name), hostname: lowerCase("uname -n"), fqdn: lowerCase("hostname -f") }[nodeName];
+  return {
+    name: "check",
+    commands: `[ -d /run/systemd/system ] || fail "this join method needs systemd"
+[ ! -e ${KUBECONFIG} ] || [ -e "$progress/begun" ] || fail "this machine already belongs to a cluster: ${KUBECONFIG} exists"
+node=${node}
+[ -n "$node" ] || fail "this machine has no ${nodeName} to name its Node after"`,
+  };
+}
+
+// A module may be built into the kernel, where modprobe cannot find it.
+const KERNEL: Step = {
+  name: "kernel",
+  commands: `${writeFile("/etc/modules-load.d/muster.conf", "overlay\nbr_netfilter\n")}
+modprobe -qa overlay br_netfilter || true
+${writeFile(
+  "/etc/sysctl.d/90-muster.conf",
+  "net.ipv4.ip_forward=1\nnet.bridge.bridge-nf-call-iptables=1\nnet.bridge.bridge-nf-call-ip6tables=1\n",
+)}
+sysctl -qe -p /etc/sysctl.d/90-muster.conf`,
+};
+
+// The configuration is written first and kept over the package's, which looks for network plugins in the wrong place.
+// apt is tried several times because a cloud image runs its own updates at first boot.
+function runtimeStep({ sandboxImage }: Installing): Step {
+  const cri = 'plugins."io.containerd.grpc.v1.cri"';
+  const config = `version = 2
+[${cri}]
+${sandboxImage ? `sandbox_image = "${sandboxImage}"\n` : ""}[${cri}.cni]
+bin_dir = "/opt/cni/bin"
+[${cri}.containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+[${cri}.containerd.runtimes.runc.options]
+SystemdCgroup = true
+`;
+  return {
+    name: "containerd",
+    commands: `if [ ! -e /etc/containerd/config.toml ]; then
+  ${writeFile("/etc/containerd/config.toml", config)}
+  systemctl try-restart containerd 2>/dev/null || true
+fi
+packages=
+has containerd || packages="containerd containernetworking-plugins"
+has curl || packages="$packages curl ca-certificates"
+for tool in iptables conntrack; do has $tool || ! has apt-get || packages="$packages $tool"; done
+if [ -n "$packages" ]; then
+  has apt-get || fail "install these in the image, or use Debian or Ubuntu: $packages"
+  export DEBIAN_FRONTEND=noninteractive
+  for pause in 2 5 15 30 60 none; do
+    dpkg --force-confold --configure -a && apt-get -qq update &&
+      apt-get -qqy --no-install-recommends -o DPkg::Lock::Timeout=300 -o Dpkg::Options::=--force-confold install $packages </dev/null && break
+    [ $pause != none ] || fail "cannot install $packages"
+    sleep $pause
+  done
+fi
+mkdir -p /opt/cni/bin
+for plugin in /usr/lib/cni/*; do
+  [ ! -f "$plugin" ] || [ -e "/opt/cni/bin/\${plugin##*/}" ] || { put "/opt/cni/bin/\${plugin##*/}" 755 <"$plugin"; }
+done
+systemctl -q enable --now containerd`,
+  };
+}
+
+// A program of the image's own is used if it fits, through a link that an upgrade can replace.
+function programsStep(method: Installing, programs: Record<string, string>): Step {
+  const calls = Object.entries(programs).map(([name, version]) => `provide ${name} ${quote(version)}`);
+  return {
+    name: "kubernetes",
+    commands: `mirror=${quote(mirrorOf(method))}
+${RELEASES}
+provide() {
+  mkdir -p /usr/local/bin
+  for found in /usr/local/bin/$1 /usr/bin/$1 /opt/bin/$1; do
+    is_version $found $2 || continue
+    [ $found = /usr/local/bin/$1 ] || ln -sf $found /usr/local/bin/$1
+    return
+  done
+  download $1 $2 /usr/local/bin/$1
+}
+${calls.join("\n")}`,
+  };
+}
+
+/** One argument of a unit's command line that stands for exactly this text. */
+function unitWord(text: string): string {
+  return JSON.stringify(text).replace(/[%$]/g, "$&$&");
+}
+
+const UNIT = `[Unit]
+Description=Kubernetes node agent
+Wants=network-online.target containerd.service
+After=network-online.target containerd.service
+StartLimitIntervalSec=0
+[Service]
+ExecStart=/usr/local/bin/kubelet
+Restart=always
+RestartSec=2
+[Install]
+WantedBy=multi-user.target
+`;
+
+/** The command line is a drop-in, so that it also wins over those of a packaged kubelet. */
+export function serviceStep(request: JoinRequest, flags: string[]): Step {
+  const { config, flags: given } = request.kubelet ?? {};
+  const keepsSwap = config?.failSwapOn === false || given?.["fail-swap-on"] === "false";
+  const words = [...flags, ...userFlags(request)].map(unitWord).join(" ");
+  const dropIn = `[Service]
+EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
+EnvironmentFile=-/etc/default/kubelet
+${keepsSwap ? "" : "ExecStartPre=-/sbin/swapoff -a\n"}ExecStart=
+ExecStart=/usr/local/bin/kubelet --config=${KUBELET_CONFIG} --kubeconfig=${KUBECONFIG} --bootstrap-kubeconfig=${BOOTSTRAP_KUBECONFIG} $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS ${words}
+`;
+  return {
+    name: "service",
+    commands: `${writeFile("/etc/systemd/system/kubelet.service", UNIT)}
+${writeFile("/etc/systemd/system/kubelet.service.d/90-muster.conf", dropIn)}
+${keepsSwap ? "" : "swapoff -a\n"}systemctl daemon-reload
+systemctl -q enable kubelet`,
+  };
+}

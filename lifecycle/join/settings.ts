@@ -1,0 +1,139 @@
+import { z } from "zod";
+import { flag, kubernetesVersion, looseText, oneKeyOf } from "../../inputs/fields.js";
+
+// These settings are hashed into a pool's revision, so none of them has a default filled in.
+
+export const DEFAULT_MIRROR = "https://dl.k8s.io/release";
+
+const commands = () => z.array(z.string().refine((text) => !text.includes("\0"), "expected text with no NUL in it"));
+
+const common = {
+  server: z
+    .string()
+    .regex(/^(https:\/\/)?[\w.:[\]-]+(\/[\w./-]*)?$/, 'expected an address such as "https://10.0.0.1:6443"')
+    .optional()
+    .describe("The API server's address as machines reach it.")
+    .meta({ defaultText: "from kube-public/cluster-info, else the kubeconfig" }),
+  caCertificate: z
+    .string()
+    .optional()
+    .describe("The cluster's certificate authority, as PEM or as the base64 of it.")
+    .meta({ defaultText: "from kube-public/cluster-info, else the kubeconfig" }),
+  before: commands().optional().describe("Shell commands that run as root before the join. A failure stops it."),
+  after: commands().optional().describe("Shell commands that run as root after the join."),
+};
+
+const installing = {
+  mirror: z
+    .string()
+    .regex(/^(https?:\/\/[^\s@/?#]+|file:\/\/)(\/[^\s?#]*)?$/, "expected an https, http or file URL with no password")
+    .optional()
+    .describe("Where machines download Kubernetes programs and their checksums. It has the layout of the default.")
+    .meta({ defaultText: DEFAULT_MIRROR }),
+  sandboxImage: z
+    .string()
+    .regex(/^[\w][\w.:/@-]*$/, 'expected an image such as "registry.k8s.io/pause:3.10"')
+    .optional()
+    .describe("The pause image, for a machine whose containerd has no configuration yet.")
+    .meta({ defaultText: "containerd's" }),
+  nodeName: z
+    .enum(["machine", "hostname", "fqdn"])
+    .meta({ typeName: "NodeNameSource" })
+    .optional()
+    .describe("What a Node is named after. A cloud controller may need `hostname` or `fqdn`.")
+    .meta({ defaultText: "machine" }),
+};
+
+const kubeletJoin = z.strictObject({ ...common, ...installing }).meta({ typeName: "KubeletJoin" });
+
+const kubeadmJoin = z
+  .strictObject({
+    ...common,
+    ...installing,
+    kubeadmVersion: kubernetesVersion()
+      .optional()
+      .describe("The version of kubeadm, which may be newer than the kubelet's.")
+      .meta({ defaultText: "the control plane's minor version" }),
+    ignorePreflightErrors: z
+      .array(z.string())
+      .optional()
+      .describe("The checks of kubeadm that only warn, such as `SystemVerification`."),
+  })
+  .meta({ typeName: "KubeadmJoin" });
+
+const eksJoin = z
+  .strictObject({
+    ...common,
+    clusterName: z.string().min(1).describe("The name of the EKS cluster."),
+    serviceCidr: z
+      .union([z.cidrv4(), z.cidrv6()], { error: 'expected an address range such as "10.100.0.0/16"' })
+      .meta({ schemaType: "string" })
+      .describe("The cluster's range of Service addresses."),
+    featureGates: z
+      .record(z.string(), flag())
+      .optional()
+      .describe("Feature gates of nodeadm, such as `InstanceIdNodeName`."),
+  })
+  .meta({ typeName: "EksJoin" });
+
+const scriptJoin = z
+  .strictObject({
+    ...common,
+    template: z
+      .string()
+      .refine((text) => text.trim() !== "" && !text.includes("\0"), "expected the text of a script")
+      .describe("A script for root, with placeholders such as `{{server}}` and `{{token}}`.")
+      .meta({ secret: true }),
+    raw: flag()
+      .optional()
+      .describe("The filled-in template is the user data itself, for an image that reads its own format.")
+      .meta({ defaultText: "true for a template that starts with #cloud-config" }),
+  })
+  .meta({ typeName: "ScriptJoin" });
+
+export const joinSettings = oneKeyOf({
+  kubelet: kubeletJoin.optional().describe("Plain TLS bootstrap: the kubelet joins with a token of its own."),
+  kubeadm: kubeadmJoin.optional().describe("`kubeadm join`, for a cluster that kubeadm made."),
+  eks: eksJoin.optional().describe("nodeadm, on the Amazon Linux 2023 images for EKS."),
+  script: scriptJoin.optional().describe("Your own script, for k3s and the like."),
+}).meta({ typeName: "Join" });
+
+const SET_ELSEWHERE: Record<string, string> = {
+  "node-labels": "use `labels`",
+  "register-with-taints": "use `taints`",
+  registerWithTaints: "use `taints`",
+  "hostname-override": "it would give every Node the same name; use the join method's `nodeName`",
+  config: "use `kubelet.config`",
+  kubeconfig: "the join sets it",
+  "bootstrap-kubeconfig": "the join sets it",
+};
+
+const withoutDashes = (name: string) => name.replace(/^--?/, "");
+
+function kubeletKey(pattern: RegExp, accepted: string) {
+  return z.string().superRefine((key, context) => {
+    const name = withoutDashes(key);
+    if (!pattern.test(key)) context.addIssue(`expected ${accepted}`);
+    else if (Object.hasOwn(SET_ELSEWHERE, name)) context.addIssue(`cannot be set here: ${SET_ELSEWHERE[name]}`);
+  });
+}
+
+export const kubeletSettings = z
+  .strictObject({
+    config: z
+      .record(kubeletKey(/^[a-z][A-Za-z\d]*$/, 'a KubeletConfiguration field such as "maxPods"'), z.unknown())
+      .optional()
+      .describe("KubeletConfiguration fields, such as `maxPods`."),
+    flags: z
+      .record(kubeletKey(/^-{0,2}[a-z][a-z\d_-]*$/, 'the name of a flag, such as "cloud-provider"'), looseText())
+      .transform((flags) =>
+        Object.fromEntries(Object.entries(flags).map(([name, value]) => [withoutDashes(name), value])),
+      )
+      .optional()
+      .describe("More command-line flags, by name."),
+  })
+  .meta({ typeName: "KubeletSettings" });
+
+export type JoinSettings = z.output<typeof joinSettings>;
+export type KubeletSettings = z.output<typeof kubeletSettings>;
+export type JoinMethod<Name extends keyof JoinSettings> = NonNullable<JoinSettings[Name]>;

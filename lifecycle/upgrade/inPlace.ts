@@ -1,0 +1,108 @@
+import type { V1Node } from "@kubernetes/client-node";
+import { formatDuration } from "../../inputs/fields.js";
+import { type Clock, sleep, withDeadline } from "../clock.js";
+import { mirrorOf } from "../join/install.js";
+import { kubeadmVersionFor } from "../join/kubeadmMethod.js";
+import type { JoinSettings } from "../join/settings.js";
+import type { KubeApi } from "../kube/api.js";
+import type { Informer } from "../kube/informer.js";
+import { messageOf } from "../log.js";
+import { machineScript, readVerdict, type UpgradeOrder, type Verdict } from "./machineScript.js";
+import { CannotStart, runInPod } from "./privilegedPod.js";
+
+export interface KubeletUpgrade {
+  api: KubeApi;
+  nodes: Informer<V1Node>;
+  clock: Clock;
+  nodeName: string;
+  /** Without a `v`. */
+  version: string;
+  join: JoinSettings | undefined;
+  /** Runs a script as root on the machine. Without it, a privileged pod does. */
+  run?: (script: string, signal: AbortSignal) => Promise<string>;
+  image?: string;
+  timeoutMs: number;
+  signal: AbortSignal;
+}
+
+/** Well under the five minutes after which a Node that is not Ready loses its pods. */
+const LONGEST_START_MS = 120_000;
+const DELIVERIES = 3;
+
+/**
+ * Swaps a machine's kubelet, and resolves once its Node is Ready at the new version. On failure the old kubelet is put
+ * back. The machine sees an order through by itself, so an abort or a kill leaves it at one version or the other.
+ */
+export async function upgradeKubelet(upgrade: KubeletUpgrade): Promise<void> {
+  const { api, nodes, nodeName, version, join, timeoutMs, signal } = upgrade;
+  const startMs = Math.min(timeoutMs, LONGEST_START_MS);
+  const order: UpgradeOrder = {
+    action: "upgrade",
+    nodeName,
+    version,
+    mirror: mirrorOf(join?.kubeadm ?? join?.kubelet),
+    kubeadmVersion: join?.kubeadm && kubeadmVersionFor(join.kubeadm, version, await api.serverVersion()),
+    patienceSeconds: Math.ceil(startMs / 1000),
+  };
+  const failure = (cause: string) => new Error(`The upgrade of ${nodeName} to ${version} failed: ${cause}`);
+  const rethrow = (error: unknown): never => {
+    signal.throwIfAborted();
+    throw failure(messageOf(error));
+  };
+
+  const verdict = await deliver(upgrade, order).catch(rethrow);
+  if (!verdict.succeeded) throw failure(verdict.log);
+
+  const late = new Error(`its Node was not Ready at that version after ${formatDuration(startMs)}`);
+  try {
+    const ready = (within: AbortSignal) => nodes.until(() => isReadyAt(nodes.get(nodeName), version), within);
+    await withDeadline(upgrade, startMs, () => late, ready);
+  } catch (error) {
+    if (error !== late) rethrow(error);
+    const undone = await deliver(upgrade, { ...order, action: "undo" }).then(
+      ({ log }) => log,
+      (cause: unknown) => `the old kubelet could not be put back: ${messageOf(cause)}`,
+    );
+    rethrow(`${late.message}\n${undone}`);
+  }
+}
+
+/** An order whose answer is lost is sent again; the machine then waits for the first and finds the work done. */
+function deliver(upgrade: KubeletUpgrade, order: UpgradeOrder): Promise<Verdict> {
+  // The machine needs time to give up on the new kubelet and bring back the old one.
+  const timeoutMs = upgrade.timeoutMs + 2 * order.patienceSeconds * 1000;
+  const run = upgrade.run ?? ((script, signal) => runInPod({ ...upgrade, timeoutMs }, script, signal));
+  const script = machineScript(order);
+  const timedOut = new Error(`the machine gave no answer in ${formatDuration(timeoutMs)}`);
+  const tries = async (signal: AbortSignal) => {
+    for (let delivery = 1; ; delivery++) {
+      try {
+        const output = await run(script, signal);
+        const verdict = readVerdict(output);
+        if (verdict) return verdict;
+        throw new Error(`the script on the machine was cut short: ${output.trim() || "it printed nothing"}`);
+      } catch (error) {
+        if (signal.aborted || error instanceof CannotStart || delivery === DELIVERIES) throw error;
+        await sleep(upgrade.clock, 2000, signal);
+      }
+    }
+  };
+  let trying: Promise<unknown> | undefined;
+  return withDeadline(
+    upgrade,
+    timeoutMs,
+    () => timedOut,
+    (signal) => {
+      const work = tries(signal);
+      // A pod is removed on the way out, and that is worth waiting for.
+      if (!upgrade.run) trying = work.catch(() => {});
+      return work;
+    },
+  ).finally(() => trying);
+}
+
+function isReadyAt(node: V1Node | undefined, version: string): boolean {
+  const reported = /\d+\.\d+\.\d+/.exec(node?.status?.nodeInfo?.kubeletVersion ?? "")?.[0];
+  const ready = node?.status?.conditions?.some(({ type, status }) => type === "Ready" && status === "True");
+  return ready === true && `${reported}.`.startsWith(`${version}.`);
+}

@@ -1,0 +1,157 @@
+import { KUBECONFIG } from "../join/install.js";
+import { PATCHES } from "../join/kubeadmMethod.js";
+import { PRELUDE, quote, RELEASES, writeFile } from "../join/shell.js";
+
+export interface UpgradeOrder {
+  action: "upgrade" | "undo";
+  nodeName: string;
+  version: string;
+  mirror: string;
+  /** Set on a machine that joined by kubeadm. */
+  kubeadmVersion?: string;
+  /** How long the machine gives a kubelet to come up. */
+  patienceSeconds: number;
+}
+
+export interface Verdict {
+  succeeded: boolean;
+  log: string;
+}
+
+const FOLDER = "/var/lib/muster/upgrade";
+
+// A local machine has no systemd, only a stand-in for `systemctl`, and a program that hands out kubelets.
+const SERVICE = String.raw`if [ -d /run/systemd/system ]; then
+  kubelet_path() { systemctl show -p ExecStart --value kubelet | sed -n 's/^{ path=\([^ ]*\) .*/\1/p' | tail -n 1; }
+  kubelet_pid() { systemctl show -p MainPID --value kubelet; }
+else
+  kubelet_path() { command -v kubelet; }
+  kubelet_pid() { grep -lsx kubelet /proc/[0-9]*/comm | cut -d/ -f3 | head -n 1; }
+fi
+kubelet_log() { tail -n 8 /var/log/kubelet.log 2>/dev/null || journalctl -u kubelet -n 8 -o cat 2>/dev/null; }
+restart_kubelet() { systemctl reset-failed kubelet >/dev/null 2>&1 || true; systemctl restart kubelet; }
+fetch_kubelet() {
+  has muster-kubelet-source || { download kubelet "$1" "$2"; return; }
+  found=$(muster-kubelet-source "$1") || fail "kubelet $1 is not available"
+  cp "$found" "$2"
+}`;
+
+// The machine asks the API server itself, as its kubelet, since a kubelet that cannot get through can be sent no pod
+// that would put the old one back. Where the credentials are not a certificate, the kubelet's own health has to do.
+const JUDGE = String.raw`setting() { sed -n "s/^ *$1: *//p" "$kubeconfig" 2>/dev/null | head -n 1; }
+reports_ready() {
+  kubeconfig=$(tr '\0' '\n' 2>/dev/null <"/proc/$2/cmdline" | sed -n 's/^--kubeconfig=//p;/^--kubeconfig$/{n;p;}' | tail -n 1)
+  [ -n "$kubeconfig" ] || kubeconfig=${KUBECONFIG}
+  certificate=$(setting client-certificate)
+  if [ -z "$certificate" ]; then curl -fs -m 3 --noproxy '*' http://127.0.0.1:10248/healthz >/dev/null; return; fi
+  authority=$(setting certificate-authority)
+  if [ -z "$authority" ]; then authority=$folder/ca.crt; setting certificate-authority-data | base64 -d >"$authority"; fi
+  curl -fsg -m 5 --cacert "$authority" --cert "$certificate" --key "$(setting client-key)" \
+    "$(setting server)/api/v1/nodes/$node" | tr -d ' \n' >"$folder/node.json"
+  grep -q "\"kubeletVersion\":\"v$1[^0-9]" "$folder/node.json" && grep -q '"type":"Ready","status":"True"' "$folder/node.json"
+}
+comes_up() {
+  deadline=$(($(date +%s) + patience)) last=none exits=0 good=0
+  while [ "$(date +%s)" -le $deadline ]; do
+    pid=$(kubelet_pid) || pid=0
+    [ -n "$pid" ] && [ -e "/proc/$pid" ] || pid=0
+    if [ $pid = 0 ] || { [ $last != none ] && [ $last != $pid ]; }; then exits=$((exits + 1)) good=0; fi
+    last=$pid
+    [ $exits -lt 6 ] || { echo "the kubelet keeps exiting"; return 1; }
+    if [ $pid != 0 ] && reports_ready "$1" $pid; then good=$((good + 1)); else good=0; fi
+    [ $good -lt 4 ] || return 0
+    sleep 1
+  done
+  echo "the Node was not Ready at $1 after $patience seconds"
+  return 1
+}`;
+
+// "pending" exists from before the first change until the outcome is settled, so a run that follows one that was cut
+// short never takes the half-upgraded files for the old ones.
+const WORK = String.raw`kubelet=$(kubelet_path 2>/dev/null) || true
+[ -n "$kubelet" ] || fail "this machine has no kubelet service"
+kubeadm=$(command -v kubeadm) || kubeadm=/usr/local/bin/kubeadm
+replace() { rm -f "$2.new"; cp -Pp "$1" "$2.new" && sync "$2.new" && mv -f "$2.new" "$2"; }
+each_file() {
+  "$1" kubelet "$kubelet" || return 1
+  [ -n "$kubeadm_version" ] || return 0
+  "$1" kubeadm "$kubeadm" || return 1
+  for file in config.yaml instance-config.yaml kubeadm-flags.env; do "$1" $file /var/lib/kubelet/$file || return 1; done
+}
+save() { [ ! -e "$2" ] || cp -Pp "$2" "$folder/old/$1"; }
+restore() { [ ! -e "$folder/old/$1" ] || replace "$folder/old/$1" "$2"; }
+undo() {
+  [ -e "$folder/old/kubelet" ] || fail "there is no earlier kubelet to put back"
+  each_file restore || fail "the old kubelet could not be put back from $folder/old"
+  restart_kubelet || true
+  rm -f "$folder/pending"
+  old=$("$kubelet" --version | sed 's/.* v//; s/[^0-9.].*//')
+  if comes_up "$old"; then echo "kubelet $old is back"; else fail "kubelet $old was put back, and is not Ready either"; fi
+}
+switch() {
+  if [ -n "$kubeadm_version" ]; then
+    [ ! -e "$folder/new/kubeadm" ] || replace "$folder/new/kubeadm" "$kubeadm" || return 1
+    patches=; [ ! -d ${PATCHES} ] || patches=--patches=${PATCHES}
+    timeout "$patience" "$kubeadm" upgrade node $patches >"$folder/kubeadm.log" 2>&1 ||
+      { echo "kubeadm upgrade node failed:"; tail -n 8 "$folder/kubeadm.log"; return 1; }
+  fi
+  replace "$folder/new/kubelet" "$kubelet" || return 1
+  restart_kubelet && comes_up "$version" || { kubelet_log | cut -c-300; return 1; }
+}
+upgrade() {
+  if [ ! -e "$folder/pending" ] && is_version "/proc/$(kubelet_pid)/exe" "$version"; then return; fi
+  rm -rf "$folder/new"
+  mkdir "$folder/new"
+  fetch_kubelet "$version" "$folder/new/kubelet"
+  if [ -n "$kubeadm_version" ] && ! is_version "$kubeadm" "$kubeadm_version"; then
+    download kubeadm "$kubeadm_version" "$folder/new/kubeadm"
+  fi
+  if [ ! -e "$folder/pending" ]; then
+    rm -rf "$folder/old"
+    mkdir "$folder/old"
+    each_file save
+    sync -f "$folder"
+    touch "$folder/pending"
+  fi
+  switch || { undo; exit 1; }
+  rm -rf "$folder/pending" "$folder/new"
+}`;
+
+/**
+ * The work runs apart from whatever started it, one order at a time, so neither a lost connection nor the end of a pod
+ * cuts it short. The script waits for it, and prints its log and a last line for `readVerdict`.
+ */
+export function machineScript(order: UpgradeOrder): string {
+  const worker = `${PRELUDE}
+node=${quote(order.nodeName)} version=${quote(order.version)} kubeadm_version=${quote(order.kubeadmVersion ?? "")}
+folder=${FOLDER} mirror=${quote(order.mirror)} patience=${order.patienceSeconds}
+${RELEASES}
+${SERVICE}
+${JUDGE}
+${WORK}
+${order.action}
+`;
+  return `#!/bin/sh
+${PRELUDE}
+folder=${FOLDER}
+mkdir -p "$folder"
+find "$folder" -maxdepth 1 -name 'order.*' -mtime +1 -exec rm -rf {} +
+order=$(mktemp -d "$folder/order.XXXXXX")
+${writeFile('"$order/work"', worker)}
+echo 'if flock -o "$1/../lock" sh "$1/work" >"$1/log" 2>&1; then echo succeeded; else echo failed; fi >"$1/verdict"' >"$order/run"
+if [ -d /run/systemd/system ]; then
+  systemd-run -q --wait --collect sh "$order/run" "$order" || true
+else
+  setsid -w sh "$order/run" "$order" </dev/null >/dev/null 2>&1 || true
+fi
+tail -c 3000 "$order/log"
+echo "muster: $(cat "$order/verdict")"
+rm -rf "$order"
+`;
+}
+
+/** Absent if the script was cut short. */
+export function readVerdict(output: string): Verdict | undefined {
+  const match = /muster: (succeeded|failed)\s*$/.exec(output);
+  return match ? { succeeded: match[1] === "succeeded", log: output.slice(0, match.index).trim() } : undefined;
+}
