@@ -1,0 +1,174 @@
+import { z } from "zod";
+import type { Account } from "../azure/account.js";
+import { faultIn } from "../azure/faults.js";
+import type { Collection, Sighting } from "../azure/namedMachines.js";
+import {
+  AzureError,
+  type Call,
+  ignoreAbsent,
+  type Operation,
+  operationIn,
+  ResourceManager,
+} from "../azure/resourceManager.js";
+import { placementOf, providerIdOf } from "../azure/template.js";
+import { loadSdk } from "../cloud/sdk.js";
+import type { MachineInfo, MachineRequest } from "../contract.js";
+import { defineMachine } from "./definition.js";
+import type { AksSettings } from "./settings.js";
+
+/** Only preview versions can create a Machine, so requests go past the stable SDK's models, which lack most fields. */
+export const API_VERSION = "2026-08-02-preview";
+
+const text = z.string().nullish();
+/** Loose, because a change of tags sends the whole Machine back. */
+const wireMachine = z.object({
+  name: z.string(),
+  zones: z.array(z.string()).nullish(),
+  properties: z.looseObject({
+    eTag: text,
+    priority: text,
+    provisioningState: text,
+    resourceId: text,
+    tags: z.record(z.string(), z.string()).nullish(),
+    hardware: z.looseObject({ vmSize: text }).nullish(),
+    kubernetes: z.looseObject({ nodeName: text }).nullish(),
+    network: z.looseObject({ ipAddresses: z.array(z.looseObject({ ip: text })).nullish() }).nullish(),
+    status: z
+      .looseObject({
+        creationTimestamp: text,
+        driftAction: text,
+        driftReason: text,
+        provisioningError: z.unknown().optional(),
+        vmState: text,
+      })
+      .nullish(),
+  }),
+});
+const wirePage = z.object({ value: z.array(wireMachine), nextLink: text });
+type WireMachine = z.output<typeof wireMachine>;
+
+/** The Machines of one agent pool. */
+export class AgentPoolMachines implements Collection {
+  readonly manager: ResourceManager;
+  private readonly poolPath: string;
+
+  constructor(
+    account: Account,
+    private readonly settings: AksSettings,
+  ) {
+    this.manager = new ResourceManager(account, async (...given) => {
+      const load = () => import("@azure/arm-containerservice/api");
+      return (await loadSdk("aks", "@azure/arm-containerservice", load)).createContainerService(...given);
+    });
+    this.poolPath =
+      `/subscriptions/${account.subscriptionId}/resourceGroups/${encodeURIComponent(settings.resourceGroup)}` +
+      `/providers/Microsoft.ContainerService/managedClusters/${settings.cluster}/agentPools/${settings.agentPool}`;
+  }
+
+  async read(name: string, call: Call): Promise<Sighting | undefined> {
+    const machine = await this.get(this.urlOf("machines", name), wireMachine, call).catch(ignoreAbsent);
+    return machine && this.sightingOf(machine);
+  }
+
+  async list(call: Call): Promise<Sighting[]> {
+    // A missing pool has no machines, but a missing later page is a fault.
+    let page = await this.get(this.urlOf("machines"), wirePage, call).catch(ignoreAbsent);
+    const machines = page?.value ?? [];
+    while (page?.nextLink) {
+      page = await this.get(page.nextLink, wirePage, call);
+      machines.push(...page.value);
+    }
+    return machines.map((machine) => this.sightingOf(machine));
+  }
+
+  async create(request: MachineRequest, call: Call) {
+    const [url, body] = [this.urlOf("machines", request.name), defineMachine(request, this.settings)];
+    try {
+      return { operation: await this.send("put", url, body, { "if-none-match": "*" }, call) };
+    } catch (error) {
+      if (error instanceof AzureError && error.absent) {
+        error.message += ` Cluster ${this.settings.cluster} needs an agent pool ${this.settings.agentPool} in mode Machines.`;
+      }
+      throw error;
+    }
+  }
+
+  async remove(name: string, call: Call): Promise<Operation> {
+    try {
+      return await this.send("post", this.urlOf("deleteMachines"), { machineNames: [name] }, {}, call);
+    } catch (error) {
+      if (error instanceof AzureError && error.message.includes("Cannot find any valid machines")) return undefined;
+      throw error;
+    }
+  }
+
+  private sightingOf({ name, zones, properties }: WireMachine): Sighting {
+    const { status, eTag, resourceId, kubernetes } = properties;
+    const where = {
+      zone: zones?.[0],
+      size: properties.hardware?.vmSize ?? undefined,
+      spot: properties.priority === "Spot",
+    };
+    const addresses = properties.network?.ipAddresses?.flatMap(({ ip }) => ip ?? []);
+    const drift = driftOf(properties);
+    return {
+      name,
+      tags: properties.tags ?? {},
+      fault: properties.provisioningState === "Failed" ? faultIn(status?.provisioningError) : undefined,
+      facts: {
+        state: stateOf(properties),
+        placement: placementOf(where, this.settings),
+        ...(resourceId && { providerId: providerIdOf(resourceId) }),
+        ...(kubernetes?.nodeName && { nodeName: kubernetes.nodeName }),
+        ...(addresses?.length && { addresses }),
+        ...(status?.creationTimestamp && { createdAt: status.creationTimestamp }),
+        ...(drift && { drift }),
+      },
+      retag: async (tags, call) => {
+        // A PUT might have AKS make a new virtual machine for one that has none.
+        if (stateOf(properties) !== "running") return undefined;
+        const body = { zones: zones ?? undefined, properties: { ...properties, tags } };
+        return this.send("put", this.urlOf("machines", name), body, { "if-match": eTag ?? "*" }, call);
+      },
+    };
+  }
+
+  private urlOf(...segments: string[]): string {
+    return `${this.poolPath}/${segments.map(encodeURIComponent).join("/")}?api-version=${API_VERSION}`;
+  }
+
+  private async get<Shape extends z.ZodType>(url: string, shape: Shape, call: Call): Promise<z.output<Shape>> {
+    const response = await this.manager.call(call, async (client) =>
+      client.pathUnchecked(url).get({ abortSignal: call.signal }),
+    );
+    const parsed = shape.safeParse(response.body);
+    if (parsed.success) return parsed.data;
+    const message = `The answer does not fit API version ${API_VERSION}. ${z.prettifyError(parsed.error)}`;
+    throw this.manager.error({ codes: ["UnexpectedAnswer"], message }, call);
+  }
+
+  private send(method: "put" | "post", url: string, body: unknown, headers: Record<string, string>, call: Call) {
+    return this.manager.call(call, async (client) => {
+      const options = { body, headers, contentType: "application/json", abortSignal: call.signal };
+      return operationIn((await client.pathUnchecked(url)[method](options)).headers);
+    });
+  }
+}
+
+type Properties = WireMachine["properties"];
+
+/** A Machine outlives its virtual machine. It is listed as stopped then, because it still needs deleting. */
+function stateOf({ provisioningState, status }: Properties): MachineInfo["state"] {
+  if (provisioningState === "Creating") return "creating";
+  if (provisioningState === "Deleting") return "deleting";
+  if (status?.vmState === "Deleted") return "stopped";
+  if (provisioningState === "Succeeded" || provisioningState === "Updating") return "running";
+  if (provisioningState !== "Failed") return "unknown";
+  // A failed update marks a Machine as failed too, while its virtual machine runs on.
+  return status?.vmState === "Running" ? "running" : "stopped";
+}
+
+function driftOf({ status }: Properties): string | undefined {
+  if (status?.driftAction !== "Recreate") return undefined;
+  return `AKS asks for it to be recreated${status.driftReason ? `: ${status.driftReason}` : ""}`;
+}

@@ -1,0 +1,69 @@
+import type { InstanceViewStatus, VirtualMachine, VirtualMachineInstanceView } from "@azure/arm-compute";
+import type { Health, MachineInfo } from "../contract.js";
+import type { Fault } from "./faults.js";
+
+type View = VirtualMachineInstanceView | undefined;
+
+const POWER_STATES: Record<string, MachineInfo["state"]> = {
+  starting: "running",
+  running: "running",
+  stopping: "stopped",
+  stopped: "stopped",
+  deallocating: "stopped",
+  deallocated: "stopped",
+};
+
+/** The status whose code starts with the prefix, and the rest of that code. */
+function statusOf(statuses: (InstanceViewStatus | undefined)[] | undefined, prefix: string) {
+  const status = statuses?.find((status) => status?.code?.toLowerCase().startsWith(prefix.toLowerCase()));
+  return status && { rest: status.code?.slice(prefix.length).replace(/^\//, "") ?? "", message: status.message };
+}
+
+export function powerOf(view: View): string | undefined {
+  return statusOf(view?.statuses, "PowerState/")?.rest.toLowerCase();
+}
+
+/** The state, where provisioning settles it. A machine that is being created may show as stopped for a moment. */
+export function transitOf(vm: VirtualMachine): "creating" | "deleting" | undefined {
+  const state = vm.provisioningState?.toLowerCase();
+  return state === "creating" || state === "deleting" ? state : undefined;
+}
+
+export function stateOf(vm: VirtualMachine, view: View): MachineInfo["state"] {
+  const neverStarted = view && hasFailed(vm) && !powerOf(view);
+  return transitOf(vm) ?? (neverStarted ? "stopped" : (POWER_STATES[powerOf(view) ?? ""] ?? "unknown"));
+}
+
+/** Why a machine is not up. A failed extension or update also marks one as failed, while it runs on. */
+export function faultOf(vm: VirtualMachine, view: View): Fault | undefined {
+  if (!hasFailed(vm)) return undefined;
+  const { rest: code, message } = statusOf(view?.statuses, "ProvisioningState/failed") ?? {};
+  if (stateOf(vm, view) === "running" && !/^OSProvisioning/i.test(code ?? "")) return undefined;
+  return { codes: [code || "ProvisioningFailed"], message: message ?? "Azure gave no reason." };
+}
+
+function hasFailed(vm: VirtualMachine): boolean {
+  return vm.provisioningState?.toLowerCase() === "failed";
+}
+
+/** The Node's health, in the light of what Azure knows about its machine. */
+export function healthOf(vm: VirtualMachine, ofNode: Health): Health {
+  const view = vm.instanceView;
+  if (stateOf(vm, view) === "stopped") {
+    const fault = faultOf(vm, view);
+    return fault
+      ? { status: "unhealthy", reason: "ProvisioningFailed", message: `Azure reports ${fault.codes[0]}` }
+      : { status: "unhealthy", reason: "Stopped", message: `The virtual machine is ${powerOf(view)}` };
+  }
+  if (statusOf([view?.vmHealth?.status], "HealthState/unhealthy")) {
+    return { status: "unhealthy", reason: "HealthProbeFailed", message: "Azure's application health probe fails" };
+  }
+  if (ofNode.status !== "healthy") {
+    if (!statusOf(view?.vmAgent?.statuses, "ProvisioningState/Unavailable")) return ofNode;
+    return { ...ofNode, message: [ofNode.message, "Azure's guest agent does not answer"].filter(Boolean).join("; ") };
+  }
+  // Only a notice: a replacement could land on another host of the same maintenance wave, and so on without end.
+  const { maintenanceWindowStartTime: start, lastOperationResultCode } = view?.maintenanceRedeployStatus ?? {};
+  if (!start || lastOperationResultCode === "MaintenanceCompleted") return ofNode;
+  return { ...ofNode, reason: "MaintenanceScheduled", message: `Azure plans maintenance from ${start.toISOString()}` };
+}

@@ -1,0 +1,153 @@
+import { isDeepStrictEqual } from "node:util";
+import { ProviderError } from "../builtIn.js";
+import { identityOf, type Tags, tagUpdate } from "../cloud/tags.js";
+import { memoisedWait, pollUntil } from "../cloud/waiting.js";
+import type { MachineInfo, MachinePromise, MachineRequest } from "../contract.js";
+import type { Fault } from "./faults.js";
+import { TAG_RULES } from "./fields.js";
+import { AzureError, type Call, ignoreAbsent, type Operation, PACE, type ResourceManager } from "./resourceManager.js";
+
+/** How often a request is sent that Azure answers as if it had not been, before giving up. */
+const MOST_TRIES = 3;
+
+export interface AzureMachine extends MachineInfo {
+  /** Tells apart machines that had the same name. */
+  instanceId?: string;
+  /** Why the platform wants it replaced. */
+  drift?: string;
+}
+
+/** A virtual machine or an AKS Machine, whoever owns it. */
+export interface Sighting {
+  name: string;
+  tags: Tags;
+  facts: Omit<AzureMachine, "name" | "owner" | "revision">;
+  /** Why it is not up, if its last operation failed. */
+  fault?: Fault;
+  /** Replaces its tags, unless it has changed since this sighting. */
+  retag(tags: Tags, call: Call): Promise<Operation>;
+}
+
+/** Resources that a PUT to their name creates. Where the name is taken, the same PUT would change what is there. */
+export interface Collection {
+  read(name: string, call: Call): Promise<Sighting | undefined>;
+  /** Fails with status 412 if the name is taken. */
+  create(request: MachineRequest, call: Call): Promise<{ operation: Operation; instanceId?: string }>;
+  remove(name: string, call: Call): Promise<Operation>;
+}
+
+/** The machine, if it is this owner's. A copy of one carries its tags, but not its name. */
+export function ownedBy(owner: string, sighting: Sighting | undefined): AzureMachine | undefined {
+  const identity = identityOf(sighting?.tags, owner);
+  return sighting && identity?.name === sighting.name.toLowerCase() ? { ...identity, ...sighting.facts } : undefined;
+}
+
+type Target = Pick<AzureMachine, "name" | "owner" | "instanceId">;
+
+/** The steps that both Azure providers take. Each reads first, so none touches a machine of another owner. */
+export class NamedMachines {
+  constructor(
+    private readonly manager: ResourceManager,
+    private readonly collection: Collection,
+  ) {}
+
+  async beginCreate(request: MachineRequest, signal: AbortSignal): Promise<MachinePromise> {
+    const { name, owner } = request;
+    const call = { action: `create machine ${name}`, signal, join: request.join };
+    const { operation, instanceId } = await this.createOrAdopt(request, call);
+    const target = { name, owner, instanceId };
+    return {
+      name,
+      wait: memoisedWait((signal) => this.untilUp(request, target, operation, { ...call, signal })),
+      cleanup: (signal) => this.delete(target, signal),
+    };
+  }
+
+  async delete(target: Target, signal: AbortSignal): Promise<void> {
+    const call = { action: `delete machine ${target.name}`, signal };
+    let tries = 0;
+    const step = async (): Promise<true | undefined> => {
+      const found = await this.find(target, call);
+      if (!found) return true;
+      if (found.machine.state === "deleting") return undefined;
+      if (tries === MOST_TRIES) {
+        throw new ProviderError(`Machine ${target.name} is still there after ${tries} deletes`, "NotDeleted");
+      }
+      const operation = await this.collection.remove(target.name, call).catch(ignoreAbsent);
+      tries++;
+      const fault = await this.manager.outcomeOf(operation, call);
+      if (!(await this.find(target, call))) return true;
+      if (fault) throw this.manager.error(fault, call);
+      return undefined;
+    };
+    await pollUntil(step, PACE, signal);
+  }
+
+  async updateTags(target: Target, wanted: Tags, signal: AbortSignal): Promise<void> {
+    const call = { action: `change the tags of machine ${target.name}`, signal };
+    for (let tries = 1; ; tries++) {
+      const found = await this.find(target, call);
+      if (!found || found.machine.state === "deleting") return;
+      const update = tagUpdate(found.sighting.tags, wanted, TAG_RULES);
+      if (!update) return;
+      try {
+        return await this.manager.finish(await found.sighting.retag(update.result, call), call);
+      } catch (error) {
+        if (!lostRace(error) || tries === MOST_TRIES) return ignoreAbsent(error);
+      }
+    }
+  }
+
+  async find(target: Target, call: Call): Promise<{ machine: AzureMachine; sighting: Sighting } | undefined> {
+    const sighting = await this.collection.read(target.name, call);
+    const machine = ownedBy(target.owner, sighting);
+    const isSuccessor = target.instanceId && machine?.instanceId && machine.instanceId !== target.instanceId;
+    return sighting && machine && !isSuccessor ? { machine, sighting } : undefined;
+  }
+
+  private async createOrAdopt(request: MachineRequest, call: Call): ReturnType<Collection["create"]> {
+    for (let tries = 1; ; tries++) {
+      const sighting = await this.collection.read(request.name, call);
+      const machine = ownedBy(request.owner, sighting);
+      if (sighting && !machine) {
+        throw new ProviderError(`Azure has a machine named ${request.name} that is not this pool's`, "NameTaken");
+      }
+      if (machine) {
+        // A run that was killed between a failure and its cleanup leaves a machine in the way of the next placement.
+        const failedElsewhere = sighting?.fault && machine.state === "stopped" && !isAt(machine, request);
+        if (machine.state !== "deleting" && !failedElsewhere) {
+          return { operation: undefined, instanceId: machine.instanceId };
+        }
+        await this.delete(machine, call.signal);
+      }
+      try {
+        return await this.collection.create(request, call);
+      } catch (error) {
+        if (!lostRace(error) || tries === MOST_TRIES) throw error;
+      }
+    }
+  }
+
+  private async untilUp(request: MachineRequest, target: Target, operation: Operation, call: Call) {
+    await this.manager.finish(operation, call);
+    const look = async () => {
+      const found = await this.find(target, call);
+      if (found?.sighting.fault) throw this.manager.error(found.sighting.fault, call);
+      const state = found?.machine.state ?? "deleting";
+      if (state === "running") return found?.machine;
+      if (state === "creating" || state === "unknown") return undefined;
+      const what = `Machine ${target.name} was ${state === "stopped" ? "stopped" : "deleted"} before it came up`;
+      if (request.placement?.spot) throw new ProviderError(`${what}, as when Azure takes spot back`, "NoCapacity");
+      throw new ProviderError(what, "MachineLost");
+    };
+    return pollUntil(look, PACE, call.signal);
+  }
+}
+
+function lostRace(error: unknown): boolean {
+  return error instanceof AzureError && error.status === 412;
+}
+
+function isAt({ placement: actual }: MachineInfo, { placement: wanted }: MachineRequest): boolean {
+  return !wanted || isDeepStrictEqual(actual, { ...actual, ...wanted });
+}

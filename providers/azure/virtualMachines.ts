@@ -1,0 +1,173 @@
+import type { VirtualMachine, VirtualMachineInstanceView } from "@azure/arm-compute";
+import type * as Operations from "@azure/arm-compute/api/virtualMachines";
+import { lazily, loadSdk } from "../cloud/sdk.js";
+import type { MachineRequest } from "../contract.js";
+import type { Account } from "./account.js";
+import { defineVirtualMachine } from "./definition.js";
+import { faultOf, powerOf, stateOf, transitOf } from "./instanceView.js";
+import { type AzureMachine, type Collection, ownedBy, type Sighting } from "./namedMachines.js";
+import {
+  AzureError,
+  type Call,
+  type Client,
+  ignoreAbsent,
+  type Operation,
+  operationIn,
+  ResourceManager,
+} from "./resourceManager.js";
+import type { AzureSettings } from "./settings.js";
+import { placementOf, providerIdOf } from "./template.js";
+
+const READS_AT_ONCE = 10;
+
+const sdk = lazily(() =>
+  loadSdk("azure", "@azure/arm-compute", async () => ({
+    ...(await import("@azure/arm-compute/api")),
+    operations: await import("@azure/arm-compute/api/virtualMachines"),
+  })),
+);
+
+type Send<T> = (
+  operations: typeof Operations,
+  client: Client,
+  options: Operations.VirtualMachinesStartOptionalParams,
+) => T;
+
+/** The virtual machines of one resource group. */
+export class VirtualMachines implements Collection {
+  readonly manager: ResourceManager;
+  private readonly group: string;
+  private mayListSubscription = true;
+
+  constructor(
+    account: Account,
+    private readonly settings: AzureSettings,
+    private readonly location: string,
+  ) {
+    this.manager = new ResourceManager(account, async (...given) => (await sdk()).createComputeManagement(...given));
+    this.group = settings.resourceGroup;
+  }
+
+  get(name: string, call: Call): Promise<VirtualMachine | undefined> {
+    return this.ask(call, (vms, client, options) =>
+      vms.get(client, this.group, name, { ...options, expand: "instanceView" }),
+    ).catch(ignoreAbsent);
+  }
+
+  async read(name: string, call: Call): Promise<Sighting | undefined> {
+    const vm = await this.get(name, call);
+    return vm && this.sightingOf(vm);
+  }
+
+  create(request: MachineRequest, call: Call) {
+    const vm = defineVirtualMachine(request, this.settings, this.location);
+    return this.begin(call, (vms, client, options) =>
+      vms.createOrUpdate(client, this.group, request.name, vm, { ...options, ifNoneMatch: "*" }),
+    );
+  }
+
+  remove(name: string, call: Call): Promise<Operation> {
+    return this.act("$delete", name, call);
+  }
+
+  async act(verb: "$delete" | "start" | "restart", name: string, call: Call): Promise<Operation> {
+    return (await this.begin(call, (vms, client, options) => vms[verb](client, this.group, name, options))).operation;
+  }
+
+  /** Azure's list has no tag filter and no power states. */
+  async list(owner: string, call: Call): Promise<AzureMachine[]> {
+    const all = await this.ask(call, (vms, client, options) =>
+      collect(vms.list(client, this.group, options), call),
+    ).catch((error: unknown) => {
+      if (error instanceof AzureError && error.code === "ResourceGroupNotFound") return [];
+      throw error;
+    });
+    const ours = all.filter((vm) => ownedBy(owner, this.sightingOf(vm)));
+    const views = ours.every(transitOf) ? undefined : await this.instanceViews(call);
+    const sightings: (Sighting | undefined)[] = [];
+    for (let start = 0; start < ours.length; start += READS_AT_ONCE) {
+      const batch = ours.slice(start, start + READS_AT_ONCE);
+      sightings.push(...(await Promise.all(batch.map((vm) => this.withPower(vm, views?.get(keyOf(vm)), call)))));
+    }
+    return sightings.flatMap((sighting) => ownedBy(owner, sighting) ?? []);
+  }
+
+  sightingOf(vm: VirtualMachine, view = vm.instanceView): Sighting {
+    const name = vm.name ?? "";
+    const where = { zone: vm.zones?.[0], size: vm.hardwareProfile?.vmSize, spot: vm.priority === "Spot" };
+    return {
+      name,
+      tags: vm.tags ?? {},
+      fault: faultOf(vm, view),
+      facts: {
+        state: stateOf(vm, view),
+        nodeName: name.toLowerCase(),
+        placement: placementOf(where, this.settings),
+        ...(vm.id && { providerId: providerIdOf(vm.id) }),
+        ...(vm.vmId && { instanceId: vm.vmId }),
+        ...(vm.timeCreated && { createdAt: vm.timeCreated.toISOString() }),
+      },
+      retag: async (tags, call) => {
+        const { operation } = await this.begin(call, (vms, client, options) =>
+          vms.update(client, this.group, name, { tags }, { ...options, ifMatch: vm.etag }),
+        );
+        return operation;
+      },
+    };
+  }
+
+  /** Power states in one list, which Azure only offers for a whole subscription. Without it, each machine is read. */
+  private async instanceViews(call: Call): Promise<Map<string, VirtualMachineInstanceView | undefined> | undefined> {
+    if (!this.mayListSubscription) return undefined;
+    try {
+      const all = await this.ask(call, (vms, client, options) =>
+        collect(vms.listAll(client, { ...options, statusOnly: "true" }), call),
+      );
+      return new Map(all.map((vm) => [keyOf(vm), vm.instanceView]));
+    } catch (error) {
+      call.signal.throwIfAborted();
+      if (error instanceof AzureError && error.status === 403) this.mayListSubscription = false;
+      return undefined;
+    }
+  }
+
+  private async withPower(vm: VirtualMachine, view: VirtualMachineInstanceView | undefined, call: Call) {
+    if (transitOf(vm) || powerOf(view)) return this.sightingOf(vm, view);
+    return this.read(vm.name ?? "", call).catch(() => {
+      call.signal.throwIfAborted();
+      return this.sightingOf(vm);
+    });
+  }
+
+  private async ask<T>(call: Call, send: Send<Promise<T>>): Promise<T> {
+    const { operations } = await sdk();
+    return this.manager.call(call, (client) => send(operations, client, { abortSignal: call.signal }));
+  }
+
+  /** Resolves once Azure has accepted a long-running request. */
+  private begin(call: Call, send: Send<{ submitted(): Promise<void> }>) {
+    return this.ask(call, async (vms, client, options) => {
+      const accepted: { operation: Operation; instanceId?: string } = { operation: undefined };
+      const onResponse: typeof options.onResponse = ({ rawHeaders, parsedBody }) => {
+        accepted.operation = operationIn(rawHeaders);
+        accepted.instanceId = (parsedBody as { properties?: { vmId?: string } } | undefined)?.properties?.vmId;
+      };
+      await send(vms, client, { ...options, onResponse }).submitted();
+      return accepted;
+    });
+  }
+}
+
+function keyOf(vm: VirtualMachine): string {
+  return vm.id?.toLowerCase() ?? "";
+}
+
+/** The SDK passes the signal to the first page's request only. */
+async function collect<T>(pages: AsyncIterable<T>, { signal }: Call): Promise<T[]> {
+  const items: T[] = [];
+  for await (const item of pages) {
+    signal.throwIfAborted();
+    items.push(item);
+  }
+  return items;
+}
