@@ -12,6 +12,10 @@ const builtInProviders = {
   regex: "^(\\.\\./)+providers/(?!contract)",
   message: "The lifecycle knows providers only by their contract.",
 };
+const lifecycleSteps = {
+  regex: "^(\\.\\./)+lifecycle/(?!kube/|(clock|limiter|log)\\.js$)",
+  message: "Providers never drain, count or plan. Of the lifecycle they may use kube/, clock, limiter and log.",
+};
 
 // no-restricted-imports does not see import(), which is how heavy modules are loaded here.
 const forbid = (files, ...patterns) => ({
@@ -41,8 +45,9 @@ export default typescript.config(
     extends: [typescript.configs.recommendedTypeChecked],
     languageOptions: { parserOptions: { projectService: true } },
   },
-  forbid(["resources/**/*.ts"], folders("components"), cloudSdks),
+  forbid(["resources/**/*.ts"], folders("components"), pulumi, cloudSdks),
+  forbid(["resources/hosts/**/*.ts"], folders("components"), cloudSdks),
   forbid(["lifecycle/**/*.ts"], folders("components", "resources"), builtInProviders, pulumi, cloudSdks),
-  forbid(["providers/**/*.ts"], folders("components", "resources", "lifecycle"), pulumi),
+  forbid(["providers/**/*.ts"], folders("components", "resources"), lifecycleSteps, pulumi),
   forbid(["inputs/**/*.ts"], folders("components", "resources", "lifecycle", "providers"), pulumi, cloudSdks),
 );
