@@ -1,0 +1,115 @@
+import type { compute_v1 } from "@googleapis/compute";
+import { tagsForNewMachine } from "../cloud/tags.js";
+import type { MachineRequest, Placement } from "../contract.js";
+import type { Blueprint } from "./blueprint.js";
+import { CLOUD_PLATFORM } from "./credentials.js";
+import { type Instance, isSpot } from "./instances.js";
+import { fullPath, NAME, nameIn, regionOfZone } from "./paths.js";
+import { JOIN_KEYS, LABEL_RULES } from "./settings.js";
+
+const DEFAULT_DISK_GB = 50;
+const LONGEST_VALUE_KIB = 256;
+const MOST_METADATA_KIB = 512;
+
+/**
+ * The body of `instances.insert`. A list or map in it replaces the instance template's, so each one that is sent
+ * starts from the template's own.
+ */
+export function instanceBody(
+  blueprint: Blueprint,
+  request: MachineRequest,
+  { zone, size, spot }: Required<Placement>,
+): Instance {
+  if (!new RegExp(`^${NAME}$`).test(request.name)) {
+    throw new Error(`Cannot create ${request.name}: an instance's name must start with a letter, so rename the pool`);
+  }
+  const { settings, template } = blueprint;
+  const { labels, tags } = template?.properties ?? {};
+  return {
+    name: request.name,
+    machineType: `zones/${zone}/machineTypes/${size}`,
+    labels: { ...labels, ...tagsForNewMachine(request, blueprint.labels, LABEL_RULES) },
+    metadata: metadataOf(blueprint, request),
+    disks: disksOf(blueprint, zone),
+    networkInterfaces: interfacesOf(blueprint, zone),
+    scheduling: schedulingOf(blueprint, spot),
+    canIpForward: settings.canIpForward,
+    tags: settings.networkTags && { items: [...new Set([...(tags?.items ?? []), ...settings.networkTags])] },
+    ...(settings.serviceAccount && { serviceAccounts: [{ email: settings.serviceAccount, scopes: [CLOUD_PLATFORM] }] }),
+  };
+}
+
+function metadataOf({ settings, template }: Blueprint, { name, join }: MachineRequest): compute_v1.Schema$Metadata {
+  const values = new Map(template?.properties.metadata?.items?.map(({ key = "", value = "" }) => [key, value]));
+  for (const key of JOIN_KEYS) values.delete(key);
+  for (const [key, value] of Object.entries({ ...settings.metadata, "user-data": join.userData })) {
+    values.set(key, value);
+  }
+  const check = (what: string, text: string, mostKib: number) => {
+    const kib = Math.ceil(Buffer.byteLength(text) / 1024);
+    if (kib > mostKib) throw new Error(`Cannot create ${name}: ${what} is ${kib} KiB, and the limit is ${mostKib}`);
+  };
+  for (const [key, value] of values) check(`the metadata value ${key}`, value, LONGEST_VALUE_KIB);
+  check("the metadata", [...values].flat().join(""), MOST_METADATA_KIB);
+  return { items: [...values].map(([key, value]) => ({ key, value })) };
+}
+
+/** Nothing when the template's disks will do as they are. */
+function disksOf({ project, settings, template, image }: Blueprint, zone: string) {
+  const inherited = template?.properties.disks;
+  const wouldLeak = inherited?.some((disk) => !disk.source && !disk.autoDelete);
+  if (inherited && !wouldLeak && !image && !settings.disk) return undefined;
+  const fresh = { boot: true, initializeParams: { diskSizeGb: String(DEFAULT_DISK_GB) } };
+  const disks: compute_v1.Schema$AttachedDisk[] = inherited ?? [fresh];
+  // A template belongs to no zone, so it gives bare names where an instance needs paths.
+  return disks.map((disk): compute_v1.Schema$AttachedDisk => {
+    if (disk.source) return { ...disk, source: fullPath(disk.source, project, `zones/${zone}/disks`) };
+    const params = { ...disk.initializeParams };
+    if (disk.boot) {
+      const sizeGb = settings.disk?.sizeGb ?? Math.max(Number(params.diskSizeGb ?? 0), image?.sizeGb ?? 0);
+      if (sizeGb) params.diskSizeGb = String(sizeGb);
+      if (image) Object.assign(params, { sourceImage: image.path, sourceSnapshot: undefined });
+      params.diskType = settings.disk?.type ?? params.diskType;
+    }
+    params.diskType &&= `zones/${zone}/diskTypes/${nameIn(params.diskType)}`;
+    params.resourcePolicies &&= params.resourcePolicies.map((policy) =>
+      fullPath(policy, project, `regions/${regionOfZone(zone)}/resourcePolicies`),
+    );
+    return { ...disk, initializeParams: params, autoDelete: true };
+  });
+}
+
+function interfacesOf({ project, settings, template }: Blueprint, zone: string) {
+  const { network, subnetwork, publicIp } = settings;
+  const inherited = template?.properties.networkInterfaces;
+  if (inherited && !network && !subnetwork && publicIp === undefined) return undefined;
+  const [first, ...others] = inherited ?? [{ network: `projects/${project}/global/networks/default` }];
+  const primary: compute_v1.Schema$NetworkInterface = { ...first };
+  if (network || subnetwork) {
+    primary.network = network && fullPath(network, project, "global/networks");
+    primary.subnetwork = subnetwork && fullPath(subnetwork, project, `regions/${regionOfZone(zone)}/subnetworks`);
+  }
+  if (publicIp === false) primary.accessConfigs = [];
+  if (publicIp && !primary.accessConfigs?.length) primary.accessConfigs = [{ type: "ONE_TO_ONE_NAT" }];
+  return [primary, ...others];
+}
+
+function schedulingOf({ template }: Blueprint, spot: boolean): compute_v1.Schema$Scheduling | undefined {
+  const { scheduling, guestAccelerators, confidentialInstanceConfig } = template?.properties ?? {};
+  if (spot) {
+    // A preempted machine that only stopped would keep its disk, and nobody would start it again.
+    const onPreemption = { instanceTerminationAction: "DELETE", automaticRestart: false };
+    return { ...scheduling, ...onPreemption, provisioningModel: "SPOT", onHostMaintenance: "TERMINATE" };
+  }
+  if (!isSpot(scheduling)) return undefined;
+  const cannotMigrate = guestAccelerators?.length || confidentialInstanceConfig?.enableConfidentialCompute;
+  // Null takes a value of the template away, which leaves the choice to the machine type.
+  return {
+    ...scheduling,
+    provisioningModel: "STANDARD",
+    preemptible: false,
+    automaticRestart: true,
+    onHostMaintenance: cannotMigrate ? "TERMINATE" : null,
+    instanceTerminationAction: scheduling?.maxRunDuration ? "DELETE" : null,
+  };
+}

@@ -1,0 +1,112 @@
+import type { compute_v1 } from "@googleapis/compute";
+import { identityOf, TAG } from "../cloud/tags.js";
+import type { MachineInfo } from "../contract.js";
+import type { ComputeApi, Task } from "./api.js";
+import { unlessNotFound } from "./errors.js";
+import { nameIn } from "./paths.js";
+
+export type Instance = compute_v1.Schema$Instance;
+
+/** An instance's name is unique only within its zone. */
+export interface Address {
+  zone: string;
+  name: string;
+}
+
+export interface GcpMachine extends MachineInfo {
+  /** Tells apart instances that had the same name, and so the same provider ID. */
+  instanceId?: string;
+  /** When host maintenance will stop the machine, if it cannot be migrated live. */
+  stopsAt?: string;
+}
+
+// An instance that is being deleted shows as STOPPING too, and TERMINATED is only stopped: it still needs deleting.
+const STATUSES: [MachineInfo["state"], string[]][] = [
+  ["creating", ["PENDING", "PROVISIONING", "STAGING"]],
+  ["running", ["RUNNING"]],
+  ["stopped", ["PENDING_STOP", "STOPPING", "STOPPED", "SUSPENDING", "SUSPENDED", "DEPROVISIONING", "TERMINATED"]],
+];
+
+export function stateOf({ status }: Instance): MachineInfo["state"] {
+  return STATUSES.find(([, statuses]) => statuses.includes(status ?? ""))?.[0] ?? "unknown";
+}
+
+export function addressOf(instance: Instance): Address {
+  return { zone: nameIn(instance.zone), name: instance.name ?? "" };
+}
+
+/** The parameters that name an instance in a call. */
+export function target(api: ComputeApi, { zone, name }: Address) {
+  return { project: api.project, zone, instance: name };
+}
+
+export function isSpot(scheduling: compute_v1.Schema$Scheduling | undefined): boolean {
+  return scheduling?.provisioningModel === "SPOT" || scheduling?.preemptible === true;
+}
+
+/** A copy of an instance inherits its labels, but not its name. */
+export function isOwnedBy(instance: Instance, owner: string): boolean {
+  return identityOf(instance.labels, owner)?.name === instance.name;
+}
+
+export function machineOf(instance: Instance, project: string): GcpMachine {
+  const { zone, name } = addressOf(instance);
+  const { labels, scheduling, creationTimestamp, id } = instance;
+  const interfaces = instance.networkInterfaces ?? [];
+  const addresses = [
+    ...interfaces.flatMap(({ networkIP, ipv6Address }) => [networkIP, ipv6Address]),
+    ...interfaces.flatMap(({ accessConfigs = [] }) => accessConfigs.map(({ natIP }) => natIP)),
+  ];
+  const maintenance = instance.resourceStatus?.upcomingMaintenance?.windowStartTime;
+  return {
+    name,
+    owner: labels?.[TAG.owner] ?? "",
+    revision: labels?.[TAG.revision] ?? "",
+    state: stateOf(instance),
+    providerId: `gce://${project}/${zone}/${name}`,
+    addresses: addresses.flatMap((address) => address || []),
+    placement: { zone, size: nameIn(instance.machineType), spot: isSpot(scheduling) },
+    ...(creationTimestamp && { createdAt: new Date(creationTimestamp).toISOString() }),
+    ...(id && { instanceId: id }),
+    ...(maintenance && scheduling?.onHostMaintenance === "TERMINATE" && { stopsAt: maintenance }),
+  };
+}
+
+export function getInstance(api: ComputeApi, task: Task, address: Address): Promise<Instance | undefined> {
+  return api
+    .call(task, (compute, options) => compute.instances.get(target(api, address), options))
+    .catch(unlessNotFound);
+}
+
+/** The owner's instances in every zone of the project, or those of one name. A list may lag. */
+export async function listInstances(api: ComputeApi, task: Task, owner: string, name?: string): Promise<Instance[]> {
+  const terms = Object.entries({ [TAG.owner]: owner, ...(name && { [TAG.name]: name }) });
+  const filter = terms.map(([key, value]) => `(labels.${key} = ${JSON.stringify(value)})`).join(" ");
+  const query = { project: api.project, filter, maxResults: 500, returnPartialSuccess: true };
+  const pages = await api.pages(
+    task,
+    (pageToken) => (compute, options) => compute.instances.aggregatedList({ ...query, pageToken }, options),
+  );
+  const scopes = pages.flatMap(({ items }) => Object.entries(items ?? {}));
+  const unreachable = new Set([
+    ...pages.flatMap(({ unreachables }) => unreachables ?? []),
+    ...scopes.flatMap(([scope, { warning }]) => (warning?.code === "UNREACHABLE" ? [scope] : [])),
+  ]);
+  // Left out, the machines of a silent zone would read as gone.
+  if (unreachable.size > 0) {
+    throw api.errorFor(task, { reasons: [], message: `no answer came from ${[...unreachable].join(", ")}` });
+  }
+  const owned = scopes.flatMap(([, { instances = [] }]) => instances).filter((found) => isOwnedBy(found, owner));
+  return [...new Map(owned.map((instance) => [instance.id, instance])).values()];
+}
+
+/** The instances that are this machine now. One that no list had shown is looked for in every zone. */
+export async function instancesOf(api: ComputeApi, task: Task, machine: GcpMachine): Promise<Instance[]> {
+  const { name, owner, instanceId, placement } = machine;
+  const listed = machine.providerId && placement?.zone ? [] : await listInstances(api, task, owner, name);
+  const zones = new Set([placement?.zone ?? [], listed.map((instance) => addressOf(instance).zone)].flat());
+  const found = await Promise.all([...zones].map((zone) => getInstance(api, task, { zone, name })));
+  return found
+    .flatMap((instance) => instance ?? [])
+    .filter((instance) => isOwnedBy(instance, owner) && (!instanceId || instance.id === instanceId));
+}
