@@ -112,8 +112,9 @@ need_go_tool() {
       cd "$CACHE/go/$name-$version" || exit
       exec 9>.lock && flock 9
       [ ! -x "$program" ] || exit 0
-      [[ $(go env GOVERSION 2>/dev/null) =~ ^go1\.(2[6-9]|[3-9][0-9]) ]] || need_conda go-nocgo 1.26
-      export CGO_ENABLED=0 GOWORK=off
+      # `go get -tool` needs Go 1.24, which fetches a newer toolchain when the module asks for one.
+      [[ $(go env GOVERSION 2>/dev/null) =~ ^go1\.(2[4-9]|[3-9][0-9]) ]] || need_conda go-nocgo 1.26
+      export CGO_ENABLED=0 GOWORK=off GOTOOLCHAIN=auto
       rm -f go.mod go.sum
       { go mod init tool && go get -tool "$package@v$version" &&
         go build -ldflags "-s -w ${4:-}" -o "$program.partial" "$package"; } >build.log 2>&1 || {
