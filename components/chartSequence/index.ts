@@ -1,1 +1,2 @@
-export {};
+export { ChartSequence, type ChartSequenceArgs } from "./chartSequence.js";
+export type { ReleaseSummary } from "../../resources/release/inputs.js";

@@ -1,1 +1,1 @@
-export {};
+export { ManagedMesh, type ManagedMeshArgs } from "./managedMesh.js";

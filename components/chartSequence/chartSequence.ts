@@ -1,0 +1,69 @@
+import * as pulumi from "@pulumi/pulumi";
+import { UNKNOWN } from "../../inputs/parse.js";
+import { BOOTSTRAP_CHART, chartSequenceInputs, type ReleaseSummary } from "../../resources/release/inputs.js";
+import { type ArgsOf, type Child, createChild, kubeconfigAfter } from "../child.js";
+import { blaming, checkEarly } from "../earlyCheck.js";
+import { type Position, predecessorsOf } from "./order.js";
+import { type ChartFields, type Outline, whenOutlined } from "./outline.js";
+
+export type ChartSequenceArgs = ArgsOf<typeof chartSequenceInputs>;
+
+type Release = Child<{ release: ReleaseSummary }>;
+
+const SECRET_INPUTS = ["values", "credentials", "bootstrap"];
+
+/** Helm releases, installed and upgraded in order and removed in reverse. */
+export class ChartSequence extends pulumi.ComponentResource {
+  /** The releases, in the sequence's order. */
+  readonly releases: pulumi.Output<ReleaseSummary[]>;
+  /** The kubeconfig at the chosen context. It resolves once every release is ready. */
+  readonly kubeconfig: pulumi.Output<string>;
+  private readonly children?: pulumi.Output<Release[]>;
+
+  constructor(name: string, args: ChartSequenceArgs, options?: pulumi.ComponentResourceOptions) {
+    super("muster:index:ChartSequence", name, {}, options);
+    const check = (inputs: unknown) => blaming(this, name, () => checkEarly(chartSequenceInputs, inputs));
+    check(args);
+    // A chart that is an Output reaches its release field by field, which would let an unknown key slip by.
+    pulumi.output(args.charts).apply((charts) => check({ charts }));
+    this.children = whenOutlined(args, (outline, fields) =>
+      blaming(this, name, () => this.declareReleases(name, args, outline, fields)),
+    );
+
+    this.releases = this.children.apply((children) => pulumi.all(children.map((child) => child.release)));
+    // A URN resolves when its release is ready, like an id, but is also known in the preview of a new release. So
+    // adding a chart does not show everything downstream as changing.
+    const ready = this.children.apply((children) => pulumi.all(children.map((child) => child.urn)));
+    this.kubeconfig = pulumi.all([kubeconfigAfter([], args), ready]).apply(([kubeconfig]) => kubeconfig);
+    this.registerOutputs({ releases: this.releases, kubeconfig: this.kubeconfig });
+  }
+
+  /** `dependsOn` waits for this, and so covers releases that are declared late. */
+  protected override async initialize(): Promise<undefined> {
+    // This is called from the base constructor, before `children` is set.
+    await Promise.resolve();
+    // Unlike `apply`, this also settles for an Output that stays unknown.
+    if (this.children) await pulumi.isSecret(this.children).catch(() => {});
+    return undefined;
+  }
+
+  private declareReleases(name: string, args: ChartSequenceArgs, outline: Outline, fields: ChartFields[]): Release[] {
+    checkEarly(chartSequenceInputs, { charts: outline.charts.map((chart) => ({ ...chart, chart: UNKNOWN })) });
+    const positions = outline.charts as Position[];
+    const predecessors = predecessorsOf(positions, outline.hasBootstrap);
+    const { kubeconfig, context, beforeNodes, bootstrap } = args;
+    const releases = new Map<string, Release>();
+
+    const declare = (chartName: string, own: ChartFields) => {
+      const inputs: pulumi.Inputs = { kubeconfig, context, beforeNodes, ...own };
+      for (const key of SECRET_INPUTS) inputs[key] &&= pulumi.secret<unknown>(inputs[key]);
+      const dependsOn = (predecessors.get(chartName) ?? []).flatMap((earlier) => releases.get(earlier) ?? []);
+      const options = { parent: this, dependsOn };
+      releases.set(chartName, createChild("Release", `${name}/${chartName}`, inputs, ["release"], options));
+    };
+    if (outline.hasBootstrap) declare(BOOTSTRAP_CHART, { bootstrap });
+    // The order lives in the dependencies alone, so changing it changes no release.
+    for (const [index, chart] of positions.entries()) declare(chart.name, { ...fields[index], needs: undefined });
+    return [...releases.values()];
+  }
+}

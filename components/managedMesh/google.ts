@@ -1,0 +1,47 @@
+// Google's resources and functions are named by token, with only their types taken from @pulumi/gcp. The engine finds
+// the provider, so this also works in the plugin, which cannot load a project's packages.
+import type * as gcp from "@pulumi/gcp";
+import * as pulumi from "@pulumi/pulumi";
+import { messageOf } from "../../lifecycle/log.js";
+
+interface Functions {
+  "gcp:container/getCluster:getCluster": [gcp.container.GetClusterArgs, gcp.container.GetClusterResult];
+  "gcp:gkehub/getMembership:getMembership": [gcp.gkehub.GetMembershipArgs, gcp.gkehub.GetMembershipResult];
+  "gcp:gkehub/getFeature:getFeature": [gcp.gkehub.GetFeatureArgs, gcp.gkehub.GetFeatureResult];
+}
+
+interface Resources {
+  "gcp:gkehub/membership:Membership": gcp.gkehub.MembershipArgs;
+  "gcp:gkehub/feature:Feature": gcp.gkehub.FeatureArgs;
+  "gcp:gkehub/featureMembership:FeatureMembership": gcp.gkehub.FeatureMembershipArgs;
+}
+
+class GoogleResource extends pulumi.CustomResource {}
+
+export function declareGoogle<Token extends keyof Resources>(
+  token: Token,
+  name: string,
+  args: Resources[Token],
+  options: pulumi.CustomResourceOptions,
+): pulumi.CustomResource {
+  return new GoogleResource(token, name, args, options);
+}
+
+/** Resolves to nothing when Google has no such thing. */
+export async function lookUp<Token extends keyof Functions>(
+  token: Token,
+  args: Functions[Token][0],
+  parent: pulumi.Resource,
+): Promise<Functions[Token][1] | undefined> {
+  try {
+    return (await pulumi.runtime.invoke(token, args, { parent })) as Functions[Token][1];
+  } catch (error) {
+    const message = messageOf(error);
+    if (/\bplugin\b/.test(message)) {
+      const remedy = "add @pulumi/gcp, or your language's Google Cloud SDK, to the project and run `pulumi install`";
+      throw new pulumi.ResourceError(`ManagedMesh needs Pulumi's gcp provider: ${remedy}. ${message}`, parent, true);
+    }
+    if (/not ?found|Error 404/i.test(message)) return undefined;
+    throw error;
+  }
+}
