@@ -1,0 +1,2 @@
+# Each has id and secret, and may have description, expiration and groups.
+tokens: []

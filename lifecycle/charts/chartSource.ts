@@ -1,0 +1,106 @@
+import { createHash } from "node:crypto";
+import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { basename, join } from "node:path";
+import { gunzipSync } from "node:zlib";
+import { resolvePath } from "../../inputs/fields.js";
+import { InputError } from "../../inputs/parse.js";
+import { chartFiles } from "./chartFolder.js";
+import { HelmError } from "./helm.js";
+import { type ChartReference, pull } from "./pull.js";
+import { withoutValues } from "./values.js";
+
+const EXACT_VERSION = /^v?\d+\.\d+\.\d+([-+][\w.+-]+)?$/;
+const NAME_IN_ADDED_REPOSITORY = /^\w[\w.-]*\/[\w.-]+$/;
+
+const refusal = (property: string, reason: string) => new InputError([{ property, reason }]);
+
+/** A chart as a folder or archive on this machine, fetched at most once and only when needed. */
+export class ChartSource {
+  private readonly localPath?: string;
+  private scratch?: string;
+  private fetched?: Promise<string>;
+
+  constructor(
+    private readonly reference: ChartReference,
+    private readonly signal: AbortSignal,
+  ) {
+    this.localPath = localPathOf(reference);
+  }
+
+  async path(): Promise<string> {
+    return this.localPath ?? (this.fetched ??= this.fetch());
+  }
+
+  /** Changes when the chart does. A published version is taken never to change, so it is not fetched for this. */
+  async identity(): Promise<unknown> {
+    const { chart, repository, version = "" } = this.reference;
+    if (!this.localPath && EXACT_VERSION.test(version)) return [chart, repository, version];
+    const hash = createHash("sha256");
+    for (const [name, content] of contentsOf(await this.path())) hash.update(`${name}\0${content.length}\0`).update(content);
+    return hash.digest("hex");
+  }
+
+  /** Whether a template may ask what the cluster holds, and so fail until something else is installed. */
+  async consultsCluster(): Promise<boolean> {
+    for (const [name, content] of contentsOf(await this.path())) {
+      const text = (name.endsWith(".tgz") ? gunzipSync(content) : content).toString("latin1");
+      if (/\.Capabilities\b|\blookup\s+["$.(]/.test(text)) return true;
+    }
+    return false;
+  }
+
+  close(): void {
+    if (this.scratch) rmSync(this.scratch, { recursive: true, force: true });
+  }
+
+  private async fetch(): Promise<string> {
+    const scratch = (this.scratch = mkdtempSync(join(tmpdir(), "muster-chart-")));
+    const destination = join(scratch, "chart");
+    mkdirSync(destination);
+    const { chart, repository, version, credentials } = this.reference;
+    try {
+      await pull(this.reference, destination, join(scratch, "cache"), this.signal);
+    } catch (error) {
+      if (!(error instanceof HelmError)) throw error;
+      const password = { label: "", content: JSON.stringify([credentials?.password ?? ""]) };
+      const cause = withoutValues(error.message, [password]);
+      const what = [chart, version, repository && `from ${repository}`].filter(Boolean).join(" ");
+      const noPath = repository || chart.includes("://") ? "" : `there is no ${resolvePath(chart)}, and Helm `;
+      throw refusal("chart", `${noPath}cannot fetch ${what}: ${cause}`);
+    }
+    return join(destination, readdirSync(destination)[0] ?? "");
+  }
+}
+
+function localPathOf({ chart, repository, ...remoteOnly }: ChartReference): string | undefined {
+  if (chart.includes("://")) {
+    if (!/^(https?|oci):\/\/[^/]/.test(chart) || !URL.canParse(chart.replace(/^oci/, "https"))) {
+      throw refusal("chart", "expected a path, a name, or a URL that starts with https://, http:// or oci://");
+    }
+    if (repository) throw refusal("repository", "contradicts chart, which is a URL already");
+    return undefined;
+  }
+  if (repository) {
+    if (/^[./~]/.test(chart)) throw refusal("repository", "contradicts chart, which is a path");
+    return undefined;
+  }
+  const path = resolvePath(chart);
+  if (!existsSync(path)) {
+    if (NAME_IN_ADDED_REPOSITORY.test(chart)) return undefined;
+    throw refusal("chart", `there is no folder or archive ${path}. For a chart from a repository, set repository`);
+  }
+  if (statSync(path).isDirectory() && !existsSync(join(path, "Chart.yaml"))) {
+    throw refusal("chart", `${path} has no Chart.yaml`);
+  }
+  for (const key of ["version", "credentials", "caFile", "plainHttp"] as const) {
+    if (remoteOnly[key] !== undefined) throw refusal(key, `is for a chart that is fetched, and ${path} is local`);
+  }
+  return path;
+}
+
+function* contentsOf(path: string): Generator<[string, Buffer]> {
+  if (!statSync(path).isDirectory()) yield [basename(path).replace(/\.tar\.gz$/, ".tgz"), readFileSync(path)];
+  else for (const name of chartFiles(path)) yield [name, readFileSync(join(path, name))];
+}
+

@@ -1,0 +1,97 @@
+import type { V1Secret } from "@kubernetes/client-node";
+import { gunzipSync, gzipSync } from "node:zlib";
+import type { KubeApi, Selection } from "../kube/api.js";
+import { refOf, Secrets } from "../kube/kinds.js";
+import { ignoring } from "../kube/transport.js";
+
+export interface ReleaseName {
+  name: string;
+  namespace: string;
+}
+
+/** The parts of Helm's record of a revision that are read here. Helm 3 and 4 store the same. */
+export interface ReleaseRecord {
+  info: { status: string; description?: string; last_deployed?: string };
+  chart: { metadata: { name: string; version: string; appVersion?: string } };
+  manifest?: string;
+  hooks?: { manifest: string }[];
+}
+
+/** One revision of a release, from the Secret in which Helm keeps it. */
+export class Revision {
+  readonly labels: Record<string, string>;
+  readonly number: number;
+  readonly status: string;
+  private decoded?: ReleaseRecord;
+
+  constructor(readonly secret: V1Secret) {
+    this.labels = secret.metadata?.labels ?? {};
+    this.number = Number(this.labels.version);
+    this.status = this.labels.status ?? "unknown";
+  }
+
+  get isPending(): boolean {
+    return this.status.startsWith("pending-");
+  }
+
+  get record(): ReleaseRecord {
+    if (this.decoded) return this.decoded;
+    const bytes = Buffer.from(Buffer.from(this.secret.data?.release ?? "", "base64").toString(), "base64");
+    return (this.decoded = JSON.parse((bytes[0] === 0x1f ? gunzipSync(bytes) : bytes).toString()) as ReleaseRecord);
+  }
+}
+
+/** Newest first. */
+export type History = Revision[];
+
+export function selectionOf({ name, namespace }: ReleaseName): Selection {
+  return { namespace, labelSelector: `owner=helm,name=${name}` };
+}
+
+export function historyOf(secrets: V1Secret[]): History {
+  return secrets.map((secret) => new Revision(secret)).sort((a, b) => b.number - a.number);
+}
+
+export async function readHistory(api: KubeApi, release: ReleaseName): Promise<History> {
+  return historyOf((await api.list(Secrets, selectionOf(release))).items);
+}
+
+/** A failed rollback marks the failed revision before it as superseded, so one that is still deployed comes first. */
+export function lastGood(history: History): Revision | undefined {
+  const withStatus = (status: string) => history.find((revision) => revision.status === status);
+  return withStatus("deployed") ?? withStatus("superseded");
+}
+
+/** A description, unlike a label, is not inherited by the next revision, so it shows which ones were made by hand. */
+export const descriptionFor = (fingerprint: string) => `Muster ${fingerprint}`;
+
+/** What a revision was made from, if Muster made it or the one that it went back to. */
+export function fingerprintOf(revision: Revision | undefined, history: History): string | undefined {
+  if (!revision) return undefined;
+  const description = revision.record.info.description ?? "";
+  const target = Number(/^Rollback to (\d+)$/.exec(description)?.[1]);
+  const origin = history.find(({ number }) => number === target && number < revision.number);
+  return origin ? fingerprintOf(origin, history) : /^Muster (\w+)$/.exec(description)?.[1];
+}
+
+/** Unlocks a release that no Helm is working on any more. It fails if one has written to it since it was read. */
+export async function markFailed(api: KubeApi, revision: Revision): Promise<void> {
+  const { record, secret } = revision;
+  const failed = { ...record, info: { ...record.info, status: "failed", description: `Abandoned while ${revision.status}` } };
+  const release = Buffer.from(gzipSync(JSON.stringify(failed)).toString("base64")).toString("base64");
+  const metadata = { resourceVersion: secret.metadata?.resourceVersion, labels: { status: "failed" } };
+  await api.patch(Secrets, refOf(secret), { metadata, data: { release } });
+}
+
+/** Labels every revision, since a rollback copies the labels of its target. */
+export async function labelHistory(api: KubeApi, history: History, labels: Record<string, string>): Promise<void> {
+  for (const revision of history) {
+    if (Object.entries(labels).every(([key, value]) => revision.labels[key] === value)) continue;
+    await api.patch(Secrets, refOf(revision.secret), { metadata: { labels } }).catch(ignoring(404));
+  }
+}
+
+/** Oldest first, so that the revision that says "uninstalled" is the last to go. */
+export async function purge(api: KubeApi, history: History): Promise<void> {
+  for (const { secret } of history.toReversed()) await api.delete(Secrets, refOf(secret));
+}

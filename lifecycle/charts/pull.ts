@@ -1,0 +1,62 @@
+import { existsSync, mkdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { resolvePath } from "../../inputs/fields.js";
+import { type HelmCall, HelmError, runHelm } from "./helm.js";
+
+export interface ChartReference {
+  chart: string;
+  repository?: string;
+  version?: string;
+  credentials?: { username: string; password: string };
+  caFile?: string;
+  plainHttp?: boolean;
+}
+
+const REPOSITORY_NAME = "repository";
+
+/** Downloads a chart's archive into `destination`. */
+export async function pull(reference: ChartReference, destination: string, cache: string, signal: AbortSignal): Promise<void> {
+  const { chart, repository, version, credentials } = reference;
+  const caFile = reference.caFile && resolvePath(reference.caFile);
+  const flags = [`--destination=${destination}`];
+  if (version) flags.push(`--version=${version}`);
+  if (caFile) flags.push(`--ca-file=${caFile}`);
+  const run = async (name: string, env?: HelmCall["env"], ...more: string[]) =>
+    void (await runHelm({ args: ["pull", ...flags, ...more, "--", name], env, signal }));
+  const config = (content: object) => ({ label: "credentials", content: JSON.stringify(content) });
+
+  const url = repository ? `${repository.replace(/\/+$/, "")}/${chart}` : chart;
+  if (url.startsWith("oci://")) {
+    const host = url.split("/")[2] ?? "";
+    const auth = credentials && Buffer.from(`${credentials.username}:${credentials.password}`).toString("base64");
+    // Docker Hub's logins are filed under an older address.
+    const key = /^(registry-1\.)?docker\.io$/.test(host) ? "https://index.docker.io/v1/" : host;
+    const env = auth ? { HELM_REGISTRY_CONFIG: config({ auths: { [key]: { auth } } }) } : undefined;
+    if (reference.plainHttp) return run(url, env, "--plain-http");
+    return run(url, env).catch((error: Error) => {
+      const onThisMachine = /^(localhost|127(\.\d+){3}|\[::1\])(:\d+)?$/.test(host);
+      if (!onThisMachine || reference.plainHttp === false || !/HTTP response to HTTPS/.test(error.message)) throw error;
+      return run(url, env, "--plain-http");
+    });
+  }
+  if (!url.includes("://")) return run(chart);
+
+  // Helm takes a repository's login from its arguments or from its list of repositories, so it gets a list of one.
+  const entry = { name: REPOSITORY_NAME, url: repository ?? new URL(chart).origin, caFile, ...credentials };
+  const env = { HELM_REPOSITORY_CONFIG: config({ repositories: [entry] }), HELM_REPOSITORY_CACHE: cache };
+  const indexFile = join(cache, `${REPOSITORY_NAME}-index.yaml`);
+  if (!repository) {
+    // The login for an archive's URL is that of the repository whose index lists it.
+    const index = { apiVersion: "v1", entries: { chart: [{ name: "chart", version: "0.0.0", urls: [chart] }] } };
+    mkdirSync(cache);
+    writeFileSync(indexFile, JSON.stringify(index));
+    return run(chart, env);
+  }
+  // The cause of a failure is among what Helm prints, and some versions then exit as if all were well.
+  const report = await runHelm({ args: ["repo", "update"], env, signal }).catch((error: unknown) => {
+    if (error instanceof HelmError) return `${error.output}\n\t${error.message}`;
+    throw error;
+  });
+  if (!existsSync(indexFile)) throw new HelmError(/^\t(.+)/m.exec(report)?.[1] ?? "it has no index");
+  return run(`${REPOSITORY_NAME}/${chart}`, env);
+}
