@@ -69,7 +69,8 @@ export function faultOfCall(error: unknown): Fault {
     return { reasons: ["credentials"], message: String(message) };
   }
   const body = errorBody.safeParse(response.data).data?.error;
-  const retryAfter = response.headers instanceof Headers ? Number(response.headers.get("retry-after")) : 0;
+  // The SDK's own class of headers, which is not the global one.
+  const retryAfter = Number((response.headers as Partial<Headers> | undefined)?.get?.("retry-after"));
   return {
     status: Number(response.status),
     reasons: [...new Set(body?.errors.flatMap(({ reason }) => reason ?? []))],
