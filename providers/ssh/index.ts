@@ -1,5 +1,181 @@
-import type { MachineProvider } from "../contract.js";
+import { isIP } from "node:net";
+import { limiter } from "../../lifecycle/limiter.js";
+import { messageOf } from "../../lifecycle/log.js";
+import { type ProviderEnvironment, ProviderError } from "../builtIn.js";
+import { pause, pollUntil } from "../cloud/waiting.js";
+import type {
+  Health,
+  HealthCheck,
+  MachineInfo,
+  MachinePromise,
+  MachineProvider,
+  MachineRequest,
+  ProviderTraits,
+} from "../contract.js";
+import { AWAIT_JOIN, type Claim, claimAndJoin, parseClaim, READ_CLAIM } from "./claim.js";
+import { hasCode } from "./connection.js";
+import { kubeletIsAlive } from "./heartbeat.js";
+import { Host } from "./host.js";
+import { readKnownHosts } from "./hostKeys.js";
+import { preflightScript } from "./preflight.js";
+import { resetScript } from "./reset.js";
+import type { SshSettings } from "./settings.js";
 
-export function createProvider(): MachineProvider {
-  throw new Error("machine.ssh is not available yet");
+/** sshd starts to drop connections when ten are logging in, and a bastion sees them all. */
+const LOGINS_AT_ONCE = { bastion: 8, direct: 64 };
+const RECONNECT_PACE = { firstMs: 500, longestMs: 5000 };
+const AWAY = ["Unreachable", "Disconnected", "Throttled"];
+const BOOT_ID = "cat /proc/sys/kernel/random/boot_id";
+const TOKEN = /\b([a-z\d]{6})\.[a-z\d]{16}\b/g;
+
+export function createProvider(settings: SshSettings, environment: ProviderEnvironment): MachineProvider {
+  return new SshProvider(settings, environment.cluster);
+}
+
+class SshProvider implements MachineProvider {
+  private readonly hosts: Host[];
+  private readonly limit;
+
+  constructor(
+    private readonly settings: SshSettings,
+    private readonly cluster: ProviderEnvironment["cluster"],
+  ) {
+    let knownHosts: string | undefined;
+    const read = () => (knownHosts ??= readKnownHosts(settings.knownHosts));
+    this.hosts = settings.hosts.map((entry) => new Host(entry, settings, read));
+    this.limit = limiter(settings.bastion ? LOGINS_AT_ONCE.bastion : LOGINS_AT_ONCE.direct);
+  }
+
+  describe(): Promise<ProviderTraits> {
+    return Promise.resolve().then(() => {
+      for (const host of this.hosts) host.route();
+      return { template: {}, names: this.hosts.map(({ name }) => name), defaultJoin: "kubeadm" };
+    });
+  }
+
+  async list(owner: string, signal: AbortSignal): Promise<MachineInfo[]> {
+    const machines = this.hosts.map(async (host): Promise<MachineInfo[]> => {
+      try {
+        const claim = parseClaim(await this.limit(() => host.run(READ_CLAIM, signal)));
+        return claim?.owner === owner && claim.name === host.name ? [machineOn(host, claim)] : [];
+      } catch {
+        signal.throwIfAborted();
+        return [{ name: host.name, owner, revision: "", state: "unknown" }];
+      }
+    });
+    return (await Promise.all(machines)).flat();
+  }
+
+  async beginCreate(request: MachineRequest, signal: AbortSignal): Promise<MachinePromise> {
+    const host = this.hostOf(request);
+    const { script, server } = request.join;
+    if (!script) throw new ProviderError("a host needs a join method that makes a script", "InvalidRequest");
+    await this.limit(async () => {
+      const claim = parseClaim(await host.run(READ_CLAIM, signal));
+      if (claim) this.requireOwn(host, claim, request);
+      if (claim?.state === "deleting") await host.run(resetScript(request, this.settings.resetCommands), signal);
+      if (!claim || claim.state === "deleting") {
+        const findings = (await host.run(preflightScript(server, this.settings.ignorePreflight), signal)).trim();
+        if (findings) throw new ProviderError(`${host.address} is not fit to join:\n${findings}`, "Preflight");
+      }
+      // Another pool may have been quicker.
+      const held = parseClaim(await host.run(claimAndJoin(request, script, this.cluster.uid), signal));
+      this.requireOwn(host, held, request);
+    });
+    return {
+      name: request.name,
+      wait: (signal) => this.awaitJoin(host, request, signal),
+      cleanup: (signal) => this.delete(request, signal),
+    };
+  }
+
+  async delete(machine: { name: string; owner: string }, signal: AbortSignal): Promise<void> {
+    const host = this.hosts.find(({ name }) => name === machine.name);
+    const reset = () => host?.run(resetScript(machine, this.settings.resetCommands), signal);
+    try {
+      await reset()?.catch(async (error: unknown) => {
+        if (!hasCode(error, ...AWAY)) throw error;
+        await pause(RECONNECT_PACE.firstMs, signal);
+        await reset();
+      });
+    } catch (error) {
+      if (!hasCode(error, "Unreachable")) throw error;
+      // A dead host cannot be reset, and must not hold up its pool.
+      if (!(await kubeletIsAlive(this.cluster.kubeconfig, machine.name, signal))) return;
+      const way = "Its kubelet is alive, so it has to be reset: make it reachable, or switch it off";
+      throw new ProviderError(`${error.message}. ${way}`, error.code);
+    }
+  }
+
+  async run(machine: MachineInfo, script: string, signal: AbortSignal): Promise<string> {
+    return (await this.ownHost(machine, signal)).run(script, signal);
+  }
+
+  async restart(machine: MachineInfo, signal: AbortSignal): Promise<void> {
+    const host = await this.ownHost(machine, signal);
+    const before = await host.run(
+      `${BOOT_ID}\nsystemd-run -q --on-active=1 --timer-property=AccuracySec=1ms systemctl reboot`,
+      signal,
+    );
+    const rebooted = async () => {
+      // While it shuts down, a host fails in every way.
+      const now = await host.run(BOOT_ID, signal).catch(() => before);
+      return now === before ? undefined : now;
+    };
+    await pollUntil(rebooted, RECONNECT_PACE, signal);
+  }
+
+  /** The Node decides. The host is only asked why. */
+  async onHealthCheck({ machine, signal }: HealthCheck, next: () => Promise<Health>): Promise<Health> {
+    const health = await next();
+    if (health.status === "healthy") return health;
+    const services = `for unit in kubelet containerd; do systemctl -q is-active $unit || echo "$unit is not running"; done`;
+    const finding = await this.limit(() => this.hostOf(machine).run(services, signal)).catch(messageOf);
+    signal.throwIfAborted();
+    const message = [health.message, ...finding.split("\n")].filter(Boolean).join("; ");
+    return message ? { ...health, message } : health;
+  }
+
+  private async awaitJoin(host: Host, request: MachineRequest, signal: AbortSignal): Promise<MachineInfo> {
+    const settled = async () => {
+      try {
+        const claim = this.requireOwn(host, parseClaim(await host.run(AWAIT_JOIN, signal)), request);
+        return claim.state === "creating" ? undefined : claim;
+      } catch (error) {
+        if (!hasCode(error, ...AWAY)) throw error;
+        return undefined;
+      }
+    };
+    const claim = await pollUntil(settled, RECONNECT_PACE, signal);
+    if (claim.state === "running") return machineOn(host, claim);
+    const log = claim.log.replace(TOKEN, "$1.[secret]") || "it was cut short";
+    throw new ProviderError(`the join failed on ${host.address}:\n${log}`, "JoinFailed");
+  }
+
+  private hostOf({ name }: { name: string }): Host {
+    const host = this.hosts.find((candidate) => candidate.name === name);
+    if (!host) throw new ProviderError(`machine.ssh.hosts has no host named ${name}`, "InvalidRequest");
+    return host;
+  }
+
+  private async ownHost(machine: MachineInfo, signal: AbortSignal): Promise<Host> {
+    const host = this.hostOf(machine);
+    this.requireOwn(host, parseClaim(await host.run(READ_CLAIM, signal)), machine);
+    return host;
+  }
+
+  private requireOwn(host: Host, claim: Claim | undefined, machine: { name: string; owner: string }): Claim {
+    if (!claim) throw new ProviderError(`${host.address} is no longer the machine ${machine.name}`, "Claimed");
+    if (claim.owner === machine.owner && claim.name === machine.name) return claim;
+    const inCluster = claim.cluster === this.cluster.uid ? "another pool" : "a pool of another cluster";
+    const holder = claim.owner === machine.owner ? "this pool" : inCluster;
+    const way = "Take it off one of the two lists";
+    throw new ProviderError(`${host.address} belongs to ${holder}, as the machine ${claim.name}. ${way}`, "Claimed");
+  }
+}
+
+function machineOn({ address }: Host, { name, owner, revision, state, createdAt }: Claim): MachineInfo {
+  // A loopback address is the end of a tunnel, and says nothing about the Node.
+  const addresses = isIP(address) && !/^(127\.|::1$)/.test(address) ? [address] : [];
+  return { name, owner, revision, state: state === "failed" ? "stopped" : state, addresses, createdAt };
 }

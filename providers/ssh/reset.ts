@@ -1,0 +1,78 @@
+import { FOLDER, isClaimedBy, PRELUDE, printed } from "./claim.js";
+import { KUBELET_LISTENS } from "./preflight.js";
+
+const STOP_JOIN = `if ! flock -n "$folder/turn" true; then
+  kill -TERM "-$(cat "$folder/pid")" 2>/dev/null || true
+fi
+flock -w 60 "$folder/active" true`;
+
+const STOP_KUBELET = `systemctl -q disable --now kubelet 2>/dev/null || true
+if ${KUBELET_LISTENS}; then
+  echo "a kubelet still runs that is not kubelet.service; stop it with machine.ssh.resetCommands" >&2
+  exit 1
+fi`;
+
+// Only Kubernetes' containers go. containerd is restarted so that it forgets their sandboxes; others' keep running.
+const REMOVE_PODS = `if systemctl -q is-active containerd && command -v ctr >/dev/null; then
+  containers=$(ctr -n k8s.io containers list -q)
+  for container in $containers; do
+    ctr -n k8s.io tasks delete --force $container >/dev/null 2>&1 || true
+    ctr -n k8s.io containers delete $container
+  done
+  [ -z "$containers" ] || systemctl restart containerd
+fi
+if command -v ip >/dev/null; then
+  for namespace in /run/netns/cni-*; do [ ! -e "$namespace" ] || ip netns delete "\${namespace##*/}" || true; done
+  ip link delete cni0 2>/dev/null || true
+fi`;
+
+// A volume that is still mounted holds someone's data, so nothing is removed until none is.
+const UNMOUNT_VOLUMES = String.raw`kubelet=$(readlink -m /var/lib/kubelet)
+mounts() { cut -d' ' -f5 /proc/self/mountinfo | grep "^$kubelet/" | sort -r; }
+mounts | while read -r mount; do umount "$(printf %b "$(printf %s "$mount" | sed 's/\\/\\0/g')")" || true; done
+left=$(mounts)
+[ -z "$left" ] || { echo "still mounted: $left" >&2; exit 1; }`;
+
+const REMOVE_FILES = `[ ! -d "$kubelet" ] || find "$kubelet" -xdev -mindepth 1 -delete
+rm -rf --one-file-system /var/lib/cni/networks /var/lib/cni/results /etc/kubernetes/muster-patches
+rm -f /etc/kubernetes/kubelet.conf /etc/kubernetes/bootstrap-kubelet.conf /etc/kubernetes/pki/ca.crt /run/muster-kubeadm.json
+for file in /etc/cni/net.d/*; do
+  [ ! -f "$file" ] || grep -qxF "\${file##*/}" "$folder/networks" || rm -f "$file"
+done
+if [ -e /etc/systemd/system/kubelet.service.d/90-muster.conf ]; then
+  rm -f /etc/systemd/system/kubelet.service /etc/systemd/system/kubelet.service.d/90-muster.conf
+  systemctl daemon-reload
+fi
+rm -f /etc/sysctl.d/90-muster.conf /etc/modules-load.d/muster.conf
+rm -rf ${FOLDER}/join ${FOLDER}/upgrade`;
+
+/** Takes a host out of its cluster, if it is this machine. The claim goes last, so a reset that is cut short is seen. */
+export function resetScript(machine: { owner: string; name: string }, resetCommands: string[] = []): string {
+  const userSteps = resetCommands.map((command, index): [string, string] => [
+    `resetCommands[${index}]`,
+    `if [ ! -e "$folder/reset-${index}" ]; then
+  ${printed(command.replaceAll("\r\n", "\n"))} >"$folder/command"
+  "$(command -v bash || echo sh)" -e "$folder/command" 8<&- 6>&-
+  touch "$folder/reset-${index}"
+fi`,
+  ]);
+  const steps = [
+    ["stop-join", STOP_JOIN],
+    // An upgrade that is under way would start the kubelet again.
+    ["await-upgrade", `if [ -d ${FOLDER}/upgrade ]; then exec 6>${FOLDER}/upgrade/lock; flock -w 600 6; fi`],
+    ...userSteps,
+    ["stop-kubelet", STOP_KUBELET],
+    ["remove-pods", REMOVE_PODS],
+    ["unmount-volumes", UNMOUNT_VOLUMES],
+    ["remove-files", REMOVE_FILES],
+    // The folder stays, since it is the lock that a new claim waits for.
+    ["release", `rm "$folder/claim"\nfind "$folder" -mindepth 1 -delete`],
+  ];
+  return `${PRELUDE}
+[ -d "$folder" ] || exit 0
+exec 8<"$folder"; flock 8
+${isClaimedBy(machine)} || exit 0
+touch "$folder/deleting"
+trap '[ $? = 0 ] || echo "the reset failed at step $step" >&2' EXIT
+${steps.map(([name, commands]) => `step='${name}'\n${commands}`).join("\n")}`;
+}
