@@ -42,7 +42,7 @@ ${writeFile(
 sysctl -qe -p /etc/sysctl.d/90-muster.conf`,
 };
 
-// The configuration is written first and kept over the package's, which looks for network plugins in the wrong place.
+// A configuration that someone wrote is kept. The package's own has the wrong cgroup driver and folder for plugins.
 // apt is tried several times because a cloud image runs its own updates at first boot.
 function runtimeStep({ sandboxImage }: Installing): Step {
   const cri = 'plugins."io.containerd.grpc.v1.cri"';
@@ -57,8 +57,9 @@ SystemdCgroup = true
 `;
   return {
     name: "containerd",
-    commands: `if [ ! -e /etc/containerd/config.toml ]; then
-  ${writeFile("/etc/containerd/config.toml", config)}
+    commands: `config=/etc/containerd/config.toml
+if [ ! -e $config ] || dpkg-query -Wf '\${Conffiles}\\n' 'containerd*' 2>/dev/null | grep -qF "$config $(md5sum <$config | cut -c-32)"; then
+  ${writeFile("$config", config)}
   systemctl try-restart containerd 2>/dev/null || true
 fi
 packages=

@@ -35,6 +35,7 @@ export function kubeadmSteps(request: JoinRequest, method: JoinMethod<"kubeadm">
   const commands = `if [ ! -e "$progress/joined" ]; then
 [ ! -e "$progress/begun" ] || { systemctl stop kubelet; rm -f ${KUBECONFIG} /etc/kubernetes/pki/ca.crt; }
 touch "$progress/begun"
+mkdir -p /etc/kubernetes/manifests
 ${writeFile(`${PATCHES}/kubeletconfiguration+merge.json`, JSON.stringify(request.kubelet?.config ?? {}))}
 ${writeSecret(CONFIG_FILE, config)}
 sed -i "s/${NODE_NAME}/$node/" ${CONFIG_FILE}

@@ -34,7 +34,7 @@ const installing = {
     .string()
     .regex(/^[\w][\w.:/@-]*$/, 'expected an image such as "registry.k8s.io/pause:3.10"')
     .optional()
-    .describe("The pause image, for a machine whose containerd has no configuration yet.")
+    .describe("The pause image, for a machine whose containerd nobody has configured.")
     .meta({ defaultText: "containerd's" }),
   nodeName: z
     .enum(["machine", "hostname", "fqdn"])
