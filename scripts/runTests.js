@@ -37,6 +37,7 @@ async function run({ name, program, args, totalsFile }) {
   const log = fs.openSync(scratchFile(name, "log"), "w");
   const child = spawn(path.join(ROOT, "node_modules/.bin", program), args, {
     cwd: ROOT,
+    env: { ...process.env, MUSTER_TEST_SHARED: scratch },
     stdio: ["ignore", log, log],
     timeout: LONGEST_JOB_MS,
   });

@@ -1,0 +1,36 @@
+#!/usr/bin/env node
+// The program `pulumi-resource-muster`, which serves Muster's components to Pulumi programs in any language.
+import * as pulumi from "@pulumi/pulumi";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { catalog } from "./components/catalog.js";
+import { useHost } from "./components/child.js";
+import { EngineLink } from "./resources/hosts/engineLink.js";
+import { childType, pluginResources } from "./resources/hosts/pluginResources.js";
+
+function construct(name: string, type: string, args: pulumi.Inputs, options: pulumi.ComponentResourceOptions) {
+  const entry = Object.entries(catalog).find(([component]) => type === `muster:index:${component}`)?.[1];
+  if (!entry) throw new Error(`Muster has no component ${type}; it has ${Object.keys(catalog).join(", ")}`);
+  // The component checks its arguments itself, as it must for a JavaScript program.
+  const component = new entry.component(name, args as never, options);
+  const outputs = Object.keys(entry.outputs.shape).map((key) => [key, Reflect.get(component, key)] as const);
+  return Promise.resolve({ urn: component.urn, state: Object.fromEntries(outputs) });
+}
+
+function main(engineAddress: string): Promise<void> {
+  const schema = readFileSync(join(__dirname, "../schema.json"), "utf8");
+  const { version } = JSON.parse(schema) as { version: string };
+  const link = new EngineLink(engineAddress);
+  // Not the dynamic host: it runs from the project's node_modules, which other languages do not have.
+  useHost((kind) => ({ type: childType(kind) }));
+  const cancel = () => Promise.resolve(link.stop("the run was stopped"));
+  return pulumi.provider.main({ version, schema, construct, cancel, ...pluginResources(link) }, [engineAddress]);
+}
+
+const engineAddress = process.argv.slice(2).findLast((argument) => /^[\w.]+:\d+$/.test(argument));
+if (engineAddress) {
+  void main(engineAddress);
+} else {
+  console.error("This is a Pulumi plugin. Put it on PATH, and the Pulumi CLI runs it when a program needs it.");
+  process.exitCode = 1;
+}

@@ -1,0 +1,56 @@
+import type { provider } from "@pulumi/pulumi";
+import { InputError, isRecord } from "../../inputs/parse.js";
+import type { Properties } from "../handler.js";
+import { handlers, type ResourceKind } from "../kinds.js";
+import type { EngineLink } from "./engineLink.js";
+import { concealLike, reveal } from "./pluginSecrets.js";
+import { serve, type ServedResource } from "./serve.js";
+
+type ResourceCalls = Pick<provider.Provider, "check" | "diff" | "create" | "read" | "update" | "delete">;
+
+/** The type under which the plugin stores a component's child. */
+export function childType(kind: ResourceKind): string {
+  return `muster:index:${kind}`;
+}
+
+/** The plugin's answers for the children of its components. */
+export function pluginResources(link: EngineLink): ResourceCalls {
+  function served(urn: string): ServedResource {
+    const type = urn.split("::")[2]?.split("$").at(-1);
+    const kind = (Object.keys(handlers) as ResourceKind[]).find((candidate) => childType(candidate) === type);
+    if (!kind) throw new Error(`This version of Muster has no resource of type ${type}`);
+    return serve(kind, link);
+  }
+
+  return {
+    async check(urn, olds: Properties, news: Properties) {
+      const { inputs, failures } = await served(urn).check(reveal(olds), reveal(news));
+      return {
+        inputs: concealLike(news, inputs),
+        // Given a property, the engine prints its value too, and older ones do so for a secret.
+        failures: failures.map((failure) => ({ property: "", reason: new InputError([failure]).message })),
+      };
+    },
+    diff: (id, urn, state: Properties, news: Properties) => served(urn).diff(id, reveal(state), reveal(news)),
+    async create(urn, news: Properties) {
+      const { id, outs } = await served(urn).create(reveal(news)).catch(concealPartialState(news));
+      return { id, outs: concealLike(news, outs) };
+    },
+    async read(id, urn, state: Properties) {
+      const { id: found = "", props = {} } = await served(urn).read(id, reveal(state));
+      return { id: found, props: concealLike(state, props) };
+    },
+    async update(id, urn, state: Properties, news: Properties) {
+      const { outs } = await served(urn).update(id, reveal(state), reveal(news)).catch(concealPartialState(news));
+      return { outs: concealLike(news, outs) };
+    },
+    delete: (id, urn, state: Properties) => served(urn).delete(id, reveal(state)),
+  };
+}
+
+function concealPartialState(inputs: Properties) {
+  return (error: unknown): never => {
+    if (isRecord(error) && isRecord(error.properties)) error.properties = concealLike(inputs, error.properties);
+    throw error;
+  };
+}
