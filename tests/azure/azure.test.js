@@ -1,0 +1,251 @@
+const assert = require("node:assert/strict");
+const { sampleRequest } = require("pulumi-muster/testing");
+const { FakeCompute, SSH_KEY, SUBNET_ID } = require("./fakeCompute");
+const { GROUP_ID, SUBSCRIPTION } = require("./fakeResourceManager");
+const { failureOf, signal, useFake } = require("./harness");
+const { computeMisfits } = require("./shapes");
+const { sharedBehaviour } = require("./sharedBehaviour");
+
+const HEALTHY = { status: "healthy" };
+const NOT_READY = { status: "unhealthy", reason: "NotReady", message: "The kubelet is silent" };
+const idOf = (path) => `${GROUP_ID}/providers/${path}`;
+
+describe("the azure provider", () => {
+  const fake = new FakeCompute();
+  const { provider, begin, create } = useFake("azure", fake);
+  const lastBody = () => fake.seen(/^PUT/).at(-1).body;
+  const listed = async ({ owner }) => (await provider().list(owner, signal))[0];
+  const health = (machine, ofNode, one = provider()) => one.onHealthCheck({ machine, signal }, async () => ofNode);
+
+  sharedBehaviour(fake, { provider, begin, create });
+
+  describe("a virtual machine", () => {
+    it("boots from custom data that cannot be read back, under one name", async () => {
+      const request = sampleRequest();
+      request.join.userData += "# żółw\n";
+      const machine = await create(request);
+      const { osProfile, userData, priority } = lastBody().properties;
+      assert.equal(Buffer.from(osProfile.customData, "base64").toString(), request.join.userData);
+      assert.deepEqual([userData, priority], [undefined, undefined]);
+      assert.deepEqual([osProfile.computerName, machine.nodeName], [request.name, request.name]);
+      assert.deepEqual(osProfile.linuxConfiguration, {
+        disablePasswordAuthentication: true,
+        ssh: { publicKeys: [{ path: "/home/azureuser/.ssh/authorized_keys", keyData: SSH_KEY }] },
+      });
+      assert.equal(
+        machine.providerId,
+        `azure:///subscriptions/${SUBSCRIPTION}/resourceGroups/muster-nodes/providers/Microsoft.Compute/virtualMachines/${request.name}`,
+      );
+    });
+
+    it("takes its disk, network interface and public address with it, also after a failed create", async () => {
+      const machine = await create(sampleRequest(), { publicIp: true });
+      fake.failNextLate();
+      const failed = await begin();
+      assert.equal(fake.attachments.size, 5);
+      await Promise.all([provider().delete(machine, signal), failed.cleanup(signal)]);
+      assert.deepEqual([...fake.attachments], []);
+    });
+
+    it("carries every setting", async () => {
+      const settings = {
+        spot: "true",
+        tags: { team: "a" },
+        adminUsername: "ops",
+        plan: { publisher: "p", product: "o", name: "n" },
+        disk: { sizeGb: "128", type: "Premium_LRS", encryptionSetId: idOf("Microsoft.Compute/diskEncryptionSets/k") },
+        identityIds: [idOf("Microsoft.ManagedIdentity/userAssignedIdentities/node")],
+        networkSecurityGroupId: idOf("Microsoft.Network/networkSecurityGroups/nodes"),
+        applicationSecurityGroupIds: [idOf("Microsoft.Network/applicationSecurityGroups/nodes")],
+        backendPoolIds: [idOf("Microsoft.Network/loadBalancers/in/backendAddressPools/nodes")],
+        ...{ ipForwarding: true, acceleratedNetworking: true, trustedLaunch: true, encryptionAtHost: true },
+      };
+      const { name } = await create(sampleRequest(), settings);
+      const { properties: vm, identity, plan, location, zones } = lastBody();
+      assert.deepEqual(
+        [location, zones, plan, vm.osProfile.adminUsername],
+        ["westeurope", ["1"], settings.plan, "ops"],
+      );
+      assert.deepEqual([vm.priority, vm.evictionPolicy, vm.billingProfile], ["Spot", "Delete", { maxPrice: -1 }]);
+      assert.deepEqual(identity, { type: "UserAssigned", userAssignedIdentities: { [settings.identityIds[0]]: {} } });
+      assert.deepEqual(vm.securityProfile, {
+        encryptionAtHost: true,
+        securityType: "TrustedLaunch",
+        uefiSettings: { secureBootEnabled: true, vTpmEnabled: true },
+      });
+      assert.deepEqual(vm.storageProfile.osDisk, {
+        createOption: "FromImage",
+        deleteOption: "Delete",
+        diskSizeGB: 128,
+        managedDisk: { storageAccountType: "Premium_LRS", diskEncryptionSet: { id: settings.disk.encryptionSetId } },
+      });
+      const address = {
+        primary: true,
+        subnet: { id: SUBNET_ID },
+        applicationSecurityGroups: [{ id: settings.applicationSecurityGroupIds[0] }],
+        loadBalancerBackendAddressPools: [{ id: settings.backendPoolIds[0] }],
+      };
+      const properties = {
+        primary: true,
+        deleteOption: "Delete",
+        enableAcceleratedNetworking: true,
+        enableIPForwarding: true,
+        networkSecurityGroup: { id: settings.networkSecurityGroupId },
+        ipConfigurations: [{ name: "primary", properties: address }],
+      };
+      assert.deepEqual(vm.networkProfile.networkInterfaceConfigurations, [{ name, tags: { team: "a" }, properties }]);
+
+      await begin(sampleRequest(), { disk: { type: "Ephemeral" } });
+      const { diffDiskSettings, caching, managedDisk } = lastBody().properties.storageProfile.osDisk;
+      assert.deepEqual([diffDiskSettings, caching, managedDisk], [{ option: "Local" }, "ReadOnly", undefined]);
+    });
+
+    it("takes each way to name an image", async () => {
+      const images = {
+        id: idOf("Microsoft.Compute/galleries/g/images/node/versions/1.0.0"),
+        communityGalleryImageId: "/CommunityGalleries/g/Images/node/Versions/1.0.0",
+        sharedGalleryImageId: "/SharedGalleries/g/Images/node/Versions/1.0.0",
+      };
+      const referenceTo = (image) =>
+        begin(sampleRequest(), { image }).then(() => lastBody().properties.storageProfile.imageReference);
+      for (const [key, image] of Object.entries(images)) assert.deepEqual(await referenceTo(image), { [key]: image });
+      assert.deepEqual(await referenceTo("a:b:c:1.0"), { publisher: "a", offer: "b", sku: "c", version: "1.0" });
+    });
+
+    it("takes user data up to Azure's limit, counted in bytes", async () => {
+      const withData = (userData) => sampleRequest({ join: { ...sampleRequest().join, userData } });
+      await create(withData("x".repeat(65_535)));
+      assert.match((await failureOf(begin(withData("ż".repeat(32_768))))).message, /65536 bytes.*at most 65535/);
+      assert.equal(fake.names().length, 1);
+    });
+
+    it("is not deleted by the cleanup of an earlier one of its name", async () => {
+      const request = sampleRequest();
+      const first = await begin(request);
+      await first.cleanup(signal);
+      await create(request);
+      await first.cleanup(signal);
+      assert.deepEqual(fake.names(), [request.name]);
+    });
+
+    it("is not reported as gone when its delete fails", async () => {
+      const machine = await create();
+      fake.vms.get(machine.name).deleteFailure = { code: "InternalExecutionError", message: "Try later." };
+      assert.match((await failureOf(provider().delete(machine, signal))).message, /delete machine .*Try later/);
+    });
+
+    it("is restarted when it runs and started when it does not, but only by its owner", async () => {
+      const machine = await create();
+      const vm = fake.vms.get(machine.name);
+      await provider().restart(machine, signal);
+      vm.power = "deallocated";
+      await provider().restart(machine, signal);
+      await failureOf(provider().restart({ ...machine, owner: "another" }, signal));
+      assert.deepEqual([vm.power, vm.boots], ["running", 3]);
+    });
+  });
+
+  describe("a list", () => {
+    it("gives each power state, without a request for each machine", async () => {
+      const machine = await create();
+      fake.requests = [];
+      const states = {
+        running: ["starting", "Running"],
+        stopped: ["stopping", "stopped", "deallocating", "deallocated"],
+      };
+      for (const [state, powers] of Object.entries({ ...states, unknown: ["unknown"] })) {
+        for (const power of powers) {
+          fake.vms.get(machine.name).power = power;
+          assert.equal((await listed(machine)).state, state, power);
+        }
+      }
+      assert.deepEqual(fake.seen(/sample-/), []);
+    });
+
+    it("reads a machine whose power state is missing, and calls it unknown when that fails too", async () => {
+      const machine = await create();
+      fake.vms.get(machine.name).missingFromStatusList = true;
+      assert.equal((await listed(machine)).state, "running");
+      fake.refuse(/sample-/, 429, "TooManyRequests", "Slow down.");
+      assert.equal((await listed(machine)).state, "unknown");
+    });
+
+    it("needs no right beyond the resource group", async () => {
+      const [{ owner }, one] = [await create(), provider()];
+      const wholeSubscription = new RegExp(`${SUBSCRIPTION}/providers/Microsoft.Compute/virtualMachines$`);
+      fake.refuse(wholeSubscription, 403, "AuthorizationFailed", "Not allowed.", { times: 9 });
+      for (let run = 0; run < 2; run++) assert.equal((await one.list(owner, signal))[0].state, "running");
+      assert.equal(fake.seen(wholeSubscription).length, 1);
+    });
+  });
+
+  describe("health", () => {
+    let machine, vm;
+    beforeEach(async () => {
+      machine = await create();
+      vm = fake.vms.get(machine.name);
+    });
+
+    it("is the Node's while the machine runs, even after a failed extension", async () => {
+      Object.assign(vm, {
+        provisioningState: "Failed",
+        failure: { code: "VMExtensionProvisioningError", message: "" },
+      });
+      assert.equal((await listed(machine)).state, "running");
+      for (const ofNode of [HEALTHY, NOT_READY]) assert.deepEqual(await health(machine, ofNode), ofNode);
+    });
+
+    it("is bad for a stopped machine before its Node shows it", async () => {
+      vm.power = "deallocated";
+      const expected = { status: "unhealthy", reason: "Stopped", message: "The virtual machine is deallocated" };
+      assert.deepEqual(await health(machine, HEALTHY), expected);
+    });
+
+    it("follows the health probe, and mentions the guest agent and planned maintenance", async () => {
+      vm.view = { vmHealth: { status: { code: "HealthState/unhealthy" } } };
+      assert.equal((await health(machine, HEALTHY)).reason, "HealthProbeFailed");
+      vm.view = { vmAgent: { statuses: [{ code: "ProvisioningState/Unavailable" }] } };
+      assert.deepEqual(await health(machine, HEALTHY), HEALTHY);
+      assert.match((await health(machine, NOT_READY)).message, /kubelet is silent; Azure's guest agent/);
+      vm.view = { maintenanceRedeployStatus: { maintenanceWindowStartTime: "2031-01-02T00:00:00Z" } };
+      const { status, message } = await health(machine, HEALTHY);
+      assert.deepEqual([status, message], ["healthy", "Azure plans maintenance from 2031-01-02T00:00:00.000Z"]);
+    });
+
+    it("is never bad while Azure cannot be asked", async () => {
+      fake.refuse(/^GET/, 403, "AuthorizationFailed", "Not allowed.", { times: 2 });
+      assert.deepEqual(await health(machine, HEALTHY), HEALTHY);
+      assert.equal((await health(machine, NOT_READY)).status, "unknown");
+    });
+
+    it("lets a Ready Node overrule a machine that is not found", async () => {
+      fake.vms.clear();
+      assert.deepEqual(await health(machine, HEALTHY), HEALTHY);
+    });
+
+    it("asks Azure once for many checks, and again after a change", async () => {
+      const one = provider();
+      fake.requests = [];
+      for (let check = 0; check < 50; check++) await health(machine, HEALTHY, one);
+      assert.equal(fake.requests.length, 1);
+      vm.power = "stopped";
+      const stopped = await listed(machine);
+      assert.equal((await health(stopped, HEALTHY, one)).status, "unhealthy");
+      await one.restart(stopped, signal);
+      assert.equal((await health(stopped, HEALTHY, one)).status, "healthy");
+    });
+  });
+
+  // Last, so that it sees the traffic of all the tests above.
+  describe("the published API definition", () => {
+    it("fits every body that was sent or received, and refuses wrong ones", async () => {
+      await create();
+      const wrong = { location: 5, properties: { hardwareProfil: {}, priority: "Cheap" } };
+      assert.deepEqual(computeMisfits([...fake.bodies, { type: "vm", body: wrong }]), [
+        "vm.properties.hardwareProfil is not in the API",
+        "priority cannot be Cheap",
+        "Type 'number' is not assignable to type 'string'.",
+      ]);
+    });
+  });
+});
