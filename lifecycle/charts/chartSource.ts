@@ -37,7 +37,8 @@ export class ChartSource {
     const { chart, repository, version = "" } = this.reference;
     if (!this.localPath && EXACT_VERSION.test(version)) return [chart, repository, version];
     const hash = createHash("sha256");
-    for (const [name, content] of contentsOf(await this.path())) hash.update(`${name}\0${content.length}\0`).update(content);
+    for (const [name, content] of contentsOf(await this.path()))
+      hash.update(`${name}\0${content.length}\0`).update(content);
     return hash.digest("hex");
   }
 
@@ -103,4 +104,3 @@ function* contentsOf(path: string): Generator<[string, Buffer]> {
   if (!statSync(path).isDirectory()) yield [basename(path).replace(/\.tar\.gz$/, ".tgz"), readFileSync(path)];
   else for (const name of chartFiles(path)) yield [name, readFileSync(join(path, name))];
 }
-

@@ -16,7 +16,11 @@ function hooksAmong(objects: KubeObject[], verb: "install" | "upgrade"): KubeObj
   return [...new Set(phases.flatMap((phase) => inOrder.filter((object) => hookEventsOf(object).includes(phase))))];
 }
 
-export async function hooksRunPods(session: Session, wanted: WantedRelease, verb: "install" | "upgrade"): Promise<boolean> {
+export async function hooksRunPods(
+  session: Session,
+  wanted: WantedRelease,
+  verb: "install" | "upgrade",
+): Promise<boolean> {
   const { signal } = session.api.options;
   const flags = verb === "upgrade" ? ["--is-upgrade"] : [];
   // If the chart is at fault, installing it says so.
@@ -31,7 +35,10 @@ export async function startHooks(
   verb: "install" | "upgrade",
 ): Promise<void> {
   const { api, log } = session;
-  const hooks = hooksAmong(manifests.flatMap(({ manifest }) => objectsOf(manifest)), verb);
+  const hooks = hooksAmong(
+    manifests.flatMap(({ manifest }) => objectsOf(manifest)),
+    verb,
+  );
   for (const hook of await locate(api, hooks, release.namespace)) {
     const { kind, ref, object } = hook;
     // As in Helm, a hook replaces its last run, but never a CRD, which would take its objects with it.

@@ -7,10 +7,27 @@ import { change, podsCanRun } from "./commands.js";
 import { hooksRunPods, startHooks } from "./deferredHooks.js";
 import { explainFailure } from "./diagnosis.js";
 import { HelmError } from "./helm.js";
-import { descriptionFor, type History, labelHistory, lastGood, markFailed, readHistory, type Revision } from "./history.js";
+import {
+  descriptionFor,
+  type History,
+  labelHistory,
+  lastGood,
+  markFailed,
+  readHistory,
+  type Revision,
+} from "./history.js";
 import { objectsOf } from "./manifest.js";
 import { rollBack, settledHistory } from "./recovery.js";
-import { checkClaim, type Claim, HOLDER_LABEL, labelOf, type ReleaseSpec, SEQUENCE_LABEL, type Session, type WantedRelease } from "./release.js";
+import {
+  checkClaim,
+  type Claim,
+  HOLDER_LABEL,
+  labelOf,
+  type ReleaseSpec,
+  SEQUENCE_LABEL,
+  type Session,
+  type WantedRelease,
+} from "./release.js";
 import { uninstall } from "./removal.js";
 import { findUnready, locateWorkloads } from "./workloads.js";
 
@@ -64,7 +81,12 @@ async function discard(session: Session, spec: ReleaseSpec): Promise<void> {
 }
 
 /** Helm's own atomic mode would undo a failure before its cause could be read, and cannot be had without waiting. */
-async function applyAtomically(session: Session, wanted: WantedRelease, before: History, labels: Record<string, string>): Promise<void> {
+async function applyAtomically(
+  session: Session,
+  wanted: WantedRelease,
+  before: History,
+  labels: Record<string, string>,
+): Promise<void> {
   const { api } = session;
   const { spec } = wanted;
   const run = randomBytes(8).toString("hex");
@@ -84,7 +106,12 @@ async function applyAtomically(session: Session, wanted: WantedRelease, before: 
   }
 }
 
-async function apply(session: Session, wanted: WantedRelease, verb: "install" | "upgrade", labels: Record<string, string>): Promise<void> {
+async function apply(
+  session: Session,
+  wanted: WantedRelease,
+  verb: "install" | "upgrade",
+  labels: Record<string, string>,
+): Promise<void> {
   const { api, log } = session;
   const { spec } = wanted;
   const canWait = await podsCanRun(session, spec);
@@ -101,7 +128,9 @@ async function apply(session: Session, wanted: WantedRelease, verb: "install" | 
     flags.push("--create-namespace");
   }
   const doing = verb === "install" ? "installing" : "upgrading";
-  log.progress(`${labelOf(spec)}: ${doing}${canWait ? "" : " without waiting for pods, since the cluster has no worker"}`);
+  log.progress(
+    `${labelOf(spec)}: ${doing}${canWait ? "" : " without waiting for pods, since the cluster has no worker"}`,
+  );
   const deadline = api.options.clock.now() + spec.timeout;
   await change(session, spec, { verb, flags, wait, hooks, operand: await wanted.chart.path(), values: wanted.values });
 
@@ -111,7 +140,12 @@ async function apply(session: Session, wanted: WantedRelease, verb: "install" | 
 }
 
 /** Helm allows a workload its `maxUnavailable`, so it calls one with a single pod ready even when that pod is not. */
-async function untilServing({ api }: Session, spec: ReleaseSpec, manifest: string | undefined, deadline: number): Promise<void> {
+async function untilServing(
+  { api }: Session,
+  spec: ReleaseSpec,
+  manifest: string | undefined,
+  deadline: number,
+): Promise<void> {
   const { clock, signal } = api.options;
   const workloads = await locateWorkloads(api, objectsOf(manifest), spec.namespace);
   while ((await findUnready(api, workloads)).some(({ isDown }) => isDown)) {
@@ -137,7 +171,12 @@ async function undo(session: Session, spec: ReleaseSpec, failed: Revision, befor
 }
 
 /** When a release moves to another namespace, the old one normally goes last. If both want one object, it goes now. */
-async function clearedOldNamespace(session: Session, spec: ReleaseSpec, labels: Record<string, string>, failure: string): Promise<boolean> {
+async function clearedOldNamespace(
+  session: Session,
+  spec: ReleaseSpec,
+  labels: Record<string, string>,
+  failure: string,
+): Promise<boolean> {
   const namespace = /release-namespace" must equal "[^"]*": current value is "([a-z0-9-]+)"/.exec(failure)?.[1];
   if (!namespace) return false;
   const labelSelector = `owner=helm,name=${spec.name},${SEQUENCE_LABEL}=${labels[SEQUENCE_LABEL]}`;

@@ -7,7 +7,11 @@ import { explainUnready, findUnready, locateWorkloads } from "./workloads.js";
 const MOST_EXPLAINED = 8;
 
 /** A line for each workload and hook of a revision that is not ready. A rollback destroys this evidence, so ask first. */
-export async function explainFailure(session: Session, release: ReleaseSettings, revision: Revision): Promise<string[]> {
+export async function explainFailure(
+  session: Session,
+  release: ReleaseSettings,
+  revision: Revision,
+): Promise<string[]> {
   const api = session.api.with({ patienceMs: 5000 });
   const { manifest, hooks = [] } = revision.record;
   try {

@@ -18,7 +18,10 @@ export interface HelmCall {
 }
 
 export class HelmError extends Error {
-  constructor(message: string, readonly output = "") {
+  constructor(
+    message: string,
+    readonly output = "",
+  ) {
     super(message);
   }
 }
@@ -66,7 +69,8 @@ export async function runHelm({ args, env = {}, kubeconfig = "", signal }: HelmC
 
 function explainStartFailure({ code }: NodeJS.ErrnoException): never {
   const where = process.env.MUSTER_HELM ? `MUSTER_HELM names ${programOf()}, which` : "The helm program";
-  const problem = code !== "ENOENT" ? `cannot be run (${code})` : process.env.MUSTER_HELM ? "is missing" : "is not on PATH";
+  const problem =
+    code !== "ENOENT" ? `cannot be run (${code})` : process.env.MUSTER_HELM ? "is missing" : "is not on PATH";
   throw new Error(`${where} ${problem}. Install Helm 3.13 or later, or Helm 4, or set MUSTER_HELM to its path.`);
 }
 

@@ -77,7 +77,10 @@ export function fingerprintOf(revision: Revision | undefined, history: History):
 /** Unlocks a release that no Helm is working on any more. It fails if one has written to it since it was read. */
 export async function markFailed(api: KubeApi, revision: Revision): Promise<void> {
   const { record, secret } = revision;
-  const failed = { ...record, info: { ...record.info, status: "failed", description: `Abandoned while ${revision.status}` } };
+  const failed = {
+    ...record,
+    info: { ...record.info, status: "failed", description: `Abandoned while ${revision.status}` },
+  };
   const release = Buffer.from(gzipSync(JSON.stringify(failed)).toString("base64")).toString("base64");
   const metadata = { resourceVersion: secret.metadata?.resourceVersion, labels: { status: "failed" } };
   await api.patch(Secrets, refOf(secret), { metadata, data: { release } });

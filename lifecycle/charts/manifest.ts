@@ -66,9 +66,14 @@ export async function locate(api: KubeApi, objects: KubeObject[], namespace: str
       // The path of an API version, with no kind and no name after it, lists its kinds.
       served.set(apiVersion, await api.get<V1APIResourceList>({ apiVersion, kind: "", plural: "" }, { name: "" }));
     }
-    const resource = served.get(apiVersion)?.resources.find((entry) => entry.kind === kind && !entry.name.includes("/"));
+    const resource = served
+      .get(apiVersion)
+      ?.resources.find((entry) => entry.kind === kind && !entry.name.includes("/"));
     if (!resource) continue;
-    const ref = { name: nameOf(object), namespace: resource.namespaced ? object.metadata?.namespace || namespace : undefined };
+    const ref = {
+      name: nameOf(object),
+      namespace: resource.namespaced ? object.metadata?.namespace || namespace : undefined,
+    };
     located.push({ kind: { apiVersion, kind, plural: resource.name }, ref, object });
   }
   return located;
@@ -77,7 +82,9 @@ export async function locate(api: KubeApi, objects: KubeObject[], namespace: str
 /** The objects as the cluster has them now, without those that are absent. */
 export async function readLive(api: KubeApi, located: Located[]): Promise<Located[]> {
   const live = await Promise.all(
-    located.filter(({ ref }) => ref.name).map(async (entry) => ({ ...entry, object: await api.get(entry.kind, entry.ref) })),
+    located
+      .filter(({ ref }) => ref.name)
+      .map(async (entry) => ({ ...entry, object: await api.get(entry.kind, entry.ref) })),
   );
   return live.filter((entry): entry is Located => entry.object !== undefined);
 }

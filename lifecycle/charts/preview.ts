@@ -7,7 +7,8 @@ import { compareManifests, hookEventsOf, objectsOf, titleOf } from "./manifest.j
 import { labelOf, type Session, type WantedRelease } from "./release.js";
 
 /** Errors that no change to the cluster could cure. */
-const BROKEN_ANYWHERE = /parse error|failed to parse|cannot (load|unmarshal)|specifications of the schema|missing in charts|Chart\.yaml|validation:/;
+const BROKEN_ANYWHERE =
+  /parse error|failed to parse|cannot (load|unmarshal)|specifications of the schema|missing in charts|Chart\.yaml|validation:/;
 
 /**
  * What deploying would do, by the names of objects, or nothing if the release is as wanted. `session` is absent while
@@ -25,7 +26,8 @@ export async function previewRelease(
   const current = exists ? (lastGood(history) ?? latest) : undefined;
   const verb = current ? "upgrade" : "install";
   let headline = `${labelOf(wanted.spec)}: ${session ? verb : "install or upgrade, once the cluster is known"}`;
-  if (exists && latest.status !== "deployed") headline += `, after recovering from revision ${latest.number} (${latest.status})`;
+  if (exists && latest.status !== "deployed")
+    headline += `, after recovering from revision ${latest.number} (${latest.status})`;
   else if (exists && !fingerprintOf(latest, history)) headline += `, since revision ${latest.number} was made by hand`;
 
   const rendered = await renderForPreview(wanted, session, current ? "--is-upgrade" : "--include-crds", signal);

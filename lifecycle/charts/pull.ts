@@ -15,7 +15,12 @@ export interface ChartReference {
 const REPOSITORY_NAME = "repository";
 
 /** Downloads a chart's archive into `destination`. */
-export async function pull(reference: ChartReference, destination: string, cache: string, signal: AbortSignal): Promise<void> {
+export async function pull(
+  reference: ChartReference,
+  destination: string,
+  cache: string,
+  signal: AbortSignal,
+): Promise<void> {
   const { chart, repository, version, credentials } = reference;
   const caFile = reference.caFile && resolvePath(reference.caFile);
   const flags = [`--destination=${destination}`];

@@ -34,14 +34,19 @@ async function endsWithin({ api }: Session, release: ReleaseSettings, pending: R
   const timedOut = new Error("still pending");
   const done = new AbortController();
   try {
-    return await withDeadline(api.options, ms, () => timedOut, async (deadline) => {
-      const signal = AbortSignal.any([deadline, done.signal]);
-      const secrets = await new Informer(api.with({ signal }), Secrets, selectionOf(release)).start();
-      return secrets.until(() => {
-        const [latest] = historyOf(secrets.all());
-        return latest?.number !== pending.number || !latest.isPending;
-      }, signal);
-    });
+    return await withDeadline(
+      api.options,
+      ms,
+      () => timedOut,
+      async (deadline) => {
+        const signal = AbortSignal.any([deadline, done.signal]);
+        const secrets = await new Informer(api.with({ signal }), Secrets, selectionOf(release)).start();
+        return secrets.until(() => {
+          const [latest] = historyOf(secrets.all());
+          return latest?.number !== pending.number || !latest.isPending;
+        }, signal);
+      },
+    );
   } catch (error) {
     if (error === timedOut) return false;
     throw error;
@@ -51,7 +56,11 @@ async function endsWithin({ api }: Session, release: ReleaseSettings, pending: R
 }
 
 /** Goes back to a revision. Resolves with why that failed, if it did. */
-export async function rollBack(session: Session, release: ReleaseSettings, target: Revision): Promise<string | undefined> {
+export async function rollBack(
+  session: Session,
+  release: ReleaseSettings,
+  target: Revision,
+): Promise<string | undefined> {
   session.log.progress(`${labelOf(release)}: rolling back to revision ${target.number}`);
   const hooks = await podsCanRun(session, release);
   try {

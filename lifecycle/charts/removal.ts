@@ -67,6 +67,8 @@ export async function untilGone({ api, log }: Session, release: ReleaseSettings,
 }
 
 function holdsOn(finalizers: string[] = []): string {
-  const names = finalizers.map((name) => (name === "foregroundDeletion" ? "its pods or other dependents" : `finalizer ${name}`));
+  const names = finalizers.map((name) =>
+    name === "foregroundDeletion" ? "its pods or other dependents" : `finalizer ${name}`,
+  );
   return names.length > 0 ? ` (held by ${names.join(" and ")})` : "";
 }

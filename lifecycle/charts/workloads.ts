@@ -24,11 +24,18 @@ const waiting = (state: string) => ({ state, isDown: false });
 
 const judges = {
   Deployment: ({ spec, status }: k8s.V1Deployment) =>
-    spec?.paused ? undefined : replicas(spec?.replicas, status?.readyReplicas, status?.updatedReplicas, status?.replicas),
+    spec?.paused
+      ? undefined
+      : replicas(spec?.replicas, status?.readyReplicas, status?.updatedReplicas, status?.replicas),
   StatefulSet: ({ spec, status }: k8s.V1StatefulSet) =>
     replicas(spec?.replicas, status?.readyReplicas, status?.updatedReplicas, status?.replicas),
   DaemonSet: ({ status }: k8s.V1DaemonSet) =>
-    replicas(status?.desiredNumberScheduled, status?.numberReady, status?.updatedNumberScheduled, status?.currentNumberScheduled),
+    replicas(
+      status?.desiredNumberScheduled,
+      status?.numberReady,
+      status?.updatedNumberScheduled,
+      status?.currentNumberScheduled,
+    ),
   Job({ status }: k8s.V1Job) {
     const holds = (type: string) => status?.conditions?.find((entry) => entry.type === type && entry.status === "True");
     const failure = holds("Failed") ?? holds("FailureTarget");
@@ -86,9 +93,13 @@ async function podsOf(api: KubeApi, object: KubeObject): Promise<k8s.V1Pod[]> {
 function troubleOf({ status }: k8s.V1Pod): string | undefined {
   const unscheduled = status?.conditions?.find((entry) => entry.type === "PodScheduled" && entry.status === "False");
   if (unscheduled) return `${unscheduled.reason}: ${unscheduled.message}`;
-  for (const { name, state, lastState } of [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])]) {
+  for (const { name, state, lastState } of [
+    ...(status?.initContainerStatuses ?? []),
+    ...(status?.containerStatuses ?? []),
+  ]) {
     const ended = state?.terminated ?? (state?.running ? undefined : lastState?.terminated);
-    if (ended?.exitCode) return `container ${name} exited with status ${ended.exitCode} (${state?.waiting?.reason ?? ended.reason})`;
+    if (ended?.exitCode)
+      return `container ${name} exited with status ${ended.exitCode} (${state?.waiting?.reason ?? ended.reason})`;
     if (state?.waiting?.message) return `container ${name}: ${state.waiting.reason}: ${state.waiting.message}`;
   }
   return undefined;

@@ -1,3 +1,80 @@
-import type { ResourceHandler } from "../handler.js";
+import { randomBytes } from "node:crypto";
+import { checkInputs, hasUnknowns, parseInputs } from "../../inputs/parse.js";
+import { loadKubeconfig } from "../../lifecycle/kube/kubeconfig.js";
+import { findDrift, installMesh, type MeshRun, removeMesh } from "../../lifecycle/mesh/install.js";
+import { automaticRevision, listRevisions, revisionNameOf } from "../../lifecycle/mesh/revision.js";
+import { nameOf } from "../../lifecycle/kube/kinds.js";
+import { type Connection, isSameCluster, LOOKING_PATIENCE_MS, withCluster } from "../clusterTie.js";
+import { PartialFailure, type Properties, type ResourceHandler, type Stored } from "../handler.js";
+import { changedInputs } from "../hosts/serve.js";
+import { meshRevisionInputs } from "./inputs.js";
 
-export declare const handler: ResourceHandler;
+export const handler: ResourceHandler = {
+  outputKeys: ["revisionName", "tie"],
+
+  check(inputs) {
+    const failures = checkInputs(meshRevisionInputs, inputs);
+    if (failures.length === 0 && !hasUnknowns([inputs.kubeconfig, inputs.context])) loadKubeconfig(inputs);
+    return Promise.resolve(failures);
+  },
+
+  async diff(stored, inputs, operation) {
+    if (hasUnknowns(inputs)) return { changes: true };
+    const compare = async (connection: Connection) => {
+      if (!isSameCluster(stored, inputs, connection.tie)) return { changes: true, replaces: ["kubeconfig"] };
+      const drift = await findDrift(runOf(connection, inputs, stored.id), nameIn(stored));
+      if (drift.length > 0) operation.log.info(drift.join("\n"));
+      return { changes: drift.length > 0 || changedInputs(stored.inputs, inputs).length > 0 };
+    };
+    return withCluster(inputs, operation, compare, LOOKING_PATIENCE_MS);
+  },
+
+  create: (inputs, operation) =>
+    withCluster(inputs, operation, async (connection) => {
+      const id = randomBytes(8).toString("hex");
+      const { tie } = connection;
+      const run = runOf(connection, inputs, id);
+      const revisionName = await installMesh(run).catch((error: unknown) => {
+        // Google may yet finish the revision, so it stays, and the state must know of it.
+        throw run.mesh.mode === "revision" ? new PartialFailure(id, { tie }, error) : error;
+      });
+      return { id, outputs: { tie, revisionName } };
+    }),
+
+  read(stored, operation) {
+    const look = async (connection: Connection) => {
+      const { api, tie } = connection;
+      if (!isSameCluster(stored, stored.inputs, tie)) return undefined;
+      const { mesh } = runOf(connection, stored.inputs, stored.id);
+      const revisions = await listRevisions(api);
+      const revision =
+        mesh.mode === "automatic"
+          ? automaticRevision(revisions, nameIn(stored))
+          : revisions.find((entry) => nameOf(entry) === revisionNameOf(mesh));
+      // Without its revision the resource still has settings to take back, so it is never reported as gone.
+      return { tie, revisionName: revision ? nameOf(revision) : "" };
+    };
+    return withCluster(stored.inputs, operation, look, LOOKING_PATIENCE_MS);
+  },
+
+  update: (stored, inputs, operation) =>
+    withCluster(inputs, operation, async (connection) => ({
+      tie: connection.tie,
+      revisionName: await installMesh(runOf(connection, inputs, stored.id), nameIn(stored)),
+    })),
+
+  async delete(stored, operation) {
+    // An automatic mesh is Google's to remove, so its cluster need not even be there.
+    if (parseInputs(meshRevisionInputs, stored.inputs).mode === "automatic") return;
+    await withCluster(stored.inputs, operation, async (connection) => {
+      if (!isSameCluster(stored, stored.inputs, connection.tie)) return;
+      await removeMesh(runOf(connection, stored.inputs, stored.id));
+    });
+  },
+};
+
+function runOf({ api, log }: Connection, inputs: Properties, holder: string): MeshRun {
+  return { api, log, holder, mesh: parseInputs(meshRevisionInputs, inputs) };
+}
+
+const nameIn = ({ outputs }: Stored) => outputs.revisionName as string | undefined;

@@ -1,0 +1,64 @@
+import { z } from "zod";
+import { InputError, parseInputs } from "../inputs/parse.js";
+import { connect, type KubeApi } from "../lifecycle/kube/api.js";
+import { clusterInputs, loadKubeconfig } from "../lifecycle/kube/kubeconfig.js";
+import { ignoring } from "../lifecycle/kube/transport.js";
+import type { Log } from "../lifecycle/log.js";
+import type { Operation, Properties, Stored } from "./handler.js";
+
+const FORMAT = 1;
+/** For steps that only look, which nobody wants to wait minutes for. */
+export const LOOKING_PATIENCE_MS = 15_000;
+
+const storedTie = z.object({ format: z.number(), server: z.string(), uid: z.string().optional() });
+
+/** The cluster that a release or mesh was put in, kept in its output `tie`. */
+export type ClusterTie = z.output<typeof storedTie>;
+
+export interface Connection {
+  api: KubeApi;
+  kubeconfig: string;
+  log: Log;
+  tie: ClusterTie;
+}
+
+export async function withCluster<T>(
+  inputs: Properties,
+  { signal, log }: Operation,
+  work: (connection: Connection) => Promise<T>,
+  patienceMs?: number,
+): Promise<T> {
+  const kubeconfig = loadKubeconfig(parseInputs(z.object(clusterInputs), inputs));
+  const done = new AbortController();
+  const api = connect(kubeconfig, {
+    signal: AbortSignal.any([signal, done.signal]),
+    ...(patienceMs && { patienceMs }),
+  });
+  try {
+    // An account that is confined to its namespaces knows the cluster only by its address.
+    const uid = await api.clusterUid().catch(ignoring(403));
+    return await work({
+      api,
+      kubeconfig: kubeconfig.text,
+      log,
+      tie: { format: FORMAT, server: kubeconfig.server, uid },
+    });
+  } finally {
+    done.abort(new Error("the operation is over"));
+    api.close();
+  }
+}
+
+/**
+ * False when the inputs now choose another cluster, or the cluster was rebuilt at its address. Unchanged inputs that
+ * lead elsewhere are an error: someone has probably switched kubectl's context.
+ */
+export function isSameCluster(stored: Stored, inputs: Properties, now: ClusterTie): boolean {
+  const before = storedTie.parse(stored.outputs.tie);
+  if (before.format > FORMAT) throw new Error("This stack was written by a newer Muster. Upgrade pulumi-muster.");
+  if (before.uid && now.uid ? before.uid === now.uid : before.server === now.server) return true;
+  const isRedirected = Object.keys(clusterInputs).some((key) => stored.inputs[key] !== inputs[key]);
+  if (isRedirected || before.server === now.server) return false;
+  const reason = `now reaches ${now.server}, but this was installed in another cluster, at ${before.server}. Switch back, or set context or kubeconfig to move it`;
+  throw new InputError([{ property: "kubeconfig", reason }]);
+}
