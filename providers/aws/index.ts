@@ -1,5 +1,18 @@
+import type { ProviderEnvironment } from "../builtIn.js";
 import type { MachineProvider } from "../contract.js";
+import { AwsProvider } from "./provider.js";
+import type { AwsSettings } from "./settings.js";
+import { regionOf } from "./stackSettings.js";
+import { EC2_TIMING } from "./timing.js";
 
-export function createProvider(): MachineProvider {
-  throw new Error("machine.aws is not available yet");
+export function createProvider(
+  settings: AwsSettings,
+  environment: ProviderEnvironment,
+  timing = EC2_TIMING,
+): MachineProvider {
+  return new AwsProvider(settings, environment, timing);
+}
+
+export function pinnedInputs(settings: AwsSettings, environment: ProviderEnvironment): Record<string, string> {
+  return { region: regionOf(settings, environment) };
 }

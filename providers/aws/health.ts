@@ -1,0 +1,51 @@
+import type { InstanceStatus, InstanceStatusSummary } from "@aws-sdk/client-ec2";
+import type { Health } from "../contract.js";
+import { batched, type Lookup } from "./batch.js";
+import type { Ec2Client } from "./client.js";
+import { hasReason } from "./errors.js";
+
+/** A status check fails for a moment during a reboot or a migration. */
+const IMPAIRED_FOR_MS = 120_000;
+
+export function statusLookup(client: Ec2Client, batchMs: number): Lookup<InstanceStatus> {
+  async function read(InstanceIds: string[], signal: AbortSignal): Promise<InstanceStatus[]> {
+    try {
+      const answer = await client.call("read the status of instances", signal, (api, options) =>
+        api.describeInstanceStatus({ InstanceIds, IncludeAllInstances: true }, options),
+      );
+      return answer.InstanceStatuses ?? [];
+    } catch (error) {
+      if (!hasReason(error, "InvalidInstanceID.NotFound")) throw error;
+      // One unknown id fails the whole request, so halve it until that id stands alone.
+      if (InstanceIds.length === 1) return [];
+      const half = Math.floor(InstanceIds.length / 2);
+      return [...(await read(InstanceIds.slice(0, half), signal)), ...(await read(InstanceIds.slice(half), signal))];
+    }
+  }
+  return batched(batchMs, async (ids, signal) => {
+    return new Map((await read(ids, signal)).map((status) => [status.InstanceId ?? "", status]));
+  });
+}
+
+/** What EC2 has against an instance, if anything. */
+export function complaintIn(status: InstanceStatus, now: number): Health | undefined {
+  const unhealthy = (reason: string, message: string): Health => ({ status: "unhealthy", reason, message });
+  const state = status.InstanceState?.Name;
+  if (state && state !== "running" && state !== "pending") {
+    return unhealthy("InstanceNotRunning", `the instance is ${state}`);
+  }
+  if (isImpaired(status.SystemStatus, now)) {
+    return unhealthy("SystemStatusImpaired", "EC2's check of the instance's host fails");
+  }
+  if (isImpaired(status.InstanceStatus, now)) {
+    return unhealthy("InstanceStatusImpaired", "EC2 cannot reach the instance's operating system");
+  }
+  const event = status.Events?.find(({ Description = "" }) => !/^\[(Completed|Cancell?ed)\]/.test(Description));
+  const when = event?.NotBefore ? ` for ${event.NotBefore.toISOString()}` : "";
+  return event && unhealthy("ScheduledEvent", `EC2 has scheduled ${event.Code}${when}`);
+}
+
+function isImpaired(check: InstanceStatusSummary | undefined, now: number): boolean {
+  const since = check?.Details?.find(({ ImpairedSince }) => ImpairedSince)?.ImpairedSince;
+  return check?.Status === "impaired" && now - (since?.getTime() ?? 0) >= IMPAIRED_FOR_MS;
+}

@@ -1,0 +1,156 @@
+import type { Instance, InstanceStatus } from "@aws-sdk/client-ec2";
+import { messageOf } from "../../lifecycle/log.js";
+import type { ProviderEnvironment } from "../builtIn.js";
+import { expandPlacements } from "../cloud/placements.js";
+import { identityOf, type Tags, tagsForNewMachine } from "../cloud/tags.js";
+import { memoisedWait } from "../cloud/waiting.js";
+import type {
+  Health,
+  HealthCheck,
+  MachineInfo,
+  MachinePromise,
+  MachineProvider,
+  MachineRequest,
+  ProviderTraits,
+} from "../contract.js";
+import type { Lookup } from "./batch.js";
+import { type Blueprint, readBlueprint } from "./blueprint.js";
+import { Ec2Client } from "./client.js";
+import { complaintIn, statusLookup } from "./health.js";
+import { type AwsMachineInfo, instanceIdOf, Instances, isDying, stateOf, tagsOf, toMachine } from "./instances.js";
+import { Launcher } from "./launch.js";
+import type { AwsSettings } from "./settings.js";
+import { readStackSettings, regionOf } from "./stackSettings.js";
+import { TAG_RULES, updateTags, userTagsFor } from "./tagging.js";
+import type { Timing } from "./timing.js";
+
+const EKS_SERVER = /\.(eks\.amazonaws\.com(\.cn)?|eks-cluster\.[a-z0-9-]+\.api\.aws)(:\d+)?\/?$/i;
+
+export class AwsProvider implements MachineProvider {
+  private readonly client: Ec2Client;
+  private readonly instances: Instances;
+  private readonly launcher: Launcher;
+  private readonly statusOf: Lookup<InstanceStatus>;
+  private readonly defaultTags: Tags | undefined;
+  /** As last described, so that a rollout launches what its revision was made from. */
+  private blueprint: Blueprint | undefined;
+
+  constructor(
+    private readonly settings: AwsSettings,
+    private readonly environment: ProviderEnvironment,
+    timing: Timing,
+  ) {
+    const stack = readStackSettings(environment);
+    this.defaultTags = stack["aws:defaultTags"]?.tags;
+    this.client = new Ec2Client(regionOf(settings, environment), settings, stack);
+    this.instances = new Instances(this.client, timing);
+    this.launcher = new Launcher(this.client, this.instances, timing);
+    this.statusOf = statusLookup(this.client, timing.batchMs);
+  }
+
+  async describe(signal: AbortSignal): Promise<ProviderTraits> {
+    this.userTags("any");
+    this.blueprint = await readBlueprint(this.client, this.settings, signal);
+    const { launchTemplate, image, instanceTypes, subnets } = this.blueprint;
+    const { instanceProfile, securityGroupIds, keyName, disk, metadata, spot, onDemandFallback } = this.settings;
+    const zones = subnets.flatMap(({ AvailabilityZone }) => AvailabilityZone ?? []);
+    const onEks = EKS_SERVER.test(this.environment.cluster.server);
+    return {
+      // A stored format: changing how this is spelled would replace every machine.
+      template: {
+        region: this.client.region,
+        imageId: image.ImageId,
+        launchTemplate: launchTemplate && { id: launchTemplate.id, version: launchTemplate.version },
+        instanceProfile,
+        securityGroupIds: securityGroupIds && [...new Set(securityGroupIds)].sort(),
+        keyName,
+        disk,
+        metadata,
+        spot: spot || undefined,
+      },
+      placements: expandPlacements({ zones, sizes: instanceTypes, spot, onDemandFallback }),
+      defaultJoin: onEks ? "eks" : "kubeadm",
+      inPlace: !onEks,
+    };
+  }
+
+  async beginCreate(request: MachineRequest, signal: AbortSignal): Promise<MachinePromise> {
+    const { name, owner, revision } = request;
+    const instance = (await this.adopt(request, signal)) ?? (await this.launch(request, signal));
+    return {
+      name,
+      wait: memoisedWait(async (signal) => {
+        const running = await this.instances.untilRunning(name, instance, signal);
+        return toMachine(running, identityOf(tagsOf(running), owner) ?? { name, owner, revision });
+      }),
+      cleanup: (signal) => this.instances.terminate(instance, signal),
+    };
+  }
+
+  async list(owner: string, signal: AbortSignal): Promise<MachineInfo[]> {
+    return (await this.instances.ownedBy({ owner }, signal)).flatMap((instance) => {
+      const identity = identityOf(tagsOf(instance), owner);
+      return identity ? toMachine(instance, identity) : [];
+    });
+  }
+
+  delete(machine: MachineInfo, signal: AbortSignal): Promise<void> {
+    return this.instances.delete(machine, signal);
+  }
+
+  async onHealthCheck({ machine, signal }: HealthCheck, next: () => Promise<Health>): Promise<Health> {
+    const id = instanceIdOf(machine);
+    const ofNode = await next();
+    try {
+      const status = id ? await this.statusOf(id, signal) : undefined;
+      return (status && complaintIn(status, Date.now())) ?? ofNode;
+    } catch (error) {
+      signal.throwIfAborted();
+      if (ofNode.status === "unhealthy") return ofNode;
+      return { status: "unknown", reason: "CloudUnreachable", message: messageOf(error) };
+    }
+  }
+
+  async restart(machine: MachineInfo, signal: AbortSignal): Promise<void> {
+    const instance = await this.instances.poll(signal, async () => {
+      const found = await this.instances.of(machine, signal);
+      if (!found || isDying(found)) throw new Error(`Cannot restart ${machine.name}: its instance is gone`);
+      return stateOf(found) === "stopping" || stateOf(found) === "pending" ? undefined : found;
+    });
+    const input = { InstanceIds: [instance.InstanceId ?? ""] };
+    await this.client.call(`restart ${machine.name}`, signal, (api, options) =>
+      stateOf(instance) === "stopped" ? api.startInstances(input, options) : api.rebootInstances(input, options),
+    );
+  }
+
+  async update(machine: MachineInfo, signal: AbortSignal): Promise<void> {
+    const instance = await this.instances.of(machine, signal);
+    if (instance && !isDying(instance)) await updateTags(this.client, instance, this.userTags(machine.name), signal);
+  }
+
+  /** A placement knows only the zone, where another subnet may still be listed. */
+  drifted({ subnetId }: AwsMachineInfo): string | undefined {
+    const unlisted = subnetId && this.settings.subnetIds?.includes(subnetId) === false;
+    return unlisted ? `its subnet ${subnetId} is no longer in subnetIds` : undefined;
+  }
+
+  private async adopt(request: MachineRequest, signal: AbortSignal): Promise<Instance | undefined> {
+    const instances = await this.instances.named(request, signal);
+    // Two instances must not share a name, so one that is on its way out is awaited.
+    await Promise.all(instances.filter(isDying).map((instance) => this.instances.terminate(instance, signal)));
+    return instances.find((instance) => !isDying(instance));
+  }
+
+  private async launch(request: MachineRequest, signal: AbortSignal): Promise<Instance> {
+    const { settings } = this;
+    const tags = tagsForNewMachine(request, this.userTags(request.name), TAG_RULES);
+    const blueprint = (this.blueprint ??= await readBlueprint(this.client, settings, signal));
+    const instance = await this.launcher.launch({ settings, blueprint, request, tags }, signal);
+    this.instances.rememberLaunch(request, instance);
+    return instance;
+  }
+
+  private userTags(name: string): Tags {
+    return userTagsFor(name, this.defaultTags, this.settings.tags);
+  }
+}

@@ -1,0 +1,21 @@
+import type { Pace } from "../cloud/waiting.js";
+
+/** How patient to be with EC2. */
+export interface Timing {
+  pace: Pace;
+  batchMs: number;
+  /** How long a new instance may stay invisible. */
+  consistencyMs: number;
+  /** How long to look for a machine that is known only by name, and may never have been launched. */
+  searchMs: number;
+  /** How long EC2 may take to learn of a new instance profile. */
+  profileMs: number;
+}
+
+export const EC2_TIMING: Timing = {
+  pace: { firstMs: 1000, longestMs: 5000 },
+  batchMs: 100,
+  consistencyMs: 300_000,
+  searchMs: 15_000,
+  profileMs: 120_000,
+};
