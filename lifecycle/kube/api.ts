@@ -10,6 +10,8 @@ export interface Selection {
   namespace?: string;
   labelSelector?: string;
   fieldSelector?: string;
+  /** For a list, "0" reads the API server's cache. */
+  resourceVersion?: string;
 }
 
 export interface Removal {

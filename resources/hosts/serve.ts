@@ -49,7 +49,9 @@ export function serve(
           if (error instanceof InputError) return error.failures;
           throw error;
         });
-        return { inputs: news, failures };
+        // Beside a named property the engine prints its value, and older CLIs do so for secrets too.
+        const unnamed = failures.map((failure) => ({ property: "", reason: new InputError([failure]).message }));
+        return { inputs: news, failures: unnamed };
       }),
     diff: (id, state, news) =>
       call(news, async (handler, operation) => {
