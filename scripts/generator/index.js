@@ -13,7 +13,7 @@ const ROOT = path.resolve(__dirname, "../..");
 
 async function formatted(file, text) {
   const filepath = path.join(ROOT, file);
-  return [file, await prettier.format(text, { ...(await prettier.resolveConfig(filepath)), filepath })];
+  return prettier.format(text, { ...(await prettier.resolveConfig(filepath)), filepath });
 }
 
 /** What each generated file should hold, by its path in the repository. */
@@ -24,8 +24,8 @@ async function generatedFiles() {
   }
   return new Map([
     ["schema.json", pulumiSchema(model, manifest)],
-    await formatted("components/args.ts", argsFile(model)),
-    await formatted("docs/reference.md", referencePage(model)),
+    ["components/args.ts", await formatted("components/args.ts", argsFile(model))],
+    ["docs/reference.md", referencePage(model)],
   ]);
 }
 

@@ -5,8 +5,8 @@ const INTRODUCTION = `<!-- Written by scripts/generate from the definitions of t
 # Reference
 
 Every input and output, by its name in TypeScript and YAML. [Other languages](languages.md) spell the names their own
-way. Any input may be another resource's output. Numbers and booleans may also be text, as
-stack configuration gives them. A duration has a unit: \`90s\`, \`15m\`, \`1h30m\`.`;
+way. Any input may be another resource's output. Numbers and booleans may also be text, as stack configuration gives
+them. A duration has a unit: \`90s\`, \`15m\`, \`1h30m\`.`;
 
 const link = (name) => `[${name}](#${name.toLowerCase()})`;
 const row = (cells) => `| ${cells.map((cell) => cell.replaceAll("|", "\\|").replaceAll("\n", " ")).join(" | ")} |`;
@@ -52,7 +52,8 @@ function referencePage({ components }) {
     ...typeSections("Input", inputs),
     ...typeSections("Output", outputs),
   ]);
-  return [INTRODUCTION, components.map(({ name }) => `- ${link(name)}`).join("\n"), ...sections].join("\n\n");
+  const contents = components.map(({ name }) => `- ${link(name)}`).join("\n");
+  return `${[INTRODUCTION, contents, ...sections].join("\n\n")}\n`;
 }
 
 module.exports = { referencePage };
