@@ -1,4 +1,3 @@
-// @ts-ignore The polyfill has no types to check.
 import "reflect-metadata";
 import * as x509 from "@peculiar/x509";
 import { KeyObject, type webcrypto } from "node:crypto";

@@ -96,6 +96,8 @@ function flagsOf(cluster: ClusterRecord, { hostname, port }: URL): Record<Part, 
       "--enable-admission-plugins=NodeRestriction",
       "--enable-bootstrap-token-auth",
       "--allow-privileged",
+      // etcd 3.4 cannot serve these, and a client falls back to a plain list only if they are refused outright.
+      "--feature-gates=WatchList=false",
     ],
     "kube-controller-manager": [
       ...CONTROLLER_FLAGS,
