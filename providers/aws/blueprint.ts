@@ -1,5 +1,6 @@
 import type { _InstanceType, Image, ResponseLaunchTemplateData, Subnet } from "@aws-sdk/client-ec2";
 import type { Ec2Client } from "./client.js";
+import { invalid } from "./errors.js";
 import type { AwsSettings } from "./settings.js";
 
 /** What the settings refer to, looked up in EC2. */
@@ -46,7 +47,7 @@ async function readLaunchTemplate(client: Ec2Client, { launchTemplate }: AwsSett
   if (!launchTemplate) return undefined;
   const { id, name, version = "$Default" } = launchTemplate;
   const query = { LaunchTemplateId: id, LaunchTemplateName: name, Versions: [version], ResolveAlias: true };
-  const answer = await client.call(`read machine.aws.launchTemplate ${id ?? name}`, signal, (api, options) =>
+  const answer = await client.call(`read launchTemplate ${id ?? name}`, signal, (api, options) =>
     api.describeLaunchTemplateVersions(query, options),
   );
   const found = answer.LaunchTemplateVersions?.[0];
@@ -55,7 +56,7 @@ async function readLaunchTemplate(client: Ec2Client, { launchTemplate }: AwsSett
 }
 
 async function readImage(client: Ec2Client, id: string, signal: AbortSignal): Promise<Image> {
-  const { Images: [image] = [] } = await client.call(`read machine.aws.imageId ${id}`, signal, (api, options) =>
+  const { Images: [image] = [] } = await client.call(`read imageId ${id}`, signal, (api, options) =>
     api.describeImages({ ImageIds: [id], IncludeDeprecated: true }, options),
   );
   if (image?.State === "available") return image;
@@ -64,7 +65,7 @@ async function readImage(client: Ec2Client, id: string, signal: AbortSignal): Pr
 
 async function readSubnets(client: Ec2Client, ids: string[] | undefined, signal: AbortSignal): Promise<Subnet[]> {
   if (!ids) return [];
-  const { Subnets = [] } = await client.call("read machine.aws.subnetIds", signal, (api, options) =>
+  const { Subnets = [] } = await client.call("read subnetIds", signal, (api, options) =>
     api.describeSubnets({ SubnetIds: [...new Set(ids)] }, options),
   );
   const vpcs = new Set(Subnets.map(({ VpcId }) => VpcId));
@@ -73,14 +74,10 @@ async function readSubnets(client: Ec2Client, ids: string[] | undefined, signal:
 }
 
 async function readArchitectures(client: Ec2Client, types: string[], signal: AbortSignal) {
-  const { InstanceTypes = [] } = await client.call("read machine.aws.instanceTypes", signal, (api, options) =>
+  const { InstanceTypes = [] } = await client.call("read instanceTypes", signal, (api, options) =>
     api.describeInstanceTypes({ InstanceTypes: [...new Set(types)] as _InstanceType[] }, options),
   );
   return new Map<string | undefined, string[] | undefined>(
     InstanceTypes.map((type) => [type.InstanceType, type.ProcessorInfo?.SupportedArchitectures]),
   );
-}
-
-function invalid(property: string, reason: string): Error {
-  return new Error(`machine.aws.${property}: ${reason}`);
 }

@@ -1,6 +1,7 @@
 import type { EC2ClientConfig } from "@aws-sdk/client-ec2";
 import { resolvePath } from "../../inputs/fields.js";
 import { loadSdk } from "../cloud/sdk.js";
+import { invalid } from "./errors.js";
 import type { AwsSettings } from "./settings.js";
 import type { RoleSession, StackSettings } from "./stackSettings.js";
 
@@ -91,8 +92,9 @@ async function firstCredentials(region: string, own: AwsSettings, stack: StackSe
   const keys = (own.profile ? undefined : stackKeys(stack)) ?? (profile ? undefined : environmentKeys());
   if (keys) return keys;
   if (endpointOf("ec2", own, stack)) {
-    throw new Error(
-      "machine.aws.endpoint: another endpoint needs static credentials and no profile. " +
+    throw invalid(
+      "endpoint",
+      "another endpoint needs static credentials and no profile. " +
         "Set aws:accessKey and aws:secretKey, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
     );
   }

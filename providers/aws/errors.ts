@@ -1,4 +1,4 @@
-import { isRecord } from "../../inputs/parse.js";
+import { InputError, isRecord } from "../../inputs/parse.js";
 import { messageOf } from "../../lifecycle/log.js";
 import { ProviderError } from "../builtIn.js";
 
@@ -39,6 +39,11 @@ export function toEc2Error(what: string, error: unknown, clean: (message: string
   const status = isRecord($metadata) ? Number($metadata.httpStatusCode) : 0;
   const passing = classified.code === "Failed" && (status === 429 || status >= 500);
   return passing ? new Ec2Error(what, reason, detail, "Throttled") : classified;
+}
+
+/** A setting that cannot work. */
+export function invalid(property: string, reason: string): InputError {
+  return new InputError([{ property: `machine.aws.${property}`, reason }]);
 }
 
 export function hasReason(error: unknown, reason: string): error is Ec2Error {

@@ -3,7 +3,7 @@ import { createHash } from "node:crypto";
 import { pause } from "../cloud/waiting.js";
 import type { MachineRequest } from "../contract.js";
 import type { Ec2Client } from "./client.js";
-import { hasReason } from "./errors.js";
+import { hasReason, invalid } from "./errors.js";
 import { type Instances, isDying } from "./instances.js";
 import { type Launch, launchInput } from "./launchInput.js";
 import type { Timing } from "./timing.js";
@@ -79,7 +79,7 @@ function subnetsFor({ blueprint: { subnets }, request: { name, placement } }: La
   if (subnets.length === 0) return [undefined];
   const zone = placement?.zone ?? subnets[0]?.AvailabilityZone;
   const inZone = subnets.filter(({ AvailabilityZone }) => AvailabilityZone === zone);
-  if (inZone.length === 0) throw new Error(`machine.aws.subnetIds: none is in ${zone}, where ${name} should go`);
+  if (inZone.length === 0) throw invalid("subnetIds", `none is in ${zone}, where ${name} should go`);
   return inZone.map(({ SubnetId }) => SubnetId);
 }
 

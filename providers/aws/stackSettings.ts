@@ -2,6 +2,7 @@ import { z } from "zod";
 import { duration, flag, looseText } from "../../inputs/fields.js";
 import { parseInputs } from "../../inputs/parse.js";
 import type { ProviderEnvironment } from "../builtIn.js";
+import { invalid } from "./errors.js";
 import { awsRegion, type AwsSettings, awsTags } from "./settings.js";
 
 /** A list or an object, which stack configuration hands over as JSON. */
@@ -64,7 +65,7 @@ const stackSettings = z
 export type StackSettings = z.output<typeof stackSettings>;
 export type RoleSession = z.output<typeof session>;
 
-export function readStackSettings(environment: ProviderEnvironment): StackSettings {
+export function readStackSettings(environment: Pick<ProviderEnvironment, "stackSetting">): StackSettings {
   const entries = Object.keys(stackSettings.shape).map((key) => [key, environment.stackSetting(key) || undefined]);
   return parseInputs(stackSettings, Object.fromEntries(entries));
 }
@@ -78,7 +79,7 @@ export function regionOf(settings: AwsSettings, environment: ProviderEnvironment
     AWS_DEFAULT_REGION,
   };
   const [source, value] = Object.entries(sources).find(([, value]) => value) ?? [];
-  if (!source) throw new Error("machine.aws.region: is required when neither aws:region nor AWS_REGION is set");
+  if (!source) throw invalid("region", "is required when neither aws:region nor AWS_REGION is set");
   const { data, error } = awsRegion.safeParse(value);
   if (error) throw new Error(`${source}: ${error.issues[0]?.message}, not ${JSON.stringify(value)}`);
   return data;

@@ -1,6 +1,7 @@
 import type { Instance } from "@aws-sdk/client-ec2";
 import { roomForUserTags, TAG, type TagRules, type Tags, tagUpdate } from "../cloud/tags.js";
 import type { Ec2Client } from "./client.js";
+import { invalid } from "./errors.js";
 import { tagsOf, toTagList } from "./instances.js";
 
 export const TAG_RULES: TagRules = { maxValueLength: 256 };
@@ -10,7 +11,7 @@ export function userTagsFor(name: string, ...given: (Tags | undefined)[]): Tags 
   const tags = Object.fromEntries([{ Name: name }, ...given].flatMap((some) => Object.entries(some ?? {})));
   const [count, room] = [Object.keys(tags).length, roomForUserTags(50, TAG_RULES)];
   if (count <= room) return tags;
-  throw new Error(`machine.aws.tags: with aws:defaultTags and Name there are ${count}, and there is room for ${room}`);
+  throw invalid("tags", `with aws:defaultTags and Name there are ${count}, and there is room for ${room}`);
 }
 
 export async function updateTags(client: Ec2Client, instance: Instance, tags: Tags, signal: AbortSignal) {

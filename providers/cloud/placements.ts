@@ -9,7 +9,7 @@ export const spotFields = {
     .meta({ defaultText: "false" }),
   onDemandFallback: flag()
     .optional()
-    .describe("With `spot`, whether to use on-demand machines when no zone has a spot machine of any listed size.")
+    .describe("With `spot`, whether to use on-demand machines where there is no spot machine of any listed size.")
     .meta({ defaultText: "true" }),
 };
 

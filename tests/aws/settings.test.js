@@ -117,13 +117,13 @@ describe("the settings of the aws provider", () => {
       const empty = await launchTemplate("empty", { KeyName: "key" });
       const manyTags = Object.fromEntries(Array.from({ length: 44 }, (_, index) => [`key${index}`, ""]));
       for (const [changes, message] of [
-        [{ imageId: "ami-0000dead" }, /machine.aws.imageId ami-0000dead in eu-west-1: InvalidAMIID.NotFound/],
+        [{ imageId: "ami-0000dead" }, /Cannot read imageId ami-0000dead in eu-west-1: InvalidAMIID.NotFound/],
         [{ imageId: IMAGES.arm }, /instanceTypes: m5.large cannot run ami-0000000a, which is an image for arm64/],
-        [{ instanceTypes: ["m5.large", "m5.lrage"] }, /machine.aws.instanceTypes.*m5.lrage/],
-        [{ subnetIds: ["subnet-0000dead"] }, /machine.aws.subnetIds.*subnet-0000dead/],
+        [{ instanceTypes: ["m5.large", "m5.lrage"] }, /instanceTypes.*m5.lrage/],
+        [{ subnetIds: ["subnet-0000dead"] }, /Cannot read subnetIds.*subnet-0000dead/],
         [{ subnetIds: [ec2.subnets.a, Subnets[0].SubnetId] }, /subnets of one VPC/],
         [{ disk: { sizeGb: 1 } }, /disk.sizeGb: expected at least 15/],
-        [{ launchTemplate: { name: "absent" } }, /machine.aws.launchTemplate absent/],
+        [{ launchTemplate: { name: "absent" } }, /Cannot read launchTemplate absent/],
         [{ launchTemplate: { id: spot } }, /Use `spot: true`/],
         [{ launchTemplate: { id: empty }, imageId: undefined }, /imageId: is required, since/],
         [{ tags: manyTags }, /machine.aws.tags: .* there are 45, and there is room for 44/],
