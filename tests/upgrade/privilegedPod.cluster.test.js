@@ -1,0 +1,100 @@
+const assert = require("node:assert/strict");
+const { systemClock } = require("../../dist/lifecycle/clock");
+const { renderJoin } = require("../../dist/lifecycle/join/render");
+const { Informer } = require("../../dist/lifecycle/kube/informer");
+const { defineKind, Nodes, Pods } = require("../../dist/lifecycle/kube/kinds");
+const { upgradeKubelet } = require("../../dist/lifecycle/upgrade/inPlace");
+const { eventually } = require("../support/eventually");
+const { startHosts } = require("../support/hosts");
+const { isReady, startLocalCluster } = require("../support/localCluster");
+const { deployWeb } = require("../support/workload");
+const { brokenKubelet } = require("./brokenKubelet");
+
+describe("a stock Debian host that cloud-init joins, upgraded through a privileged pod", () => {
+  const AWKWARD = `a b'c"d\\e$HOME$(touch /run/ran)%n;é`;
+  let cluster, hosts, host, nodes, join;
+
+  before(async () => {
+    cluster = await startLocalCluster();
+    hosts = await startHosts(cluster);
+    nodes = await new Informer(cluster.api, Nodes).start();
+    const after = ["systemctl is-active kubelet >/run/after"];
+    join = { kubelet: { ...hosts.join, before: ["! command -v containerd >/run/before"], after } };
+    const { userData } = renderJoin({
+      ...cluster,
+      join,
+      name: "stock",
+      version: "1.33",
+      token: await cluster.newToken(),
+      labels: { "muster/machine": "stock" },
+      taints: [{ key: "example.com/new", value: "yes", effect: "PreferNoSchedule" }],
+      kubelet: { config: { ...hosts.kubelet.config, maxPods: 17 }, flags: { "provider-id": AWKWARD } },
+    });
+    host = await hosts.boot({ name: "stock", userData, stock: true });
+    await eventually("the host has joined", () => isReady(node())).catch(async (error) => {
+      throw new Error(`${error.message}\n${await host.logs()}`);
+    });
+    await deployWeb(cluster.api, { replicas: 1 });
+  });
+  after(async () => {
+    await hosts?.stop();
+    await cluster?.stop();
+  });
+  afterEach(async () => {
+    for (const kind of [Pods, defineKind("batch/v1", "Job")]) {
+      assert.deepEqual((await cluster.api.list(kind, { namespace: "kube-system" })).items, []);
+    }
+  });
+
+  const node = () => nodes.get("stock");
+  const installed = () => host.exec("/proc/$(systemctl show -p MainPID --value kubelet)/exe --version");
+  const upgrade = (version, options) =>
+    upgradeKubelet({
+      ...{ api: cluster.api, nodes, clock: systemClock, signal: cluster.api.options.signal, timeoutMs: 90_000 },
+      ...{ nodeName: "stock", version, join, image: cluster.image, ...options },
+    });
+
+  it("has the newest patch, its labels, taints and kubelet settings, and no token left", async () => {
+    const { metadata, spec, status } = node();
+    assert.equal(status.nodeInfo.kubeletVersion, "v1.33.4");
+    assert.equal(metadata.labels["muster/machine"], "stock");
+    assert.ok(spec.taints.some(({ key, value }) => key === "example.com/new" && value === "yes"));
+    assert.equal(status.capacity.pods, "17");
+    assert.equal(spec.providerID, AWKWARD);
+    assert.equal(await eventually("`after` has run", () => host.exec("cat /run/before /run/after")), "active");
+    assert.equal(await host.exec("ls /run/ran /etc/kubernetes/bootstrap-kubelet.conf 2>/dev/null || true"), "");
+  });
+
+  it("changes nothing when the image is missing, or the download is missing or damaged", async () => {
+    const before = await host.exec("pidof kubelet");
+    await assert.rejects(upgrade("1.34.3", { image: "not/an:image:" }), /InvalidImageName.*rollout.inPlaceImage/s);
+    await assert.rejects(upgrade("1.34.0"), /cannot download .*v1.34.0/);
+    hosts.mirror.publish("1.34.1", "kubelet", () => brokenKubelet("1.34.1"), "0".repeat(64));
+    await assert.rejects(upgrade("1.34.1"), /does not match its checksum/);
+    assert.equal(await host.exec("pidof kubelet"), before);
+  });
+
+  it("puts the old kubelet back by itself when the run is stopped and the new one never reports", async () => {
+    hosts.mirror.publish("1.34.2", "kubelet", () => brokenKubelet("1.34.2", "touch /run/started; exec sleep 1000"));
+    const stopping = new AbortController();
+    const outcome = upgrade("1.34.2", { timeoutMs: 8000, signal: stopping.signal });
+    await eventually("the broken kubelet runs", () => host.exec("ls /run/started"));
+    stopping.abort(new Error("stopped"));
+    await assert.rejects(outcome, /^Error: stopped$/);
+    await eventually("the old kubelet is back", async () => (await installed()) === "Kubernetes v1.33.4");
+  });
+
+  it("upgrades, with its pods left running, and a repeat restarts nothing", async () => {
+    const pods = async () =>
+      (await cluster.api.list(Pods, { namespace: "default" })).items.map(
+        ({ status }) => status.containerStatuses[0].containerID,
+      );
+    const before = await pods();
+    await upgrade("1.34.3");
+    assert.equal(node().status.nodeInfo.kubeletVersion, "v1.34.3");
+    assert.deepEqual(await pods(), before);
+    const pid = await host.exec("pidof kubelet");
+    await upgrade("1.34.3");
+    assert.equal(await host.exec("pidof kubelet"), pid);
+  });
+});
