@@ -1,5 +1,5 @@
 import { resolveAccount } from "../azure/account.js";
-import { type AzureMachine, NamedMachines, ownedBy } from "../azure/namedMachines.js";
+import { type ListedMachine, NamedMachines, ownedBy } from "../azure/namedMachines.js";
 import { templateOf } from "../azure/template.js";
 import type { ProviderEnvironment } from "../builtIn.js";
 import { expandPlacements } from "../cloud/placements.js";
@@ -44,7 +44,7 @@ export function createProvider(settings: AksSettings, environment: ProviderEnvir
     beginCreate: (request, signal) => machines.beginCreate(request, signal),
     delete: (machine, signal) => machines.delete(machine, signal),
     update: (machine, signal) => machines.updateTags(machine, settings.tags ?? {}, signal),
-    drifted: (machine: AzureMachine) => machine.drift,
+    drifted: (machine: ListedMachine) => machine.drift,
 
     async list(owner, signal) {
       const sightings = await pool.list({ action: `list the machines of agent pool ${settings.agentPool}`, signal });

@@ -49,6 +49,6 @@ export const aksSettings = z
     ...accountFields,
   })
   .describe("Experimental: machines that AKS creates and joins, through its preview Machine API.")
-  .meta({ typeName: "AksSettings" });
+  .meta({ typeName: "AksMachine" });
 
 export type AksSettings = z.output<typeof aksSettings>;

@@ -1,6 +1,6 @@
 import { InputError } from "../../inputs/parse.js";
 import type { ProviderEnvironment } from "../builtIn.js";
-import { type AccountSettings, SUBSCRIPTION_ID } from "./fields.js";
+import { type AccountSettings, GUID, subscriptionOf } from "./fields.js";
 
 const CLOUDS = {
   public: { resourceManager: "https://management.azure.com", authorityHost: "https://login.microsoftonline.com" },
@@ -60,10 +60,10 @@ export function resolveAccount(
       .find(Boolean);
   const refuse = (key: string, reason: string) => new InputError([{ property: `machine.${provider}.${key}`, reason }]);
 
-  const ofSubnet = settings.subnetId?.split("/")[2]?.toLowerCase();
+  const ofSubnet = settings.subnetId && subscriptionOf(settings.subnetId);
   const subscriptionId = (settings.subscriptionId ?? setting("subscriptionId") ?? ofSubnet)?.toLowerCase();
   if (!subscriptionId) throw refuse("subscriptionId", `is required; set it, or ${sourcesOf("subscriptionId")}`);
-  if (!SUBSCRIPTION_ID.test(subscriptionId)) {
+  if (!GUID.test(subscriptionId)) {
     throw refuse("subscriptionId", `${sourcesOf("subscriptionId")} holds something other than a GUID`);
   }
   if (ofSubnet && ofSubnet !== subscriptionId) {

@@ -6,15 +6,19 @@ import { roomForUserTags, type TagRules } from "../cloud/tags.js";
 export const TAG_RULES: TagRules = { maxValueLength: 256, ignoreCase: true };
 const MOST_TAGS = roomForUserTags(50, TAG_RULES);
 
-const GUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}";
-export const SUBSCRIPTION_ID = new RegExp(`^${GUID}$`, "i");
+const ANY_GUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}";
+export const GUID = new RegExp(`^${ANY_GUID}$`, "i");
 
 /** The full id of a resource, as in `resourceId("Microsoft.Network", "virtualNetworks", "subnets")`. */
 export function resourceId(namespace: string, ...types: string[]) {
   const tail = (name: string) => `providers/${namespace}/${types.map((type) => `${type}/${name}`).join("/")}`;
-  return z.string().regex(new RegExp(`^/subscriptions/${GUID}/resourceGroups/[^/]+/${tail("[^/]+")}$`, "i"), {
+  return z.string().regex(new RegExp(`^/subscriptions/${ANY_GUID}/resourceGroups/[^/]+/${tail("[^/]+")}$`, "i"), {
     error: `expected a resource id such as /subscriptions/…/resourceGroups/…/${tail("…")}`,
   });
+}
+
+export function subscriptionOf(resourceId: string): string | undefined {
+  return resourceId.split("/")[2]?.toLowerCase();
 }
 
 export const subnetId = () => resourceId("Microsoft.Network", "virtualNetworks", "subnets");
@@ -64,10 +68,10 @@ export const placementFields = {
 export const accountFields = {
   subscriptionId: z
     .string()
-    .regex(SUBSCRIPTION_ID, { error: "expected a subscription's id, which is a GUID" })
+    .regex(GUID, { error: "expected a subscription's id, which is a GUID" })
     .optional()
     .describe("The subscription that holds the machines.")
-    .meta({ defaultText: "`azure-native:subscriptionId`, else `ARM_SUBSCRIPTION_ID`, else the subnet's" }),
+    .meta({ defaultText: "`azure-native:subscriptionId`, else `ARM_GUID`, else the subnet's" }),
   environment: z
     .enum(["public", "usgovernment", "china"])
     .meta({ typeName: "AzureEnvironment" })

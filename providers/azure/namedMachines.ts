@@ -10,7 +10,7 @@ import { AzureError, type Call, ignoreAbsent, type Operation, PACE, type Resourc
 /** How often a request is sent that Azure answers as if it had not been, before giving up. */
 const MOST_TRIES = 3;
 
-export interface AzureMachine extends MachineInfo {
+export interface ListedMachine extends MachineInfo {
   /** Tells apart machines that had the same name. */
   instanceId?: string;
   /** Why the platform wants it replaced. */
@@ -21,7 +21,7 @@ export interface AzureMachine extends MachineInfo {
 export interface Sighting {
   name: string;
   tags: Tags;
-  facts: Omit<AzureMachine, "name" | "owner" | "revision">;
+  facts: Omit<ListedMachine, "name" | "owner" | "revision">;
   /** Why it is not up, if its last operation failed. */
   fault?: Fault;
   /** Replaces its tags, unless it has changed since this sighting. */
@@ -37,12 +37,12 @@ export interface Collection {
 }
 
 /** The machine, if it is this owner's. A copy of one carries its tags, but not its name. */
-export function ownedBy(owner: string, sighting: Sighting | undefined): AzureMachine | undefined {
+export function ownedBy(owner: string, sighting: Sighting | undefined): ListedMachine | undefined {
   const identity = identityOf(sighting?.tags, owner);
   return sighting && identity?.name === sighting.name.toLowerCase() ? { ...identity, ...sighting.facts } : undefined;
 }
 
-type Target = Pick<AzureMachine, "name" | "owner" | "instanceId">;
+type Target = Pick<ListedMachine, "name" | "owner" | "instanceId">;
 
 /** The steps that both Azure providers take. Each reads first, so none touches a machine of another owner. */
 export class NamedMachines {
@@ -98,7 +98,7 @@ export class NamedMachines {
     }
   }
 
-  async find(target: Target, call: Call): Promise<{ machine: AzureMachine; sighting: Sighting } | undefined> {
+  async find(target: Target, call: Call): Promise<{ machine: ListedMachine; sighting: Sighting } | undefined> {
     const sighting = await this.collection.read(target.name, call);
     const machine = ownedBy(target.owner, sighting);
     const isSuccessor = target.instanceId && machine?.instanceId && machine.instanceId !== target.instanceId;

@@ -99,6 +99,6 @@ export const azureSettings = z
       .meta({ defaultText: "false" }),
     ...accountFields,
   })
-  .meta({ typeName: "AzureSettings" });
+  .meta({ typeName: "AzureMachine" });
 
 export type AzureSettings = z.output<typeof azureSettings>;

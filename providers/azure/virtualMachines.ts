@@ -5,7 +5,7 @@ import type { MachineRequest } from "../contract.js";
 import type { Account } from "./account.js";
 import { defineVirtualMachine } from "./definition.js";
 import { faultOf, powerOf, stateOf, transitOf } from "./instanceView.js";
-import { type AzureMachine, type Collection, ownedBy, type Sighting } from "./namedMachines.js";
+import { type ListedMachine, type Collection, ownedBy, type Sighting } from "./namedMachines.js";
 import {
   AzureError,
   type Call,
@@ -75,7 +75,7 @@ export class VirtualMachines implements Collection {
   }
 
   /** Azure's list has no tag filter and no power states. */
-  async list(owner: string, call: Call): Promise<AzureMachine[]> {
+  async list(owner: string, call: Call): Promise<ListedMachine[]> {
     const all = await this.ask(call, (vms, client, options) =>
       collect(vms.list(client, this.group, options), call),
     ).catch((error: unknown) => {
