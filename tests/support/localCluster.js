@@ -13,6 +13,7 @@ const { localSettings } = require("../../dist/providers/local/settings");
 const { sampleRequest } = require("../../dist/testing");
 const { startControlPlane } = require("./controlPlane");
 const { eventually } = require("./eventually");
+const { isReady } = require("./workload");
 
 const BOOTSTRAP_ROLES = {
   "system:node-bootstrapper": "system:bootstrappers",
@@ -66,9 +67,6 @@ async function startLocalCluster(settings = {}) {
     powerOff: (name) => stopReal(record, readMachine(record, name)),
   };
 }
-
-const isReady = (object) =>
-  object?.status?.conditions?.some(({ type, status }) => type === "Ready" && status === "True") ?? false;
 
 async function newToken(api) {
   for (const [role, group] of Object.entries(BOOTSTRAP_ROLES)) {

@@ -14,6 +14,10 @@ const SERVE = `echo ${GREETING}$HOSTNAME >/tmp/index.html; trap exit TERM; httpd
 const TIMEOUT_MS = 5000;
 const MOST_IN_FLIGHT = 200;
 
+/** For a Node or a pod. */
+const isReady = (object) =>
+  object?.status?.conditions?.some(({ type, status }) => type === "Ready" && status === "True") ?? false;
+
 /** Makes a Deployment, its Service and its budget, and resolves once every replica is available. */
 async function deployWeb(
   api,
@@ -106,4 +110,4 @@ async function fetchGreeting(host) {
   }
 }
 
-module.exports = { PORT, deployWeb, sendRequests, untilAvailable };
+module.exports = { PORT, deployWeb, isReady, sendRequests, untilAvailable };
