@@ -41,7 +41,7 @@ export async function upgradeKubelet(upgrade: KubeletUpgrade): Promise<void> {
     nodeName,
     version,
     mirror: mirrorOf(join?.kubeadm ?? join?.kubelet),
-    kubeadmVersion: join?.kubeadm && kubeadmVersionFor(join.kubeadm, version, await api.serverVersion()),
+    kubeadmVersion: kubeadmVersionFor(join?.kubeadm ?? {}, version, await api.serverVersion()),
     patienceSeconds: Math.ceil(startMs / 1000),
   };
   const failure = (cause: string) => new Error(`The upgrade of ${nodeName} to ${version} failed: ${cause}`);

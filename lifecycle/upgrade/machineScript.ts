@@ -7,8 +7,8 @@ export interface UpgradeOrder {
   nodeName: string;
   version: string;
   mirror: string;
-  /** Set on a machine that joined by kubeadm. */
-  kubeadmVersion?: string;
+  /** For a machine that joined by kubeadm. */
+  kubeadmVersion: string;
   /** How long the machine gives a kubelet to come up. */
   patienceSeconds: number;
 }
@@ -66,11 +66,13 @@ comes_up() {
   return 1
 }`;
 
-// "pending" exists from before the first change until the outcome is settled, so a run that follows one that was cut
-// short never takes the half-upgraded files for the old ones.
+// "pending" holds the new version from before the first change until the outcome is settled, so an order that follows
+// one that a power cut ended never takes the half-upgraded files for the old ones.
 const WORK = String.raw`kubelet=$(kubelet_path 2>/dev/null) || true
 [ -n "$kubelet" ] || fail "this machine has no kubelet service"
-kubeadm=$(command -v kubeadm) || kubeadm=/usr/local/bin/kubeadm
+kubeadm=/usr/local/bin/kubeadm
+[ -d ${PATCHES} ] || kubeadm_version=
+installed() { "$kubelet" --version | sed 's/.* v//; s/[^0-9.].*//'; }
 replace() { rm -f "$2.new"; cp -Pp "$1" "$2.new" && sync "$2.new" && mv -f "$2.new" "$2"; }
 each_file() {
   "$1" kubelet "$kubelet" || return 1
@@ -85,34 +87,37 @@ undo() {
   each_file restore || fail "the old kubelet could not be put back from $folder/old"
   restart_kubelet || true
   rm -f "$folder/pending"
-  old=$("$kubelet" --version | sed 's/.* v//; s/[^0-9.].*//')
+  old=$(installed)
   if comes_up "$old"; then echo "kubelet $old is back"; else fail "kubelet $old was put back, and is not Ready either"; fi
 }
 switch() {
   if [ -n "$kubeadm_version" ]; then
     [ ! -e "$folder/new/kubeadm" ] || replace "$folder/new/kubeadm" "$kubeadm" || return 1
-    patches=; [ ! -d ${PATCHES} ] || patches=--patches=${PATCHES}
-    timeout "$patience" "$kubeadm" upgrade node $patches >"$folder/kubeadm.log" 2>&1 ||
+    timeout "$patience" "$kubeadm" upgrade node --patches=${PATCHES} >"$folder/kubeadm.log" 2>&1 ||
       { echo "kubeadm upgrade node failed:"; tail -n 8 "$folder/kubeadm.log"; return 1; }
   fi
   replace "$folder/new/kubelet" "$kubelet" || return 1
   restart_kubelet && comes_up "$version" || { kubelet_log | cut -c-300; return 1; }
 }
 upgrade() {
+  if [ -s "$folder/pending" ] && is_version "/proc/$(kubelet_pid)/exe" "$(cat "$folder/pending")" && comes_up "$(installed)"; then
+    rm "$folder/pending"
+  fi
   if [ ! -e "$folder/pending" ] && is_version "/proc/$(kubelet_pid)/exe" "$version"; then return; fi
   rm -rf "$folder/new"
   mkdir "$folder/new"
   fetch_kubelet "$version" "$folder/new/kubelet"
-  if [ -n "$kubeadm_version" ] && ! is_version "$kubeadm" "$kubeadm_version"; then
+  if [ -n "$kubeadm_version" ] && ! is_version "$kubeadm" "$(echo "$kubeadm_version" | cut -d. -f1,2)"; then
     download kubeadm "$kubeadm_version" "$folder/new/kubeadm"
   fi
   if [ ! -e "$folder/pending" ]; then
     rm -rf "$folder/old"
     mkdir "$folder/old"
     each_file save
-    sync -f "$folder"
-    touch "$folder/pending"
+    sync "$folder"/old/*
   fi
+  echo "$version" >"$folder/pending"
+  sync "$folder/pending"
   switch || { undo; exit 1; }
   rm -rf "$folder/pending" "$folder/new"
 }`;
@@ -123,7 +128,7 @@ upgrade() {
  */
 export function machineScript(order: UpgradeOrder): string {
   const worker = `${PRELUDE}
-node=${quote(order.nodeName)} version=${quote(order.version)} kubeadm_version=${quote(order.kubeadmVersion ?? "")}
+node=${quote(order.nodeName)} version=${quote(order.version)} kubeadm_version=${quote(order.kubeadmVersion)}
 folder=${FOLDER} mirror=${quote(order.mirror)} patience=${order.patienceSeconds}
 ${RELEASES}
 ${SERVICE}

@@ -15,7 +15,7 @@ function invalid(key: string, { address }: SshLogin, reason: string): ProviderEr
 /** The ways to log in, in the order they are tried. */
 export function authMethods(login: SshLogin): AnyAuthMethod[] {
   const { user: username = "root", privateKey, password } = login;
-  const noneGiven = privateKey === undefined && password === undefined;
+  const noneGiven = privateKey === undefined && password === undefined && !login.agent;
   const agent = (login.agent ?? noneGiven) ? process.env.SSH_AUTH_SOCK : undefined;
   if (login.agent && !agent) throw invalid("agent", login, "is set, but SSH_AUTH_SOCK is not");
 

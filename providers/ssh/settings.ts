@@ -26,7 +26,7 @@ const login = {
     .min(1)
     .optional()
     .describe("A private key, or the path of one.")
-    .meta({ secret: true, defaultText: "the usual files in ~/.ssh, unless there is a password" }),
+    .meta({ secret: true, defaultText: "the usual files in ~/.ssh, unless `password` or `agent` is set" }),
   passphrase: looseText().optional().describe("Unlocks the private key.").meta({ secret: true }),
   password: looseText().optional().describe("The user's password.").meta({ secret: true }),
   agent: flag()

@@ -19,7 +19,9 @@ describe("a stock Debian host that cloud-init joins, upgraded through a privileg
     hosts = await startHosts(cluster);
     nodes = await new Informer(cluster.api, Nodes).start();
     const after = ["systemctl is-active kubelet >/run/after"];
-    join = { kubelet: { ...hosts.join, before: ["! command -v containerd >/run/before"], after } };
+    // Long enough for the user data to be compressed.
+    const before = [`${"# padding\n".repeat(2000)}! command -v containerd >/run/before`];
+    join = { kubelet: { ...hosts.join, before, after } };
     const { userData } = renderJoin({
       ...cluster,
       join,
