@@ -56,7 +56,8 @@ export function createChild<Outputs>(
     ...inputs,
     ...(inputs.kubeconfig !== undefined && { kubeconfig: pulumi.secret<unknown>(inputs.kubeconfig) }),
     ...hostInputs,
-    componentUrn: options.parent.urn,
+    // As an Output it would depend on the component, and so on all its children, which would wait for each other.
+    componentUrn: new Promise((resolve) => options.parent.urn.apply(resolve)),
   };
   return new ChildResource(type, name, properties, options) as Child<Outputs>;
 }

@@ -11,7 +11,7 @@ export interface Operation {
   /** The URN of the component that this resource works for. */
   componentUrn: string;
   /** A value of the stack's configuration, such as `aws:region`, where the host has it. */
-  stackSetting(key: string): string | undefined;
+  stackSetting: (key: string) => string | undefined;
 }
 
 /** What was stored for a resource: the inputs last applied, and what its handler returned for them. */
@@ -32,8 +32,8 @@ export interface Difference {
 export interface ResourceHandler {
   /** The keys that `create`, `read` and `update` return. No input may share one. */
   outputKeys: string[];
-  /** Runs in preview and before every change. An `InputError` counts as its failures. */
-  check(inputs: Properties, operation: Operation): Promise<InputFailure[]>;
+  /** Runs in preview and before every change. An `InputError` counts as its failures. A new resource has no `olds`. */
+  check(inputs: Properties, operation: Operation, olds?: Properties): Promise<InputFailure[]>;
   diff(stored: Stored, inputs: Properties, operation: Operation): Promise<Difference>;
   create(inputs: Properties, operation: Operation): Promise<{ id: string; outputs: Properties }>;
   /** Resolves to nothing when the resource is gone. */

@@ -52,6 +52,10 @@ export class Informer<T extends KubeObject> {
     return this;
   }
 
+  get size(): number {
+    return this.objects.size;
+  }
+
   get(key: string): T | undefined {
     return this.objects.get(key);
   }

@@ -24,9 +24,12 @@ export function defineKind<T extends KubeObject>(apiVersion: string, kind: strin
   return { apiVersion, kind, plural: `${kind.toLowerCase()}s` };
 }
 
+export const SYSTEM_NAMESPACE = "kube-system";
+
 export const Nodes = defineKind<k8s.V1Node>("v1", "Node");
 export const Pods = defineKind<k8s.V1Pod>("v1", "Pod");
 export const Namespaces = defineKind<k8s.V1Namespace>("v1", "Namespace");
+export const Services = defineKind<k8s.V1Service>("v1", "Service");
 export const Secrets = defineKind<k8s.V1Secret>("v1", "Secret");
 export const ConfigMaps = defineKind<k8s.V1ConfigMap>("v1", "ConfigMap");
 export const Events = defineKind<k8s.CoreV1Event>("v1", "Event");

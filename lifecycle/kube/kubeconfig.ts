@@ -64,8 +64,8 @@ export interface Kubeconfig {
 
 const refusal = (reason: string, property = "kubeconfig") => new InputError([{ property, reason }]);
 
-export function loadKubeconfig({ kubeconfig, context: chosen }: ClusterChoice): Kubeconfig {
-  const sources = kubeconfig === undefined ? defaultSources() : givenSources(kubeconfig);
+export function loadKubeconfig({ kubeconfig, context: chosen }: ClusterChoice, folder = process.cwd()): Kubeconfig {
+  const sources = kubeconfig === undefined ? defaultSources() : givenSources(kubeconfig, folder);
   // As in kubectl, the first file to define a name wins.
   const contexts = sources.flatMap((source) => source.contexts ?? []);
   const known = `its contexts are: ${contexts.map((entry) => entry.name).join(", ") || "none"}`;
@@ -104,11 +104,12 @@ export function loadKubeconfig({ kubeconfig, context: chosen }: ClusterChoice): 
   return { server: cluster.server, cluster, user, text: stringify(standalone, { lineWidth: 0, version: "1.1" }) };
 }
 
-function givenSources(value: string): Source[] {
+function givenSources(value: string, folder: string): Source[] {
   const trimmed = value.trim();
   if (!trimmed) throw refusal("is empty; expected a kubeconfig's content or path");
-  if (/^\{|\n|: /.test(trimmed)) return [parseSource(trimmed, process.cwd())];
-  const paths = existsSync(resolvePath(trimmed)) ? [resolvePath(trimmed)] : existingPaths(trimmed);
+  if (/^\{|\n|: /.test(trimmed)) return [parseSource(trimmed, folder)];
+  const whole = resolvePath(trimmed, folder);
+  const paths = existsSync(whole) ? [whole] : existingPaths(trimmed, folder);
   if (paths.length > 0) return paths.map(readSource);
   // What is not a path may be a credential, such as a kubeconfig in base64.
   const shown = trimmed.length < 200 && /^[~./\\]|\.(ya?ml|json|conf)$/.test(trimmed) ? ` ${trimmed}` : " of that name";
@@ -135,11 +136,11 @@ function defaultSources(): Source[] {
   ];
 }
 
-function existingPaths(list: string): string[] {
+function existingPaths(list: string, folder?: string): string[] {
   return list
     .split(delimiter)
     .filter(Boolean)
-    .map((path) => resolvePath(path))
+    .map((path) => resolvePath(path, folder))
     .filter(existsSync);
 }
 

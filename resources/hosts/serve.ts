@@ -43,9 +43,10 @@ export function serve(
   }
 
   return {
-    check: (_, news) =>
+    check: (olds, news) =>
       call(news, async (handler, operation) => {
-        const failures = await handler.check(inputsOf(news), operation).catch((error: unknown) => {
+        const before = olds.componentUrn ? inputsOf(olds) : undefined;
+        const failures = await handler.check(inputsOf(news), operation, before).catch((error: unknown) => {
           if (error instanceof InputError) return error.failures;
           throw error;
         });

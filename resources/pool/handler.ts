@@ -1,3 +1,4 @@
-import type { ResourceHandler } from "../handler.js";
+import { nodePoolInputs } from "./inputs.js";
+import { poolHandler } from "./poolHandler.js";
 
-export declare const handler: ResourceHandler;
+export const handler = poolHandler(nodePoolInputs);

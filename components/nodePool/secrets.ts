@@ -1,0 +1,25 @@
+import * as pulumi from "@pulumi/pulumi";
+import { z } from "zod";
+import { isRecord } from "../../inputs/parse.js";
+import { isEventual } from "../earlyCheck.js";
+
+function innerOf(schema: z.ZodType): z.ZodType | undefined {
+  if (schema instanceof z.ZodPipe) return schema.in as z.ZodType;
+  return "innerType" in schema.def ? (schema.def.innerType as z.ZodType) : undefined;
+}
+
+/** Makes secret each input that is defined as one, such as an SSH password that the program gave as plain text. */
+export function withSecrets(schema: z.ZodType | undefined, value: unknown): unknown {
+  if (!schema || value === undefined || value === null) return value;
+  if (schema.meta()?.secret) return pulumi.secret(value);
+  const inner = innerOf(schema);
+  if (inner) return withSecrets(inner, value);
+  if (!(schema instanceof z.ZodObject || schema instanceof z.ZodArray)) return value;
+  if (isEventual(value)) return pulumi.output(value).apply((known) => withSecrets(schema, known));
+  if (schema instanceof z.ZodArray) {
+    return Array.isArray(value) ? value.map((item) => withSecrets(schema.element as z.ZodType, item)) : value;
+  }
+  const shape = new Map(Object.entries(schema.shape as Record<string, z.ZodType>));
+  if (!isRecord(value)) return value;
+  return Object.fromEntries(Object.entries(value).map(([key, entry]) => [key, withSecrets(shape.get(key), entry)]));
+}

@@ -1,0 +1,68 @@
+import type { V1LabelSelector, V1Pod, V1PodDisruptionBudget } from "@kubernetes/client-node";
+import { keyOf } from "../kube/kinds.js";
+import { isFinished, isPodReady } from "./podRules.js";
+
+export type Budget = V1PodDisruptionBudget;
+
+/** In policy/v1 an empty selector matches the whole namespace, and an absent one nothing. */
+export function selects(selector: V1LabelSelector | undefined, labels: Record<string, string> = {}): boolean {
+  if (!selector) return false;
+  return (
+    Object.entries(selector.matchLabels ?? {}).every(([key, value]) => labels[key] === value) &&
+    (selector.matchExpressions ?? []).every(({ key, operator, values = [] }) => {
+      const present = Object.hasOwn(labels, key);
+      const listed = present && values.includes(labels[key] ?? "");
+      return { In: listed, NotIn: !listed, Exists: present, DoesNotExist: !present }[operator] ?? false;
+    })
+  );
+}
+
+/** The API server consults no budget for these. */
+export function bypassesBudgets(pod: V1Pod): boolean {
+  return pod.status?.phase === "Pending" || isFinished(pod);
+}
+
+export function disruptionsAllowed({ metadata, status }: Budget): number {
+  return (status?.observedGeneration ?? 0) < (metadata?.generation ?? 0) ? 0 : (status?.disruptionsAllowed ?? 0);
+}
+
+/** Why these budgets would refuse the pod's eviction now, if they would. */
+export function explainRefusal(pod: V1Pod, budgets: Budget[]): string | undefined {
+  const [budget, ...others] = budgets;
+  if (!budget) return undefined;
+  if (others.length > 0) {
+    return `budgets ${budgets.map(keyOf).join(" and ")} both select it, and Kubernetes evicts no such pod; keep one`;
+  }
+  if (disruptionsAllowed(budget) > 0) return undefined;
+  const { currentHealthy = 0, desiredHealthy = 0 } = budget.status ?? {};
+  const refusal = `budget ${keyOf(budget)} allows no disruption (${currentHealthy} healthy, ${desiredHealthy} needed)`;
+  if (isPodReady(pod)) return refusal;
+  const admitsUnready = currentHealthy >= desiredHealthy && desiredHealthy > 0;
+  if (admitsUnready || budget.spec?.unhealthyPodEvictionPolicy === "AlwaysAllow") return undefined;
+  return `${refusal}, and the pod is not Ready; mend it, or set the budget's unhealthyPodEvictionPolicy to AlwaysAllow`;
+}
+
+// A refusal costs the API server little, and it keeps a budget from hiding behind a watch that has gone quiet.
+export const PROBE_MS = 10_000;
+
+/** Shares each budget's allowance among the drains of a run, so that few evictions are asked for in vain. */
+export class Allowances {
+  private readonly spent = new Map<string, { version?: string; count: number; at: number }>();
+
+  /** Whether to ask for an eviction now. The API server has the last word. */
+  claim(budget: Budget, now: number): boolean {
+    const version = budget.metadata?.resourceVersion;
+    const before = this.spent.get(keyOf(budget));
+    const entry = before && before.version === version ? before : { version, count: 0, at: now };
+    this.spent.set(keyOf(budget), entry);
+    if (entry.count >= disruptionsAllowed(budget) && now - entry.at < PROBE_MS) return false;
+    Object.assign(entry, { count: entry.count + 1, at: now });
+    return true;
+  }
+
+  /** Hands back a claim that spent nothing. */
+  refund(budget: Budget): void {
+    const entry = this.spent.get(keyOf(budget));
+    if (entry && entry.version === budget.metadata?.resourceVersion) entry.count--;
+  }
+}

@@ -1,0 +1,90 @@
+import type { V1Pod } from "@kubernetes/client-node";
+import type { KubeApi } from "../kube/api.js";
+import { Deployments, keyOf, nameOf, Pods, refOf, ReplicaSets, uidOf, VolumeClaims } from "../kube/kinds.js";
+import { ignoring } from "../kube/transport.js";
+import type { DrainScope } from "./drain.js";
+import { controllerOf, DISPLACED, isOwnedBy, isPodReady, isTerminating } from "./podRules.js";
+
+const HASH = "pod-template-hash";
+const DISPLACED_HASH = "muster/pod-template-hash";
+
+/**
+ * Starts the successor of a single replica before it is evicted. Without its template hash a pod leaves its ReplicaSet,
+ * which starts another, but keeps its other labels and goes on serving. The Deployment itself is not changed.
+ */
+export class Displacements {
+  private readonly seen = new Set<string>();
+  /** By the UID of each displaced pod: the test for its successor, until that is Ready. */
+  private readonly awaited = new Map<string, (pod: V1Pod) => boolean>();
+  private unsubscribe: (() => void) | undefined;
+
+  constructor(
+    private readonly scope: DrainScope,
+    private readonly wake: () => void,
+  ) {}
+
+  isWaiting(pod: V1Pod): boolean {
+    return this.awaited.has(uidOf(pod));
+  }
+
+  async begin(pod: V1Pod): Promise<void> {
+    if (this.seen.has(uidOf(pod))) return;
+    this.seen.add(uidOf(pod));
+    const { api, workloads, owner, log } = this.scope;
+    const hash = pod.metadata?.labels?.[HASH];
+    const deployment = hash && isPodReady(pod) && (await singleReplicaDeployment(api, pod));
+    if (!deployment) return;
+    const excuse =
+      deployment.spec?.strategy?.type === "Recreate"
+        ? "its Deployment's strategy is Recreate"
+        : await singleWriterVolume(api, pod);
+    if (excuse) return log.warn(`${keyOf(pod)} is evicted before its replacement starts, since ${excuse}.`);
+
+    const isSuccessor = (other: V1Pod) =>
+      other.metadata?.namespace === pod.metadata?.namespace &&
+      controllerOf(other)?.name === `${nameOf(deployment)}-${other.metadata?.labels?.[HASH]}` &&
+      other.spec?.nodeName !== pod.spec?.nodeName &&
+      isPodReady(other) &&
+      !isTerminating(other);
+    this.awaited.set(uidOf(pod), isSuccessor);
+    this.unsubscribe ??= workloads.pods.subscribe((changed) => changed && this.notice(changed));
+    const labels = { [HASH]: null, [DISPLACED]: owner, [DISPLACED_HASH]: hash };
+    await api.patch(Pods, refOf(pod), { metadata: { uid: uidOf(pod), labels } }).catch(ignoring(404, 409, 422));
+    for (const other of workloads.pods.all()) this.notice(other);
+  }
+
+  end(): void {
+    this.unsubscribe?.();
+  }
+
+  private notice(pod: V1Pod): void {
+    for (const [uid, isSuccessor] of this.awaited) if (isSuccessor(pod) && this.awaited.delete(uid)) this.wake();
+  }
+}
+
+/** Hands a pool's displaced pods back to their ReplicaSets, which then remove whichever pod is one too many. */
+export async function restoreDisplaced(api: KubeApi, owner: string): Promise<void> {
+  for (const pod of (await api.list(Pods, { labelSelector: `${DISPLACED}=${owner}` })).items) {
+    const labels = { [HASH]: pod.metadata?.labels?.[DISPLACED_HASH], [DISPLACED]: null, [DISPLACED_HASH]: null };
+    await api.patch(Pods, refOf(pod), { metadata: { labels } }).catch(ignoring(404));
+  }
+}
+
+export async function singleReplicaDeployment(api: KubeApi, pod: V1Pod) {
+  const namespace = pod.metadata?.namespace;
+  if (!isOwnedBy(pod, "ReplicaSet")) return undefined;
+  const replicaSet = await api.get(ReplicaSets, { namespace, name: controllerOf(pod)?.name ?? "" });
+  if (replicaSet?.spec?.replicas !== 1 || !isOwnedBy(replicaSet, "Deployment")) return undefined;
+  const deployment = await api.get(Deployments, { namespace, name: controllerOf(replicaSet)?.name ?? "" });
+  return deployment?.spec?.replicas === 1 ? deployment : undefined;
+}
+
+async function singleWriterVolume(api: KubeApi, pod: V1Pod): Promise<string | undefined> {
+  for (const { persistentVolumeClaim } of pod.spec?.volumes ?? []) {
+    if (!persistentVolumeClaim) continue;
+    const name = persistentVolumeClaim.claimName;
+    const claim = await api.get(VolumeClaims, { namespace: pod.metadata?.namespace, name });
+    if (!claim?.spec?.accessModes?.some((mode) => mode.endsWith("Many"))) return `its volume ${name} takes one writer`;
+  }
+  return undefined;
+}

@@ -1,0 +1,115 @@
+import type { V1Pod } from "@kubernetes/client-node";
+import { keyOf, Pods, refOf, uidOf } from "../kube/kinds.js";
+import { ignoring } from "../kube/transport.js";
+import { type Budget, explainRefusal, PROBE_MS } from "./budgets.js";
+import type { DrainScope } from "./drain.js";
+import { type Answer, requestEviction } from "./eviction.js";
+import { controllerOf, isPodReady, toleratesCordon } from "./podRules.js";
+
+/** A pod that is still on the node, and why. */
+export interface Obstacle {
+  pod: V1Pod;
+  reason: string;
+  /** The budgets that it waits on. */
+  budgets?: Budget[];
+  /** When to look again even if nothing has changed. */
+  retryAt?: number;
+}
+
+interface Attempt {
+  asking?: boolean;
+  answer?: Answer;
+  /** What the pod and its budgets looked like when we last asked. */
+  situation?: string;
+  retryAt: number;
+  failures: number;
+}
+
+export const EVICTING = "it is being evicted";
+const MOST_RETURNS = 3;
+
+/** The evictions of one drain. `advance` never blocks: answers arrive in the background and wake the drain. */
+export class Evictions {
+  private readonly attempts = new Map<string, Attempt>();
+  private readonly returns = new Map<string, number>();
+  private readonly original: Set<string>;
+  private readonly inFlight = new Set<Promise<void>>();
+  failure: Error | undefined;
+
+  constructor(
+    private readonly scope: DrainScope,
+    pods: V1Pod[],
+    private readonly wake: () => void,
+  ) {
+    this.original = new Set(pods.map(uidOf));
+  }
+
+  advance(pod: V1Pod, gracePeriodSeconds: number | undefined): Obstacle {
+    const { workloads, clock } = this.scope;
+    const now = clock.now();
+    const attempt = this.attempts.get(uidOf(pod)) ?? { retryAt: 0, failures: 0 };
+    if (attempt.answer?.outcome === "accepted") return { pod, reason: EVICTING };
+    const budgets = workloads.budgetsOf(pod);
+    if (attempt.asking) return { pod, reason: explainRefusal(pod, budgets) ?? EVICTING, budgets };
+    if (attempt.answer?.outcome === "later" && now < attempt.retryAt) {
+      return { pod, reason: attempt.answer.message, retryAt: attempt.retryAt };
+    }
+    if (!this.attempts.has(uidOf(pod)) && this.keepsReturning(pod)) {
+      const wayOut = "narrow its tolerations, or annotate it with muster/drain=skip";
+      return { pod, reason: `it tolerates the cordon and keeps coming back; ${wayOut}` };
+    }
+    this.attempts.set(uidOf(pod), attempt);
+
+    const situation = [isPodReady(pod), ...budgets.map((budget) => budget.metadata?.resourceVersion)].join();
+    const counted = budgets.length === 1 && isPodReady(pod) ? budgets[0] : undefined;
+    const hopeless = budgets.length > 0 && this.scope.budgetsAreHopeless();
+    const refusedAsIs = attempt.answer?.outcome === "budget" && attempt.situation === situation && now < attempt.retryAt;
+    if (hopeless || (!refusedAsIs && (!counted || workloads.allowances.claim(counted, now)))) {
+      attempt.situation = situation;
+      this.ask(pod, attempt, hopeless ? undefined : counted, () =>
+        hopeless ? this.stop(pod, gracePeriodSeconds) : requestEviction(this.scope.api, pod, gracePeriodSeconds),
+      );
+      return { pod, reason: explainRefusal(pod, budgets) ?? EVICTING, budgets };
+    }
+    const refusal = attempt.answer?.outcome === "budget" ? attempt.answer.message : undefined;
+    const reason = explainRefusal(pod, budgets) ?? refusal ?? `it waits its turn in budget ${budgets.map(keyOf).join()}`;
+    return { pod, reason, budgets, retryAt: now + PROBE_MS };
+  }
+
+  /** Deletes a pod without asking its budgets. It still gets its time to stop. */
+  async stop(pod: V1Pod, gracePeriodSeconds?: number): Promise<Answer> {
+    // With no grace at all, the object would go while its containers may still run.
+    const grace = gracePeriodSeconds ?? (pod.spec?.terminationGracePeriodSeconds === 0 ? 1 : undefined);
+    await this.scope.api.delete(Pods, refOf(pod), { uid: uidOf(pod), gracePeriodSeconds: grace }).catch(ignoring(409));
+    return { outcome: "accepted" };
+  }
+
+  async settled(): Promise<void> {
+    await Promise.all(this.inFlight);
+  }
+
+  private ask(pod: V1Pod, attempt: Attempt, claimed: Budget | undefined, request: () => Promise<Answer>): void {
+    attempt.asking = true;
+    const asked = request()
+      .then((answer) => {
+        const backOff = () => Math.min(250 * 2 ** attempt.failures++, PROBE_MS);
+        const pause = answer.outcome === "later" ? Math.max(answer.afterMs ?? 0, backOff()) : PROBE_MS;
+        Object.assign(attempt, { answer, asking: false, retryAt: this.scope.clock.now() + pause });
+        if (claimed && answer.outcome === "later") this.scope.workloads.allowances.refund(claimed);
+      })
+      .catch((error: Error) => void (this.failure ??= new Error(`cannot evict ${keyOf(pod)}: ${error.message}`)))
+      .finally(() => {
+        this.inFlight.delete(asked);
+        this.wake();
+      });
+    this.inFlight.add(asked);
+  }
+
+  private keepsReturning(pod: V1Pod): boolean {
+    if (this.original.has(uidOf(pod)) || !toleratesCordon(pod)) return false;
+    const controller = controllerOf(pod)?.uid ?? "";
+    const returns = this.returns.get(controller) ?? 0;
+    this.returns.set(controller, returns + 1);
+    return returns >= MOST_RETURNS;
+  }
+}

@@ -1,0 +1,50 @@
+import type { V1Node } from "@kubernetes/client-node";
+import { formatDuration } from "../../inputs/fields.js";
+import type { Health, MachineInfo } from "../../providers/contract.js";
+import { timeOf } from "../kube/kinds.js";
+import type { HealthSpec } from "../pool/spec.js";
+
+export function conditionOf(node: V1Node | undefined, type: string) {
+  return node?.status?.conditions?.find((condition) => condition.type === type);
+}
+
+export function isReady(node: V1Node | undefined): boolean {
+  return conditionOf(node, "Ready")?.status === "True";
+}
+
+/** No kubelet will confirm anything there. */
+export function isUnreachable(node: V1Node | undefined): boolean {
+  return conditionOf(node, "Ready")?.status === "Unknown";
+}
+
+export function describeReadiness(node: V1Node | undefined): string {
+  const ready = conditionOf(node, "Ready");
+  return `Ready is ${ready?.status ?? "not reported"}${ready?.message ? ` (${ready.message})` : ""}`;
+}
+
+/** The default check. A bad condition is `unknown` until it has lasted `unhealthyAfter`. */
+export function judgeNode(machine: MachineInfo, node: V1Node | undefined, spec: HealthSpec, now: number): Health {
+  if (machine.state === "stopped" && !isReady(node)) {
+    return { status: "unhealthy", reason: "MachineStopped", message: "the machine is stopped" };
+  }
+  if (!node) return { status: "unhealthy", reason: "NodeMissing", message: "its Node no longer exists" };
+
+  const listed = spec.conditions.flatMap((entry) => {
+    const [type = "", badStatus = "True"] = entry.split("=");
+    const condition = conditionOf(node, type);
+    return type !== "Ready" && condition?.status === badStatus ? [condition] : [];
+  });
+  const unready = isReady(node) ? [] : [conditionOf(node, "Ready") ?? { type: "Ready", status: "Unknown" }];
+  const [worst] = [...unready, ...listed]
+    .map(({ type, status, lastTransitionTime }) => {
+      const since = timeOf(lastTransitionTime ?? node.metadata?.creationTimestamp) ?? now;
+      return { type, status, lasted: Math.max(0, now - since) };
+    })
+    .sort((a, b) => b.lasted - a.lasted);
+  if (!worst) return { status: "healthy" };
+  return {
+    status: worst.lasted >= spec.unhealthyAfter ? "unhealthy" : "unknown",
+    reason: worst.type === "Ready" ? "NodeNotReady" : worst.type,
+    message: `${worst.type} has been ${worst.status} for ${formatDuration(worst.lasted)}`,
+  };
+}

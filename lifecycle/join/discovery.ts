@@ -1,0 +1,45 @@
+import { parse } from "yaml";
+import { InputError } from "../../inputs/parse.js";
+import type { KubeApi } from "../kube/api.js";
+import { ConfigMaps, Services, SYSTEM_NAMESPACE } from "../kube/kinds.js";
+import type { Kubeconfig } from "../kube/kubeconfig.js";
+import { ignoring } from "../kube/transport.js";
+import type { JoinSettings } from "./settings.js";
+
+export interface JoinEndpoint {
+  server: string;
+  caCertificate: string;
+  serverVersion: string;
+  /** The addresses of the cluster's DNS Service, which a plain kubelet cannot find out. */
+  clusterDns?: string[];
+}
+
+type ClusterEntry = Kubeconfig["cluster"];
+
+/** Where machines join: what the `join` input says, else `kube-public/cluster-info`, else the kubeconfig. */
+export async function discoverEndpoint(
+  api: KubeApi,
+  join: JoinSettings | undefined,
+  own: ClusterEntry,
+): Promise<JoinEndpoint> {
+  const given: Partial<JoinEndpoint> = Object.values(join ?? {}).find(Boolean) ?? {};
+  const [published, serverVersion, dns] = await Promise.all([
+    given.server && given.caCertificate ? undefined : publishedCluster(api),
+    api.serverVersion(),
+    join?.kubelet && api.get(Services, { namespace: SYSTEM_NAMESPACE, name: "kube-dns" }),
+  ]);
+  const authority = published?.["certificate-authority-data"] || own["certificate-authority-data"];
+  const caCertificate = given.caCertificate ?? Buffer.from(authority ?? "", "base64").toString();
+  if (join && !caCertificate) {
+    const reason = "neither kube-public/cluster-info nor the kubeconfig has the cluster's CA; set caCertificate here";
+    throw new InputError([{ property: "join", reason }]);
+  }
+  const server = given.server ?? (published?.server || own.server || "");
+  return { server, caCertificate, serverVersion, clusterDns: dns?.spec?.clusterIPs };
+}
+
+async function publishedCluster(api: KubeApi): Promise<ClusterEntry | undefined> {
+  const info = await api.get(ConfigMaps, { namespace: "kube-public", name: "cluster-info" }).catch(ignoring(403));
+  const kubeconfig = parse(info?.data?.kubeconfig ?? "") as { clusters?: { cluster?: ClusterEntry }[] } | null;
+  return kubeconfig?.clusters?.[0]?.cluster;
+}

@@ -1,0 +1,34 @@
+import { formatDuration } from "../../inputs/fields.js";
+import { type Clock, sleep, withDeadline } from "../clock.js";
+
+const MOST_THROTTLED_TRIES = 10;
+const LONGEST_PAUSE_MS = 30_000;
+export const READ_TIMEOUT_MS = 120_000;
+export const WRITE_TIMEOUT_MS = 1_200_000;
+
+function fieldOf(error: unknown, key: string): unknown {
+  return typeof error === "object" && error !== null ? Reflect.get(error, key) : undefined;
+}
+
+export const isNoCapacity = (error: unknown): boolean => fieldOf(error, "code") === "NoCapacity";
+
+/** Calls a provider, backing off while it is throttled, and stops waiting for one that ignores its signal. */
+export function callProvider<T>(
+  scope: { clock: Clock; signal: AbortSignal },
+  timeoutMs: number,
+  call: (signal: AbortSignal) => Promise<T>,
+): Promise<T> {
+  const timedOut = () => new Error(`the provider did not finish within ${formatDuration(timeoutMs)}`);
+  return withDeadline(scope, timeoutMs, timedOut, async (signal) => {
+    for (let tries = 1; ; tries++) {
+      try {
+        return await call(signal);
+      } catch (error) {
+        if (fieldOf(error, "code") !== "Throttled" || tries === MOST_THROTTLED_TRIES) throw error;
+        const asked = fieldOf(error, "retryAfterMs");
+        const pause = typeof asked === "number" ? asked : Math.min(250 * 2 ** tries, LONGEST_PAUSE_MS);
+        await sleep(scope.clock, pause, signal);
+      }
+    }
+  });
+}

@@ -1,0 +1,58 @@
+import { messageOf } from "../log.js";
+import { lookFor } from "../pool/census.js";
+import type { Member } from "../pool/member.js";
+import type { Run } from "../pool/run.js";
+import { callHook } from "./callHook.js";
+import { Launch } from "./launch.js";
+import { wasAdmitted } from "./nodeState.js";
+import { admitNode, awaitSteady, requireHealth } from "./registration.js";
+import { forgetMachine, removeMachine } from "./removal.js";
+import { recordEvent, setStatus, step } from "./report.js";
+import { emptyNode } from "./vacate.js";
+
+/** Takes a machine from its name in the record to a Node that serves. It also resumes one that a dead run began. */
+export async function provisionMachine(run: Run, member: Member): Promise<void> {
+  const { clock, spec, startsHalted: signal } = run;
+  const { name, entry } = member;
+  const deadline = () => entry.requestedAt + spec.rollout.joinTimeout;
+  const launch = new Launch(run, member);
+  try {
+    setStatus(run, member, `creating ${name}`);
+    if (!member.node) await step(member, "create", signal, () => launch.complete());
+    setStatus(run, member, `waiting for ${name} to join`);
+    await step(member, "join", signal, async () => {
+      await admitNode(run, member, deadline());
+      await awaitSteady(run, member, deadline(), signal);
+      await requireHealth(run, member, signal);
+    });
+    await callHook(run, member, "afterJoin", signal);
+  } catch (error) {
+    // A machine that is still coming up is kept for the next run.
+    signal.throwIfAborted();
+    if (run.halted.aborted && member.fresh && !entry.attempt) return forgetMachine(run, member);
+    // One that an earlier run began has had less than its share of our patience, so its time-out proves nothing.
+    if (member.fresh || clock.now() < deadline()) run.fail(error);
+    else run.log.warn(`${name}, begun by an earlier run, did not come up in time and is replaced.`);
+    recordEvent(run, member, "JoinFailed", messageOf(error), "Warning");
+    return cleanUp(run, member, launch).catch((cause: unknown) => {
+      run.signal.throwIfAborted();
+      run.log.warn(`${name} could not be cleaned up, so the next run will do it: ${messageOf(cause)}`);
+      run.fail(error);
+    });
+  }
+  Object.assign(entry, { phase: "serving", version: undefined, attempt: undefined });
+  run.proven = true;
+  recordEvent(run, member, "Joined", `Joined pool ${run.name} at revision ${entry.revision}.`);
+  await Promise.all([run.record.save(run.api), run.tokens.revoke(run.api, name)]);
+}
+
+async function cleanUp(run: Run, member: Member, { promise, unanswered }: Launch): Promise<void> {
+  setStatus(run, member, `cleaning up ${member.name}`);
+  if (member.node && wasAdmitted(member.node)) await emptyNode(run, member, run.signal);
+  if (unanswered && !promise) await lookFor(run, member);
+  if (promise || member.listed || member.node) return removeMachine(run, member, promise);
+  if (!unanswered || run.template.traits.names) return forgetMachine(run, member);
+  // The create may have gone through although it failed for us, and lists lag. The next run looks again.
+  Object.assign(member.entry, { phase: "deleting", requestedAt: run.clock.now() });
+  await Promise.all([run.record.save(run.api), run.tokens.revoke(run.api, member.name)]);
+}

@@ -1,0 +1,47 @@
+import type { MachinePromise } from "../../providers/contract.js";
+import { sleep } from "../clock.js";
+import { Nodes, refOf, uidOf } from "../kube/kinds.js";
+import { ignoring } from "../kube/transport.js";
+import { lookFor } from "../pool/census.js";
+import { infoOf, mayBeUnlistedYet, type Member } from "../pool/member.js";
+import type { Run } from "../pool/run.js";
+import { callProvider, WRITE_TIMEOUT_MS } from "./providerCall.js";
+import { setStatus } from "./report.js";
+
+const RELIST_MS = 3000;
+
+/** Deletes a machine that carries no pods, and then every trace of it. */
+export async function removeMachine(run: Run, member: Member, promise?: MachinePromise): Promise<void> {
+  const isInventory = run.template.traits.names !== undefined;
+  // Deleting what no list shows yet would succeed, and leave the machine behind.
+  while (!promise && !isInventory && mayBeUnlistedYet(member, run.clock.now())) {
+    setStatus(run, member, `making sure that ${member.name} does not exist`);
+    await sleep(run.clock, RELIST_MS, run.signal);
+    await lookFor(run, member);
+  }
+  setStatus(run, member, `deleting ${member.name}`);
+  member.entry.phase = "deleting";
+  if (member.listed) member.entry.listed = true;
+  await run.record.save(run.api);
+
+  const call = (work: (signal: AbortSignal) => Promise<void>) =>
+    run.limitDeletes(() => callProvider(run, WRITE_TIMEOUT_MS, work));
+  if (promise) await call((signal) => promise.cleanup(signal));
+  // A host that is not listed as ours may be someone else's by now.
+  else if (member.listed || !isInventory) {
+    for (const machine of [infoOf(run.owner, member), ...(member.twins ?? [])]) {
+      await call((signal) => member.source.provider.delete(machine, signal));
+    }
+  }
+  await forgetMachine(run, member);
+}
+
+/** The Node goes only now, or its kubelet could register again; and the name last, or a successor could inherit it. */
+export async function forgetMachine(run: Run, member: Member): Promise<void> {
+  const { api } = run;
+  const nodes = new Map([...run.nodes.indexed(member.name), member.node].map((node) => [node && uidOf(node), node]));
+  for (const [uid, node] of nodes) if (node) await api.delete(Nodes, refOf(node), { uid }).catch(ignoring(409));
+  await run.tokens.revoke(api, member.name);
+  run.roster.remove(member);
+  await run.record.save(api);
+}

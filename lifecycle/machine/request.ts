@@ -1,0 +1,34 @@
+import type { MachineRequest } from "../../providers/contract.js";
+import type { JoinEndpoint } from "../join/discovery.js";
+import { JOINING_TAINT, kubeletMaySet } from "../join/labels.js";
+import { renderJoin } from "../join/render.js";
+import type { Pool } from "../pool/pool.js";
+import { declaredFor } from "./nodeWrites.js";
+
+const SUFFIX_LENGTH = 5;
+
+/** A DNS label that every cloud accepts: the pool's name, made plain, and a random ending. */
+export function newMachineName({ name, template, randomText }: Pick<Pool, "name" | "template" | "randomText">): string {
+  const room = Math.min(template.traits.maxNameLength ?? 63, 63) - SUFFIX_LENGTH - 1;
+  const plain = name
+    .toLowerCase()
+    .replace(/[^a-z0-9]+/g, "-")
+    .replace(/^[^a-z]+/, "");
+  const prefix = (plain || "node").slice(0, Math.max(1, room)).replace(/-+$/, "");
+  return `${prefix}-${randomText(SUFFIX_LENGTH)}`;
+}
+
+/** What a machine needs in order to join. Labels that a kubelet may not set follow through the API. */
+export function joinFor(
+  pool: Pick<Pool, "spec" | "owner" | "template">,
+  name: string,
+  endpoint: JoinEndpoint,
+  token: string | undefined,
+): MachineRequest["join"] {
+  const { spec, template } = pool;
+  const { server, caCertificate } = endpoint;
+  const labels = Object.fromEntries(Object.entries(declaredFor(pool, name).labels).filter(([key]) => kubeletMaySet(key)));
+  const join = { server, caCertificate, token, labels, taints: [...spec.taints, JOINING_TAINT], kubelet: spec.kubelet };
+  if (!template.join) return { ...join, userData: "" };
+  return { ...join, ...renderJoin({ ...endpoint, ...join, join: template.join, name, version: spec.version }) };
+}

@@ -1,0 +1,38 @@
+import { isReady } from "../health/conditions.js";
+import { messageOf } from "../log.js";
+import { infoOf, type Member } from "../pool/member.js";
+import type { Step } from "../pool/plan.js";
+import type { Run } from "../pool/run.js";
+import { markNode } from "./nodeWrites.js";
+import { callProvider, WRITE_TIMEOUT_MS } from "./providerCall.js";
+import { awaitHealth } from "./registration.js";
+import { recordEvent, setStatus } from "./report.js";
+import { whileVacated } from "./vacate.js";
+
+const LEAST_PATIENCE_MS = 20_000;
+
+/** The first attempt at a repair. If the machine stays sick, the planner has it replaced. */
+export async function restartMachine(run: Run, member: Member, { reason }: Step): Promise<void> {
+  const restart = async () => {
+    setStatus(run, member, `restarting ${member.name}`);
+    recordEvent(run, member, "Restarting", `Restarting the machine: ${reason}.`, "Warning");
+    member.entry.restartedAt = run.clock.now();
+    await run.record.save(run.api);
+    const machine = infoOf(run.owner, member);
+    try {
+      await callProvider(run, WRITE_TIMEOUT_MS, async (signal) => member.source.provider.restart?.(machine, signal));
+    } catch (error) {
+      run.signal.throwIfAborted();
+      return run.log.warn(`${member.name} could not be restarted: ${messageOf(error)}`);
+    }
+    member.info = { ...machine, state: "running" };
+    const { health, rollout } = run.spec;
+    const patience = Math.min(rollout.joinTimeout, Math.max(health.unhealthyAfter, LEAST_PATIENCE_MS));
+    const recovered = await awaitHealth(run, member, run.clock.now() + patience, run.halted);
+    run.log.info(`Restarted ${member.name} (${reason}), ${recovered ? "and it recovered" : "which did not help"}.`);
+  };
+  // A machine that still serves pods is drained first, since a restart would take them down past their budgets.
+  if (isReady(member.node) && member.info?.state !== "stopped") await whileVacated(run, member, reason, restart);
+  else await restart();
+  await markNode(run, member, {});
+}

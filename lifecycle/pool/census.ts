@@ -1,0 +1,108 @@
+import type { MachineInfo } from "../../providers/contract.js";
+import { LABEL } from "../join/labels.js";
+import { messageOf } from "../log.js";
+import { wasAdmitted } from "../machine/nodeState.js";
+import { callProvider, READ_TIMEOUT_MS } from "../machine/providerCall.js";
+import { type Member, newMember } from "./member.js";
+import type { Pool } from "./pool.js";
+import type { Entry } from "./record.js";
+import type { Source } from "./sources.js";
+
+type Listing = Map<string, MachineInfo[]>;
+
+export class ProviderUnreachable extends Error {
+  constructor(cause: unknown) {
+    super(`Cannot list the pool's machines: ${messageOf(cause)}`, { cause });
+  }
+}
+
+export interface Census {
+  listings: Map<Source, Listing>;
+  failures: Map<Source, unknown>;
+}
+
+/** Lists the pool's machines through every set of settings that may still have some. */
+export async function takeCensus(pool: Pick<Pool, "owner" | "sources" | "clock" | "signal">): Promise<Census> {
+  const census: Census = { listings: new Map(), failures: new Map() };
+  const results = await Promise.allSettled(
+    pool.sources.map(({ provider }) => callProvider(pool, READ_TIMEOUT_MS, (signal) => provider.list(pool.owner, signal))),
+  );
+  pool.signal.throwIfAborted();
+  pool.sources.forEach((source, index) => {
+    const result = results[index];
+    if (result?.status !== "fulfilled") return census.failures.set(source, result?.reason);
+    const owned = result.value.filter((machine) => machine.owner === pool.owner);
+    census.listings.set(
+      source,
+      Map.groupBy(owned, (machine) => machine.name),
+    );
+  });
+  return census;
+}
+
+/** Makes a member of everything that the record, a provider or a Node knows of. */
+export function enrol(pool: Pool, census: Census): void {
+  const { roster, record, current, nodes, owner } = pool;
+  const now = pool.clock.now();
+  const add = (name: string, entry: Entry) =>
+    roster.add(newMember(name, entry, pool.sources.find(({ id }) => id === entry.source) ?? current));
+  for (const [name, entry] of Object.entries(record.data.machines)) add(name, entry);
+
+  const strays: Member[] = [];
+  for (const [source, listing] of census.listings) {
+    for (const [name, [info]] of listing) {
+      if (!info || roster.get(name)) continue;
+      const requestedAt = Date.parse(info.createdAt ?? "") || now;
+      const { revision, placement } = info;
+      strays.push(add(name, { phase: "starting", revision, source: source.id, requestedAt, placement }));
+    }
+  }
+  for (const node of nodes.all()) {
+    const { [LABEL.pool]: label, [LABEL.machine]: name } = node.metadata?.labels ?? {};
+    if (label !== owner || !name || roster.get(name)) continue;
+    add(name, { phase: "serving", revision: pool.template.revision, source: current.id, requestedAt: 0 });
+  }
+  applyCensus(pool, census, roster.all());
+
+  for (const member of strays) {
+    // An inventory also lists the hosts that it cannot reach, whoever they belong to.
+    if (!member.node && member.info?.state === "unknown" && pool.template.traits.names) {
+      roster.remove(member);
+      pool.doubtfulNames.add(member.name);
+    } else if (member.node && wasAdmitted(member.node)) member.entry.phase = "serving";
+  }
+}
+
+/** Notes which of the members each source lists. It throws rather than take an unreachable provider's for gone. */
+export function applyCensus({ current, template, roster }: Pool, { listings, failures }: Census, members: Member[]): void {
+  if (failures.has(current)) throw new ProviderUnreachable(failures.get(current));
+  for (const member of members) {
+    const lists = (source: Source) => listings.get(source)?.has(member.name);
+    // New credentials take a machine over, but one of an older template stays with the settings that made it.
+    const preferred = member.entry.revision === template.revision ? [current, member.source] : [member.source, current];
+    const source = [...preferred, ...listings.keys()].find(lists);
+    if (!source && failures.has(member.source)) throw new ProviderUnreachable(failures.get(member.source));
+    member.listed = source !== undefined;
+    if (!source) continue;
+    const [info, ...twins] = listings.get(source)?.get(member.name) ?? [];
+    Object.assign(member, { source, info, twins, moved: !lists(current) } satisfies Partial<Member>);
+    member.entry.listed = true;
+    roster.findNode(member);
+  }
+}
+
+/** Lists again, for the members that no step is working on. */
+export async function relist(pool: Pool): Promise<void> {
+  const idle = pool.roster.all().filter((member) => !member.busy);
+  const census = await takeCensus(pool);
+  const stillIdle = idle.filter((member) => !member.busy && pool.roster.get(member.name) === member);
+  applyCensus(pool, census, stillIdle);
+}
+
+/** Asks a busy member's own provider whether it lists the machine by now. */
+export async function lookFor(pool: Pool, member: Member): Promise<void> {
+  const census = await takeCensus({ ...pool, sources: [member.source] });
+  if (census.failures.size > 0) throw new ProviderUnreachable(census.failures.get(member.source));
+  const [info, ...twins] = census.listings.get(member.source)?.get(member.name) ?? [];
+  if (info) Object.assign(member, { info, twins, listed: true } satisfies Partial<Member>);
+}

@@ -1,0 +1,75 @@
+import { restoreDisplaced } from "../drain/displace.js";
+import { updateHealth } from "../health/check.js";
+import type { KubeApi } from "../kube/api.js";
+import { abridged, messageOf } from "../log.js";
+import { markNode } from "../machine/nodeWrites.js";
+import { relist } from "./census.js";
+import { openRecord, tidy } from "./prepare.js";
+import { Overtaken } from "./record.js";
+import { doubtfulMembers, Rollout } from "./rollout.js";
+import { GaveWay, type Run } from "./run.js";
+
+const CLEANUP_PATIENCE_MS = 15_000;
+
+/** For the writes that end a run, which must go out although it was stopped. */
+export function closingApi({ api }: Run): KubeApi {
+  return api.with({ signal: new AbortController().signal, patienceMs: CLEANUP_PATIENCE_MS });
+}
+
+export function wasOvertaken({ signal, failures }: Run): boolean {
+  return [signal.reason, ...failures].some((error) => error instanceof Overtaken || (error as Error)?.cause instanceof Overtaken);
+}
+
+/** Carries a verified run out. Resolves to what went wrong, if anything did, once its marks are undone. */
+export async function execute(run: Run): Promise<Error | undefined> {
+  const rollout = new Rollout(run);
+  try {
+    await openRecord(run);
+    await tidy(run);
+    await rollout.converge();
+    if (!run.halted.aborted && run.purpose !== "delete") await lookOnceMore(run);
+  } catch (error) {
+    run.fail(error);
+  }
+  const failure = failureOf(run);
+  // The Nodes of a run that was overtaken are no longer its to touch.
+  if (failure && !wasOvertaken(run)) await undoMarks(run);
+  if (!failure && rollout.plan?.repairHold) run.log.warn(`Repair holds off, since ${rollout.plan.repairHold}.`);
+  await Promise.all(run.background);
+  return failure;
+}
+
+// A machine that a list has shown once counts as gone as soon as one leaves it out.
+async function lookOnceMore(run: Run): Promise<void> {
+  if (run.roster.all().some(({ entry }) => !entry.listed)) {
+    const known = run.roster.all().filter(({ listed, entry }) => listed && !entry.listed);
+    await relist(run).catch(() => run.signal.throwIfAborted());
+    for (const member of known) member.listed = true;
+  }
+  await updateHealth(run, doubtfulMembers(run));
+}
+
+function failureOf({ failures, signal }: Run): Error | undefined {
+  if (failures.length === 1) return failures[0] as Error;
+  if (failures.length > 1) return new Error(abridged(failures.map(messageOf), 5, "\n"), { cause: failures[0] });
+  if (!signal.aborted) return undefined;
+  const reason = signal.reason as Error;
+  if (reason instanceof Overtaken || reason instanceof GaveWay) return reason;
+  return new Error(`Stopped, since ${messageOf(reason)}. The next run goes on from here.`);
+}
+
+/** Cordons come first, since a stopped process has only seconds. A machine that may be half deleted keeps its own. */
+async function undoMarks(run: Run): Promise<void> {
+  const api = closingApi(run);
+  const marked = run.roster.all().filter(({ nodeWrite, entry }) => nodeWrite && entry.phase !== "deleting");
+  const drained = marked.filter(({ marks }) => marks.draining);
+  const others = marked.filter(({ marks }) => !marks.draining);
+  try {
+    if (run.spec.drain.startReplacementFirst && drained.length > 0) await restoreDisplaced(api, run.owner);
+    for (const members of [drained, others]) {
+      await Promise.all(members.map((member) => markNode(run, member, {}, { api, reread: true })));
+    }
+  } catch (error) {
+    run.log.warn(`Cordons and taints could not be undone, so the next run will do it: ${messageOf(error)}`);
+  }
+}

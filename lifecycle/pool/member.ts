@@ -1,0 +1,60 @@
+import type { V1Node } from "@kubernetes/client-node";
+import type { Health, MachineInfo } from "../../providers/contract.js";
+import { isReady } from "../health/conditions.js";
+import type { Marks } from "../machine/nodeState.js";
+import type { Action } from "./plan.js";
+import type { Entry } from "./record.js";
+import type { Source } from "./sources.js";
+
+/** How long after a create a provider's list may still leave the machine out. */
+export const LIST_LAG_MS = 30_000;
+
+/** One machine of a pool: what the record, the provider and the cluster each know of it. */
+export interface Member {
+  name: string;
+  entry: Entry;
+  /** The settings through which it is reached. */
+  source: Source;
+  /** What the provider last said of it. */
+  info?: MachineInfo;
+  /** Further machines under the same name, which a fallback to another zone can leave. */
+  twins?: MachineInfo[];
+  /** Whether the latest list had it. */
+  listed: boolean;
+  /** Whether only older settings reach it, as after a move to another region. */
+  moved?: boolean;
+  node?: V1Node;
+  health: Health;
+  /** What this run wants on its Node. */
+  marks: Marks;
+  /** The latest write to its Node. Each waits for the one before. */
+  nodeWrite?: Promise<unknown>;
+  busy?: Action;
+  /** What is being done to it, for the progress line. */
+  status?: string;
+  /** Whether this run began it, or upgraded it in place. */
+  fresh?: boolean;
+}
+
+export function newMember(name: string, entry: Entry, source: Source): Member {
+  return { name, entry, source, listed: false, health: { status: "unknown" }, marks: {} };
+}
+
+export function infoOf(owner: string, { name, entry, info }: Member): MachineInfo {
+  return info ?? { name, owner, revision: entry.revision, placement: entry.placement, state: "unknown" };
+}
+
+/** Whether a list that leaves the machine out may just be late. */
+export function mayBeUnlistedYet({ entry, listed }: Member, now: number): boolean {
+  return !listed && !entry.listed && now < entry.requestedAt + LIST_LAG_MS;
+}
+
+/** A Ready Node overrules a provider that says its machine is gone. */
+export function isGone(member: Member, now: number): boolean {
+  if (isReady(member.node)) return false;
+  return member.listed ? member.info?.state === "deleting" : !mayBeUnlistedYet(member, now);
+}
+
+export function isOverruled(member: Member): boolean {
+  return !member.listed && !member.busy && member.entry.phase !== "deleting" && isReady(member.node);
+}

@@ -1,0 +1,53 @@
+import type { Placement } from "../../providers/contract.js";
+import { least } from "./order.js";
+
+export function describePlacement({ size, zone, spot }: Placement = {}): string {
+  return [spot && "spot", size, zone && `in ${zone}`].filter(Boolean).join(" ") || "the default placement";
+}
+
+/** A field that either side leaves out matches anything. */
+export function isOnPlacements(placement: Placement, wanted: Placement[]): boolean {
+  return wanted.some((candidate) =>
+    (["zone", "size", "spot"] as const).every(
+      (field) => candidate[field] === undefined || placement[field] === undefined || candidate[field] === placement[field],
+    ),
+  );
+}
+
+const NO_CAPACITY_MS = 180_000;
+
+/** Spreads new machines over zones, and steers them away from placements that just had no capacity. */
+export class Placer {
+  private readonly refusals = new Map<string, { at: number; reason: string }>();
+  /** How many machines that stay each zone has. */
+  zones = new Map<string | undefined, number>();
+
+  constructor(private readonly placements: Placement[]) {}
+
+  /** The best placement in the emptiest zone, or nothing when all that were not `tried` are known to be full. */
+  choose(now: number, tried: Placement[] = []): Placement | undefined {
+    const skipped = new Set(tried.map(describePlacement));
+    const open = (this.placements.length > 0 ? this.placements : [{}]).filter((placement) => {
+      const key = describePlacement(placement);
+      return !skipped.has(key) && now - (this.refusals.get(key)?.at ?? -Infinity) >= NO_CAPACITY_MS;
+    });
+    if (open.length === 0) return undefined;
+    const chosen = least(open, ({ zone }) => this.zones.get(zone) ?? 0);
+    this.count(chosen, 1);
+    return chosen;
+  }
+
+  refuse(placement: Placement, reason: string, now: number): void {
+    this.refusals.set(describePlacement(placement), { at: now, reason });
+    this.count(placement, -1);
+  }
+
+  describeRefusals(): string {
+    const tried = [...this.refusals].map(([placement, { reason }]) => `${placement} (${reason})`);
+    return `no placement has capacity. Tried: ${tried.join("; ")}`;
+  }
+
+  private count({ zone }: Placement, change: number): void {
+    this.zones.set(zone, (this.zones.get(zone) ?? 0) + change);
+  }
+}

@@ -1,0 +1,60 @@
+import { decideFates } from "./fates.js";
+import { countZones, inLeavingOrder, isAvailable } from "./order.js";
+import type { Action, ObservedMachine, Plan, Wanted } from "./plan.js";
+
+/** Maps what is wanted and what is there to the steps that may start now. It only decides. */
+export function planPool(wanted: Wanted, machines: ObservedMachine[]): Plan {
+  const present = machines.filter((machine) => machine.busy !== "retire");
+  const { intents, heldBack, repairHold } = decideFates(wanted, present);
+  const actionOf = (machine: ObservedMachine) => intents.get(machine)?.action;
+  const idle = (action: Action) => present.filter((machine) => !machine.busy && actionOf(machine) === action);
+  const staying = present.filter((machine) => actionOf(machine) !== "retire");
+  const starting = staying.filter((machine) => !machine.joined).length;
+  const missing = Math.max(0, wanted.size - staying.length);
+
+  // A machine that never took pods costs nothing to remove.
+  const isDebris = (machine: ObservedMachine) => machine.lost !== undefined || (!machine.joined && !machine.ready);
+  const leaving = idle("retire").filter((machine) => !isDebris(machine));
+  const needsCanary = !wanted.proven && missing + starting > 0 && leaving.some((machine) => machine.outdated);
+  const most = wanted.size + wanted.surge;
+  const floor = wanted.size - wanted.unavailable;
+
+  const chosen = [...idle("resume"), ...idle("retire").filter(isDebris), ...restarts(wanted, idle("restart"), present)];
+  let spare = staying.filter((machine) => machine.joined && isAvailable(machine)).length - floor;
+  // Staying machines that are not available hold back even the removal of dead ones, which halts a bad template.
+  let removable = spare + leaving.length;
+  if (needsCanary) removable = Math.min(removable, staying.length - starting + leaving.length - (most - 1));
+  spare += leaving.filter(isAvailable).length;
+
+  for (const machine of removable > 0 ? inLeavingOrder(leaving, machines, wanted.budgetsOn) : []) {
+    if (isAvailable(machine) && spare <= 0) break;
+    if (isAvailable(machine)) spare--;
+    chosen.push(machine);
+    if (--removable === 0) break;
+  }
+
+  const upgrading = present.filter((machine) => machine.busy === "upgrade").length;
+  let upgrades = Math.min(spare, wanted.proven ? Infinity : 1 - upgrading);
+  const upgradable = upgrades > 0 ? idle("upgrade").filter(isAvailable) : [];
+  for (const machine of inLeavingOrder(upgradable, upgrades > 0 ? machines : [], wanted.budgetsOn)) {
+    chosen.push(machine);
+    if (--upgrades === 0) break;
+  }
+
+  const room = Math.min(most - machines.length, wanted.freeNames, needsCanary ? 1 - starting : Infinity);
+  return {
+    create: Math.max(0, Math.min(missing, room)),
+    steps: chosen.flatMap((machine) => intents.get(machine) ?? []),
+    intents: [...intents.values()],
+    missing,
+    zones: countZones(staying),
+    heldBack: heldBack.map((machine) => machine.name),
+    repairHold,
+  };
+}
+
+// Starting a stopped machine disturbs nothing. A running one may still carry pods, so those take turns.
+function restarts(wanted: Wanted, candidates: ObservedMachine[], present: ObservedMachine[]): ObservedMachine[] {
+  let room = Math.max(1, wanted.unavailable) - present.filter((machine) => machine.busy === "restart").length;
+  return candidates.filter((machine) => machine.stopped || room-- > 0);
+}

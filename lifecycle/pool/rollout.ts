@@ -1,0 +1,202 @@
+import { sleep } from "../clock.js";
+import type { Workloads } from "../drain/workloads.js";
+import { describeHealth, updateHealth } from "../health/check.js";
+import { describeReadiness, isReady } from "../health/conditions.js";
+import { keyOf, nameOf } from "../kube/kinds.js";
+import { abridged, messageOf } from "../log.js";
+import { markNode } from "../machine/nodeWrites.js";
+import { provisionMachine } from "../machine/provision.js";
+import { recordEvent, StepFailure } from "../machine/report.js";
+import { newMachineName } from "../machine/request.js";
+import { restartMachine } from "../machine/restart.js";
+import { retireMachine } from "../machine/retire.js";
+import { upgradeMachine } from "../machine/upgrade.js";
+import { Wakeup } from "../wakeup.js";
+import { relist } from "./census.js";
+import { type Member, newMember } from "./member.js";
+import { freeNames, observeAll, wantedOf } from "./observe.js";
+import { isAvailable } from "./order.js";
+import type { Action, ObservedMachine, Plan, Step } from "./plan.js";
+import { planPool } from "./planner.js";
+import { Progress } from "./progress.js";
+import type { Run } from "./run.js";
+
+const RECHECK_MS = 5000;
+// A plan reads the whole pool, so in a large one the events of a moment share one plan.
+const MACHINES_PER_MS_BETWEEN_PLANS = 25;
+
+const ACTIONS: Record<Action, (run: Run, member: Member, step: Step) => Promise<void>> = {
+  resume: provisionMachine,
+  retire: retireMachine,
+  restart: restartMachine,
+  upgrade: upgradeMachine,
+};
+
+/** Plans, starts the steps, and plans again whenever something changes. Failures end up in `run.failures`. */
+export class Rollout {
+  private readonly tasks = new Set<Promise<void>>();
+  private readonly wakeup: Wakeup;
+  private readonly progress: Progress;
+  private workloads: Workloads | undefined;
+  private idleSince: number | undefined;
+  private recheck = { at: 0, running: false };
+  /** The latest plan. */
+  plan: Plan | undefined;
+
+  constructor(private readonly run: Run) {
+    this.wakeup = new Wakeup(run.clock);
+    this.progress = new Progress(run);
+    this.recheck.at = run.clock.now();
+    run.onStatus = this.progress.update;
+    run.nodes.onResume = this.wakeup.wake;
+    run.roster.onChange(undefined, (member) => member.busy || this.wakeup.wake());
+  }
+
+  async converge(): Promise<void> {
+    const { run } = this;
+    try {
+      // A cache that is catching up is no ground for any decision.
+      while (!run.nodes.live || !(await this.advance())) {
+        await this.wakeup.wait(RECHECK_MS, run.halted);
+        const pause = Math.floor(run.roster.all().length / MACHINES_PER_MS_BETWEEN_PLANS);
+        if (pause > 0) await sleep(run.clock, pause, run.halted);
+        this.recheckDoubtful();
+      }
+    } catch (error) {
+      run.fail(error);
+    }
+    await Promise.all(this.tasks);
+    this.progress.show();
+    run.onStatus = () => {};
+  }
+
+  /** Starts what may start. Resolves to true when nothing is left to do. */
+  private async advance(): Promise<boolean> {
+    const { run } = this;
+    run.halted.throwIfAborted();
+    const machines = observeAll(run);
+    const plan = (this.plan = planPool({ ...wantedOf(run, run.proven), budgetsOn: this.budgetsOn }, machines));
+    const held = new Set(plan.heldBack);
+    run.rolling = machines.some(({ outdated, joined, name }) => outdated && joined && !held.has(name));
+    this.haltOnSickNewcomer(machines);
+    this.progress.note(plan);
+
+    run.placer.zones = plan.zones;
+    for (let made = 0; made < plan.create; made++) this.beginMachine();
+    if (await this.steerPods(plan)) {
+      this.wakeup.wake();
+      return false;
+    }
+    for (const step of plan.steps) {
+      const member = run.roster.get(step.name);
+      if (member) this.start(member, step);
+    }
+    if (this.tasks.size > 0) this.idleSince = undefined;
+    else if (plan.intents.length === 0 && plan.missing === 0) return true;
+    else this.failIfStuck(machines, plan);
+    return false;
+  }
+
+  private beginMachine(): void {
+    const { run } = this;
+    let name = freeNames(run)?.[0];
+    while (name === undefined || run.roster.get(name)) name = newMachineName(run);
+    const requestedAt = run.clock.now();
+    const placement = run.placer.choose(requestedAt);
+    if (!placement) throw new Error(`Cannot begin another machine: ${run.placer.describeRefusals()}`);
+    const { template, current, spec } = run;
+    const entry = { revision: template.revision, source: current.id, version: spec.version, requestedAt, placement };
+    const member = run.roster.add({ ...newMember(name, { phase: "starting", ...entry }, current), fresh: true });
+    this.start(member, { action: "resume", name, reason: "the pool needs another machine" });
+  }
+
+  private start(member: Member, step: Step): void {
+    member.busy = step.action;
+    const task = ACTIONS[step.action](this.run, member, step)
+      .catch((error: unknown) => {
+        if (error instanceof StepFailure) recordEvent(this.run, member, "Failed", messageOf(error), "Warning");
+        this.run.fail(error);
+      })
+      .finally(() => {
+        Object.assign(member, { busy: undefined, status: undefined });
+        this.tasks.delete(task);
+        this.wakeup.wake();
+      });
+    this.tasks.add(task);
+  }
+
+  /** Steers new pods away from every Node that is to be drained, before the first one is. True if it took time. */
+  private async steerPods(plan: Plan): Promise<boolean> {
+    const { run } = this;
+    const leaving = new Set(plan.intents.flatMap(({ action, name }) => (/retire|upgrade/.test(action) ? [name] : [])));
+    const changed = run.roster
+      .all()
+      .filter((member) => member.node && !member.busy && !!member.marks.avoided !== leaving.has(member.name));
+    if (changed.length === 0) return false;
+    const marksOf = ({ marks }: Member) => ({ ...marks, avoided: !marks.avoided, deleting: run.purpose === "delete" });
+    [this.workloads] = await Promise.all([
+      run.workloads(),
+      run.attachments(),
+      ...changed.map((member) => markNode(run, member, marksOf(member))),
+    ]);
+    return true;
+  }
+
+  private readonly budgetsOn = (name: string): string[] => {
+    const { workloads } = this;
+    const pods = workloads?.podsOn(nameOf(this.run.roster.get(name)?.node ?? {})) ?? [];
+    return pods.flatMap((pod) => workloads?.budgetsOf(pod).map(keyOf) ?? []);
+  };
+
+  // A template whose machines come up and then die would otherwise cost one old machine each time.
+  private haltOnSickNewcomer(machines: ObservedMachine[]): void {
+    if (!this.run.rolling) return;
+    for (const { name, sick, busy } of machines) {
+      const member = sick && !busy ? this.run.roster.get(name) : undefined;
+      if (member?.fresh) throw new StepFailure(member, "join", `it came up, but is now ${sick}`);
+    }
+  }
+
+  private failIfStuck(machines: ObservedMachine[], plan: Plan): void {
+    const { clock, spec, roster } = this.run;
+    const unavailable = machines.filter((machine) => !isAvailable(machine));
+    const awaitsVerdict = unavailable.some((machine) => !machine.sick);
+    this.idleSince ??= clock.now();
+    if (awaitsVerdict && clock.now() - this.idleSince < spec.health.unhealthyAfter + 3 * RECHECK_MS) return;
+    const states = unavailable.map(({ name }) => {
+      const { node, health } = roster.get(name) ?? {};
+      return `${name} (${health && isReady(node) ? describeHealth(health) : describeReadiness(node)})`;
+    });
+    throw new Error(
+      `The pool cannot go on within rollout.maxSurge and rollout.maxUnavailable. ` +
+        (states.length > 0 ? `Not available: ${abridged(states)}. ` : "") +
+        (plan.repairHold ? `Repair holds off, since ${plan.repairHold}. ` : "") +
+        `Mend those machines, annotate their Nodes with muster/replace=true, or raise rollout.maxUnavailable.`,
+    );
+  }
+
+  /** Looks again at the machines in doubt. A provider that cannot be reached changes nothing. */
+  private recheckDoubtful(): void {
+    const { run } = this;
+    if (run.purpose === "delete" || this.recheck.running || run.clock.now() - this.recheck.at < RECHECK_MS) return;
+    this.recheck.at = run.clock.now();
+    const doubtful = doubtfulMembers(run);
+    if (doubtful.length === 0) return;
+    this.recheck.running = true;
+    // An unhealthy verdict stands until the Node is Ready, although a restart sets the condition's clock back.
+    const open = doubtful.filter(({ node, health }) => isReady(node) || health.status !== "unhealthy");
+    void relist(run)
+      .then(() => updateHealth(run, open))
+      .catch(() => {})
+      .finally(() => {
+        this.recheck = { at: run.clock.now(), running: false };
+        this.wakeup.wake();
+      });
+  }
+}
+
+export function doubtfulMembers({ roster }: Run): Member[] {
+  return roster
+    .all()
+    .filter(({ busy, entry, node, health }) => !busy && entry.phase === "serving" && (!isReady(node) || health.status === "unhealthy"));
+}

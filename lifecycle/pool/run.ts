@@ -1,0 +1,127 @@
+import { setMaxListeners } from "node:events";
+import type { Attachments } from "../drain/volumes.js";
+import { Workloads } from "../drain/workloads.js";
+import { discoverEndpoint, type JoinEndpoint } from "../join/discovery.js";
+import { ensureBootstrapRbac } from "../join/rbac.js";
+import { Informer } from "../kube/informer.js";
+import { VolumeAttachments } from "../kube/kinds.js";
+import { type Limiter, limiter } from "../limiter.js";
+import { DrainSlots, lockPool, SUPERVISOR } from "./locks.js";
+import { Placer } from "./placement.js";
+import { lookAtPool, type Pool, type PoolRequest } from "./pool.js";
+import { Overtaken } from "./record.js";
+
+// After a failure, other new machines get a moment to end too, so those with the same fault are cleaned up with it.
+const SIBLING_GRACE_MS = 3000;
+const MOST_CREATES_AT_ONCE = 25;
+// A delete mostly waits for the cloud, so many more can be under way.
+const MOST_DELETES_AT_ONCE = 250;
+
+/** A pool whose lease we hold. Its `signal` aborts when the run is stopped or overtaken. */
+export interface Run extends Pool {
+  /** Also aborts at the first failure. It ends drains. */
+  halted: AbortSignal;
+  /** Aborts a moment after `halted`. It ends the wait for new machines, which are kept. */
+  startsHalted: AbortSignal;
+  failures: unknown[];
+  fail(error: unknown): void;
+  /** Whether a machine has come up at the wanted template and version. */
+  proven: boolean;
+  /** Whether outdated machines are waiting to be replaced. */
+  rolling: boolean;
+  placer: Placer;
+  slots?: DrainSlots;
+  limitCreates: Limiter;
+  limitDeletes: Limiter;
+  /** These start on first use. */
+  workloads(): Promise<Workloads>;
+  attachments(): Promise<Attachments>;
+  joinEndpoint(): Promise<JoinEndpoint>;
+  /** Writes that nothing waits for until the run ends. */
+  background: Set<Promise<unknown>>;
+  /** Asks for the progress line to be written again. */
+  onStatus: () => void;
+}
+
+export class GaveWay extends Error {}
+
+/** Takes the pool's lease, looks at the pool, and does the work. Every watch ends with it. */
+export async function withRun<T>(request: PoolRequest, work: (run: Run) => Promise<T>): Promise<T> {
+  const ended = new AbortController();
+  const signal = linked(request.signal, ended.signal);
+  const scope = { ...request, signal, api: request.api.with({ signal }) };
+  const holder = `${request.purpose === "repair" ? SUPERVISOR : "pulumi"}-${request.randomText(10)}`;
+  const lease = await lockPool(scope, request.owner, holder, {
+    onLost: () => ended.abort(new Overtaken()),
+    onWanted: () => ended.abort(new GaveWay("it gave way to pulumi up")),
+  });
+  try {
+    const pool = await lookAtPool(scope, { watch: true });
+    pool.record.data.writer = holder;
+    return await work(newRun(pool, holder));
+  } finally {
+    ended.abort(new Error("the run has ended"));
+    await lease.release();
+  }
+}
+
+function newRun(pool: Pool, holder: string): Run {
+  const { api, clock, spec, template } = pool;
+  const halting = new AbortController();
+  const haltingStarts = new AbortController();
+  const halted = linked(pool.signal, halting.signal);
+  const failures: unknown[] = [];
+  const fail = (error: unknown) => {
+    if (pool.signal.aborted || error === halted.reason || failures.includes(error)) return;
+    failures.push(error);
+    if (halted.aborted) return;
+    halting.abort(new Error("another step failed"));
+    const cancel = clock.after(SIBLING_GRACE_MS, () => haltingStarts.abort(halted.reason));
+    pool.signal.addEventListener("abort", cancel);
+  };
+  const watched = <T extends { ended: Promise<never> }>(watch: T) => (watch.ended.catch(fail), watch);
+  watched(pool.nodes);
+  const onLost = () => fail(new Error("This run could not renew its share of rollout.budget. Run pulumi up again."));
+  const { budget } = spec.rollout;
+  return {
+    ...pool,
+    halted,
+    startsHalted: linked(pool.signal, haltingStarts.signal),
+    failures,
+    fail,
+    proven: false,
+    rolling: false,
+    placer: new Placer(template.traits.placements ?? []),
+    slots: budget && new DrainSlots(api.with({ signal: halted }), budget, holder, { onLost }),
+    limitCreates: limiter(MOST_CREATES_AT_ONCE),
+    limitDeletes: limiter(MOST_DELETES_AT_ONCE),
+    workloads: once(() => Workloads.read(api, { watch: true }).then(watched)),
+    attachments: once(() =>
+      new Informer(api, VolumeAttachments, { index: ({ spec }) => spec.nodeName }).start().then(watched),
+    ),
+    joinEndpoint: once(async () => {
+      const [endpoint] = await Promise.all([
+        discoverEndpoint(api, template.join, pool.cluster),
+        usesToken(pool) && ensureBootstrapRbac(api),
+      ]);
+      return endpoint;
+    }),
+    background: new Set(),
+    onStatus: () => {},
+  };
+}
+
+export function usesToken({ template: { join } }: Pick<Pool, "template">): boolean {
+  return join !== undefined && !join.eks;
+}
+
+function linked(...signals: AbortSignal[]): AbortSignal {
+  const signal = AbortSignal.any(signals);
+  setMaxListeners(0, signal);
+  return signal;
+}
+
+function once<T>(start: () => Promise<T>): () => Promise<T> {
+  let result: Promise<T> | undefined;
+  return () => (result ??= start());
+}

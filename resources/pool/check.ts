@@ -1,0 +1,70 @@
+import type { z } from "zod";
+import { checkInputs, hasUnknowns, type InputFailure, parseInputs } from "../../inputs/parse.js";
+import { discoverEndpoint } from "../../lifecycle/join/discovery.js";
+import { isTransient } from "../../lifecycle/kube/transport.js";
+import { joinFor } from "../../lifecycle/machine/request.js";
+import { checkInPlace } from "../../lifecycle/pool/refusals.js";
+import { checkTemplate, describeProvider, providerKeyOf, templateOf } from "../../lifecycle/pool/template.js";
+import { versionSkew } from "../../lifecycle/pool/versions.js";
+import { pinSettings } from "../../providers/registry.js";
+import type { Operation, Properties } from "../handler.js";
+import { loadHooks } from "./hooks.js";
+import { nodePoolInputs } from "./inputs.js";
+import { type Cluster, environmentOf, parsePoolInputs, withCluster, type World } from "./session.js";
+
+const SAMPLE_TOKEN = "000000.0000000000000000";
+const NEED_THEIR_CLUSTER = ["local", "ssh"];
+
+/** Finds what it can before anything changes. What is unknown or out of reach now is checked again by the run. */
+export async function checkPool(
+  world: World,
+  schema: z.ZodType,
+  inputs: Properties,
+  operation: Operation,
+): Promise<InputFailure[]> {
+  const { hookCode, ...declared } = inputs;
+  const failures = checkInputs(schema, declared);
+  if (failures.length > 0) return failures;
+  const { kubeconfig, context, ...rest } = declared;
+  const checkKnown = async (cluster?: Cluster) => {
+    const apiServer = hasUnknowns(rest.version) ? undefined : await cluster?.api.serverVersion();
+    const skew = apiServer ? checkSkew(rest.version, apiServer, operation) : [];
+    if (skew.length === 0 && !hasUnknowns([rest, hookCode])) {
+      await checkMachines(world, { ...rest, hookCode }, operation, cluster);
+    }
+    return skew;
+  };
+  if (hasUnknowns([kubeconfig, context])) return checkKnown();
+  return withCluster(world, inputs, { signal: operation.signal, patienceMs: 0 }, checkKnown).catch((error: unknown) => {
+    if (!isTransient(error)) throw error;
+    return checkKnown();
+  });
+}
+
+function checkSkew(version: unknown, apiServer: string, { log }: Operation): InputFailure[] {
+  const skew = versionSkew(parseInputs(nodePoolInputs.shape.version, version), apiServer);
+  if (!skew?.awaitsControlPlane) return skew ? [{ property: "version", reason: skew.reason }] : [];
+  log.warn(`version: ${skew.reason}. This is checked again before any machine is made.`);
+  return [];
+}
+
+async function checkMachines(
+  world: World,
+  inputs: Properties,
+  operation: Operation,
+  cluster: Cluster | undefined,
+): Promise<void> {
+  const { spec, hookCode } = parsePoolInputs(inputs);
+  await loadHooks(spec.hooks.module, hookCode, world.folder);
+  if (!cluster && NEED_THEIR_CLUSTER.includes(providerKeyOf(spec.machine))) return;
+  const environment = environmentOf(operation, cluster);
+  const settings = await pinSettings(inputs.machine as Properties, environment);
+  const provider = await world.openProvider(settings, environment, world.folder);
+  const traits = await describeProvider({ clock: world.clock, signal: operation.signal }, { provider, settings });
+  const template = templateOf(spec, settings, traits);
+  checkTemplate(spec, template);
+  checkInPlace({ spec, template });
+  if (!cluster) return;
+  const endpoint = await discoverEndpoint(cluster.api, template.join, cluster.kubeconfig.cluster);
+  joinFor({ spec, template, owner: "0".repeat(16) }, "sample", endpoint, SAMPLE_TOKEN);
+}

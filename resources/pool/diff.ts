@@ -1,0 +1,84 @@
+import { hasUnknowns, InputError } from "../../inputs/parse.js";
+import { isTransient } from "../../lifecycle/kube/transport.js";
+import { messageOf } from "../../lifecycle/log.js";
+import { ProviderUnreachable } from "../../lifecycle/pool/census.js";
+import { lookAtPool, type Pool } from "../../lifecycle/pool/pool.js";
+import { previewPool } from "../../lifecycle/pool/preview.js";
+import { type MachineStatus, statusOf } from "../../lifecycle/pool/status.js";
+import type { Difference, Operation, Properties, Stored } from "../handler.js";
+import { changedInputs } from "../hosts/serve.js";
+import { type Cluster, parsePoolInputs, poolRequest, withCluster, type World } from "./session.js";
+import { type PoolState, poolStateOf } from "./state.js";
+
+/** How long a read waits for an API server before it calls the pool's health unknown. */
+export const READ_PATIENCE_MS = 2000;
+/** Inputs whose value the plan can do without. */
+const INCIDENTAL = ["labels", "annotations", "taints", "hooks", "hookCode"];
+
+export const isOutOfReach = (error: unknown): boolean => isTransient(error) || error instanceof ProviderUnreachable;
+
+export function requireSameCluster(state: PoolState, { uid, kubeconfig }: Cluster): void {
+  if (uid !== state.clusterUid) throw new OtherCluster(state, uid, kubeconfig.server);
+}
+
+export class OtherCluster extends InputError {
+  constructor({ clusterUid }: PoolState, uid: string, server: string) {
+    const reason =
+      `reaches another cluster at ${server} than the one that this pool's machines joined (kube-system is ${uid}, ` +
+      `and was ${clusterUid}). Point it at that cluster again, or set context so that it cannot drift`;
+    super([{ property: "kubeconfig", reason }]);
+  }
+}
+
+/** Looks at the pool as it is, so that a sick or missing machine shows as a change, and prints the plan. */
+export async function diffPool(world: World, stored: Stored, news: Properties, operation: Operation): Promise<Difference> {
+  const { log, signal } = operation;
+  const state = poolStateOf(stored);
+  const changed = changedInputs(stored.inputs, news);
+  const unknown = changed.filter((key) => hasUnknowns(news[key]));
+  if (unknown.some((key) => !INCIDENTAL.includes(key))) {
+    log.info(`What happens to the machines depends on ${unknown.join(", ")}, which is not known yet.`);
+    return { changes: true };
+  }
+  const inputs = { ...news, ...Object.fromEntries(unknown.map((key) => [key, stored.inputs[key]])) };
+
+  try {
+    return await withCluster(world, inputs, { signal, patienceMs: READ_PATIENCE_MS }, async (cluster) => {
+      const replaces = changed.filter((key) => key === "kubeconfig" || key === "context");
+      if (cluster.uid !== state.clusterUid && replaces.length > 0) return moveToOtherCluster(inputs, replaces, operation);
+      requireSameCluster(state, cluster);
+      const request = await poolRequest(world, operation, cluster, inputs, { ...state, purpose: "update" });
+      const pool = await lookAtPool(request, { watch: false });
+      const { needsUpdate, lines, warnings } = await previewPool(pool);
+      if (lines.length > 0) log.info(lines.join("\n"));
+      for (const warning of warnings) log.warn(warning);
+      return { changes: changed.length > 0 || needsUpdate || isStateStale(stored.id, state, pool) };
+    });
+  } catch (error) {
+    if (!isOutOfReach(error)) throw error;
+    log.warn(`The pool's health is unknown: ${messageOf(error)}`);
+    return { changes: changed.length > 0 };
+  }
+}
+
+function moveToOtherCluster(inputs: Properties, replaces: string[], { log }: Operation): Difference {
+  const reason = `${replaces.join(" and ")} now reaches another cluster`;
+  if (!parsePoolInputs(inputs).spec.rollout.allowReplace) {
+    throw new InputError([{ property: "rollout.allowReplace", reason: `is false, but ${reason}` }]);
+  }
+  log.info(`replace every machine: ${reason}`);
+  return { changes: true, replaces };
+}
+
+function isStateStale(id: string, state: PoolState, pool: Pool): boolean {
+  const { holder, applied, unfinished } = pool.record.data;
+  if (holder !== id || applied !== state.applied || unfinished || pool.current.id !== state.vault.current) return true;
+  const stored = new Map(state.machines.map((machine) => [machine.name, machine]));
+  const machines = statusOf(pool);
+  return machines.length !== stored.size || machines.some((machine) => differs(stored.get(machine.name), machine));
+}
+
+// Health that is unknown for now is no reason to run.
+function differs(stored: MachineStatus | undefined, { health, version }: MachineStatus): boolean {
+  return !stored || (health.status !== "unknown" && (stored.health.status !== health.status || stored.version !== version));
+}

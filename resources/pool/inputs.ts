@@ -1,0 +1,70 @@
+import { z } from "zod";
+import { count, kubernetesVersion } from "../../inputs/fields.js";
+import { joinSettings, kubeletSettings } from "../../lifecycle/join/settings.js";
+import { clusterInputs } from "../../lifecycle/kube/kubeconfig.js";
+import { machineSettings } from "../../providers/registry.js";
+import { nodeInputs } from "./nodeInputs.js";
+import { drainInputs, healthInputs, hookInputs, rolloutInputs } from "./policyInputs.js";
+
+/** Kubernetes' own limit. */
+const MOST_NODES = 5000;
+
+const sharedInputs = {
+  version: kubernetesVersion().describe(
+    'The kubelet\'s version. `"1.34"` accepts any patch, for images that bring their own kubelet.',
+  ),
+  machine: machineSettings.describe("Where machines come from: exactly one provider."),
+  kubelet: kubeletSettings.optional().describe("Settings of the kubelet. Changing them replaces machines."),
+  join: joinSettings
+    .optional()
+    .describe("How machines join: exactly one method. Changing it replaces machines.")
+    .meta({ defaultText: "the provider's" }),
+  ...nodeInputs,
+  rollout: rolloutInputs.prefault({}).describe("How changes reach the machines."),
+  drain: drainInputs.prefault({}).describe("How pods leave a Node."),
+  health: healthInputs.prefault({}).describe("When a machine is repaired."),
+  hooks: hookInputs.prefault({}).describe("Your own code. A failing hook halts the rollout, and editing one replaces nothing."),
+};
+
+export const nodePoolInputs = z.strictObject({
+  ...clusterInputs,
+  size: count(0, MOST_NODES).describe("How many machines the pool keeps."),
+  ...sharedInputs,
+});
+
+export const machineInputs = z.strictObject({ ...clusterInputs, ...sharedInputs });
+
+const health = z
+  .strictObject({
+    status: z
+      .enum(["healthy", "unhealthy", "unknown"])
+      .meta({ typeName: "HealthStatus" })
+      .describe("The verdict. What cannot be reached, or has not been bad for long, is `unknown`."),
+    reason: z.string().optional().describe("The cause in one word, such as `NodeNotReady`."),
+    message: z.string().optional().describe("The cause in full."),
+  })
+  .meta({ typeName: "Health" });
+
+const machineFields = {
+  name: z.string().describe("The machine's name at its provider."),
+  nodeName: z.string().optional().describe("The name of its Node."),
+  providerId: z.string().optional().describe("Its id at the provider."),
+  addresses: z.array(z.string()).describe("Its IP addresses."),
+  zone: z.string().optional().describe("Its zone."),
+  version: z.string().optional().describe("The version that its kubelet reports."),
+  revision: z.string().describe("The template that it was made from."),
+  health: health.describe("Its health at the latest `up` or `refresh`."),
+};
+
+const readyKubeconfig = z
+  .string()
+  .describe("The kubeconfig, set to the chosen context. It resolves once the machines are ready.")
+  .meta({ secret: true });
+
+export const nodePoolOutputs = z.strictObject({
+  machines: z.array(z.strictObject(machineFields).meta({ typeName: "MachineStatus" })).describe("The machines, by name."),
+  revision: z.string().describe("A hash of the inputs that need a new machine when they change."),
+  kubeconfig: readyKubeconfig,
+});
+
+export const machineOutputs = z.strictObject({ ...machineFields, kubeconfig: readyKubeconfig });

@@ -1,0 +1,102 @@
+import { z } from "zod";
+import { amount, count, duration, flag, looseText } from "../../inputs/fields.js";
+import { isZero } from "../../lifecycle/pool/limits.js";
+
+const aboveZero = () =>
+  duration()
+    .refine((ms) => ms > 0, "expected a duration above zero")
+    .meta({ schemaType: "string" });
+
+const sharedBudget = z
+  .strictObject({
+    name: z
+      .string()
+      .regex(/^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/, 'expected at most 63 lower-case letters, digits and "-"')
+      .describe("Pools of one cluster that give the same name share the budget."),
+    maxDraining: count(1, 5000).describe("How many of their Nodes may be draining at once."),
+  })
+  .meta({ typeName: "RolloutBudget" });
+
+export const rolloutInputs = z
+  .strictObject({
+    strategy: z
+      .enum(["replace", "inPlace"])
+      .meta({ typeName: "RolloutStrategy" })
+      .prefault("replace")
+      .describe("Whether a new `version` replaces machines, or upgrades their kubelets where they run."),
+    maxSurge: amount()
+      .optional()
+      .describe("How many machines there may be beyond `size`: a count, or a percentage that rounds up.")
+      .meta({ defaultText: "1; 0 for inPlace, or where the provider has no spare machine" }),
+    maxUnavailable: amount()
+      .optional()
+      .describe("How many Nodes below `size` a rollout may go: a count, or a percentage that rounds down.")
+      .meta({ defaultText: "0; 1 for inPlace, or where there is no surge" }),
+    trigger: looseText().optional().describe("Any text. Changing it replaces every machine."),
+    joinTimeout: aboveZero().prefault("15m").describe("How long a machine has from its request until its Node is Ready."),
+    minReady: duration().prefault("0s").describe("How long a new Node must stay Ready before it counts."),
+    holdBack: count().prefault(0).describe("How many machines stay at the old template, for a staged rollout."),
+    allowReplace: flag().prefault(true).describe("False makes a change that would replace machines fail at preview."),
+    budget: sharedBudget.optional().describe("One limit on drains for several pools, also across stacks."),
+    inPlaceImage: z
+      .string()
+      .min(1)
+      .optional()
+      .describe("The image, with `sh` and `nsenter`, of the pod that upgrades in place where the provider has no `run`.")
+      .meta({ defaultText: "docker.io/library/busybox:1.37" }),
+  })
+  .superRefine(({ strategy, maxSurge, maxUnavailable }, context) => {
+    if (!isZero(maxUnavailable) || !(strategy === "inPlace" || isZero(maxSurge))) return;
+    const other = strategy === "inPlace" ? "strategy is inPlace" : "maxSurge is 0";
+    context.addIssue({ code: "custom", path: ["maxUnavailable"], message: `must be above 0 when ${other}, or nothing could move` });
+  })
+  .meta({ typeName: "Rollout" });
+
+export const drainInputs = z
+  .strictObject({
+    timeout: aboveZero().prefault("15m").describe("How long the drain of one Node may take."),
+    force: flag()
+      .prefault(false)
+      .describe("At the time-out, delete the pods that are left, whatever their budgets say. Otherwise the run stops."),
+    startReplacementFirst: flag()
+      .prefault(false)
+      .describe("Start the successor of a Deployment's only pod before evicting it, so that there is no gap."),
+    evictUnmanaged: flag().prefault(false).describe("Evict pods that have no controller. They otherwise block their Node."),
+    loadBalancerDelay: duration()
+      .prefault("0s")
+      .describe("The least time from taking a Node out of load balancers until its machine goes."),
+    volumeTimeout: duration().prefault("2m").describe("How long to wait for volumes to detach before the machine goes."),
+  })
+  .meta({ typeName: "Drain" });
+
+export const healthInputs = z
+  .strictObject({
+    repair: flag().prefault(true).describe("Whether sick machines are repaired. Ones that are gone are always replaced."),
+    unhealthyAfter: duration().prefault("5m").describe("How long a bad condition lasts before its machine is sick."),
+    maxUnhealthy: amount()
+      .prefault("33%")
+      .describe("Repair holds off while more running machines than this look sick. A percentage rounds up."),
+    conditions: z
+      .array(z.string().regex(/^[\w./-]+(=(True|False|Unknown))?$/, 'expected "DiskPressure" or "NodeHealthy=False" or the like'))
+      .prefault(["Ready"])
+      .describe("The Node conditions to judge. `Ready` always is. Others are bad when True, or as in `NodeHealthy=False`."),
+  })
+  .meta({ typeName: "HealthPolicy" });
+
+const hook = (tsType: string, description: string) =>
+  z
+    .never({ error: "expected a function; in other languages, export it from hooks.module" })
+    .optional()
+    .describe(description)
+    .meta({ tsType });
+
+// A Node program's functions travel apart from the other inputs, so none is ever seen here.
+export const hookInputs = z
+  .strictObject({
+    module: z.string().min(1).optional().describe("A path from the project to a module that exports hooks by name."),
+    onHealthCheck: hook("HealthHook", "Judges a machine's health. `next` is the provider's check."),
+    afterJoin: hook("MachineHook", "Runs when a new Node is Ready, before it counts. If it fails, the machine is removed."),
+    beforeDrain: hook("MachineHook", "Runs before a Node is cordoned."),
+    afterDrain: hook("MachineHook", "Runs when a Node is empty, before its machine is deleted, restarted or upgraded."),
+  })
+  .meta({ typeName: "Hooks" });

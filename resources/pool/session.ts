@@ -1,0 +1,92 @@
+import { parseInputs } from "../../inputs/parse.js";
+import { type Clock, systemClock } from "../../lifecycle/clock.js";
+import { randomText } from "../../lifecycle/join/token.js";
+import { KubeApi } from "../../lifecycle/kube/api.js";
+import { httpTransport } from "../../lifecycle/kube/httpTransport.js";
+import { type Kubeconfig, loadKubeconfig } from "../../lifecycle/kube/kubeconfig.js";
+import type { Transport } from "../../lifecycle/kube/transport.js";
+import type { PoolRequest } from "../../lifecycle/pool/pool.js";
+import type { Vault } from "../../lifecycle/pool/sources.js";
+import type { ProviderEnvironment } from "../../providers/builtIn.js";
+import { openProvider, pinSettings } from "../../providers/registry.js";
+import type { Operation, Properties } from "../handler.js";
+import { loadHooks } from "./hooks.js";
+import { nodePoolInputs } from "./inputs.js";
+
+/** Everything outside that a pool touches, so that a simulation can stand in for it. */
+export interface World {
+  clock: Clock;
+  randomText: typeof randomText;
+  transport: (kubeconfig: Kubeconfig) => Transport;
+  openProvider: typeof openProvider;
+  /** Where relative paths start. */
+  folder: string;
+}
+
+export const realWorld = (folder = process.cwd()): World => ({
+  clock: systemClock,
+  randomText,
+  transport: httpTransport,
+  openProvider,
+  folder,
+});
+
+/** A connection to a pool's cluster, for the length of one operation. */
+export interface Cluster {
+  api: KubeApi;
+  uid: string;
+  kubeconfig: Kubeconfig;
+}
+
+/** `patienceMs` is how long to wait for an API server that does not answer at first. */
+export async function withCluster<T>(
+  world: World,
+  { kubeconfig, context }: Properties,
+  { signal, patienceMs }: { signal: AbortSignal; patienceMs: number },
+  work: (cluster: Cluster) => Promise<T>,
+): Promise<T> {
+  const loaded = loadKubeconfig({ kubeconfig, context } as { kubeconfig?: string; context?: string }, world.folder);
+  const api = new KubeApi(world.transport(loaded), { signal, clock: world.clock });
+  try {
+    return await work({ api, uid: await api.with({ patienceMs }).clusterUid(), kubeconfig: loaded });
+  } finally {
+    api.close();
+  }
+}
+
+export function environmentOf({ stackSetting }: Operation, cluster: Cluster | undefined, uid = ""): ProviderEnvironment {
+  const { server = "", text = "" } = cluster?.kubeconfig ?? {};
+  return { stackSetting, cluster: { uid: cluster?.uid ?? uid, server, kubeconfig: text } };
+}
+
+/** A standalone machine is a pool of one. */
+export function parsePoolInputs({ hookCode, ...inputs }: Properties) {
+  return { spec: parseInputs(nodePoolInputs, { size: 1, ...inputs }), hookCode: hookCode as string | undefined };
+}
+
+export async function poolRequest(
+  world: World,
+  operation: Operation,
+  cluster: Cluster,
+  inputs: Properties,
+  pool: { purpose: PoolRequest["purpose"]; owner: string; vault: Vault; settingsAsApplied?: boolean },
+): Promise<PoolRequest> {
+  const { spec, hookCode } = parsePoolInputs(inputs);
+  const { purpose, owner, vault } = pool;
+  const environment = environmentOf(operation, cluster);
+  const applied = pool.settingsAsApplied ? vault.settings[vault.current ?? ""] : undefined;
+  return {
+    ...{ purpose, owner, vault, spec },
+    name: operation.componentUrn.split("::").slice(3).join("::"),
+    urn: operation.componentUrn,
+    settings: applied ?? (await pinSettings(inputs.machine as Properties, environment)),
+    hooks: await loadHooks(spec.hooks.module, hookCode, world.folder),
+    openProvider: (settings) => world.openProvider(settings, environment, world.folder),
+    cluster: cluster.kubeconfig.cluster,
+    api: cluster.api,
+    clock: world.clock,
+    randomText: world.randomText,
+    signal: operation.signal,
+    log: operation.log,
+  };
+}

@@ -1,0 +1,25 @@
+import type { Applied } from "../../lifecycle/pool/operations.js";
+import type { Properties, Stored } from "../handler.js";
+
+const FORMAT = 1;
+
+/** What a stack stores for a pool, beside its inputs. */
+export interface PoolState extends Applied {
+  format: number;
+  owner: string;
+  clusterUid: string;
+}
+
+export const POOL_STATE_KEYS = ["format", "owner", "clusterUid", "machines", "revision", "vault", "applied"] as const;
+
+export function poolOutputs(state: Omit<PoolState, "format">): Properties {
+  const all = { ...state, format: FORMAT };
+  return Object.fromEntries(POOL_STATE_KEYS.map((key) => [key, all[key]]));
+}
+
+export function poolStateOf({ outputs }: Stored): PoolState {
+  if (Number(outputs.format) > FORMAT) {
+    throw new Error(`This pool's state has format ${Number(outputs.format)}, from a newer Muster; upgrade the package.`);
+  }
+  return outputs as unknown as PoolState;
+}
