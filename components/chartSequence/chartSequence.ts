@@ -1,12 +1,11 @@
 import * as pulumi from "@pulumi/pulumi";
 import { UNKNOWN } from "../../inputs/parse.js";
 import { BOOTSTRAP_CHART, chartSequenceInputs, type ReleaseSummary } from "../../resources/release/inputs.js";
-import { type ArgsOf, type Child, createChild, kubeconfigAfter } from "../child.js";
+import type { ChartSequenceArgs } from "../args.js";
+import { type Child, createChild, kubeconfigAfter } from "../child.js";
 import { blaming, checkEarly } from "../earlyCheck.js";
 import { type Position, predecessorsOf } from "./order.js";
 import { type ChartFields, type Outline, whenOutlined } from "./outline.js";
-
-export type ChartSequenceArgs = ArgsOf<typeof chartSequenceInputs>;
 
 type Release = Child<{ release: ReleaseSummary }>;
 

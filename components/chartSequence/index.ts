@@ -1,2 +1,2 @@
-export { ChartSequence, type ChartSequenceArgs } from "./chartSequence.js";
+export { ChartSequence } from "./chartSequence.js";
 export type { ReleaseSummary } from "../../resources/release/inputs.js";

@@ -1,1 +1,1 @@
-export { ManagedMesh, type ManagedMeshArgs } from "./managedMesh.js";
+export { ManagedMesh } from "./managedMesh.js";

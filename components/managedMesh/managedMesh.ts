@@ -1,13 +1,12 @@
 import * as pulumi from "@pulumi/pulumi";
 import { parseInputs, UNKNOWN } from "../../inputs/parse.js";
 import { fleetInputs, managedMeshInputs } from "../../resources/meshRevision/inputs.js";
-import { type ArgsOf, createChild } from "../child.js";
+import type { ManagedMeshArgs } from "../args.js";
+import { createChild } from "../child.js";
 import { blaming, checkEarly, plainPartOf } from "../earlyCheck.js";
 import { declareFleet } from "./fleet.js";
 import { channelOf, kubeconfigOf, projectOf } from "./gkeCluster.js";
 import { lookUp } from "./google.js";
-
-export type ManagedMeshArgs = ArgsOf<typeof managedMeshInputs>;
 
 interface GoogleSide {
   resources: pulumi.CustomResource[];

@@ -65,6 +65,6 @@ async function helmOn(
   try {
     return await runHelm({ args, kubeconfig, signal });
   } catch (error) {
-    throw error instanceof HelmError ? new HelmError(withoutValues(error.message, values, [name, namespace])) : error;
+    throw error instanceof HelmError ? error.reworded(withoutValues(error.message, values, [name, namespace])) : error;
   }
 }

@@ -99,7 +99,7 @@ async function applyAtomically(
     const lines = [`The ${verb} of ${labelOf(spec)} failed: ${messageOf(error)}`];
     if (latest?.labels[RUN_LABEL] === run) {
       lines.push(...(await explainFailure(session, spec, latest)), await undo(session, spec, latest, before));
-    } else if (verb === "install" && (await clearedOldNamespace(session, spec, labels, messageOf(error)))) {
+    } else if (verb === "install" && (await clearedOldNamespace(session, spec, labels, error))) {
       return applyAtomically(session, wanted, before, labels);
     } else lines.push("The release is as it was.");
     throw new Error(lines.join("\n"), { cause: error });
@@ -131,22 +131,17 @@ async function apply(
   log.progress(
     `${labelOf(spec)}: ${doing}${canWait ? "" : " without waiting for pods, since the cluster has no worker"}`,
   );
-  const deadline = api.options.clock.now() + spec.timeout;
   await change(session, spec, { verb, flags, wait, hooks, operand: await wanted.chart.path(), values: wanted.values });
 
   const [{ record } = { record: undefined }] = await readHistory(api, spec);
   if (!hooks) await startHooks(session, spec, record?.hooks ?? [], verb);
-  if (wait) await untilServing(session, spec, record?.manifest, deadline);
+  if (wait) await untilServing(session, spec, record?.manifest);
 }
 
 /** Helm allows a workload its `maxUnavailable`, so it calls one with a single pod ready even when that pod is not. */
-async function untilServing(
-  { api }: Session,
-  spec: ReleaseSpec,
-  manifest: string | undefined,
-  deadline: number,
-): Promise<void> {
+async function untilServing({ api }: Session, spec: ReleaseSpec, manifest: string | undefined): Promise<void> {
   const { clock, signal } = api.options;
+  const deadline = clock.now() + spec.timeout;
   const workloads = await locateWorkloads(api, objectsOf(manifest), spec.namespace);
   while ((await findUnready(api, workloads)).some(({ isDown }) => isDown)) {
     if (clock.now() >= deadline) throw new Error("a workload had no ready pod when the time was up");
@@ -175,9 +170,10 @@ async function clearedOldNamespace(
   session: Session,
   spec: ReleaseSpec,
   labels: Record<string, string>,
-  failure: string,
+  failure: unknown,
 ): Promise<boolean> {
-  const namespace = /release-namespace" must equal "[^"]*": current value is "([a-z0-9-]+)"/.exec(failure)?.[1];
+  const conflict = /release-namespace" must equal "[^"]*": current value is "([a-z0-9-]+)"/;
+  const namespace = failure instanceof HelmError && failure.find(conflict)?.[1];
   if (!namespace) return false;
   const labelSelector = `owner=helm,name=${spec.name},${SEQUENCE_LABEL}=${labels[SEQUENCE_LABEL]}`;
   if ((await session.api.list(Secrets, { namespace, labelSelector })).items.length === 0) return false;

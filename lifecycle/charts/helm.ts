@@ -18,11 +18,20 @@ export interface HelmCall {
 }
 
 export class HelmError extends Error {
-  constructor(
-    message: string,
-    readonly output = "",
-  ) {
+  readonly #printed: string;
+
+  /** `printed` is all that Helm wrote. It may hold values, so it can be searched but is never shown. */
+  constructor(message: string, printed = message) {
     super(message);
+    this.#printed = printed;
+  }
+
+  find(pattern: RegExp): RegExpExecArray | null {
+    return pattern.exec(this.#printed);
+  }
+
+  reworded(message: string): HelmError {
+    return new HelmError(message, this.#printed);
   }
 }
 
@@ -61,7 +70,10 @@ export async function runHelm({ args, env = {}, kubeconfig = "", signal }: HelmC
     signal.throwIfAborted();
     if (child.exitCode === 0) return output;
     if (child.signalCode) throw new HelmError(`helm was killed by ${child.signalCode}`);
-    throw new HelmError(files.relabel(essenceOf(errors)) || `helm exited with status ${child.exitCode}`, output);
+    throw new HelmError(
+      files.relabel(essenceOf(errors)) || `helm exited with status ${child.exitCode}`,
+      output + errors,
+    );
   } finally {
     files.close();
   }

@@ -56,8 +56,8 @@ async function renderForPreview(
   } catch (error) {
     if (!(error instanceof HelmError)) throw error;
     const { message } = error;
-    if (message.includes("requires kubeVersion")) return message;
-    if (!BROKEN_ANYWHERE.test(message) && (await wanted.chart.consultsCluster())) return message;
+    if (error.find(/requires kubeVersion/)) return message;
+    if (!error.find(BROKEN_ANYWHERE) && (await wanted.chart.consultsCluster())) return message;
     throw new InputError([{ property: "chart", reason: `${labelOf(wanted.spec)} cannot be rendered: ${message}` }]);
   }
 }

@@ -57,11 +57,11 @@ export async function pull(
     writeFileSync(indexFile, JSON.stringify(index));
     return run(chart, env);
   }
-  // The cause of a failure is among what Helm prints, and some versions then exit as if all were well.
+  // The cause of a failure is an indented line of Helm's report, and some versions then exit as if all were well.
+  const cause = /^\t(.+)/m;
   const report = await runHelm({ args: ["repo", "update"], env, signal }).catch((error: unknown) => {
-    if (error instanceof HelmError) return `${error.output}\n\t${error.message}`;
-    throw error;
+    throw error instanceof HelmError ? error.reworded(error.find(cause)?.[1] ?? error.message) : error;
   });
-  if (!existsSync(indexFile)) throw new HelmError(/^\t(.+)/m.exec(report)?.[1] ?? "it has no index");
+  if (!existsSync(indexFile)) throw new HelmError(cause.exec(report)?.[1] ?? "it has no index");
   return run(`${REPOSITORY_NAME}/${chart}`, env);
 }

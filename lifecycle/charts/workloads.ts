@@ -13,11 +13,15 @@ export interface Unready {
 
 type Judge<T> = (object: T) => Omit<Unready, "object"> | undefined;
 
-function replicas(wanted = 1, ready = 0, updated = 0, all = 0): ReturnType<Judge<never>> {
+/** `mayStayOld` is for kinds whose update strategy can keep old pods on purpose. */
+function replicas(wanted = 1, ready = 0, updated = 0, all = 0, mayStayOld = true): ReturnType<Judge<never>> {
   if (ready >= wanted && updated >= wanted && all <= wanted) return undefined;
   // Old pods that are still ready say nothing about the new ones.
   const newAndReady = Math.max(Math.min(ready - (all - updated), updated), 0);
-  return { state: `${newAndReady} of ${wanted} pods are up to date and ready`, isDown: wanted > 0 && ready === 0 };
+  return {
+    state: `${newAndReady} of ${wanted} pods are up to date and ready`,
+    isDown: wanted > 0 && (mayStayOld ? ready : newAndReady) === 0,
+  };
 }
 
 const waiting = (state: string) => ({ state, isDown: false });
@@ -26,7 +30,7 @@ const judges = {
   Deployment: ({ spec, status }: k8s.V1Deployment) =>
     spec?.paused
       ? undefined
-      : replicas(spec?.replicas, status?.readyReplicas, status?.updatedReplicas, status?.replicas),
+      : replicas(spec?.replicas, status?.readyReplicas, status?.updatedReplicas, status?.replicas, false),
   StatefulSet: ({ spec, status }: k8s.V1StatefulSet) =>
     replicas(spec?.replicas, status?.readyReplicas, status?.updatedReplicas, status?.replicas),
   DaemonSet: ({ status }: k8s.V1DaemonSet) =>
@@ -91,8 +95,6 @@ async function podsOf(api: KubeApi, object: KubeObject): Promise<k8s.V1Pod[]> {
 
 // A container's own last words are left out, since they may hold anything.
 function troubleOf({ status }: k8s.V1Pod): string | undefined {
-  const unscheduled = status?.conditions?.find((entry) => entry.type === "PodScheduled" && entry.status === "False");
-  if (unscheduled) return `${unscheduled.reason}: ${unscheduled.message}`;
   for (const { name, state, lastState } of [
     ...(status?.initContainerStatuses ?? []),
     ...(status?.containerStatuses ?? []),
@@ -102,7 +104,8 @@ function troubleOf({ status }: k8s.V1Pod): string | undefined {
       return `container ${name} exited with status ${ended.exitCode} (${state?.waiting?.reason ?? ended.reason})`;
     if (state?.waiting?.message) return `container ${name}: ${state.waiting.reason}: ${state.waiting.message}`;
   }
-  return undefined;
+  const unscheduled = status?.conditions?.find((entry) => entry.type === "PodScheduled" && entry.status === "False");
+  return unscheduled && `${unscheduled.reason}: ${unscheduled.message}`;
 }
 
 async function lastWarning(api: KubeApi, object: KubeObject): Promise<string | undefined> {

@@ -1,0 +1,167 @@
+// Whole sequences, through the real Pulumi engine.
+const assert = require("node:assert/strict");
+const { setTimeout: delay } = require("node:timers/promises");
+const pulumi = require("@pulumi/pulumi");
+const { ChartSequence, LocalCluster } = require("pulumi-muster");
+const { readHistory } = require("../../dist/lifecycle/charts/history");
+const { Informer } = require("../../dist/lifecycle/kube/informer");
+const { ConfigMaps, refOf, Secrets } = require("../../dist/lifecycle/kube/kinds");
+const { startControlPlane } = require("../support/controlPlane");
+const { newStack } = require("../support/engine");
+const { configMap, HELM_VERSIONS, helmSandbox, job, runPods } = require("./fixtures");
+
+describe("a ChartSequence", () => {
+  let plane, pods, configMaps;
+  /** Each change of a release's status, in the API server's order. */
+  const events = [];
+  const indexOf = (event) => {
+    assert.ok(events.includes(event), `no "${event}" among ${events.join(", ")}`);
+    return events.indexOf(event);
+  };
+  const assertOrder = (...wanted) =>
+    assert.deepEqual(
+      wanted.toSorted((a, b) => indexOf(a) - indexOf(b)),
+      wanted,
+    );
+
+  before(async () => {
+    plane = await startControlPlane();
+    pods = await runPods(plane.api);
+    configMaps = await new Informer(plane.api, ConfigMaps).start();
+    (await new Informer(plane.api, Secrets, { labelSelector: "owner=helm" }).start()).subscribe((current, previous) => {
+      const { name, version, status } = (current ?? previous).metadata.labels;
+      events.push(`${name} ${version} ${current ? status : "gone"}`);
+    });
+  });
+  beforeEach(() => (events.length = 0));
+  after(() => plane?.stop());
+
+  for (const version of HELM_VERSIONS) {
+    describe(`with Helm ${version}`, () => {
+      const namespace = `helm-${version[0]}`;
+      const itOnce = version === HELM_VERSIONS[0] ? it : () => {};
+      let box, chart, stack;
+      before(async () => {
+        box = await helmSandbox(version);
+        chart = box.chart("any");
+        stack = await newStack({ env: box.env });
+      });
+      after(() => [stack, box].forEach((each) => each?.remove()));
+
+      const entry = (name, objects, more) => ({ name, chart, namespace, values: { objects, unset: null }, ...more });
+      const operator = (n) =>
+        entry("operator", [
+          configMap("operator", { n: `${n}` }),
+          job(`migrate-${version[0]}-${n}`, n === 1 ? "done" : "slow"),
+        ]);
+      const app = (n, more) =>
+        entry(
+          "app",
+          [configMap("app", { n: `${n}`, password: "plain-password" }, { finalizers: ["test.muster/operator"] })],
+          more,
+        );
+      const program =
+        (charts, token = "abcdef.0123456789abcdef") =>
+        async () => {
+          const sequence = new ChartSequence("base", {
+            kubeconfig: plane.kubeconfig,
+            bootstrap: { tokens: [{ token }] },
+            charts,
+          });
+          return { releases: sequence.releases, kubeconfig: sequence.kubeconfig };
+        };
+      const revisionsOf = ({ outputs }) => outputs.releases.value.map(({ name, revision }) => `${name} ${revision}`);
+
+      itOnce("previews the objects of each release before the cluster exists, and hides their values", async () => {
+        const { stdout } = await stack.preview(
+          async () => {
+            const cluster = new LocalCluster("later", { simulated: true });
+            const unknown = entry("late", [configMap("late", { server: cluster.server })]);
+            new ChartSequence("base", {
+              kubeconfig: cluster.kubeconfig,
+              bootstrap: {},
+              charts: pulumi.output([app(1), unknown]),
+            });
+          },
+          { diff: true },
+        );
+        assert.match(stdout, /\+ ClusterRoleBinding muster:bootstrap-secrets:approve-renewals/);
+        assert.match(stdout, /\+ ConfigMap app/);
+        assert.match(stdout, /late: its objects depend on inputs that are not known yet/);
+        assert.doesNotMatch(stdout, /plain-password/);
+      });
+
+      it("installs in order, the bootstrap secrets first", async () => {
+        const result = await stack.up(program([app(1), operator(1)]));
+        assertOrder(
+          "bootstrap-secrets 1 deployed",
+          "app 1 pending-install",
+          "app 1 deployed",
+          "operator 1 pending-install",
+        );
+        assert.deepEqual(revisionsOf(result), ["bootstrap-secrets 1", "app 1", "operator 1"]);
+        assert.deepEqual([result.outputs.kubeconfig.secret, result.outputs.releases.secret], [true, false]);
+        assert.doesNotMatch(stack.stateText() + result.stdout, /plain-password|0123456789abcdef|client-key-data/);
+      });
+
+      itOnce("reinstalls nothing when the list is reordered, or arrives as a secret Output", async () => {
+        const result = await stack.up(program(pulumi.secret([operator(1), app(1)])));
+        assert.deepEqual(revisionsOf(result), ["bootstrap-secrets 1", "operator 1", "app 1"]);
+        assert.deepEqual(events, []);
+        assert.doesNotMatch(stack.stateText(), /plain-password/);
+      });
+
+      it("upgrades two charts in order although the first has a slow Job, while an independent one goes ahead", async () => {
+        const charts = [
+          operator(2),
+          entry("aside", [configMap("aside")], { needs: [] }),
+          app(2, { needs: ["operator"] }),
+        ];
+        const running = stack.up(program(charts, "abcdef.fedcba9876543210"));
+        await Promise.race([running, pods.started(`migrate-${version[0]}-2`)]);
+        await configMaps.until(() => configMaps.get(`${namespace}/aside`), AbortSignal.timeout(60_000));
+        await delay(1500);
+        assert.equal(configMaps.get(`${namespace}/app`).data.n, "1");
+        await pods.finish(`migrate-${version[0]}-2`);
+        await running;
+        assertOrder(
+          "bootstrap-secrets 2 deployed",
+          "operator 2 pending-upgrade",
+          "operator 2 deployed",
+          "app 2 pending-upgrade",
+          "app 2 deployed",
+        );
+      });
+
+      itOnce("stops at a failure, and leaves the charts after it as they were", async () => {
+        const failing = entry("operator", [configMap("operator"), job("never", "missing", "pre-upgrade")], {
+          timeout: "2s",
+        });
+        const charts = [failing, entry("aside", [configMap("aside")], { needs: [] }), app(3, { needs: ["operator"] })];
+        await assert.rejects(
+          stack.up(program(charts, "abcdef.fedcba9876543210")),
+          /Job helm-3\/never: has not finished; pod .*ErrImagePull/,
+        );
+        assert.equal((await readHistory(plane.api, { name: "app", namespace }))[0].number, 2);
+      });
+
+      it("uninstalls in reverse, so that a finalizer still finds the earlier chart that releases it", async () => {
+        // The operator: it works slowly, and only while its chart is installed.
+        const operate = async () => {
+          const held = await configMaps.until(
+            () => [configMaps.get(`${namespace}/app`)].find((map) => map.metadata.deletionTimestamp),
+            AbortSignal.timeout(60_000),
+          );
+          await delay(1500);
+          const wasInstalled = Boolean(configMaps.get(`${namespace}/operator`));
+          await plane.api.patch(ConfigMaps, refOf(held), { metadata: { finalizers: null } });
+          return wasInstalled;
+        };
+        const [wasInstalled] = await Promise.all([operate(), stack.destroy()]);
+        assert.ok(wasInstalled);
+        assertOrder("app 2 gone", "operator 2 gone", "bootstrap-secrets 2 uninstalling");
+        assert.deepEqual((await plane.api.list(Secrets, { labelSelector: "owner=helm" })).items, []);
+      });
+    });
+  }
+});

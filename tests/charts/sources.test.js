@@ -1,0 +1,151 @@
+// Charts from a repository and from a registry, both on loopback and both behind a password.
+const assert = require("node:assert/strict");
+const { spawn } = require("node:child_process");
+const { once } = require("node:events");
+const fs = require("node:fs");
+const http = require("node:http");
+const path = require("node:path");
+const { ConfigMaps } = require("../../dist/lifecycle/kube/kinds");
+const { handler } = require("../../dist/resources/release/handler");
+const { startControlPlane } = require("../support/controlPlane");
+const { eventually } = require("../support/eventually");
+const { drive } = require("./driver");
+const { HELM_VERSIONS, helmSandbox, setEnvironment } = require("./fixtures");
+
+const credentials = { username: "reader", password: "open-sesame" };
+// The password above, hashed with bcrypt.
+const HTPASSWD = "reader:";
+const TEMPLATE =
+  'apiVersion: v1\nkind: ConfigMap\nmetadata: {name: "{{ .Release.Name }}"}\ndata: {version: "{{ .Chart.Version }}"}';
+
+async function startRepository(folder) {
+  const login = `Basic ${btoa(`${credentials.username}:${credentials.password}`)}`;
+  const server = http.createServer((request, response) => {
+    const file = path.join(folder, path.basename(request.url));
+    if (request.headers.authorization !== login) response.writeHead(401).end();
+    else if (!fs.existsSync(file)) response.writeHead(404).end();
+    else response.end(fs.readFileSync(file));
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  return { url: `http://127.0.0.1:${server.address().port}/charts`, stop: () => server.close() };
+}
+
+async function startRegistry(box) {
+  const config = {
+    version: "0.1",
+    storage: { inmemory: {} },
+    http: { addr: "127.0.0.1:0" },
+    auth: { htpasswd: { realm: "test", path: box.write("htpasswd", HTPASSWD) } },
+  };
+  const child = spawn("docker-registry", ["serve", box.write("registry.yaml", JSON.stringify(config))], {
+    stdio: ["ignore", "ignore", "pipe"],
+  });
+  await once(child, "spawn");
+  let log = "";
+  child.stderr.on("data", (chunk) => (log += chunk));
+  const host = await eventually("the registry listens", () => /listening on (127\.0\.0\.1:\d+)/.exec(log)?.[1]);
+  return { host, stop: () => child.kill() };
+}
+
+describe("a chart's source", () => {
+  let plane, publisher, repository, registry, archives;
+  before(async () => {
+    [plane, publisher] = await Promise.all([startControlPlane(), helmSandbox(HELM_VERSIONS[0])]);
+    archives = path.join(publisher.folder, "archives");
+    [repository, registry] = await Promise.all([startRepository(archives), startRegistry(publisher)]);
+    const login = [`--username=${credentials.username}`, `--password=${credentials.password}`, "--plain-http"];
+    for (const version of ["1.0.0", "1.1.0"]) {
+      await publisher.helm(
+        "package",
+        publisher.chart("any", { "templates/map.yaml": TEMPLATE }, version),
+        "--destination",
+        archives,
+      );
+      await publisher.helm(
+        "push",
+        path.join(archives, `any-${version}.tgz`),
+        `oci://${registry.host}/charts`,
+        ...login,
+      );
+    }
+    await publisher.helm("repo", "index", archives);
+  });
+  after(async () => {
+    for (const server of [repository, registry, plane]) await server?.stop();
+    publisher?.remove();
+  });
+
+  for (const helmVersion of HELM_VERSIONS) {
+    describe(`with Helm ${helmVersion}`, () => {
+      const namespace = `helm-${helmVersion[0]}`;
+      let box, temporary, restoreEnvironment;
+      before(async () => {
+        box = await helmSandbox(helmVersion);
+        temporary = fs.mkdtempSync(path.join(box.folder, "tmp-"));
+        // It notes each call's arguments.
+        const program = box.write("helm", `#!/bin/sh\necho "$@" >> "$0.calls"\nexec "${box.program}" "$@"\n`);
+        fs.chmodSync(program, 0o755);
+        restoreEnvironment = setEnvironment({ ...box.env, MUSTER_HELM: program, TMPDIR: temporary });
+      });
+      after(() => {
+        restoreEnvironment();
+        box.remove();
+      });
+      afterEach("no credential was an argument, or is left in a file", () => {
+        assert.deepEqual(fs.readdirSync(temporary), []);
+        for (const file of fs
+          .readdirSync(box.folder, { recursive: true, withFileTypes: true })
+          .filter((entry) => entry.isFile())) {
+          assert.doesNotMatch(
+            fs.readFileSync(path.join(file.parentPath, file.name), "utf8"),
+            /open-sesame|cmVhZGVy/,
+            file.name,
+          );
+        }
+      });
+
+      const release = (name, inputs) => drive(handler, { kubeconfig: plane.kubeconfig, name, namespace, ...inputs });
+      const versionOf = async (name) => (await plane.api.get(ConfigMaps, { name, namespace })).data.version;
+      const wrong = { ...credentials, password: "not-the-password" };
+
+      it("is a repository, at a version or at the newest in a range", async () => {
+        const subject = release("repository", { chart: "any", repository: repository.url, credentials });
+        await subject.up({ version: "1.0.0" });
+        assert.equal(await versionOf("repository"), "1.0.0");
+        await subject.up({ version: "^1.0.0" });
+        assert.equal(await versionOf("repository"), "1.1.0");
+        assert.equal(await subject.preview({ version: "^1.0.0" }), "same");
+
+        await assert.rejects(subject.preview({ version: "2.0.0" }), /chart: cannot fetch any 2\.0\.0 from http/);
+        await assert.rejects(subject.preview({ credentials: wrong }), /401 Unauthorized/);
+        await assert.rejects(subject.preview({ chart: "--help" }), /cannot fetch --help from .* not found/);
+      });
+
+      it("is an OCI registry", async () => {
+        const subject = release("registry", {
+          chart: `oci://${registry.host}/charts/any`,
+          version: "1.0.0",
+          credentials,
+        });
+        await subject.up();
+        assert.equal(await versionOf("registry"), "1.0.0");
+        await subject.up({
+          chart: "any",
+          repository: `oci://${registry.host}/charts`,
+          version: "1.1.0",
+          plainHttp: true,
+        });
+        assert.equal(await versionOf("registry"), "1.1.0");
+        await assert.rejects(subject.preview({ credentials: wrong }), /401|unauthorized/i);
+      });
+
+      it("is an archive, on disk or at a URL", async () => {
+        const subject = release("archive");
+        await subject.up({ chart: path.join(archives, "any-1.0.0.tgz") });
+        assert.equal(await versionOf("archive"), "1.0.0");
+        await subject.up({ chart: `${repository.url}/any-1.1.0.tgz`, credentials });
+        assert.equal(await versionOf("archive"), "1.1.0");
+      });
+    });
+  }
+});
