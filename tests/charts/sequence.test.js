@@ -73,7 +73,7 @@ describe("a ChartSequence", () => {
       const revisionsOf = ({ outputs }) => outputs.releases.value.map(({ name, revision }) => `${name} ${revision}`);
 
       itOnce("previews the objects of each release before the cluster exists, and hides their values", async () => {
-        const { stdout } = await stack.preview(
+        const result = await stack.preview(
           async () => {
             const cluster = new LocalCluster("later", { simulated: true });
             const unknown = entry("late", [configMap("late", { server: cluster.server })]);
@@ -85,10 +85,11 @@ describe("a ChartSequence", () => {
           },
           { diff: true },
         );
-        assert.match(stdout, /\+ ClusterRoleBinding muster:bootstrap-secrets:approve-renewals/);
-        assert.match(stdout, /\+ ConfigMap app/);
-        assert.match(stdout, /late: its objects depend on inputs that are not known yet/);
-        assert.doesNotMatch(stdout, /plain-password/);
+        const output = result.stdout + result.stderr;
+        assert.match(output, /\+ ClusterRoleBinding muster:bootstrap-secrets:approve-renewals/);
+        assert.match(output, /\+ ConfigMap app/);
+        assert.match(output, /late: its objects depend on inputs that are not known yet/);
+        assert.doesNotMatch(output, /plain-password/);
       });
 
       it("installs in order, the bootstrap secrets first", async () => {

@@ -14,7 +14,7 @@ const { HELM_VERSIONS, helmSandbox, setEnvironment } = require("./fixtures");
 
 const credentials = { username: "reader", password: "open-sesame" };
 // The password above, hashed with bcrypt.
-const HTPASSWD = "reader:";
+const HTPASSWD = "reader:$2b$04$abcdefghijklmnopqrstuuXcjcm5avyCiJoD2uS24xa2lb6fjMB3G";
 const TEMPLATE =
   'apiVersion: v1\nkind: ConfigMap\nmetadata: {name: "{{ .Release.Name }}"}\ndata: {version: "{{ .Chart.Version }}"}';
 
