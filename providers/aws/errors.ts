@@ -2,10 +2,10 @@ import { InputError, isRecord } from "../../inputs/parse.js";
 import { messageOf } from "../../lifecycle/log.js";
 import { ProviderError } from "../builtIn.js";
 
-/** By the code that the pool acts on. An instance's `StateReason` has the same names after `Server.` or `Client.`. */
+/** The codes of EC2 and the SDK, by the code that the pool acts on. The first match counts. */
 const CLASSES: Record<string, RegExp> = {
   NoCapacity:
-    /^(Insufficient\w*Capacity|UnfulfillableCapacity|Unsupported|ReservationCapacityExceeded|SpotMaxPriceTooLow|SpotInstance(Termination|Shutdown)|InsufficientFreeAddressesInSubnet)$/,
+    /^(Insufficient\w*Capacity|UnfulfillableCapacity|Unsupported|ReservationCapacityExceeded|SpotMaxPriceTooLow|InsufficientFreeAddressesInSubnet)$/,
   Throttled: /^(RequestLimitExceeded|Throttling\w*|InternalError|InternalFailure|(Service)?Unavailable)$/,
   Quota: /^(\w+LimitExceeded|MaxSpotInstanceCountExceeded)$/,
   Auth: /^(UnauthorizedOperation|AuthFailure|RequestExpired|ExpiredToken|AccessDenied|InvalidClientTokenId|SignatureDoesNotMatch|CredentialsProviderError)/,
