@@ -1,4 +1,5 @@
 import type { compute_v1, MethodOptions } from "@googleapis/compute";
+import { untilAborted } from "../../lifecycle/clock.js";
 import { scrub } from "../cloud/scrub.js";
 import { lazily, loadSdk } from "../cloud/sdk.js";
 import { type Pace, pause } from "../cloud/waiting.js";
@@ -44,8 +45,8 @@ export class ComputeApi {
     for (let tries = 0; ; tries++) {
       signal.throwIfAborted();
       try {
-        // The SDK's own retries leave out POST, and sleep through an abort.
-        const { data } = await send(compute, { signal, timeout: TIMEOUT_MS, retry: false });
+        // The SDK's own retries leave out POST, and neither they nor its requests for a token heed an abort.
+        const { data } = await untilAborted(send(compute, { signal, timeout: TIMEOUT_MS, retry: false }), signal);
         // A proxy's page would otherwise read as a list with no machine in it.
         if (typeof data === "object" && data !== null) return data;
       } catch (cause) {

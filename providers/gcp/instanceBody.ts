@@ -5,9 +5,8 @@ import type { Blueprint } from "./blueprint.js";
 import { CLOUD_PLATFORM } from "./credentials.js";
 import { type Instance, isSpot } from "./instances.js";
 import { fullPath, NAME, nameIn, regionOfZone } from "./paths.js";
-import { JOIN_KEYS, LABEL_RULES } from "./settings.js";
+import { DEFAULT_DISK_GB, JOIN_KEYS, LABEL_RULES } from "./settings.js";
 
-const DEFAULT_DISK_GB = 50;
 const LONGEST_VALUE_KIB = 256;
 const MOST_METADATA_KIB = 512;
 

@@ -4,6 +4,7 @@ import { spotFields } from "../cloud/placements.js";
 import { roomForUserTags } from "../cloud/tags.js";
 import { NAME, PROJECT, regionIn, regionOfZone, withoutOrigin } from "./paths.js";
 
+export const DEFAULT_DISK_GB = 50;
 export const MOST_LABELS = 64;
 export const LABEL_RULES = { maxValueLength: 63 };
 /** The metadata keys from which cloud-init reads the join. */

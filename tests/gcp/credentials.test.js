@@ -23,6 +23,7 @@ describe("gcp: credentials", () => {
     [publicKey, key] = [pair.publicKey, { type: "service_account", client_email: ROBOT, private_key: pem }];
     iam = http.createServer(async (request, response) => {
       iamCalls.push({ url: request.url, authorization: request.headers.authorization, body: await json(request) });
+      if (iamAnswer instanceof AbortController) return iamAnswer.abort(new Error("the run was stopped"));
       response.writeHead(iamAnswer.error?.code ?? 200, { "content-type": "application/json" });
       response.end(JSON.stringify(iamAnswer));
     });
@@ -110,6 +111,11 @@ describe("gcp: credentials", () => {
       };
       const url = `/v1/projects/-/serviceAccounts/${ROBOT}:generateAccessToken`;
       assert.deepEqual(iamCalls, [{ url, authorization: `Bearer ${TOKEN}`, body }]);
+    });
+
+    it("stops waiting for the token when the run is stopped", async () => {
+      iamAnswer = new AbortController();
+      await assert.rejects(harness.provider({}, stack()).describe(iamAnswer.signal), /the run was stopped/);
     });
 
     it("never falls back to the caller when it is denied", async () => {
