@@ -86,7 +86,8 @@ function labelFor(nodeName: string): string {
 function job({ nodeName, image = DEFAULT_IMAGE, timeoutMs }: PodRunner, name: string, script: string): V1Job {
   const labels = { [NODE_LABEL]: labelFor(nodeName), [RUN_LABEL]: name };
   // The kubelet would expand "$(…)" and "$$" in the script, and it reports at most 4 KB of output.
-  const command = `nsenter -t 1 -m -u -i -n -p -- sh -c "$SCRIPT" 2>&1 | tail -c 4000 >/dev/termination-log`;
+  // Asked for a bare "sh", some builds of busybox run their own.
+  const command = `nsenter -t 1 -m -u -i -n -p -- /bin/sh -c "$SCRIPT" 2>&1 | tail -c 4000 >/dev/termination-log`;
   const container = {
     name: "upgrade",
     image,

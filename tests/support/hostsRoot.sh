@@ -2,11 +2,11 @@
 # Builds what the test hosts boot from, into the folder "$1":
 #   stock/    Debian with systemd, sshd and cloud-init, and nothing of Kubernetes
 #   apt/      a repository of the packages that a join installs
-#   runtime/  those packages unpacked, as a layer for hosts whose image already has containerd
+#   runtime/  those packages installed, as a layer for hosts whose image already has containerd
 set -eu
 test ! -e "$1/.built" || exit 0
 rm -rf "$1"
-mkdir -p "$1/apt" "$1/runtime/usr"
+mkdir -p "$1/apt" "$1/runtime"
 cd "$1"
 
 debootstrap --variant=minbase \
@@ -32,11 +32,12 @@ for package in apt/*.deb; do
   dpkg-deb --field "$package" >>apt/Packages
   printf 'Filename: %s.deb\nSize: %s\nSHA256: %s\n\n' "$number" "$(stat -c %s "$package")" \
     "$(sha256sum <"$package" | cut -c-64)" >>apt/Packages
-  dpkg-deb --extract "$package" runtime
 done
-# In the stock root these are links into /usr, which a folder in a higher layer would hide.
-for folder in bin lib sbin; do
-  if [ -d "runtime/$folder" ]; then cp -a "runtime/$folder" runtime/usr/ && rm -r "runtime/$folder"; fi
-done
-ln -s iptables-nft runtime/usr/sbin/iptables
+
+mkdir work merged
+unshare --mount sh -ec '
+  mount -t overlay overlay -o lowerdir=stock,upperdir=runtime,workdir=work merged
+  mount --bind apt merged/mnt
+  chroot merged sh -c "dpkg --force-unsafe-io --install /mnt/*.deb"'
+rm -r work merged
 touch .built
