@@ -1,5 +1,74 @@
 // Written by scripts/generate from the definitions of the inputs. Change those, not this file.
 import type { Input } from "@pulumi/pulumi";
+import type { HealthHook, MachineHook } from "../lifecycle/pool/hooks.js";
+
+/** Keeps `size` healthy machines joined at the declared template, and upgrades them. */
+export interface NodePoolArgs {
+  /**
+   * A kubeconfig's content, in YAML or JSON, or its path. Exec plugins, client certificates and proxies work. Default:
+   * as kubectl.
+   */
+  kubeconfig?: Input<string>;
+  /** The kubeconfig context to use. Default: the current one. */
+  context?: Input<string>;
+  /** How many machines the pool keeps. */
+  size: Input<number | string>;
+  /** The kubelet's version. `"1.34"` accepts any patch, for images that bring their own kubelet. */
+  version: Input<string>;
+  /** Where machines come from: exactly one provider. */
+  machine: Input<MachineSettingsArgs>;
+  /** Settings of the kubelet. Changing them replaces machines. */
+  kubelet?: Input<KubeletSettingsArgs>;
+  /** How machines join: exactly one method. Changing it replaces machines. Default: the provider's. */
+  join?: Input<JoinArgs>;
+  /** Labels of each Node, changed on live Nodes. Other people's labels stay. */
+  labels?: Input<Record<string, Input<string | boolean | number>>>;
+  /** Annotations of each Node, changed on live Nodes. Other people's annotations stay. */
+  annotations?: Input<Record<string, Input<string | boolean | number>>>;
+  /** Taints of each Node, changed on live Nodes. Other people's taints stay. */
+  taints?: Input<Input<TaintArgs>[]>;
+  /** How changes reach the machines. */
+  rollout?: Input<RolloutArgs>;
+  /** How pods leave a Node. */
+  drain?: Input<DrainArgs>;
+  /** When a machine is repaired. */
+  health?: Input<HealthPolicyArgs>;
+  /** Your own code. A failing hook halts the rollout, and editing one replaces nothing. */
+  hooks?: Input<HooksArgs>;
+}
+
+/** One standalone machine, provisioned, joined, repaired and drained as those of a pool are. */
+export interface MachineArgs {
+  /**
+   * A kubeconfig's content, in YAML or JSON, or its path. Exec plugins, client certificates and proxies work. Default:
+   * as kubectl.
+   */
+  kubeconfig?: Input<string>;
+  /** The kubeconfig context to use. Default: the current one. */
+  context?: Input<string>;
+  /** The kubelet's version. `"1.34"` accepts any patch, for images that bring their own kubelet. */
+  version: Input<string>;
+  /** Where machines come from: exactly one provider. */
+  machine: Input<MachineSettingsArgs>;
+  /** Settings of the kubelet. Changing them replaces machines. */
+  kubelet?: Input<KubeletSettingsArgs>;
+  /** How machines join: exactly one method. Changing it replaces machines. Default: the provider's. */
+  join?: Input<JoinArgs>;
+  /** Labels of each Node, changed on live Nodes. Other people's labels stay. */
+  labels?: Input<Record<string, Input<string | boolean | number>>>;
+  /** Annotations of each Node, changed on live Nodes. Other people's annotations stay. */
+  annotations?: Input<Record<string, Input<string | boolean | number>>>;
+  /** Taints of each Node, changed on live Nodes. Other people's taints stay. */
+  taints?: Input<Input<TaintArgs>[]>;
+  /** How changes reach the machines. */
+  rollout?: Input<RolloutArgs>;
+  /** How pods leave a Node. */
+  drain?: Input<DrainArgs>;
+  /** When a machine is repaired. */
+  health?: Input<HealthPolicyArgs>;
+  /** Your own code. A failing hook halts the rollout, and editing one replaces nothing. */
+  hooks?: Input<HooksArgs>;
+}
 
 /** Helm releases, installed and upgraded in order and removed in reverse. */
 export interface ChartSequenceArgs {
@@ -56,6 +125,632 @@ export interface ManagedMeshArgs {
   cluster?: Input<MeshClusterArgs>;
   /** The fleet resources. In `revision` mode, there are none unless this is set. */
   fleet?: Input<MeshFleetArgs>;
+}
+
+/** A real Kubernetes control plane on this machine. */
+export interface LocalClusterArgs {
+  /**
+   * The version of the control plane. Changing it restarts the control plane on the same data. Default: 1.34.3 for a
+   * new cluster.
+   */
+  version?: Input<string>;
+  /** Needs no root and listens on loopback only, but takes simulated machines only. Default: `false`. */
+  simulated?: Input<boolean | string>;
+  /**
+   * False leaves machines NotReady until something copies /etc/cni/muster.conflist into /etc/cni/net.d. Default:
+   * `true`.
+   */
+  cni?: Input<boolean | string>;
+}
+
+export interface MachineSettingsArgs {
+  /** Machines on this computer, for a `LocalCluster`. */
+  local?: Input<LocalMachineArgs>;
+  /** Hosts that you already have, reached over SSH. */
+  ssh?: Input<SshMachineArgs>;
+  /** Amazon EC2 instances. */
+  aws?: Input<AwsMachineArgs>;
+  /** Google Compute Engine instances. */
+  gcp?: Input<GcpMachineArgs>;
+  /** Azure virtual machines. */
+  azure?: Input<AzureMachineArgs>;
+  /** Machines of the AKS Machine API. Experimental. */
+  aks?: Input<AksMachineArgs>;
+  /** Your own provider. */
+  custom?: Input<CustomMachineArgs>;
+}
+
+export interface LocalMachineArgs {
+  /** Made-up zones to spread the machines over. Each Node is labelled with its own. */
+  zones?: Input<Input<string | boolean | number>[]>;
+  /** Machines that kwok plays, with no kubelet and no containers. They need no root, and thousands fit. */
+  simulated?: Input<LocalSimulationArgs>;
+}
+
+export interface LocalSimulationArgs {
+  /** How long a machine takes from its request to a Ready Node. Default: 0s. */
+  boot?: Input<number | string>;
+  /** How long a pod takes from being scheduled to being Ready. Default: 0s. */
+  podStart?: Input<number | string>;
+  /** How long a deleted pod takes to go. Default: 0s. */
+  podStop?: Input<number | string>;
+}
+
+export interface SshMachineArgs {
+  /** The hosts, in the order they are used. What a host sets wins over the settings beside this list. */
+  hosts: Input<Input<SshHostArgs>[]>;
+  /** The port of sshd. Default: 22. */
+  port?: Input<number | string>;
+  /** Whom to log in as. Default: root. */
+  user?: Input<string>;
+  /** A private key, or the path of one. Default: the usual files in ~/.ssh, unless `password` or `agent` is set. */
+  privateKey?: Input<string>;
+  /** Unlocks the private key. */
+  passphrase?: Input<string | boolean | number>;
+  /** The user's password. */
+  password?: Input<string | boolean | number>;
+  /** Whether to use the agent at `SSH_AUTH_SOCK`. Default: true, unless there is a private key or a password. */
+  agent?: Input<boolean | string>;
+  /** Whether to become root with sudo. Default: true, except for root. */
+  sudo?: Input<boolean | string>;
+  /** What to answer if sudo asks. Default: password. */
+  sudoPassword?: Input<string | boolean | number>;
+  /**
+   * Lines in the format of `known_hosts`, or the path of such a file. Default: ~/.ssh/known_hosts and
+   * /etc/ssh/ssh_known_hosts.
+   */
+  knownHosts?: Input<string>;
+  /** A host to connect through. It shares the user and the key unless it has its own, but no password. */
+  bastion?: Input<SshBastionArgs>;
+  /** How long a host may take to answer. Default: 10s. */
+  connectTimeout?: Input<number | string>;
+  /** The checks of a new host whose findings do not stop it from joining. */
+  ignorePreflight?: Input<Input<"apiServer" | "clock" | "containerd" | "disk">[]>;
+  /** Shell commands that run as root when a host leaves, to undo what a join script did. */
+  resetCommands?: Input<Input<string>[]>;
+}
+
+export interface SshHostArgs {
+  /** A host name or an IP address. */
+  address: Input<string>;
+  /** The machine's name. Default: the address, with dashes for its dots. */
+  name?: Input<string>;
+  /** The host's public key, or its SHA256 fingerprint. Default: from knownHosts. */
+  hostKey?: Input<string>;
+  /** The port of sshd. Default: 22. */
+  port?: Input<number | string>;
+  /** Whom to log in as. Default: root. */
+  user?: Input<string>;
+  /** A private key, or the path of one. Default: the usual files in ~/.ssh, unless `password` or `agent` is set. */
+  privateKey?: Input<string>;
+  /** Unlocks the private key. */
+  passphrase?: Input<string | boolean | number>;
+  /** The user's password. */
+  password?: Input<string | boolean | number>;
+  /** Whether to use the agent at `SSH_AUTH_SOCK`. Default: true, unless there is a private key or a password. */
+  agent?: Input<boolean | string>;
+  /** Whether to become root with sudo. Default: true, except for root. */
+  sudo?: Input<boolean | string>;
+  /** What to answer if sudo asks. Default: password. */
+  sudoPassword?: Input<string | boolean | number>;
+}
+
+export interface SshBastionArgs {
+  /** A host name or an IP address. */
+  address: Input<string>;
+  /** The host's public key, or its SHA256 fingerprint. Default: from knownHosts. */
+  hostKey?: Input<string>;
+  /** The port of sshd. Default: 22. */
+  port?: Input<number | string>;
+  /** Whom to log in as. Default: root. */
+  user?: Input<string>;
+  /** A private key, or the path of one. Default: the usual files in ~/.ssh, unless `password` or `agent` is set. */
+  privateKey?: Input<string>;
+  /** Unlocks the private key. */
+  passphrase?: Input<string | boolean | number>;
+  /** The user's password. */
+  password?: Input<string | boolean | number>;
+  /** Whether to use the agent at `SSH_AUTH_SOCK`. Default: true, unless there is a private key or a password. */
+  agent?: Input<boolean | string>;
+}
+
+export interface AwsMachineArgs {
+  /** The region of the instances. Default: `aws:region`, else `AWS_REGION` or `AWS_DEFAULT_REGION`. */
+  region?: Input<string>;
+  /**
+   * The profile in the shared AWS files whose credentials are used. Default: the stack's `aws:` settings, else the
+   * usual credential chain.
+   */
+  profile?: Input<string>;
+  /** The AMI. Required unless the launch template has one. */
+  imageId?: Input<string>;
+  /** Instance types, best first; the rest are fallbacks. Required unless the launch template has one. */
+  instanceTypes?: Input<Input<string>[]>;
+  /** The subnets, over whose zones the machines are spread. Default: the launch template's, else the default VPC. */
+  subnetIds?: Input<Input<string>[]>;
+  /** A launch template to start from. The other settings and Muster's user data take precedence. */
+  launchTemplate?: Input<AwsLaunchTemplateArgs>;
+  /** The name or ARN of the IAM instance profile. */
+  instanceProfile?: Input<string>;
+  /** The security groups. Default: the launch template's, else the VPC's default group. */
+  securityGroupIds?: Input<Input<string>[]>;
+  /** The EC2 key pair that may log in over SSH. */
+  keyName?: Input<string>;
+  /** The root volume, where it differs from the launch template's or the image's. */
+  disk?: Input<AwsDiskArgs>;
+  /** Access to the instance metadata service. */
+  metadata?: Input<AwsMetadataArgs>;
+  /**
+   * Whether to ask for spot machines, which the cloud may take back. Changing it replaces the machines. Default:
+   * false.
+   */
+  spot?: Input<boolean | string>;
+  /**
+   * With `spot`, whether to use on-demand machines where there is no spot machine of any listed size. Default: true.
+   */
+  onDemandFallback?: Input<boolean | string>;
+  /** Tags for each instance, its volumes and its network interface. They change on live machines. */
+  tags?: Input<Record<string, Input<string | boolean | number>>>;
+  /** Another URL for the EC2 API. It needs static credentials, in the stack or the environment. */
+  endpoint?: Input<string>;
+}
+
+export interface AwsLaunchTemplateArgs {
+  /** The id of the launch template. */
+  id?: Input<string>;
+  /** The name of the launch template, in place of its id. */
+  name?: Input<string>;
+  /**
+   * A version number, `$Latest` or `$Default`. The machines are replaced when it means another version. Default:
+   * `$Default`.
+   */
+  version?: Input<string | boolean | number>;
+}
+
+export interface AwsDiskArgs {
+  /** The size in GiB. */
+  sizeGb?: Input<number | string>;
+  /** The EBS volume type. */
+  type?: Input<"gp3" | "gp2" | "io1" | "io2" | "standard">;
+  /** Provisioned operations a second, for `gp3`, `io1` and `io2`. */
+  iops?: Input<number | string>;
+  /** Provisioned MiB a second, for `gp3`. */
+  throughput?: Input<number | string>;
+  /** Whether the volume is encrypted. */
+  encrypted?: Input<boolean | string>;
+  /** The KMS key to encrypt the volume with. */
+  kmsKeyId?: Input<string>;
+}
+
+export interface AwsMetadataArgs {
+  /** Whether only IMDSv2 is served. Default: the launch template's, else true. */
+  requireTokens?: Input<boolean | string>;
+  /** How many hops an answer travels: 1 keeps it from pods, 2 does not. */
+  hopLimit?: Input<number | string>;
+}
+
+export interface GcpMachineArgs {
+  /** The ID of the project that holds the machines. Default: `gcp:project`, else `GOOGLE_PROJECT` and its synonyms. */
+  project?: Input<string>;
+  /**
+   * The zones to use. Adding one replaces nothing; taking one out replaces the machines in it. Default: every zone of
+   * `region`, else `gcp:zone`, else every zone of `gcp:region`.
+   */
+  zones?: Input<Input<string>[]>;
+  /** A region, all of whose zones are used when `zones` is not set. */
+  region?: Input<string>;
+  /**
+   * Machine types, best first. The next is tried when no zone has capacity. Adding one replaces nothing. Default: the
+   * instance template's.
+   */
+  machineTypes?: Input<Input<string>[]>;
+  /**
+   * The boot image or image family, as a path, URL or name. It must run cloud-init. Default: the instance template's.
+   */
+  image?: Input<string>;
+  /** A global or regional instance template to start from. The settings here override it. */
+  instanceTemplate?: Input<string>;
+  /**
+   * The VPC network, as a name, path or URL. Default: the subnetwork's, else the instance template's, else `default`.
+   */
+  network?: Input<string>;
+  /** The subnetwork, as a name, path or URL. One in a shared VPC needs its path. */
+  subnetwork?: Input<string>;
+  /**
+   * Whether a machine gets an external address. Without one it needs Cloud NAT to download anything. Default: the
+   * instance template's, else false.
+   */
+  publicIp?: Input<boolean | string>;
+  /**
+   * Whether a machine may send and receive packets for other addresses, as routed pod networks need. Default: the
+   * instance template's, else false.
+   */
+  canIpForward?: Input<boolean | string>;
+  /** Network tags for firewall rules and routes, added to the instance template's. */
+  networkTags?: Input<Input<string>[]>;
+  /**
+   * The email address of the service account that machines run as, with the `cloud-platform` scope. Default: the
+   * instance template's, else none.
+   */
+  serviceAccount?: Input<string>;
+  /** The boot disk, which is deleted with its machine. */
+  disk?: Input<GcpDiskArgs>;
+  /** Instance metadata, added to the instance template's. */
+  metadata?: Input<Record<string, Input<string | boolean | number>>>;
+  /**
+   * Whether to ask for spot machines, which the cloud may take back. Changing it replaces the machines. Default:
+   * false.
+   */
+  spot?: Input<boolean | string>;
+  /**
+   * With `spot`, whether to use on-demand machines where there is no spot machine of any listed size. Default: true.
+   */
+  onDemandFallback?: Input<boolean | string>;
+  /** Instance labels, added to `gcp:defaultLabels`. Changed on live machines. */
+  labels?: Input<Record<string, Input<string | boolean | number>>>;
+  /**
+   * The service account as which Muster calls Compute Engine. Default: `gcp:impersonateServiceAccount`, else
+   * `GOOGLE_IMPERSONATE_SERVICE_ACCOUNT`.
+   */
+  impersonateServiceAccount?: Input<string>;
+  /** Another address for the Compute Engine API. It needs an access token or a service account key. */
+  endpoint?: Input<string>;
+}
+
+export interface GcpDiskArgs {
+  /** The size in GB. Default: the instance template's, else 50 or the image's size if that is more. */
+  sizeGb?: Input<number | string>;
+  /**
+   * The disk type, such as `pd-balanced` or `hyperdisk-balanced`. Default: the instance template's, else Google's
+   * choice for the machine type.
+   */
+  type?: Input<string>;
+}
+
+export interface AzureMachineArgs {
+  /** The resource group that holds the machines. It must exist. */
+  resourceGroup: Input<string>;
+  /** The region of the machines, which must be the subnet's. Default: `azure-native:location`, else `ARM_LOCATION`. */
+  location?: Input<string>;
+  /** The subnet that each machine's network interface joins. */
+  subnetId: Input<string>;
+  /** A Linux image that runs cloud-init: `publisher:offer:sku:version`, or the id of an image. */
+  image: Input<string>;
+  /** The purchase plan, for a Marketplace image that has one. */
+  plan?: Input<AzurePlanArgs>;
+  /** Virtual machine sizes, best first. The next is tried when Azure has no capacity for one. */
+  sizes: Input<Input<string>[]>;
+  /** The availability zones to spread machines over. Default: no zone. */
+  zones?: Input<Input<string | boolean | number>[]>;
+  /**
+   * Whether to ask for spot machines, which the cloud may take back. Changing it replaces the machines. Default:
+   * false.
+   */
+  spot?: Input<boolean | string>;
+  /**
+   * With `spot`, whether to use on-demand machines where there is no spot machine of any listed size. Default: true.
+   */
+  onDemandFallback?: Input<boolean | string>;
+  /** Tags for each machine. They are changed on live machines, and other people's tags stay. */
+  tags?: Input<Record<string, Input<string | boolean | number>>>;
+  /** The administrator's public key, which Azure requires. Muster itself never logs in. */
+  sshPublicKey: Input<string>;
+  /** The administrator's user name. Default: `azureuser`. */
+  adminUsername?: Input<string>;
+  /** The operating system's disk, which is deleted with the machine. */
+  disk?: Input<AzureDiskArgs>;
+  /** The user-assigned managed identities of each machine. */
+  identityIds?: Input<Input<string>[]>;
+  /** A network security group for each machine's network interface. */
+  networkSecurityGroupId?: Input<string>;
+  /** The application security groups that each machine joins. */
+  applicationSecurityGroupIds?: Input<Input<string>[]>;
+  /** The load balancer backend pools that each machine joins. */
+  backendPoolIds?: Input<Input<string>[]>;
+  /** Whether each machine gets a public address, which is deleted with it. Default: false. */
+  publicIp?: Input<boolean | string>;
+  /** Whether a machine may carry traffic for other addresses, as routed pod networks need. Default: false. */
+  ipForwarding?: Input<boolean | string>;
+  /** Whether to use accelerated networking. Every listed size must support it. Default: false. */
+  acceleratedNetworking?: Input<boolean | string>;
+  /** Whether to turn on Secure Boot and a virtual TPM. Default: false. */
+  trustedLaunch?: Input<boolean | string>;
+  /** Whether the host encrypts temporary disks and disk caches. Default: false. */
+  encryptionAtHost?: Input<boolean | string>;
+  /**
+   * The subscription that holds the machines. Default: `azure-native:subscriptionId`, else `ARM_GUID`, else the
+   * subnet's.
+   */
+  subscriptionId?: Input<string>;
+  /** Which of Azure's clouds to use. Default: `azure-native:environment`, else `ARM_ENVIRONMENT`, else `public`. */
+  environment?: Input<"public" | "usgovernment" | "china">;
+  /** A stand-in for Azure Resource Manager. It is sent the token in `MUSTER_AZURE_ACCESS_TOKEN`, and no other. */
+  endpoint?: Input<string>;
+  /** The PEM certificate of the authority to trust when calling Azure Resource Manager or `endpoint`. */
+  endpointCaCertificate?: Input<string>;
+}
+
+export interface AzurePlanArgs {
+  /** The publisher's id. */
+  publisher: Input<string>;
+  /** The offer's id. */
+  product: Input<string>;
+  /** The plan's id. */
+  name: Input<string>;
+}
+
+export interface AzureDiskArgs {
+  /** The size in GiB. Default: the image's. */
+  sizeGb?: Input<number | string>;
+  /** The kind of managed disk, or `Ephemeral` for the host's own storage. Default: Azure's choice for the size. */
+  type?: Input<"Premium_LRS" | "Premium_ZRS" | "StandardSSD_LRS" | "StandardSSD_ZRS" | "Standard_LRS" | "Ephemeral">;
+  /** A disk encryption set, to encrypt the disk with your own key. */
+  encryptionSetId?: Input<string>;
+}
+
+export interface AksMachineArgs {
+  /** The resource group of the cluster, not that of its nodes. */
+  resourceGroup: Input<string>;
+  /** The name of the AKS cluster. */
+  cluster: Input<string>;
+  /** An agent pool of the cluster whose mode is `Machines`. Several Muster pools can share one. */
+  agentPool: Input<string>;
+  /** Virtual machine sizes, best first. The next is tried when Azure has no capacity for one. */
+  sizes: Input<Input<string>[]>;
+  /** The availability zones to spread machines over. Default: no zone. */
+  zones?: Input<Input<string | boolean | number>[]>;
+  /**
+   * Whether to ask for spot machines, which the cloud may take back. Changing it replaces the machines. Default:
+   * false.
+   */
+  spot?: Input<boolean | string>;
+  /**
+   * With `spot`, whether to use on-demand machines where there is no spot machine of any listed size. Default: true.
+   */
+  onDemandFallback?: Input<boolean | string>;
+  /** Tags for each machine. They are changed on live machines, and other people's tags stay. */
+  tags?: Input<Record<string, Input<string | boolean | number>>>;
+  /** The Linux distribution, such as `Ubuntu2404` or `AzureLinux`. AKS chooses the image. Default: `Ubuntu`. */
+  osSku?: Input<string>;
+  /** The operating system's disk. */
+  disk?: Input<AksDiskArgs>;
+  /** `System` machines are preferred by the cluster's own pods. Default: `User`. */
+  mode?: Input<"User" | "System">;
+  /** The subnet of the machines. Default: the cluster's. */
+  subnetId?: Input<string>;
+  /** The subnet of their pods, in a cluster that has one for pods. */
+  podSubnetId?: Input<string>;
+  /** Whether to use a FIPS-enabled image. Default: false. */
+  fips?: Input<boolean | string>;
+  /** Whether the host encrypts temporary disks and disk caches. Default: false. */
+  encryptionAtHost?: Input<boolean | string>;
+  /**
+   * The subscription that holds the machines. Default: `azure-native:subscriptionId`, else `ARM_GUID`, else the
+   * subnet's.
+   */
+  subscriptionId?: Input<string>;
+  /** Which of Azure's clouds to use. Default: `azure-native:environment`, else `ARM_ENVIRONMENT`, else `public`. */
+  environment?: Input<"public" | "usgovernment" | "china">;
+  /** A stand-in for Azure Resource Manager. It is sent the token in `MUSTER_AZURE_ACCESS_TOKEN`, and no other. */
+  endpoint?: Input<string>;
+  /** The PEM certificate of the authority to trust when calling Azure Resource Manager or `endpoint`. */
+  endpointCaCertificate?: Input<string>;
+}
+
+export interface AksDiskArgs {
+  /** The size in GiB. Default: AKS's choice for the size. */
+  sizeGb?: Input<number | string>;
+  /** A managed disk, or the host's own storage. Default: `Ephemeral` where the size has room for it. */
+  type?: Input<"Managed" | "Ephemeral">;
+}
+
+export interface CustomMachineArgs {
+  /** A path from the project, or a package, whose default export is `(config) => MachineProvider`. */
+  module: Input<string>;
+  /** What that function is called with. Any change replaces machines, unless `describe` gives a template. */
+  config?: unknown;
+}
+
+export interface KubeletSettingsArgs {
+  /** KubeletConfiguration fields, such as `maxPods`. */
+  config?: Input<Record<string, unknown>>;
+  /** More command-line flags, by name. */
+  flags?: Input<Record<string, Input<string | boolean | number>>>;
+}
+
+export interface JoinArgs {
+  /** Plain TLS bootstrap: the kubelet joins with a token of its own. */
+  kubelet?: Input<KubeletJoinArgs>;
+  /** `kubeadm join`, for a cluster that kubeadm made. */
+  kubeadm?: Input<KubeadmJoinArgs>;
+  /** nodeadm, on the Amazon Linux 2023 images for EKS. */
+  eks?: Input<EksJoinArgs>;
+  /** Your own script, for k3s and the like. */
+  script?: Input<ScriptJoinArgs>;
+}
+
+export interface KubeletJoinArgs {
+  /** The API server's address as machines reach it. Default: from kube-public/cluster-info, else the kubeconfig. */
+  server?: Input<string>;
+  /**
+   * The cluster's certificate authority, as PEM or as the base64 of it. Default: from kube-public/cluster-info, else
+   * the kubeconfig.
+   */
+  caCertificate?: Input<string>;
+  /** Shell commands that run as root before the join. A failure stops it. */
+  before?: Input<Input<string>[]>;
+  /** Shell commands that run as root after the join. */
+  after?: Input<Input<string>[]>;
+  /**
+   * Where machines download Kubernetes programs and their checksums. It has the layout of the default. Default:
+   * https://dl.k8s.io/release.
+   */
+  mirror?: Input<string>;
+  /** The pause image, for a machine whose containerd nobody has configured. Default: containerd's. */
+  sandboxImage?: Input<string>;
+  /** What a Node is named after. A cloud controller may need `hostname` or `fqdn`. Default: machine. */
+  nodeName?: Input<"machine" | "hostname" | "fqdn">;
+}
+
+export interface KubeadmJoinArgs {
+  /** The API server's address as machines reach it. Default: from kube-public/cluster-info, else the kubeconfig. */
+  server?: Input<string>;
+  /**
+   * The cluster's certificate authority, as PEM or as the base64 of it. Default: from kube-public/cluster-info, else
+   * the kubeconfig.
+   */
+  caCertificate?: Input<string>;
+  /** Shell commands that run as root before the join. A failure stops it. */
+  before?: Input<Input<string>[]>;
+  /** Shell commands that run as root after the join. */
+  after?: Input<Input<string>[]>;
+  /**
+   * Where machines download Kubernetes programs and their checksums. It has the layout of the default. Default:
+   * https://dl.k8s.io/release.
+   */
+  mirror?: Input<string>;
+  /** The pause image, for a machine whose containerd nobody has configured. Default: containerd's. */
+  sandboxImage?: Input<string>;
+  /** What a Node is named after. A cloud controller may need `hostname` or `fqdn`. Default: machine. */
+  nodeName?: Input<"machine" | "hostname" | "fqdn">;
+  /** The version of kubeadm, which may be newer than the kubelet's. Default: the control plane's minor version. */
+  kubeadmVersion?: Input<string>;
+  /** The checks of kubeadm that only warn, such as `SystemVerification`. */
+  ignorePreflightErrors?: Input<Input<string>[]>;
+}
+
+export interface EksJoinArgs {
+  /** The API server's address as machines reach it. Default: from kube-public/cluster-info, else the kubeconfig. */
+  server?: Input<string>;
+  /**
+   * The cluster's certificate authority, as PEM or as the base64 of it. Default: from kube-public/cluster-info, else
+   * the kubeconfig.
+   */
+  caCertificate?: Input<string>;
+  /** Shell commands that run as root before the join. A failure stops it. */
+  before?: Input<Input<string>[]>;
+  /** Shell commands that run as root after the join. */
+  after?: Input<Input<string>[]>;
+  /** The name of the EKS cluster. */
+  clusterName: Input<string>;
+  /** The cluster's range of Service addresses. */
+  serviceCidr: Input<string>;
+  /** Feature gates of nodeadm, such as `InstanceIdNodeName`. */
+  featureGates?: Input<Record<string, Input<boolean | string>>>;
+}
+
+export interface ScriptJoinArgs {
+  /** The API server's address as machines reach it. Default: from kube-public/cluster-info, else the kubeconfig. */
+  server?: Input<string>;
+  /**
+   * The cluster's certificate authority, as PEM or as the base64 of it. Default: from kube-public/cluster-info, else
+   * the kubeconfig.
+   */
+  caCertificate?: Input<string>;
+  /** Shell commands that run as root before the join. A failure stops it. */
+  before?: Input<Input<string>[]>;
+  /** Shell commands that run as root after the join. */
+  after?: Input<Input<string>[]>;
+  /** A script for root, with placeholders such as `{{server}}` and `{{token}}`. */
+  template: Input<string>;
+  /**
+   * The filled-in template is the user data itself, for an image that reads its own format. Default: true for a
+   * template that starts with #cloud-config.
+   */
+  raw?: Input<boolean | string>;
+}
+
+export interface TaintArgs {
+  /** The taint's key. */
+  key: Input<string>;
+  /** The taint's value. */
+  value?: Input<string | boolean | number>;
+  /** What it does to pods that do not tolerate it. `NoExecute` removes them whatever their budgets say. */
+  effect: Input<"NoSchedule" | "PreferNoSchedule" | "NoExecute">;
+}
+
+export interface RolloutArgs {
+  /** Whether a new `version` replaces machines, or upgrades their kubelets where they run. Default: `replace`. */
+  strategy?: Input<"replace" | "inPlace">;
+  /**
+   * How many machines there may be beyond `size`: a count, or a percentage that rounds up. Default: 1; 0 for inPlace,
+   * or where the provider has no spare machine.
+   */
+  maxSurge?: Input<number | string>;
+  /**
+   * How many Nodes below `size` a rollout may go: a count, or a percentage that rounds down. Default: 0; 1 for
+   * inPlace, or where there is no surge.
+   */
+  maxUnavailable?: Input<number | string>;
+  /** Any text. Changing it replaces every machine. */
+  trigger?: Input<string | boolean | number>;
+  /** How long a machine has from its request until its Node is Ready. Default: `15m`. */
+  joinTimeout?: Input<number | string>;
+  /** How long a new Node must stay Ready before it counts. Default: `0s`. */
+  minReady?: Input<number | string>;
+  /** How many machines stay at the old template, for a staged rollout. Default: `0`. */
+  holdBack?: Input<number | string>;
+  /** False makes a change that would replace machines fail at preview. Default: `true`. */
+  allowReplace?: Input<boolean | string>;
+  /** One limit on drains for several pools, also across stacks. */
+  budget?: Input<RolloutBudgetArgs>;
+  /**
+   * The image, with `sh` and `nsenter`, of the pod that upgrades in place where the provider has no `run`. Default:
+   * docker.io/library/busybox:1.37.
+   */
+  inPlaceImage?: Input<string>;
+}
+
+export interface RolloutBudgetArgs {
+  /** Pools of one cluster that give the same name share the budget. */
+  name: Input<string>;
+  /** How many of their Nodes may be draining at once. */
+  maxDraining: Input<number | string>;
+}
+
+export interface DrainArgs {
+  /** How long the drain of one Node may take. Default: `15m`. */
+  timeout?: Input<number | string>;
+  /**
+   * At the time-out, delete the pods that are left, whatever their budgets say. Otherwise the run stops. Default:
+   * `false`.
+   */
+  force?: Input<boolean | string>;
+  /** Start the successor of a Deployment's only pod before evicting it, so that there is no gap. Default: `false`. */
+  startReplacementFirst?: Input<boolean | string>;
+  /** Evict pods that have no controller. They otherwise block their Node. Default: `false`. */
+  evictUnmanaged?: Input<boolean | string>;
+  /** The least time from taking a Node out of load balancers until its machine goes. Default: `0s`. */
+  loadBalancerDelay?: Input<number | string>;
+  /** How long to wait for volumes to detach before the machine goes. Default: `2m`. */
+  volumeTimeout?: Input<number | string>;
+}
+
+export interface HealthPolicyArgs {
+  /** Whether sick machines are repaired. Ones that are gone are always replaced. Default: `true`. */
+  repair?: Input<boolean | string>;
+  /** How long a bad condition lasts before its machine is sick. Default: `5m`. */
+  unhealthyAfter?: Input<number | string>;
+  /** Repair holds off while more running machines than this look sick. A percentage rounds up. Default: `33%`. */
+  maxUnhealthy?: Input<number | string>;
+  /**
+   * The Node conditions to judge. `Ready` always is. Others are bad when True, or as in `NodeHealthy=False`. Default:
+   * `["Ready"]`.
+   */
+  conditions?: Input<Input<string>[]>;
+}
+
+export interface HooksArgs {
+  /** A path from the project to a module that exports hooks by name. */
+  module?: Input<string>;
+  /** Judges a machine's health. `next` is the provider's check. */
+  onHealthCheck?: HealthHook;
+  /** Runs when a new Node is Ready, before it counts. If it fails, the machine is removed. */
+  afterJoin?: MachineHook;
+  /** Runs before a Node is cordoned. */
+  beforeDrain?: MachineHook;
+  /** Runs when a Node is empty, before its machine is deleted, restarted or upgraded. */
+  afterDrain?: MachineHook;
 }
 
 export interface BootstrapArgs {

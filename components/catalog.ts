@@ -1,9 +1,13 @@
 import type * as pulumi from "@pulumi/pulumi";
 import type { z } from "zod";
+import { localClusterInputs, localClusterOutputs } from "../resources/controlPlane/inputs.js";
 import { managedMeshInputs, managedMeshOutputs } from "../resources/meshRevision/inputs.js";
+import { machineInputs, machineOutputs, nodePoolInputs, nodePoolOutputs } from "../resources/pool/inputs.js";
 import { chartSequenceInputs, chartSequenceOutputs } from "../resources/release/inputs.js";
 import { ChartSequence } from "./chartSequence/index.js";
+import { LocalCluster } from "./localCluster/index.js";
 import { ManagedMesh } from "./managedMesh/index.js";
+import { Machine, NodePool } from "./nodePool/index.js";
 
 interface CatalogEntry {
   description: string;
@@ -14,6 +18,18 @@ interface CatalogEntry {
 
 /** The components that the plugin serves, and that scripts/generate describes. */
 export const catalog: Record<string, CatalogEntry> = {
+  NodePool: {
+    description: "Keeps `size` healthy machines joined at the declared template, and upgrades them.",
+    component: NodePool,
+    inputs: nodePoolInputs,
+    outputs: nodePoolOutputs,
+  },
+  Machine: {
+    description: "One standalone machine, provisioned, joined, repaired and drained as those of a pool are.",
+    component: Machine,
+    inputs: machineInputs,
+    outputs: machineOutputs,
+  },
   ChartSequence: {
     description: "Helm releases, installed and upgraded in order and removed in reverse.",
     component: ChartSequence,
@@ -25,5 +41,11 @@ export const catalog: Record<string, CatalogEntry> = {
     component: ManagedMesh,
     inputs: managedMeshInputs,
     outputs: managedMeshOutputs,
+  },
+  LocalCluster: {
+    description: "A real Kubernetes control plane on this machine.",
+    component: LocalCluster,
+    inputs: localClusterInputs,
+    outputs: localClusterOutputs,
   },
 };

@@ -10,7 +10,11 @@ export function projectRequire(folder: string): NodeJS.Require {
 }
 
 /** The exports of a user's module, CommonJS or ES: a path from the project's folder, or a package installed there. */
-export async function loadUserModule(property: string, module: string, folder: string): Promise<Record<string, unknown>> {
+export async function loadUserModule(
+  property: string,
+  module: string,
+  folder: string,
+): Promise<Record<string, unknown>> {
   const refusal = (reason: string) => new InputError([{ property, reason }]);
   const path = resolvePath(module, folder);
   let file: string;

@@ -58,13 +58,19 @@ function choose(machine: Settings) {
 
 /** The `machine` input with the region and the like filled in from stack configuration and the environment. */
 export async function pinSettings(machine: Settings, environment: ProviderEnvironment): Promise<Settings> {
-  const pinned = Object.entries((await choose(machine).builtIn?.pinned(environment)) ?? {}).filter(([, value]) => value);
+  const pinned = Object.entries((await choose(machine).builtIn?.pinned(environment)) ?? {}).filter(
+    ([, value]) => value,
+  );
   return Object.fromEntries(
     Object.entries(machine).map(([key, own]) => [key, isRecord(own) ? { ...Object.fromEntries(pinned), ...own } : own]),
   );
 }
 
-export async function openProvider(machine: Settings, environment: ProviderEnvironment, folder: string): Promise<MachineProvider> {
+export async function openProvider(
+  machine: Settings,
+  environment: ProviderEnvironment,
+  folder: string,
+): Promise<MachineProvider> {
   const { builtIn, custom } = choose(machine);
   if (builtIn) return builtIn.create(environment);
   const property = "machine.custom.module";

@@ -11,8 +11,12 @@ import { withSecrets } from "./secrets.js";
 /** Hook functions cannot be inputs, so they are taken out and travel as the text of their closure. */
 function splitHooks(hooks: unknown): { plain: unknown; functions: Record<string, unknown> } {
   if (!isRecord(hooks)) return { plain: hooks, functions: {} };
-  const isHook = ([key, value]: [string, unknown]) => typeof value === "function" && HOOK_NAMES.some((name) => name === key);
-  const { true: functions = [], false: plain = [] } = Object.groupBy(Object.entries(hooks), (entry) => `${isHook(entry)}`);
+  const isHook = ([key, value]: [string, unknown]) =>
+    typeof value === "function" && HOOK_NAMES.some((name) => name === key);
+  const { true: functions = [], false: plain = [] } = Object.groupBy(
+    Object.entries(hooks),
+    (entry) => `${isHook(entry)}`,
+  );
   // Pulumi would pass a function on as an empty object, and a misspelt hook would get a puzzling error.
   const named = plain.map(([key, value]) => [key, typeof value === "function" ? "a function" : value]);
   return { plain: Object.fromEntries(named), functions: Object.fromEntries(functions) };
@@ -40,7 +44,7 @@ export abstract class PoolComponent extends pulumi.ComponentResource {
     super(type, name, {}, options);
     const { hooks, ...rest } = args ?? {};
     blaming(this, name, () => checkEarly(schema, rest));
-    const given = hooks && pulumi.output<unknown>(hooks);
+    const given = hooks && (pulumi.output(hooks) as pulumi.Output<unknown>);
     const inputs = {
       ...(withSecrets(schema, rest) as pulumi.Inputs),
       hooks: given?.apply((known) => splitHooks(known).plain),

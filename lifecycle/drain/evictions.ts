@@ -63,7 +63,8 @@ export class Evictions {
     const situation = [isPodReady(pod), ...budgets.map((budget) => budget.metadata?.resourceVersion)].join();
     const counted = budgets.length === 1 && isPodReady(pod) ? budgets[0] : undefined;
     const hopeless = budgets.length > 0 && this.scope.budgetsAreHopeless();
-    const refusedAsIs = attempt.answer?.outcome === "budget" && attempt.situation === situation && now < attempt.retryAt;
+    const refusedAsIs =
+      attempt.answer?.outcome === "budget" && attempt.situation === situation && now < attempt.retryAt;
     if (hopeless || (!refusedAsIs && (!counted || workloads.allowances.claim(counted, now)))) {
       attempt.situation = situation;
       this.ask(pod, attempt, hopeless ? undefined : counted, () =>
@@ -72,7 +73,8 @@ export class Evictions {
       return { pod, reason: explainRefusal(pod, budgets) ?? EVICTING, budgets };
     }
     const refusal = attempt.answer?.outcome === "budget" ? attempt.answer.message : undefined;
-    const reason = explainRefusal(pod, budgets) ?? refusal ?? `it waits its turn in budget ${budgets.map(keyOf).join()}`;
+    const reason =
+      explainRefusal(pod, budgets) ?? refusal ?? `it waits its turn in budget ${budgets.map(keyOf).join()}`;
     return { pod, reason, budgets, retryAt: now + PROBE_MS };
   }
 

@@ -7,9 +7,7 @@ export const DISPLACED = "muster/displaced";
 
 /** What a drain does about a pod. */
 export type Verdict =
-  | { action: "skip" }
-  | { action: "evict"; warning?: string }
-  | { action: "wait" | "refuse"; reason: string };
+  { action: "skip" } | { action: "evict"; warning?: string } | { action: "wait" | "refuse"; reason: string };
 
 export interface DrainFacts {
   evictUnmanaged: boolean;

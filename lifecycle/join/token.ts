@@ -38,7 +38,8 @@ export class JoinTokens {
   async ensure(api: KubeApi, machine: string, deadline: number): Promise<string> {
     const expiration = encode(new Date(deadline + MARGIN_MS).toISOString().replace(/\.\d+/, ""));
     const [existing] = this.secrets.get(machine) ?? [];
-    const extended = existing && (await api.patch(Secrets, refOf(existing), { data: { expiration } }).catch(ignoring(404)));
+    const extended =
+      existing && (await api.patch(Secrets, refOf(existing), { data: { expiration } }).catch(ignoring(404)));
     const secret = extended ?? (await this.create(api, machine, expiration));
     return `${decode(secret.data?.["token-id"])}.${decode(secret.data?.["token-secret"])}`;
   }

@@ -78,11 +78,10 @@ export function nodePatch(node: V1Node, marks: Marks, declared?: Declared): obje
       .sort(),
   };
 
-  const labelChanges = changes(
-    labels,
-    [...(declared ? before.labels : []), ...(ours("excluded") ? [EXCLUDED] : [])],
-    { ...(excludes && { [EXCLUDED]: "true" }), ...declared?.labels },
-  );
+  const labelChanges = changes(labels, [...(declared ? before.labels : []), ...(ours("excluded") ? [EXCLUDED] : [])], {
+    ...(excludes && { [EXCLUDED]: "true" }),
+    ...declared?.labels,
+  });
   const annotationChanges = changes(annotations, declared ? before.annotations : [], {
     ...declared?.annotations,
     ...(!isDeepStrictEqual(before, after) && { [STATE]: JSON.stringify(after) }),
@@ -112,7 +111,9 @@ function changes(current: Record<string, string>, owned: string[], wanted: Recor
 function changedTaints(current: V1Taint[], owned: string[], wanted: V1Taint[]): V1Taint[] | undefined {
   const isSame = (a: V1Taint, b: V1Taint) => taintKey(a) === taintKey(b) && (a.value ?? "") === (b.value ?? "");
   const replaced = new Set([...owned, ...wanted.map(taintKey)]);
-  const kept = current.filter((taint) => !replaced.has(taintKey(taint)) || wanted.some((other) => isSame(taint, other)));
+  const kept = current.filter(
+    (taint) => !replaced.has(taintKey(taint)) || wanted.some((other) => isSame(taint, other)),
+  );
   const added = wanted.filter((taint) => !kept.some((other) => isSame(taint, other)));
   return kept.length < current.length || added.length > 0 ? [...kept, ...added] : undefined;
 }

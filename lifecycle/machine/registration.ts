@@ -57,7 +57,10 @@ export async function awaitSteady(run: Run, member: Member, until: number, signa
       throw new Error(`its Node was not ready within ${formatDuration(spec.rollout.joinTimeout)}: ${state}`);
     }
     const steadyAt = clock.now() + spec.rollout.minReady;
-    await watch(clock.now() + TAINT_LAG_MS, (node) => !isReady(node) || !UNREADY_TAINTS.some((key) => hasTaint(node, key)));
+    await watch(
+      clock.now() + TAINT_LAG_MS,
+      (node) => !isReady(node) || !UNREADY_TAINTS.some((key) => hasTaint(node, key)),
+    );
     if (!(await watch(steadyAt, (node) => !isReady(node)))) return;
   }
 }

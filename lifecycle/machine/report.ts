@@ -8,7 +8,8 @@ const WAYS_OUT = {
   join:
     "Check that the image, version and join settings let a kubelet reach the API server, or raise " +
     "rollout.joinTimeout. Reverting the change works too.",
-  drain: "Clear what is in the way and run again, or raise drain.timeout. With drain.force, pods left then are deleted.",
+  drain:
+    "Clear what is in the way and run again, or raise drain.timeout. With drain.force, pods left then are deleted.",
   delete: "It is drained and stays cordoned, since it may be half deleted. The next run deletes it.",
   hook: "Mend the hook or what it checks, then run again.",
   update: "Mend the cause or revert the change, then run pulumi up again.",
@@ -21,9 +22,12 @@ export type StepName = keyof typeof WAYS_OUT;
 export class StepFailure extends Error {
   constructor(member: Member, step: StepName, cause: unknown) {
     const reason = messageOf(cause).replace(/(?<![.\n])$/, ".");
-    super(`Machine ${member.name} failed at step "${step}": ${reason}${reason.endsWith("\n") ? "" : " "}${WAYS_OUT[step]}`, {
-      cause,
-    });
+    super(
+      `Machine ${member.name} failed at step "${step}": ${reason}${reason.endsWith("\n") ? "" : " "}${WAYS_OUT[step]}`,
+      {
+        cause,
+      },
+    );
   }
 }
 

@@ -27,7 +27,9 @@ export function joinFor(
 ): MachineRequest["join"] {
   const { spec, template } = pool;
   const { server, caCertificate } = endpoint;
-  const labels = Object.fromEntries(Object.entries(declaredFor(pool, name).labels).filter(([key]) => kubeletMaySet(key)));
+  const labels = Object.fromEntries(
+    Object.entries(declaredFor(pool, name).labels).filter(([key]) => kubeletMaySet(key)),
+  );
   const join = { server, caCertificate, token, labels, taints: [...spec.taints, JOINING_TAINT], kubelet: spec.kubelet };
   if (!template.join) return { ...join, userData: "" };
   return { ...join, ...renderJoin({ ...endpoint, ...join, join: template.join, name, version: spec.version }) };

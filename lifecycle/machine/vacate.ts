@@ -15,7 +15,12 @@ import { recordEvent, setStatus, step } from "./report.js";
  * Does work on a machine once it carries no pods: the shared budget, the hooks and the drain come first. Resolves to
  * false, with the machine untouched, if the pool can no longer spare it.
  */
-export async function whileVacated(run: Run, member: Member, reason: string, work: () => Promise<void>): Promise<boolean> {
+export async function whileVacated(
+  run: Run,
+  member: Member,
+  reason: string,
+  work: () => Promise<void>,
+): Promise<boolean> {
   if (run.slots) setStatus(run, member, `waiting for a turn in rollout.budget ${run.spec.rollout.budget?.name}`);
   const release = await run.slots?.take();
   try {

@@ -25,7 +25,9 @@ export interface Census {
 export async function takeCensus(pool: Pick<Pool, "owner" | "sources" | "clock" | "signal">): Promise<Census> {
   const census: Census = { listings: new Map(), failures: new Map() };
   const results = await Promise.allSettled(
-    pool.sources.map(({ provider }) => callProvider(pool, READ_TIMEOUT_MS, (signal) => provider.list(pool.owner, signal))),
+    pool.sources.map(({ provider }) =>
+      callProvider(pool, READ_TIMEOUT_MS, (signal) => provider.list(pool.owner, signal)),
+    ),
   );
   pool.signal.throwIfAborted();
   pool.sources.forEach((source, index) => {
@@ -74,7 +76,11 @@ export function enrol(pool: Pool, census: Census): void {
 }
 
 /** Notes which of the members each source lists. It throws rather than take an unreachable provider's for gone. */
-export function applyCensus({ current, template, roster }: Pool, { listings, failures }: Census, members: Member[]): void {
+export function applyCensus(
+  { current, template, roster }: Pool,
+  { listings, failures }: Census,
+  members: Member[],
+): void {
   if (failures.has(current)) throw new ProviderUnreachable(failures.get(current));
   for (const member of members) {
     const lists = (source: Source) => listings.get(source)?.has(member.name);

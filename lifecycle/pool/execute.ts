@@ -17,7 +17,9 @@ export function closingApi({ api }: Run): KubeApi {
 }
 
 export function wasOvertaken({ signal, failures }: Run): boolean {
-  return [signal.reason, ...failures].some((error) => error instanceof Overtaken || (error as Error)?.cause instanceof Overtaken);
+  return [signal.reason, ...failures].some(
+    (error) => error instanceof Overtaken || (error as Error)?.cause instanceof Overtaken,
+  );
 }
 
 /** Carries a verified run out. Resolves to what went wrong, if anything did, once its marks are undone. */

@@ -47,7 +47,8 @@ export function decideFates(wanted: Wanted, machines: ObservedMachine[]): Fates 
 function chooseHeldBack({ holdBack, size }: Wanted, machines: ObservedMachine[]): ObservedMachine[] {
   if (holdBack === 0) return [];
   const old = machines.filter(
-    ({ outdated, joined, lost, busy }) => outdated && outdated.kind !== "machine" && joined && !lost && busy !== "upgrade",
+    ({ outdated, joined, lost, busy }) =>
+      outdated && outdated.kind !== "machine" && joined && !lost && busy !== "upgrade",
   );
   const turns = new Map<ObservedMachine, number>();
   const byName = old.toSorted((a, b) => (a.name < b.name ? -1 : 1));

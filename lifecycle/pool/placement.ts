@@ -9,7 +9,8 @@ export function describePlacement({ size, zone, spot }: Placement = {}): string 
 export function isOnPlacements(placement: Placement, wanted: Placement[]): boolean {
   return wanted.some((candidate) =>
     (["zone", "size", "spot"] as const).every(
-      (field) => candidate[field] === undefined || placement[field] === undefined || candidate[field] === placement[field],
+      (field) =>
+        candidate[field] === undefined || placement[field] === undefined || candidate[field] === placement[field],
     ),
   );
 }

@@ -71,7 +71,17 @@ export async function lookAtPool(request: PoolRequest, { watch }: { watch: boole
   ]);
   const template = templateOf(request.spec, current.settings, traits);
   const roster = new Roster(record, nodes);
-  const pool: Pool = { ...request, record, template, current, sources, nodes, tokens, roster, doubtfulNames: new Set() };
+  const pool: Pool = {
+    ...request,
+    record,
+    template,
+    current,
+    sources,
+    nodes,
+    tokens,
+    roster,
+    doubtfulNames: new Set(),
+  };
   enrol(pool, census);
   if (request.purpose !== "delete") await updateHealth(pool, pool.roster.all());
   return pool;

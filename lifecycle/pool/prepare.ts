@@ -59,7 +59,8 @@ async function settleOverruled(run: Run): Promise<void> {
   const deadline = run.clock.now() + OVERRULED_WAIT_MS;
   for (let members; (members = run.roster.all().filter(isOverruled)).length > 0; await relist(run)) {
     if (run.clock.now() >= deadline) {
-      const wayOut = "Run again with the credentials and settings that made them. If one is really gone, delete its Node.";
+      const wayOut =
+        "Run again with the credentials and settings that made them. If one is really gone, delete its Node.";
       throw new Error(`${describeOverruled(members)} Nothing was changed. ${wayOut}`);
     }
     run.log.progress(`waiting for the provider to list ${abridged(members.map(({ name }) => name))}`);

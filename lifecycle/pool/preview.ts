@@ -121,7 +121,8 @@ function isDrainedFor({ spec }: Pool, { node, listed }: Member, { action }: Step
 }
 
 function noExecuteWarnings({ spec }: Pool, edited: Member[]): string[] {
-  const lacks = (key: string) => edited.some(({ node }) => !node?.spec?.taints?.some((taint) => taintKey(taint) === key));
+  const lacks = (key: string) =>
+    edited.some(({ node }) => !node?.spec?.taints?.some((taint) => taintKey(taint) === key));
   return spec.taints
     .filter((taint) => taint.effect === "NoExecute" && lacks(taintKey(taint)))
     .map(({ key }) => `The NoExecute taint ${key} makes Kubernetes remove pods at once, whatever their budgets say.`);

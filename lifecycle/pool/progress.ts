@@ -37,7 +37,9 @@ export class Progress {
     this.cancel = undefined;
     const busy = this.run.roster.all().filter((member) => member.busy && member.status);
     // A drain is what people wait on, so it comes first.
-    const statuses = busy.sort((a, b) => Number(!!b.marks.draining) - Number(!!a.marks.draining)).map((m) => m.status ?? "");
+    const statuses = busy
+      .sort((a, b) => Number(!!b.marks.draining) - Number(!!a.marks.draining))
+      .map((m) => m.status ?? "");
     const line = [this.summary, abridged(statuses, 2, " · ")].filter(Boolean).join(" · ");
     if (line !== this.shown) this.run.log.progress((this.shown = line));
   }

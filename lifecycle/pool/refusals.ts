@@ -22,7 +22,8 @@ export function refuseForbidden(pool: Pool, wanted: Wanted, machines: ObservedMa
   if (wanted.inPlace) {
     const retemplated = replaced.filter(({ name }) => pool.roster.get(name)?.entry.revision !== template.revision);
     if (retemplated.length > 0) {
-      const reason = 'inPlace changes only the version; use "replace" for a change to machine, join, kubelet or trigger';
+      const reason =
+        'inPlace changes only the version; use "replace" for a change to machine, join, kubelet or trigger';
       refuse("rollout.strategy", reason, retemplated);
     }
     const upgrades = plan.intents.filter(({ action }) => action === "upgrade");

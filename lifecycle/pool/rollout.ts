@@ -198,5 +198,8 @@ export class Rollout {
 export function doubtfulMembers({ roster }: Run): Member[] {
   return roster
     .all()
-    .filter(({ busy, entry, node, health }) => !busy && entry.phase === "serving" && (!isReady(node) || health.status === "unhealthy"));
+    .filter(
+      ({ busy, entry, node, health }) =>
+        !busy && entry.phase === "serving" && (!isReady(node) || health.status === "unhealthy"),
+    );
 }

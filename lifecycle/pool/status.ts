@@ -25,7 +25,9 @@ export function statusOf(pool: Pool): MachineStatus[] {
 }
 
 function machineStatus({ name, entry, info, node, health }: Member): MachineStatus {
-  const nodeAddresses = node?.status?.addresses?.filter(({ type }) => type.endsWith("IP")).map(({ address }) => address);
+  const nodeAddresses = node?.status?.addresses
+    ?.filter(({ type }) => type.endsWith("IP"))
+    .map(({ address }) => address);
   return {
     name,
     nodeName: node ? nameOf(node) : info?.nodeName,

@@ -48,7 +48,9 @@ export function templateOf(spec: PoolSpec, settings: MachineSettings, traits: Pr
 /** Refuses a spec that this provider cannot serve, whatever machines there are. */
 export function checkTemplate({ size, join }: PoolSpec, { traits }: Template): void {
   if (traits.names && size > traits.names.length) {
-    throw new InputError([{ property: "size", reason: `is ${size}, but the provider has only ${traits.names.length} hosts` }]);
+    throw new InputError([
+      { property: "size", reason: `is ${size}, but the provider has only ${traits.names.length} hosts` },
+    ]);
   }
   if (traits.defaultJoin === "managed" && join) {
     throw new InputError([{ property: "join", reason: "this provider's platform joins its machines; leave it out" }]);

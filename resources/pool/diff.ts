@@ -31,7 +31,12 @@ export class OtherCluster extends InputError {
 }
 
 /** Looks at the pool as it is, so that a sick or missing machine shows as a change, and prints the plan. */
-export async function diffPool(world: World, stored: Stored, news: Properties, operation: Operation): Promise<Difference> {
+export async function diffPool(
+  world: World,
+  stored: Stored,
+  news: Properties,
+  operation: Operation,
+): Promise<Difference> {
   const { log, signal } = operation;
   const state = poolStateOf(stored);
   const changed = changedInputs(stored.inputs, news);
@@ -45,7 +50,8 @@ export async function diffPool(world: World, stored: Stored, news: Properties, o
   try {
     return await withCluster(world, inputs, { signal, patienceMs: READ_PATIENCE_MS }, async (cluster) => {
       const replaces = changed.filter((key) => key === "kubeconfig" || key === "context");
-      if (cluster.uid !== state.clusterUid && replaces.length > 0) return moveToOtherCluster(inputs, replaces, operation);
+      if (cluster.uid !== state.clusterUid && replaces.length > 0)
+        return moveToOtherCluster(inputs, replaces, operation);
       requireSameCluster(state, cluster);
       const request = await poolRequest(world, operation, cluster, inputs, { ...state, purpose: "update" });
       const pool = await lookAtPool(request, { watch: false });
@@ -80,5 +86,7 @@ function isStateStale(id: string, state: PoolState, pool: Pool): boolean {
 
 // Health that is unknown for now is no reason to run.
 function differs(stored: MachineStatus | undefined, { health, version }: MachineStatus): boolean {
-  return !stored || (health.status !== "unknown" && (stored.health.status !== health.status || stored.version !== version));
+  return (
+    !stored || (health.status !== "unknown" && (stored.health.status !== health.status || stored.version !== version))
+  );
 }

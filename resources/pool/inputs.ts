@@ -23,7 +23,9 @@ const sharedInputs = {
   rollout: rolloutInputs.prefault({}).describe("How changes reach the machines."),
   drain: drainInputs.prefault({}).describe("How pods leave a Node."),
   health: healthInputs.prefault({}).describe("When a machine is repaired."),
-  hooks: hookInputs.prefault({}).describe("Your own code. A failing hook halts the rollout, and editing one replaces nothing."),
+  hooks: hookInputs
+    .prefault({})
+    .describe("Your own code. A failing hook halts the rollout, and editing one replaces nothing."),
 };
 
 export const nodePoolInputs = z.strictObject({
@@ -62,7 +64,9 @@ const readyKubeconfig = z
   .meta({ secret: true });
 
 export const nodePoolOutputs = z.strictObject({
-  machines: z.array(z.strictObject(machineFields).meta({ typeName: "MachineStatus" })).describe("The machines, by name."),
+  machines: z
+    .array(z.strictObject(machineFields).meta({ typeName: "MachineStatus" }))
+    .describe("The machines, by name."),
   revision: z.string().describe("A hash of the inputs that need a new machine when they change."),
   kubeconfig: readyKubeconfig,
 });

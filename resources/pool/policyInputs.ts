@@ -33,7 +33,9 @@ export const rolloutInputs = z
       .describe("How many Nodes below `size` a rollout may go: a count, or a percentage that rounds down.")
       .meta({ defaultText: "0; 1 for inPlace, or where there is no surge" }),
     trigger: looseText().optional().describe("Any text. Changing it replaces every machine."),
-    joinTimeout: aboveZero().prefault("15m").describe("How long a machine has from its request until its Node is Ready."),
+    joinTimeout: aboveZero()
+      .prefault("15m")
+      .describe("How long a machine has from its request until its Node is Ready."),
     minReady: duration().prefault("0s").describe("How long a new Node must stay Ready before it counts."),
     holdBack: count().prefault(0).describe("How many machines stay at the old template, for a staged rollout."),
     allowReplace: flag().prefault(true).describe("False makes a change that would replace machines fail at preview."),
@@ -42,13 +44,19 @@ export const rolloutInputs = z
       .string()
       .min(1)
       .optional()
-      .describe("The image, with `sh` and `nsenter`, of the pod that upgrades in place where the provider has no `run`.")
+      .describe(
+        "The image, with `sh` and `nsenter`, of the pod that upgrades in place where the provider has no `run`.",
+      )
       .meta({ defaultText: "docker.io/library/busybox:1.37" }),
   })
   .superRefine(({ strategy, maxSurge, maxUnavailable }, context) => {
     if (!isZero(maxUnavailable) || !(strategy === "inPlace" || isZero(maxSurge))) return;
     const other = strategy === "inPlace" ? "strategy is inPlace" : "maxSurge is 0";
-    context.addIssue({ code: "custom", path: ["maxUnavailable"], message: `must be above 0 when ${other}, or nothing could move` });
+    context.addIssue({
+      code: "custom",
+      path: ["maxUnavailable"],
+      message: `must be above 0 when ${other}, or nothing could move`,
+    });
   })
   .meta({ typeName: "Rollout" });
 
@@ -61,25 +69,37 @@ export const drainInputs = z
     startReplacementFirst: flag()
       .prefault(false)
       .describe("Start the successor of a Deployment's only pod before evicting it, so that there is no gap."),
-    evictUnmanaged: flag().prefault(false).describe("Evict pods that have no controller. They otherwise block their Node."),
+    evictUnmanaged: flag()
+      .prefault(false)
+      .describe("Evict pods that have no controller. They otherwise block their Node."),
     loadBalancerDelay: duration()
       .prefault("0s")
       .describe("The least time from taking a Node out of load balancers until its machine goes."),
-    volumeTimeout: duration().prefault("2m").describe("How long to wait for volumes to detach before the machine goes."),
+    volumeTimeout: duration()
+      .prefault("2m")
+      .describe("How long to wait for volumes to detach before the machine goes."),
   })
   .meta({ typeName: "Drain" });
 
 export const healthInputs = z
   .strictObject({
-    repair: flag().prefault(true).describe("Whether sick machines are repaired. Ones that are gone are always replaced."),
+    repair: flag()
+      .prefault(true)
+      .describe("Whether sick machines are repaired. Ones that are gone are always replaced."),
     unhealthyAfter: duration().prefault("5m").describe("How long a bad condition lasts before its machine is sick."),
     maxUnhealthy: amount()
       .prefault("33%")
       .describe("Repair holds off while more running machines than this look sick. A percentage rounds up."),
     conditions: z
-      .array(z.string().regex(/^[\w./-]+(=(True|False|Unknown))?$/, 'expected "DiskPressure" or "NodeHealthy=False" or the like'))
+      .array(
+        z
+          .string()
+          .regex(/^[\w./-]+(=(True|False|Unknown))?$/, 'expected "DiskPressure" or "NodeHealthy=False" or the like'),
+      )
       .prefault(["Ready"])
-      .describe("The Node conditions to judge. `Ready` always is. Others are bad when True, or as in `NodeHealthy=False`."),
+      .describe(
+        "The Node conditions to judge. `Ready` always is. Others are bad when True, or as in `NodeHealthy=False`.",
+      ),
   })
   .meta({ typeName: "HealthPolicy" });
 
@@ -95,7 +115,10 @@ export const hookInputs = z
   .strictObject({
     module: z.string().min(1).optional().describe("A path from the project to a module that exports hooks by name."),
     onHealthCheck: hook("HealthHook", "Judges a machine's health. `next` is the provider's check."),
-    afterJoin: hook("MachineHook", "Runs when a new Node is Ready, before it counts. If it fails, the machine is removed."),
+    afterJoin: hook(
+      "MachineHook",
+      "Runs when a new Node is Ready, before it counts. If it fails, the machine is removed.",
+    ),
     beforeDrain: hook("MachineHook", "Runs before a Node is cordoned."),
     afterDrain: hook("MachineHook", "Runs when a Node is empty, before its machine is deleted, restarted or upgraded."),
   })

@@ -24,7 +24,10 @@ export function poolHandler(schema: z.ZodType, world: World = realWorld()): Reso
         const owner = await PoolRecord.ownerFor(cluster.api, cluster.uid, operation.componentUrn);
         const id = `${owner}-${world.randomText(6)}`;
         const pool = { purpose: "update", owner, vault: newVault() } as const;
-        return { id, outputs: await apply(await poolRequest(world, operation, cluster, inputs, pool), cluster.uid, id, true) };
+        return {
+          id,
+          outputs: await apply(await poolRequest(world, operation, cluster, inputs, pool), cluster.uid, id, true),
+        };
       }),
     update: (stored, inputs, operation) =>
       withCluster(world, inputs, { ...operation, patienceMs: WRITE_PATIENCE_MS }, async (cluster) => {

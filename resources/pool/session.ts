@@ -54,7 +54,11 @@ export async function withCluster<T>(
   }
 }
 
-export function environmentOf({ stackSetting }: Operation, cluster: Cluster | undefined, uid = ""): ProviderEnvironment {
+export function environmentOf(
+  { stackSetting }: Operation,
+  cluster: Cluster | undefined,
+  uid = "",
+): ProviderEnvironment {
   const { server = "", text = "" } = cluster?.kubeconfig ?? {};
   return { stackSetting, cluster: { uid: cluster?.uid ?? uid, server, kubeconfig: text } };
 }

@@ -19,7 +19,9 @@ export function poolOutputs(state: Omit<PoolState, "format">): Properties {
 
 export function poolStateOf({ outputs }: Stored): PoolState {
   if (Number(outputs.format) > FORMAT) {
-    throw new Error(`This pool's state has format ${Number(outputs.format)}, from a newer Muster; upgrade the package.`);
+    throw new Error(
+      `This pool's state has format ${Number(outputs.format)}, from a newer Muster; upgrade the package.`,
+    );
   }
   return outputs as unknown as PoolState;
 }
