@@ -38,7 +38,7 @@ export default typescript.config(
   { languageOptions: { globals: globals.node } },
   { files: ["**/*.js"], languageOptions: { sourceType: "commonjs" } },
   { files: ["tests/**"], languageOptions: { globals: globals.mocha } },
-  { files: ["examples/**/*.ts"], extends: [typescript.configs.recommended] },
+  { files: ["examples/**/*.{ts,mts}"], extends: [typescript.configs.recommended] },
   {
     files: ["**/*.ts"],
     ignores: ["examples/**"],

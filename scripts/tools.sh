@@ -59,7 +59,7 @@ need_debian() {
 
 # What a LocalCluster's machines run on.
 need_machine_packages() {
-  need_debian containerd runc containernetworking-plugins busybox-static iproute2
+  need_debian containerd runc containernetworking-plugins busybox-static iproute2 curl
 }
 
 need_node() {
@@ -131,7 +131,7 @@ need_go_tool() {
 
 need_test_tools() {
   need_machine_packages
-  need_debian debootstrap systemd-container docker-registry git openssl
+  need_debian debootstrap systemd-container docker-registry git openssl python3
   need_modules
   need_pulumi
   need_go_tool pulumi 3.277.0 github.com/pulumi/pulumi/pkg/v3/cmd/pulumi \

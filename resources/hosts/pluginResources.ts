@@ -1,5 +1,5 @@
 import type { provider } from "@pulumi/pulumi";
-import { InputError, isRecord } from "../../inputs/parse.js";
+import { isRecord } from "../../inputs/parse.js";
 import type { Properties } from "../handler.js";
 import { handlers, type ResourceKind } from "../kinds.js";
 import type { EngineLink } from "./engineLink.js";
@@ -10,7 +10,7 @@ type ResourceCalls = Pick<provider.Provider, "check" | "diff" | "create" | "read
 
 /** The type under which the plugin stores a component's child. */
 export function childType(kind: ResourceKind): string {
-  return `muster:index:${kind}`;
+  return `muster:internal:${kind}`;
 }
 
 /** The plugin's answers for the children of its components. */
@@ -25,11 +25,7 @@ export function pluginResources(link: EngineLink): ResourceCalls {
   return {
     async check(urn, olds: Properties, news: Properties) {
       const { inputs, failures } = await served(urn).check(reveal(olds), reveal(news));
-      return {
-        inputs: concealLike(news, inputs),
-        // Given a property, the engine prints its value too, and older ones do so for a secret.
-        failures: failures.map((failure) => ({ property: "", reason: new InputError([failure]).message })),
-      };
+      return { inputs: concealLike(news, inputs), failures };
     },
     diff: (id, urn, state: Properties, news: Properties) => served(urn).diff(id, reveal(state), reveal(news)),
     async create(urn, news: Properties) {

@@ -21,7 +21,7 @@ function snippetsOf(page, text) {
 
 describe("the TypeScript in the docs and examples", () => {
   const snippets = pages.flatMap((page) => snippetsOf(page, read(page)));
-  const examples = find("examples/**/*.ts").map((file) => path.join(ROOT, file));
+  const examples = find("examples/**/*.{ts,mts}").map((file) => path.join(ROOT, file));
   const [wrong] = snippetsOf(
     "wrong.md",
     '```ts\nimport * as muster from "pulumi-muster";\nnew muster.LocalCluster("dev", { versoin: "1.34.3" });\n```',
