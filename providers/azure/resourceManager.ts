@@ -93,8 +93,8 @@ export class ResourceManager {
   }
 
   /**
-   * Resolves once an operation has ended, with its fault if it failed. The SDK's own poller drops the fault's code. An
-   * operation that Azure has forgotten has ended too: callers read the machine afterwards.
+   * Resolves once an operation has ended, with its fault if it failed. The SDK's own poller drops the fault's code. One
+   * that Azure has forgotten, or that we may not read, counts as ended: callers watch the machine afterwards.
    */
   async outcomeOf(operation: Operation, call: Call): Promise<Fault | undefined> {
     if (!operation) return undefined;
@@ -102,7 +102,7 @@ export class ResourceManager {
       const response = await this.call(call, async (client) =>
         client.pathUnchecked(operation).get({ abortSignal: call.signal }),
       ).catch((error: unknown) => {
-        if (!(error instanceof AzureError && error.status === 404)) throw error;
+        if (!(error instanceof AzureError && (error.status === 404 || error.status === 403))) throw error;
       });
       const body: Record<string, unknown> = isRecord(response?.body) ? response.body : {};
       const status = typeof body.status === "string" ? body.status.toLowerCase() : undefined;

@@ -137,6 +137,18 @@ function sharedBehaviour(fake, { provider, begin, create }) {
       assert.equal((await promise.wait(signal)).state, "running");
     });
 
+    it("and a delete need no right to read operations, which belong to the subscription", async () => {
+      const refuse = (release) => () => (
+        setTimeout(release, 50),
+        new Refusal(403, "AuthorizationFailed", "No.").answer
+      );
+      fake.intercept(/operations/, refuse(fake.hold()));
+      const machine = await create();
+      fake.intercept(/operations/, refuse(fake.hold()));
+      await provider().delete(machine, signal);
+      assert.deepEqual([machine.state, fake.names()], ["running", []]);
+    });
+
     it("takes a spot machine that vanishes for a lack of capacity, and any other for a failure", async () => {
       for (const [spot, code] of [
         [true, "NoCapacity"],
