@@ -1,1 +1,1 @@
-export {};
+export { GcpNodePool, type GcpNodePoolArgs } from "./gcpNodePool.js";

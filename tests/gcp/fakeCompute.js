@@ -69,7 +69,10 @@ const METHODS = {
   "images.get": (_, { project, image: name }) =>
     present(IMAGES[name] && { name, diskSizeGb: String(IMAGES[name]) }, `projects/${project}/global/images/${name}`),
   "images.getFromFamily": (_, { project, family }) =>
-    present(family === "nodes" && { name: "node-2", diskSizeGb: "10" }, `projects/${project}/global/images/${family}`),
+    present(
+      /^(nodes|ubuntu-)/.test(family) && { name: "node-2", diskSizeGb: "10" },
+      `projects/${project}/global/images/${family}`,
+    ),
   "instanceTemplates.get": (fake, { project, instanceTemplate }) =>
     templateAt(fake, `projects/${project}/global/instanceTemplates/${instanceTemplate}`),
   "regionInstanceTemplates.get": (fake, { project, region, instanceTemplate }) =>

@@ -1,0 +1,3 @@
+name: muster-gcp
+description: Spot workers on Compute Engine for a kubeadm cluster that exists
+runtime: nodejs
