@@ -12,6 +12,9 @@ export async function checkHealth(
   { machine, signal }: HealthCheck,
   next: () => Promise<Health>,
 ): Promise<Health> {
+  const health = await next();
+  // A large pool that is well would otherwise spend its quota of reads on what the list has just said.
+  if (machine.state === "running" && health.status === "healthy") return health;
   let instance: Instance | undefined;
   try {
     [instance] = await instancesOf(api, { action: `read ${machine.name}`, signal }, machine);
@@ -23,7 +26,6 @@ export async function checkHealth(
     const reason = isSpot(instance.scheduling) ? "SpotInstanceStopped" : "InstanceStopped";
     return { status: "unhealthy", reason, message: statusOf(instance) };
   }
-  const health = await next();
   // Google's repair often ends within minutes, so the Node's own grace period decides when to stop waiting for it.
   if (instance?.status !== "REPAIRING" || health.status === "healthy") return health;
   return { status: health.status, reason: "InstanceRepairing", message: statusOf(instance) };

@@ -13,7 +13,10 @@ describe("gcp: a live machine", () => {
     machine = await create(provider, sampleRequest());
     [instance] = fake.project.instances;
   });
-  const healthWith = (ofNode) => provider.onHealthCheck({ machine, signal }, async () => ofNode);
+  async function healthWith(ofNode) {
+    const [listed = machine] = await provider.list(machine.owner, signal);
+    return provider.onHealthCheck({ machine: listed, signal }, async () => ofNode);
+  }
   const labels = () => Object.fromEntries(Object.entries(instance.labels).filter(([key]) => !/^muster-/.test(key)));
 
   describe("labels", () => {
@@ -53,7 +56,13 @@ describe("gcp: a live machine", () => {
     it("is the Node's while the instance runs, and when the cloud does not have it", async () => {
       assert.deepEqual([await healthWith(HEALTHY), await healthWith(NOT_READY)], [HEALTHY, NOT_READY]);
       fake.project.remove(instance);
-      assert.deepEqual(await healthWith(HEALTHY), HEALTHY);
+      assert.deepEqual([await healthWith(HEALTHY), await healthWith(NOT_READY)], [HEALTHY, NOT_READY]);
+    });
+
+    it("takes no call of its own for a machine that is well", async () => {
+      fake.calls.length = 0;
+      await healthWith(HEALTHY);
+      assert.deepEqual(fake.callsOf("instances.get"), []);
     });
 
     it("is bad once the instance has stopped, before the Node shows it", async () => {

@@ -42,8 +42,9 @@ function resource(kind, _, { project, accountId, namePrefix }) {
 
 async function run(program, options) {
   const declared = await declareUnderMocks(program, { resource, call, ...options });
-  assert.deepEqual(checkInputs(nodePoolInputs, declared.pool), []);
-  return { ...declared, settings: declared.pool.machine.gcp };
+  const { hookCode, ...inputs } = declared.pool;
+  assert.deepEqual(checkInputs(nodePoolInputs, inputs), []);
+  return { ...declared, hookCode, settings: inputs.machine.gcp };
 }
 
 const declare = (args, options, name = "workers") => run(() => new GcpNodePool(name, { ...BASE, ...args }), options);
@@ -97,7 +98,7 @@ describe("GcpNodePool", () => {
   });
 
   it("makes only the pool when the rest exists, and passes each input to its place", async () => {
-    const { finished, pool, settings } = await declare({
+    const { finished, pool, hookCode, settings } = await declare({
       serviceAccount: "own@example.test",
       firewall: "false",
       machineTypes: ["c4a-standard-4"],
@@ -108,6 +109,7 @@ describe("GcpNodePool", () => {
       hooks: { afterJoin: async () => {} },
     });
     assert.deepEqual(finished, ["GcpNodePool", "NodePool", "Pool"]);
+    assert.match(hookCode, /afterJoin/);
     assert.deepEqual(
       [pool.labels, pool.rollout, settings.labels],
       [{ role: "node" }, { maxSurge: 2 }, { team: "shop" }],
