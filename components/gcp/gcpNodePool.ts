@@ -1,7 +1,7 @@
 import * as gcp from "@pulumi/gcp";
 import * as pulumi from "@pulumi/pulumi";
 import { hasUnknowns, InputError, parseInputs } from "../../inputs/parse.js";
-import type { GcpMachine, NodePoolArgs } from "../args.js";
+import type { GcpMachineArgs, NodePoolArgs } from "../args.js";
 import { blaming, checkEarly, isEventual, plainPartOf } from "../earlyCheck.js";
 import { NodePool } from "../nodePool/index.js";
 import { within } from "../preset.js";
@@ -11,7 +11,8 @@ import { createFirewall, createNat, findSubnetwork } from "./network.js";
 import { scopeOf } from "./scope.js";
 import { createTemplate, defaultImage, type TemplateArgs } from "./template.js";
 
-export interface GcpNodePoolArgs extends Omit<NodePoolArgs, "machine">, Pick<GcpMachine, keyof typeof machineShape> {
+export interface GcpNodePoolArgs
+  extends Omit<NodePoolArgs, "machine">, Pick<GcpMachineArgs, keyof typeof machineShape> {
   /** The subnetwork, as a name, path or URL. One in a shared VPC needs its path. */
   subnetwork: pulumi.Input<string>;
   /** Machine types, best first; the rest are fallbacks. */
@@ -21,7 +22,7 @@ export interface GcpNodePoolArgs extends Omit<NodePoolArgs, "machine">, Pick<Gcp
   /** An image or image family that runs cloud-init. Default: Ubuntu 24.04 for the first machine type. */
   image?: pulumi.Input<string>;
   /** Labels of the instances, changed on live machines. `labels` are those of the Nodes. */
-  instanceLabels?: GcpMachine["labels"];
+  instanceLabels?: GcpMachineArgs["labels"];
   /** The email address of a service account to use. Default: a new one. */
   serviceAccount?: pulumi.Input<string>;
   /** The new service account's roles. Default: writing logs and metrics, and reading Artifact Registry. */
