@@ -86,7 +86,7 @@ function inputsOf(properties: Properties): Properties {
   return select(properties, (key) => !HOST_KEYS.includes(key) && properties[key] !== null);
 }
 
-export function storedOf({ outputKeys }: ResourceHandler, id: string, state: Properties): Stored {
+export function storedOf({ outputKeys }: Pick<ResourceHandler, "outputKeys">, id: string, state: Properties): Stored {
   return {
     id,
     inputs: select(inputsOf(state), (key) => !outputKeys.includes(key)),
