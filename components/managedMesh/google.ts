@@ -34,7 +34,9 @@ export async function lookUp<Token extends keyof Functions>(
   parent: pulumi.Resource,
 ): Promise<Functions[Token][1] | undefined> {
   try {
-    return (await pulumi.runtime.invoke(token, args, { parent })) as Functions[Token][1];
+    const result = (await pulumi.runtime.invoke(token, args, { parent })) as Functions[Token][1] | undefined;
+    // A provider whose own settings are unknown in a preview answers with nothing.
+    return Object.keys(result ?? {}).length > 0 ? result : undefined;
   } catch (error) {
     const message = messageOf(error);
     if (/\bplugin\b/.test(message)) {

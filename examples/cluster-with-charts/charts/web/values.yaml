@@ -1,0 +1,2 @@
+image: busybox
+replicas: 2

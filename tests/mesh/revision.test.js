@@ -1,0 +1,174 @@
+// On a real API server, with a stand-in for Google's controller. Each test goes on from the one before.
+const assert = require("node:assert/strict");
+const { ManagedMesh } = require("pulumi-muster");
+const { ConfigMaps, nameOf, Namespaces, Secrets } = require("../../dist/lifecycle/kube/kinds");
+const { listRevisions, Revisions } = require("../../dist/lifecycle/mesh/revision");
+const { handler } = require("../../dist/resources/meshRevision/handler");
+const { drive } = require("../charts/driver");
+const { startControlPlane } = require("../support/controlPlane");
+const { newStack } = require("../support/engine");
+const { eventually } = require("../support/eventually");
+const { startGoogle } = require("./standIn");
+
+const CNI_LABEL = "mesh.cloud.google.com/managed-cni-enabled";
+const at = (name) => ({ name, namespace: "istio-system" });
+
+describe("a mesh in the cluster", () => {
+  let plane, api, google, mesh;
+  const settings = { cni: true, vpcServiceControls: "true", multiclusterMode: "connected" };
+  const theirs = { ASM_OPTS: "CA=PRIVATECA;CNI=off", multicluster_mode: "manual", other: "kept" };
+  const names = async () => (await listRevisions(api)).map(nameOf);
+  const options = async () => (await api.get(ConfigMaps, at("asm-options")))?.data;
+  const shown = (lines, pattern) => eventually(`${pattern} is shown`, () => lines().some((line) => pattern.test(line)));
+
+  before(async () => {
+    ({ api } = plane = await startControlPlane());
+    mesh = drive(handler, { kubeconfig: plane.kubeconfig, mode: "revision" });
+  });
+  after(() => plane?.stop());
+
+  it("needs istio-system when it may not make it", async () => {
+    await assert.rejects(mesh.up({ createNamespace: false }), /createNamespace: is false, and there is no namespace/);
+  });
+
+  it("says that the CRD never came, and can be destroyed without it", async () => {
+    await assert.rejects(
+      mesh.up({ timeout: "1s" }),
+      /after 1s: Google has not installed the CRD .*servicemesh feature/,
+    );
+    assert.deepEqual(await options(), { multicluster_mode: "manual" });
+    await mesh.destroy();
+    assert.equal(await options(), undefined);
+  });
+
+  it("waits for a late CRD, shows a stall at once, and succeeds when it clears", async () => {
+    await api.create(ConfigMaps, { metadata: at("asm-options"), data: theirs });
+    const running = mesh.up(settings);
+    await shown(() => mesh.statuses, /not installed the CRD/);
+    google = await startGoogle(api, "stalled");
+    await shown(() => mesh.output, /asm-managed is Stalled: PreconditionFailed: Workload Identity is off/);
+    await google.report("asm-managed", "provisioned");
+    await running;
+
+    assert.equal(mesh.stored.outputs.revisionName, "asm-managed");
+    const { metadata, spec } = await api.get(Revisions, at("asm-managed"));
+    assert.deepEqual(spec, { type: "managed_service", channel: "regular" });
+    assert.deepEqual(
+      [metadata.labels[CNI_LABEL], metadata.annotations["mesh.cloud.google.com/vpcsc"]],
+      ["true", "true"],
+    );
+    assert.deepEqual(await options(), {
+      ASM_OPTS: "CA=PRIVATECA;CNI=on",
+      multicluster_mode: "connected",
+      other: "kept",
+    });
+    assert.equal(await mesh.up(settings), "same");
+  });
+
+  it("sees drift and puts it right", async () => {
+    google.outcome = "provisioned";
+    const meddling = [
+      [() => api.patch(Revisions, at("asm-managed"), { spec: { channel: "rapid" } }), /differs in spec\.channel/],
+      [
+        () => api.patch(Revisions, at("asm-managed"), { metadata: { labels: { [CNI_LABEL]: "false" } } }),
+        /differs in .*cni/,
+      ],
+      [() => api.patch(ConfigMaps, at("asm-options"), { data: { ASM_OPTS: "CA=PRIVATECA" } }), /asm-options differs/],
+      [() => api.delete(Revisions, at("asm-managed")), /there is no ControlPlaneRevision asm-managed/],
+    ];
+    for (const [meddle, report] of meddling) {
+      await meddle();
+      assert.equal(await mesh.preview(settings), "update");
+      assert.match(mesh.output.join(), report);
+      await mesh.up(settings);
+      assert.equal(await mesh.preview(settings), "same");
+    }
+  });
+
+  it("leaves the CNI label out rather than write false", async () => {
+    await mesh.up({ cni: false });
+    assert.equal((await api.get(Revisions, at("asm-managed"))).metadata.labels[CNI_LABEL], undefined);
+    assert.deepEqual(await options(), { ...theirs, ASM_OPTS: "CA=PRIVATECA" });
+  });
+
+  it("keeps the old revision while a new channel stalls, and drops the new one on a revert", async () => {
+    google.outcome = "stalled";
+    await assert.rejects(
+      mesh.up({ channel: "rapid", timeout: "2s" }),
+      /after 2s: asm-managed-rapid is Stalled: .*Workload Identity/,
+    );
+    assert.deepEqual(await names(), ["asm-managed", "asm-managed-rapid"]);
+    await mesh.up({ cni: false });
+    assert.deepEqual(await names(), ["asm-managed"]);
+  });
+
+  it("removes the old revision once the new channel's is Reconciled", async () => {
+    const running = mesh.up({ channel: "stable" });
+    await shown(() => mesh.output, /asm-managed-stable is Stalled/);
+    assert.deepEqual(await names(), ["asm-managed", "asm-managed-stable"]);
+    await google.report("asm-managed-stable", "provisioned");
+    await running;
+    assert.deepEqual([await names(), mesh.stored.outputs.revisionName], [["asm-managed-stable"], "asm-managed-stable"]);
+  });
+
+  it("is handed over when its resource is replaced, and on destroy leaves what others made", async () => {
+    await api.create(Secrets, { metadata: at("cacerts") });
+    const successor = drive(handler, {
+      kubeconfig: plane.kubeconfig,
+      mode: "revision",
+      channel: "stable",
+      ...settings,
+    });
+    await successor.up();
+    await mesh.destroy();
+    assert.deepEqual([await names(), (await options()).multicluster_mode], [["asm-managed-stable"], "connected"]);
+    await successor.destroy();
+    assert.deepEqual([await names(), await options()], [[], theirs]);
+    assert.ok(await api.get(Secrets, at("cacerts")));
+    assert.equal((await api.get(Namespaces, { name: "istio-system" })).status.phase, "Active");
+  });
+
+  it("refuses a kubeconfig file that has been switched to another cluster", async () => {
+    google.outcome = "provisioned";
+    await mesh.up();
+    const { tie } = mesh.stored.outputs;
+    mesh.stored.outputs.tie = { ...tie, uid: "another", server: "https://127.0.0.1:1" };
+    await assert.rejects(mesh.preview(), /kubeconfig: now reaches .* another cluster/);
+    await assert.rejects(mesh.destroy(), /another cluster/);
+    assert.equal(await mesh.preview({ kubeconfig: plane.kubeconfigPath }), "replace");
+    mesh.stored.outputs.tie = { ...tie, uid: "before the cluster was rebuilt" };
+    assert.deepEqual([await mesh.preview(), await mesh.refresh()], ["replace", undefined]);
+    mesh.stored.outputs.tie = tie;
+    await mesh.destroy();
+  });
+
+  it("runs through the engine from a kubeconfig and a channel, with no Google provider", async () => {
+    const stack = await newStack();
+    try {
+      const { outputs } = await stack.up(async () => ({
+        name: new ManagedMesh("mesh", { kubeconfig: plane.kubeconfig, mode: "revision", channel: "rapid" })
+          .revisionName,
+      }));
+      assert.deepEqual(outputs.name, { value: "asm-managed-rapid", secret: false });
+      assert.doesNotMatch(stack.stateText(), /client-key-data|gcp/);
+      await stack.destroy();
+      assert.deepEqual(await names(), []);
+    } finally {
+      stack.remove();
+    }
+  });
+
+  it("in automatic mode waits for the revision that Google makes, and changes nothing", async () => {
+    const automatic = drive(handler, { kubeconfig: plane.kubeconfig });
+    const running = automatic.up();
+    await shown(() => automatic.statuses, /there is no ControlPlaneRevision/);
+    const labels = { "app.kubernetes.io/created-by": "mesh.googleapis.com" };
+    await api.create(Revisions, { metadata: { ...at("asm-managed-rapid"), labels }, spec: { channel: "rapid" } });
+    await running;
+    assert.equal(automatic.stored.outputs.revisionName, "asm-managed-rapid");
+    await google.report("asm-managed-rapid", "stalled");
+    assert.equal(await automatic.preview(), "update");
+    await automatic.destroy();
+    assert.deepEqual([await names(), await options()], [["asm-managed-rapid"], theirs]);
+  });
+});
