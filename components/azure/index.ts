@@ -1,1 +1,2 @@
-export {};
+export { AzureNodePool, type AzureNodePoolArgs } from "./azureNodePool.js";
+export type { InboundRule, RoleGrant } from "./inputs.js";

@@ -17,8 +17,8 @@ export function resourceId(namespace: string, ...types: string[]) {
   });
 }
 
-export function subscriptionOf(resourceId: string): string | undefined {
-  return resourceId.split("/")[2]?.toLowerCase();
+export function subscriptionOf(resourceId: string): string {
+  return resourceId.split("/")[2]?.toLowerCase() ?? "";
 }
 
 export const subnetId = () => resourceId("Microsoft.Network", "virtualNetworks", "subnets");

@@ -1,6 +1,7 @@
 import type { ComputeManagementClientOptionalParams, ComputeManagementContext } from "@azure/arm-compute/api";
 import type { TokenCredential } from "@azure/identity";
 import { isRecord } from "../../inputs/parse.js";
+import { messageOf } from "../../lifecycle/log.js";
 import { ProviderError } from "../builtIn.js";
 import { scrub } from "../cloud/scrub.js";
 import { lazily } from "../cloud/sdk.js";
@@ -83,7 +84,7 @@ export class ResourceManager {
       call.signal.throwIfAborted();
       if (error instanceof ProviderError) throw error;
       if (error instanceof Refusal) throw this.error(error.fault, call);
-      const message = `${this.account.endpoint} gave no usable answer. ${faultIn(error).message}`;
+      const message = `${this.account.endpoint} gave no usable answer. ${messageOf(error)}`;
       throw this.error({ codes: ["Unreachable"], message }, call);
     }
   }

@@ -2,6 +2,7 @@ import type { TokenCredential, TokenCredentialOptions } from "@azure/identity";
 import { resolvePath } from "../../inputs/fields.js";
 import { isRecord } from "../../inputs/parse.js";
 import { readTextFile } from "../../inputs/textFile.js";
+import { messageOf } from "../../lifecycle/log.js";
 import { ProviderError } from "../builtIn.js";
 import { scrub } from "../cloud/scrub.js";
 import { loadSdk } from "../cloud/sdk.js";
@@ -23,7 +24,7 @@ export async function signIn(account: Account): Promise<TokenCredential> {
   return {
     getToken: (scopes, options) =>
       credential.getToken(scopes, options).catch((error: unknown) => {
-        const cause = scrub(error instanceof Error ? error.message : String(error), undefined, secretsOf(account));
+        const cause = scrub(messageOf(error), undefined, secretsOf(account));
         throw new ProviderError(`Could not sign in to Azure with ${method}: ${cause}`, "Unauthorized");
       }),
   };

@@ -1,5 +1,6 @@
 import type { VirtualMachine, VirtualMachineInstanceView } from "@azure/arm-compute";
 import type * as Operations from "@azure/arm-compute/api/virtualMachines";
+import { limiter } from "../../lifecycle/limiter.js";
 import { lazily, loadSdk } from "../cloud/sdk.js";
 import type { MachineRequest } from "../contract.js";
 import type { Account } from "./account.js";
@@ -84,11 +85,8 @@ export class VirtualMachines implements Collection {
     });
     const ours = all.filter((vm) => ownedBy(owner, this.sightingOf(vm)));
     const views = ours.every(transitOf) ? undefined : await this.instanceViews(call);
-    const sightings: (Sighting | undefined)[] = [];
-    for (let start = 0; start < ours.length; start += READS_AT_ONCE) {
-      const batch = ours.slice(start, start + READS_AT_ONCE);
-      sightings.push(...(await Promise.all(batch.map((vm) => this.withPower(vm, views?.get(keyOf(vm)), call)))));
-    }
+    const limit = limiter(READS_AT_ONCE);
+    const sightings = await Promise.all(ours.map((vm) => limit(() => this.withPower(vm, views?.get(keyOf(vm)), call))));
     return sightings.flatMap((sighting) => ownedBy(owner, sighting) ?? []);
   }
 
