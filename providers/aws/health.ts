@@ -40,9 +40,18 @@ export function complaintIn(status: InstanceStatus, now: number): Health | undef
   if (isImpaired(status.InstanceStatus, now)) {
     return unhealthy("InstanceStatusImpaired", "EC2 cannot reach the instance's operating system");
   }
-  const event = status.Events?.find(({ Description = "" }) => !/^\[(Completed|Cancell?ed)\]/.test(Description));
+  const [event] = comingEvents(status);
   const when = event?.NotBefore ? ` for ${event.NotBefore.toISOString()}` : "";
   return event && unhealthy("ScheduledEvent", `EC2 has scheduled ${event.Code}${when}`);
+}
+
+/** A reboot leaves an instance on its host, so it is no cure for these. */
+export function hasFailingHost(status: InstanceStatus, now: number): boolean {
+  return isImpaired(status.SystemStatus, now) || comingEvents(status).some(({ Code }) => Code !== "instance-reboot");
+}
+
+function comingEvents({ Events = [] }: InstanceStatus) {
+  return Events.filter(({ Description = "" }) => !/^\[(Completed|Cancell?ed)\]/.test(Description));
 }
 
 function isImpaired(check: InstanceStatusSummary | undefined, now: number): boolean {

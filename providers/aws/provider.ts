@@ -16,7 +16,7 @@ import type {
 import type { Lookup } from "./batch.js";
 import { type Blueprint, readBlueprint } from "./blueprint.js";
 import { Ec2Client } from "./client.js";
-import { complaintIn, statusLookup } from "./health.js";
+import { complaintIn, hasFailingHost, statusLookup } from "./health.js";
 import { type AwsMachineInfo, instanceIdOf, Instances, isDying, stateOf, tagsOf, toMachine } from "./instances.js";
 import { Launcher } from "./launch.js";
 import type { AwsSettings } from "./settings.js";
@@ -117,7 +117,10 @@ export class AwsProvider implements MachineProvider {
       if (!found || isDying(found)) throw new Error(`Cannot restart ${machine.name}: its instance is gone`);
       return stateOf(found) === "stopping" || stateOf(found) === "pending" ? undefined : found;
     });
-    const input = { InstanceIds: [instance.InstanceId ?? ""] };
+    const id = instance.InstanceId ?? "";
+    const status = stateOf(instance) === "running" ? await this.statusOf(id, signal) : undefined;
+    if (status && hasFailingHost(status, Date.now())) throw new Error("a reboot would leave it on the same host");
+    const input = { InstanceIds: [id] };
     await this.client.call(`restart ${machine.name}`, signal, (api, options) =>
       stateOf(instance) === "stopped" ? api.startInstances(input, options) : api.rebootInstances(input, options),
     );

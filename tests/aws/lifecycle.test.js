@@ -258,6 +258,15 @@ describe("the aws provider, against moto", () => {
       assert.deepEqual(await statuses(), Array(150).fill("unhealthy").with(7, "healthy"));
     });
 
+    it("does not reboot an instance whose host is the trouble", async () => {
+      const machine = await create(ec2.provider());
+      for (const status of [impaired("systemStatus", 130), event("The host is degraded")]) {
+        ec2.proxy.instances.get(idOf(machine)).status = status;
+        await assert.rejects(ec2.provider().restart(machine, signal), /same host/);
+      }
+      assert.deepEqual(ec2.proxy.sent("RebootInstances"), []);
+    });
+
     it("reboots a running instance and starts a stopped one", async () => {
       const machine = await create(ec2.provider());
       await ec2.provider().restart(machine, signal);
