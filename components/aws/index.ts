@@ -1,1 +1,2 @@
-export {};
+export { EksNodePool } from "./eksNodePool.js";
+export type { EksIngressArgs, EksNodePoolArgs } from "./inputs.js";

@@ -1,0 +1,94 @@
+import * as aws from "@pulumi/aws";
+import * as pulumi from "@pulumi/pulumi";
+import { InputError, parseInputs } from "../../inputs/parse.js";
+import { blaming, checkEarly, isEventual } from "../earlyCheck.js";
+import { NodePool } from "../nodePool/index.js";
+import { within } from "../preset.js";
+import { kubeconfigOf, recommendedImage, toEksCluster } from "./cluster.js";
+import { createIdentity } from "./identity.js";
+import { type EksNodePoolArgs, eksNodePoolInputs, imageChoice, machineShape, poolShape } from "./inputs.js";
+import { createSecurityGroup } from "./network.js";
+
+/** Self-managed nodes for an EKS cluster that exists, with their role, access entry and security group. */
+export class EksNodePool extends pulumi.ComponentResource {
+  readonly pool: NodePool;
+  /** Resolves once the nodes are ready. */
+  readonly kubeconfig: NodePool["kubeconfig"];
+  readonly machines: NodePool["machines"];
+  /** The nodes' role. */
+  readonly role: aws.iam.Role;
+  /** The group that only these nodes are in, for rules elsewhere that let them in. */
+  readonly securityGroup: aws.ec2.SecurityGroup;
+
+  constructor(name: string, args: EksNodePoolArgs, options?: pulumi.ComponentResourceOptions) {
+    super("muster:aws:EksNodePool", name, {}, options);
+    const blamed = <T>(work: () => T) => blaming(this, name, work);
+    blamed(() => check(args));
+    const cluster = aws.eks
+      .getClusterOutput({ name: args.clusterName }, { parent: this })
+      .apply((found) => blamed(() => toEksCluster(found)));
+    const { role, profile, grants } = createIdentity(name, cluster, args.policyArns ?? {}, this);
+    const { group, rules } = createSecurityGroup(name, cluster.vpcId, args.ingress ?? {}, this);
+
+    // Whatever this adds to the template, the disk or the join is in the revision: changing it replaces users' nodes.
+    const template = new aws.ec2.LaunchTemplate(
+      name,
+      {
+        iamInstanceProfile: { arn: profile.arn },
+        vpcSecurityGroupIds: pulumi
+          .all([cluster.securityGroupId, group.id, pulumi.output(args.securityGroupIds)])
+          .apply(([ofCluster, own, more = []]) => [...new Set([ofCluster, own, ...more])]),
+        metadataOptions: { httpEndpoint: "enabled", httpTokens: "required", httpPutResponseHopLimit: 1 },
+      },
+      { parent: this },
+    );
+    const defaultImage = () =>
+      pulumi.output(within(args, imageChoice.shape)).apply((choice) => {
+        const { version, architecture } = blamed(() => parseInputs(imageChoice, choice));
+        return recommendedImage(version, architecture, this);
+      });
+    const machine = {
+      ...within(args, machineShape),
+      region: cluster.region,
+      launchTemplate: { id: template.id, version: template.latestVersion.apply(String) },
+      imageId: args.imageId ?? defaultImage(),
+      disk: pulumi
+        .output(args.disk)
+        .apply((disk) => ({ ...disk, type: disk?.type ?? "gp3", encrypted: disk?.encrypted ?? true })),
+      tags: pulumi
+        .all([cluster.name, pulumi.output(args.tags)])
+        .apply(([clusterName, tags]) => ({ [`kubernetes.io/cluster/${clusterName}`]: "owned", ...tags })),
+    };
+    const eks = pulumi.all([cluster, pulumi.output(args.join)]).apply(([found, commands]) => {
+      const { name: clusterName, serviceCidr, server, caCertificate } = found;
+      return { ...commands, clusterName, serviceCidr, server, caCertificate };
+    });
+    const ownKubeconfig = () =>
+      pulumi.all([cluster, args.profile]).apply(([found, profile]) => blamed(() => kubeconfigOf(found, profile)));
+
+    this.pool = new NodePool(
+      name,
+      {
+        ...within(args, poolShape),
+        // A context alone names one of kubectl's own.
+        kubeconfig: args.kubeconfig ?? (args.context ? undefined : ownKubeconfig()),
+        machine: { aws: machine },
+        join: { eks },
+      },
+      { parent: this, dependsOn: [...grants, ...rules] },
+    );
+    this.kubeconfig = this.pool.kubeconfig;
+    this.machines = this.pool.machines;
+    this.role = role;
+    this.securityGroup = group;
+    this.registerOutputs({ kubeconfig: this.kubeconfig, machines: this.machines });
+  }
+}
+
+function check(args: EksNodePoolArgs): void {
+  checkEarly(eksNodePoolInputs, args);
+  if (!args.imageId) checkEarly(imageChoice, args);
+  const reason = "its keys name resources, so only its values may be Outputs";
+  const eventual = (["policyArns", "ingress"] as const).filter((key) => isEventual(args[key]));
+  if (eventual.length > 0) throw new InputError(eventual.map((property) => ({ property, reason })));
+}

@@ -1,0 +1,3 @@
+name: muster-aws
+description: Self-managed nodes for an EKS cluster that exists
+runtime: nodejs
