@@ -5,15 +5,18 @@ import { text } from "node:stream/consumers";
 import { messageOf } from "../log.js";
 import { credentialsOf } from "./credentials.js";
 import type { Kubeconfig } from "./kubeconfig.js";
-import { KubeError, type KubeRequest, type Transport, type WatchEvent } from "./transport.js";
+import { hasStatus, KubeError, type KubeRequest, type Transport, type WatchEvent } from "./transport.js";
 
 const CONNECT_TIMEOUT_MS = 10_000;
 const SILENCE_MS = 30_000;
 // The server sends a bookmark each minute, so a watch that is quiet for longer has lost its connection.
 const WATCH_SILENCE_MS = 90_000;
+// A server that has just come back refuses everyone until it has read its accounts and roles.
+const WARM_UP_MS = 15_000;
 
 export function httpTransport(kubeconfig: Kubeconfig): Transport {
   const credentials = credentialsOf(kubeconfig);
+  let lastOutageAt = -Infinity;
 
   async function send(request: KubeRequest, silenceMs: number, signal: AbortSignal): Promise<http.IncomingMessage> {
     const options = await credentials.requestOptions();
@@ -43,7 +46,9 @@ export function httpTransport(kubeconfig: Kubeconfig): Transport {
 
   function failure(error: unknown, signal: AbortSignal): unknown {
     if (signal.aborted) return signal.reason;
+    if (hasStatus(error, 401, 403) && Date.now() - lastOutageAt < WARM_UP_MS) return new KubeError(503, error.message);
     if (error instanceof KubeError) return error;
+    lastOutageAt = Date.now();
     return new KubeError(0, `cannot reach the API server at ${new URL(kubeconfig.server).host}: ${messageOf(error)}`);
   }
 
