@@ -1,8 +1,7 @@
 import * as pulumi from "@pulumi/pulumi";
-import type { localClusterInputs, LocalClusterOutputs } from "../../resources/controlPlane/inputs.js";
-import { type ArgsOf, createChild } from "../child.js";
-
-export type LocalClusterArgs = ArgsOf<typeof localClusterInputs>;
+import type { LocalClusterOutputs } from "../../resources/controlPlane/inputs.js";
+import type { LocalClusterArgs } from "../args.js";
+import { createChild } from "../child.js";
 
 /** A real Kubernetes control plane on this machine, for pools with `machine: { local: {} }`. */
 export class LocalCluster extends pulumi.ComponentResource {
