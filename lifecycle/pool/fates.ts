@@ -36,7 +36,8 @@ export function decideFates(wanted: Wanted, machines: ObservedMachine[]): Fates 
 
   const staying = machines.filter((machine) => intents.get(machine)?.action !== "retire");
   let surplus = wanted.scaleDown ? staying.length - wanted.size : 0;
-  for (const machine of surplus > 0 ? inLeavingOrder(staying, machines) : []) {
+  const dispensable = staying.filter((machine) => !held.has(machine) || !isAvailable(machine));
+  for (const machine of surplus > 0 ? inLeavingOrder(dispensable, machines) : []) {
     if (surplus-- === 0) break;
     intend(machine, "retire", `the pool is larger than its size of ${wanted.size}`);
   }

@@ -1,0 +1,103 @@
+const assert = require("node:assert/strict");
+const { resolveLimits } = require("../../dist/lifecycle/pool/limits.js");
+const { Placer } = require("../../dist/lifecycle/pool/placement.js");
+const { planPool } = require("../../dist/lifecycle/pool/planner.js");
+
+const amount = (value) => (typeof value === "string" ? { percent: parseInt(value) } : { count: value });
+const OUTDATED = { kind: "template", reason: "template a → b" };
+const current = (name, more) => ({ name, joined: true, ready: true, ...more });
+const old = (name, more) => current(name, { outdated: OUTDATED, ...more });
+const starting = (name) => ({ name, joined: false, ready: false, busy: "resume" });
+const many = (count, make, more) => Array.from({ length: count }, (_, index) => make(`${make.name}-${index}`, more));
+const DEAD = { ready: false, sick: "Ready has been Unknown for 5m" };
+
+function plan(wanted, machines) {
+  const defaults = { surge: 1, unavailable: 0, holdBack: 0, inPlace: false, repair: true, maxUnhealthy: 1 };
+  const rest = { repairsLeft: 3, scaleDown: true, proven: true, freeNames: Infinity };
+  const result = planPool({ ...defaults, ...rest, ...wanted }, machines);
+  return { ...result, steps: result.steps.map(({ action, name }) => `${action} ${name}`) };
+}
+
+describe("rollout limits", () => {
+  const rows = [
+    [{ size: 10, maxSurge: "25%", maxUnavailable: "25%" }, 3, 2],
+    [{ size: 3, maxSurge: "25%", maxUnavailable: "25%" }, 1, 0],
+    [{ size: 3, maxSurge: 0, maxUnavailable: "10%" }, 0, 1],
+    [{ size: 100, maxSurge: "7%", maxUnavailable: "29%" }, 7, 29],
+    [{ size: 3, maxSurge: 1, maxUnavailable: 9 }, 1, 3],
+    [{ size: 3 }, 1, 0],
+    [{ size: 3, maxSurge: 0 }, 0, 1],
+    [{ size: 3, strategy: "inPlace" }, 0, 1],
+    [{ size: 3, spare: 0 }, 0, 1],
+    [{ size: 3, spare: 1, maxSurge: 2 }, 1, 0],
+    [{ size: 3, spare: 0, maxUnavailable: 0 }, 0, 0],
+    [{ size: 0, maxSurge: "25%", maxUnavailable: "25%" }, 0, 0],
+  ];
+  for (const [given, surge, unavailable] of rows) {
+    it(`${JSON.stringify(given)} gives surge ${surge} and unavailable ${unavailable}`, () => {
+      const { size, spare, strategy = "replace", ...limits } = given;
+      const amounts = Object.fromEntries(Object.entries(limits).map(([key, value]) => [key, amount(value)]));
+      assert.deepEqual(resolveLimits({ strategy, ...amounts }, size, spare), { surge, unavailable });
+    });
+  }
+});
+
+describe("the planner", () => {
+  const wide = { size: 10, surge: 3, unavailable: 2 };
+  const retiring = { busy: "retire" };
+  const rows = [
+    ["uses all of both limits", wide, many(10, old), 3, 2],
+    ["begins with one canary", { ...wide, proven: false }, many(10, old), 1, 0],
+    ["gives up one machine for a canary without surge", { ...wide, surge: 0, proven: false }, many(10, old), 0, 1],
+    ["needs no canary for a first create", { ...wide, proven: false }, [], 10, 0],
+    ["counts machines being deleted", wide, [...many(8, old), ...many(5, current, retiring)], 0, 0],
+    ["removes nothing for machines still starting", wide, [...many(8, old), ...many(5, starting)], 0, 0],
+    ["removes one for each new one that is available", wide, [...many(8, old), ...many(3, current)], 2, 3],
+    ["makes no more than the size", wide, [...many(1, old), ...many(9, current)], 1, 1],
+    ["makes no more than an inventory has", { ...wide, freeNames: 1 }, many(10, old), 1, 2],
+    ["leaves what is held back", { ...wide, holdBack: 4 }, [...many(4, old), ...many(6, current)], 0, 0],
+    ["shrinks to the size", { size: 2 }, many(5, current), 0, 3],
+  ];
+  for (const [title, wanted, machines, create, retire] of rows) {
+    it(title, () => {
+      const result = plan(wanted, machines);
+      assert.deepEqual({ create: result.create, retire: result.steps.length }, { create, retire });
+    });
+  }
+
+  it("retires a dead outdated machine before a live one", () => {
+    assert.deepEqual(plan({ size: 3 }, [old("a"), old("b", DEAD), old("c"), current("d")]).steps, ["retire b"]);
+  });
+
+  it("shrinks by the sick, then the cordoned, and spares what is held back", () => {
+    const machines = [current("a"), old("held"), current("cordoned", { cordoned: true }), current("sick", DEAD)];
+    const wanted = { size: 1, holdBack: 1, repair: false };
+    assert.deepEqual(plan(wanted, machines).steps, ["retire sick", "retire cordoned", "retire a"]);
+  });
+
+  it("shrinks the fullest zone first", () => {
+    const machines = ["a1", "b1", "b2", "b3", "c1", "c2"].map((name) => current(name, { zone: name[0] }));
+    const zones = plan({ size: 3 }, machines).steps.map((step) => step.at(-2));
+    assert.deepEqual(zones.sort(), ["b", "b", "c"]);
+  });
+
+  it("puts new machines in the emptiest zones", () => {
+    const machines = [current("a1", { zone: "a" }), current("a2", { zone: "a" }), old("b1", { zone: "b" })];
+    const { zones, create } = plan({ size: 6 }, machines);
+    const placer = Object.assign(new Placer(["a", "b", "c"].map((zone) => ({ zone }))), { zones });
+    assert.deepEqual(Array.from({ length: create }, () => placer.choose(0).zone).sort(), ["b", "b", "c", "c"]);
+  });
+
+  it("restarts a sick machine before it replaces it", () => {
+    const pool = (restartable) => [current("a"), current("b", { ...DEAD, restartable })];
+    assert.deepEqual(plan({ size: 2 }, pool(true)).steps, ["restart b"]);
+    assert.equal(plan({ size: 2 }, pool(false)).create, 1);
+  });
+
+  it("holds repair off when too many look sick, but replaces what is gone", () => {
+    const gone = current("d", { ready: false, lost: "the machine is gone" });
+    const result = plan({ size: 4 }, [current("a"), current("b", DEAD), current("c", { ready: false }), gone]);
+    assert.deepEqual([result.steps, result.create], [["retire d"], 1]);
+    assert.match(result.repairHold, /2 running machines look sick together/);
+  });
+});
