@@ -74,16 +74,22 @@ export function fingerprintOf(revision: Revision | undefined, history: History):
   return origin ? fingerprintOf(origin, history) : /^Muster (\w+)$/.exec(description)?.[1];
 }
 
-/** Unlocks a release that no Helm is working on any more. It fails if one has written to it since it was read. */
-export async function markFailed(api: KubeApi, revision: Revision): Promise<void> {
-  const { record, secret } = revision;
-  const failed = {
-    ...record,
-    info: { ...record.info, status: "failed", description: `Abandoned while ${revision.status}` },
-  };
-  const release = Buffer.from(gzipSync(JSON.stringify(failed)).toString("base64")).toString("base64");
-  const metadata = { resourceVersion: secret.metadata?.resourceVersion, labels: { status: "failed" } };
+/** Changes Helm's record of a revision. It fails if something has written to it since it was read. */
+export async function amend(
+  api: KubeApi,
+  { record, secret }: Revision,
+  changes: Partial<ReleaseRecord>,
+): Promise<void> {
+  const amended = { ...record, ...changes };
+  const release = Buffer.from(gzipSync(JSON.stringify(amended)).toString("base64")).toString("base64");
+  const metadata = { resourceVersion: secret.metadata?.resourceVersion, labels: { status: amended.info.status } };
   await api.patch(Secrets, refOf(secret), { metadata, data: { release } });
+}
+
+/** Unlocks a release that no Helm is working on any more. */
+export function markFailed(api: KubeApi, revision: Revision): Promise<void> {
+  const info = { ...revision.record.info, status: "failed", description: `Abandoned while ${revision.status}` };
+  return amend(api, revision, { info });
 }
 
 /** Labels every revision, since a rollback copies the labels of its target. */

@@ -28,15 +28,23 @@ export function hookEventsOf(object: KubeObject): string[] {
 
 export const titleOf = (object: KubeObject): string => `${object.kind} ${keyOf(object)}`;
 
+function identityOf(object: KubeObject, namespace: string): string {
+  const group = object.apiVersion?.split("/").at(-2);
+  return [group, object.kind, object.metadata?.namespace || namespace, nameOf(object)].join("/");
+}
+
+/** The documents of `manifest` whose objects `other` does not have. */
+export function documentsMissingFrom(other: string, manifest: string, namespace: string): string[] {
+  const present = new Set(objectsOf(other).map((object) => identityOf(object, namespace)));
+  return manifest
+    .split(/^--- *$/m)
+    .filter((text) => objectsOf(text).some((object) => !present.has(identityOf(object, namespace))));
+}
+
 /** Names only, never content. */
 export function compareManifests(olds: KubeObject[], news: KubeObject[], namespace: string): ManifestChanges {
   const byIdentity = (objects: KubeObject[]) =>
-    new Map(
-      objects.map((object) => {
-        const group = object.apiVersion?.split("/").at(-2);
-        return [[group, object.kind, object.metadata?.namespace || namespace, nameOf(object)].join("/"), object];
-      }),
-    );
+    new Map(objects.map((object) => [identityOf(object, namespace), object]));
   const before = byIdentity(olds);
   const changes: ManifestChanges = { add: [], change: [], remove: [] };
   for (const [identity, object] of byIdentity(news)) {

@@ -6,7 +6,8 @@ import { ignoring } from "../kube/transport.js";
 import { messageOf } from "../log.js";
 import { change, podsCanRun } from "./commands.js";
 import { HelmError } from "./helm.js";
-import { type History, historyOf, markFailed, readHistory, type Revision, selectionOf } from "./history.js";
+import { amend, type History, historyOf, markFailed, readHistory, type Revision, selectionOf } from "./history.js";
+import { documentsMissingFrom } from "./manifest.js";
 import { labelOf, type ReleaseSettings, type Session } from "./release.js";
 
 /** The history, once no operation is pending: it has finished by itself, or had its time and is marked as failed. */
@@ -62,6 +63,7 @@ export async function rollBack(
   target: Revision,
 ): Promise<string | undefined> {
   session.log.progress(`${labelOf(release)}: rolling back to revision ${target.number}`);
+  await listUndeleted(session, release, target);
   const hooks = await podsCanRun(session, release);
   try {
     const operand = `${target.number}`;
@@ -74,4 +76,16 @@ export async function rollBack(
     if (latest?.status === "pending-rollback") await markFailed(session.api, latest);
     return messageOf(error);
   }
+}
+
+/**
+ * An upgrade that ended early has not deleted the objects that it dropped. Helm 3 refuses to roll back over an object
+ * that the failed revision does not list, so they are added to it.
+ */
+async function listUndeleted({ api }: Session, release: ReleaseSettings, target: Revision): Promise<void> {
+  const [failed] = await readHistory(api, release);
+  if (failed?.status !== "failed") return;
+  const { manifest = "" } = failed.record;
+  const dropped = documentsMissingFrom(manifest, target.record.manifest ?? "", release.namespace);
+  if (dropped.length > 0) await amend(api, failed, { manifest: [manifest, ...dropped].join("\n---\n") });
 }

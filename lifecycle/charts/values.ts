@@ -22,12 +22,21 @@ function readValuesFile(path: string, index: number): string {
   const absolute = resolvePath(path);
   let reason = `${absolute} is larger than 16 MiB, which no release can hold`;
   try {
-    if (statSync(absolute).size <= LARGEST_FILE) return readTextFile(absolute).replace(/\r\n?/g, "\n");
+    if (statSync(absolute).size <= LARGEST_FILE) return normalised(readTextFile(absolute));
   } catch (error) {
     const { code } = error as NodeJS.ErrnoException;
     reason = code === "ENOENT" ? `there is no file ${absolute}` : `cannot read ${absolute} (${code})`;
   }
   throw new InputError([{ property: `valuesFiles[${index}]`, reason }]);
+}
+
+/** Helm reads a JSON file as YAML, which lacks some of the escapes that JSON libraries write. */
+function normalised(text: string): string {
+  try {
+    return asYaml(JSON.parse(text));
+  } catch {
+    return text.replace(/\r\n?/g, "\n");
+  }
 }
 
 /** JSON with sorted keys, and with the characters escaped that YAML forbids or takes for line breaks. */

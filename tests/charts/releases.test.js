@@ -129,6 +129,7 @@ describe("a release", () => {
           ),
           box.write("second.yaml", "\ufeffnested: {b: 2, c: 2}\n"),
           box.write("empty.yaml", ""),
+          box.write("escaped.json", String.raw`{"escaped": "\ud83d\ude00\/"}`),
         ];
         const texts = { flag: "--set a=b,c", yes: "yes", template: "{{ .Release }}", odd: "\u007f\u0085\u2028😀\t" };
         await release("values", {
@@ -137,7 +138,7 @@ describe("a release", () => {
           values: { ...texts, nested: { c: 3 }, removed: null },
         }).up();
         const received = JSON.parse(Buffer.from((await dataOf("values")).all, "base64"));
-        assert.deepEqual(received, { ...texts, nested: { a: "é", b: 2, c: 3 }, lines: "x\ny\n" });
+        assert.deepEqual(received, { ...texts, nested: { a: "é", b: 2, c: 3 }, lines: "x\ny\n", escaped: "😀/" });
       });
 
       it("is put right after an upgrade, a rollback or an uninstall by hand", async () => {
@@ -191,14 +192,31 @@ describe("a release", () => {
         assert.equal((await statuses("failing")).length, 3, "reverting the program needs no further revision");
       });
 
-      itOnce("uninstalls a failed install, even one whose only pod Helm would do without", async () => {
-        const lax = deployment("lax", "missing", { strategy: { rollingUpdate: { maxUnavailable: 1 } } });
-        const subject = release("lax", { timeout: "3s", ...holding(lax) });
-        await assert.rejects(subject.up(), /ErrImagePull[^]*It was uninstalled again/);
-        assert.deepEqual(
-          [subject.stored, await statuses("lax"), await get(Deployments, "lax")],
-          [undefined, [], undefined],
+      itOnce(
+        "undoes an install or upgrade whose only pod is not ready, although Helm would do without it",
+        async () => {
+          const lax = (image) =>
+            holding(deployment("lax", image, { strategy: { rollingUpdate: { maxUnavailable: 1 } } }));
+          const subject = release("lax", { timeout: "3s" });
+          await assert.rejects(subject.up(lax("missing")), /ErrImagePull[^]*It was uninstalled again/);
+          assert.deepEqual(
+            [subject.stored, await statuses("lax"), await get(Deployments, "lax")],
+            [undefined, [], undefined],
+          );
+          await subject.up(lax("ready"));
+          await assert.rejects(subject.up(lax("missing")), /ErrImagePull[^]*It was rolled back to revision 1/);
+        },
+      );
+
+      it("rolls back an upgrade that failed in its first hook, before it dropped an object", async () => {
+        const subject = release("hooked", { timeout: "1s" });
+        await subject.up(holding(configMap("hooked")));
+        const failing = holding(job(`check-${version[0]}`, "missing", "pre-upgrade"));
+        await assert.rejects(
+          subject.up(failing),
+          /Job helm-\d\/check-\d: has not finished[^]*It was rolled back to revision 1/,
         );
+        assert.ok(await get(ConfigMaps, "hooked"));
       });
 
       itOnce("keeps values out of an error that quotes them", async () => {
@@ -218,6 +236,7 @@ describe("a release", () => {
         await pods.started(`hang-${version[0]}`);
         const { pid, command, environment } = helmProcess();
         assert.doesNotMatch(command + environment, /top-secret|client-key-data/);
+        assert.match(command, /--history-max=10/);
         assert.match(fs.readlinkSync(`/proc/${pid}/fd/3`), /\(deleted\)$/);
         process.kill(pid, "SIGKILL");
         await assert.rejects(running, /killed by SIGKILL[^]*rolled back to revision 1/);

@@ -101,6 +101,8 @@ describe("a ChartSequence", () => {
           "operator 1 pending-install",
         );
         assert.deepEqual(revisionsOf(result), ["bootstrap-secrets 1", "app 1", "operator 1"]);
+        const [{ record }] = await readHistory(plane.api, { name: "app", namespace });
+        assert.equal(record.config.unset, null, "null is how a chart's default is removed");
         assert.deepEqual([result.outputs.kubeconfig.secret, result.outputs.releases.secret], [true, false]);
         assert.doesNotMatch(stack.stateText() + result.stdout, /plain-password|0123456789abcdef|client-key-data/);
       });
