@@ -39,7 +39,8 @@ export function decideFates(wanted: Wanted, machines: ObservedMachine[]): Fates 
   const dispensable = staying.filter((machine) => !held.has(machine) || !isAvailable(machine));
   for (const machine of surplus > 0 ? inLeavingOrder(dispensable, machines) : []) {
     if (surplus-- === 0) break;
-    intend(machine, "retire", `the pool is larger than its size of ${wanted.size}`);
+    // A sick one counts as repaired, or a pool whose replacements are all sick would never stop making them.
+    intend(machine, "retire", `the pool is larger than its size of ${wanted.size}`, !!machine.sick);
   }
   return { intents, heldBack: heldBack.filter((machine) => !intents.has(machine)), repairHold };
 }

@@ -23,7 +23,10 @@ export function planPool(wanted: Wanted, machines: ObservedMachine[]): Plan {
   let spare = staying.filter((machine) => machine.joined && isAvailable(machine)).length - floor;
   // Staying machines that are not available hold back even the removal of dead ones, which halts a bad template.
   let removable = spare + leaving.length;
-  if (needsCanary) removable = Math.min(removable, staying.length - starting + leaving.length - (most - 1));
+  const serving = staying.length - starting + leaving.length;
+  if (needsCanary) removable = Math.min(removable, serving - (most - 1));
+  // With no template to halt, a pool that is too large may always shed what is not available.
+  if (!leaving.some((machine) => machine.outdated)) removable = Math.max(removable, serving - wanted.size);
   spare += leaving.filter(isAvailable).length;
 
   for (const machine of removable > 0 ? inLeavingOrder(leaving, machines, wanted.budgetsOn) : []) {
