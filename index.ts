@@ -1,4 +1,4 @@
-export type { MachineArgs, NodePoolArgs } from "./components/args.js";
+export type * from "./components/args.js";
 export * from "./components/chartSequence/index.js";
 export * from "./components/localCluster/index.js";
 export * from "./components/managedMesh/index.js";

@@ -1,18 +1,6 @@
 import * as pulumi from "@pulumi/pulumi";
-import type { z } from "zod";
 import { type ClusterChoice, loadKubeconfig } from "../lifecycle/kube/kubeconfig.js";
 import type { ResourceKind } from "../resources/kinds.js";
-
-type DeepInput<T> = T extends (...parameters: never[]) => unknown
-  ? T
-  : T extends (infer Item)[]
-    ? pulumi.Input<DeepInput<Item>[]>
-    : T extends object
-      ? pulumi.Input<{ [Key in keyof T]: DeepInput<T[Key]> }>
-      : pulumi.Input<T>;
-
-/** The arguments of a component, from the definition of its inputs. */
-export type ArgsOf<Schema extends z.ZodType> = { [Key in keyof z.input<Schema>]: DeepInput<z.input<Schema>[Key]> };
 
 /** How a host names the resource that does a component's work, and what it adds to the inputs. */
 export type Host = (kind: ResourceKind) => { type: string; inputs?: pulumi.Inputs };

@@ -45,7 +45,8 @@ function resourceSpec({ description, inputs, outputs, example }) {
     description: [description, "", ...usage, "{{% /examples %}}"].join("\n"),
     inputProperties: propertySpecs(inputs),
     requiredInputs: requiredNames(inputs),
-    properties: propertySpecs(outputs),
+    // Marked secret, an output makes Java code that does not compile. Its value arrives as a secret all the same.
+    properties: propertySpecs(outputs.map((output) => ({ ...output, secret: false }))),
     required: requiredNames(outputs),
   };
 }
