@@ -1,4 +1,4 @@
-import type { V1Node } from "@kubernetes/client-node";
+import type { V1Node, V1NodeCondition } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
 import type { Health, MachineInfo } from "../../providers/contract.js";
 import { timeOf } from "../kube/kinds.js";
@@ -22,6 +22,16 @@ export function describeReadiness(node: V1Node | undefined): string {
   return `Ready is ${ready?.status ?? "not reported"}${ready?.message ? ` (${ready.message})` : ""}`;
 }
 
+export function badConditions(node: V1Node | undefined, spec: HealthSpec): V1NodeCondition[] {
+  const listed = spec.conditions.flatMap((entry) => {
+    const [type = "", badStatus = "True"] = entry.split("=");
+    const condition = conditionOf(node, type);
+    return type !== "Ready" && condition?.status === badStatus ? [condition] : [];
+  });
+  const unready = isReady(node) ? [] : [conditionOf(node, "Ready") ?? { type: "Ready", status: "Unknown" }];
+  return [...unready, ...listed];
+}
+
 /** The default check. A bad condition is `unknown` until it has lasted `unhealthyAfter`. */
 export function judgeNode(machine: MachineInfo, node: V1Node | undefined, spec: HealthSpec, now: number): Health {
   if (machine.state === "stopped" && !isReady(node)) {
@@ -29,13 +39,7 @@ export function judgeNode(machine: MachineInfo, node: V1Node | undefined, spec: 
   }
   if (!node) return { status: "unhealthy", reason: "NodeMissing", message: "its Node no longer exists" };
 
-  const listed = spec.conditions.flatMap((entry) => {
-    const [type = "", badStatus = "True"] = entry.split("=");
-    const condition = conditionOf(node, type);
-    return type !== "Ready" && condition?.status === badStatus ? [condition] : [];
-  });
-  const unready = isReady(node) ? [] : [conditionOf(node, "Ready") ?? { type: "Ready", status: "Unknown" }];
-  const [worst] = [...unready, ...listed]
+  const [worst] = badConditions(node, spec)
     .map(({ type, status, lastTransitionTime }) => {
       const since = timeOf(lastTransitionTime ?? node.metadata?.creationTimestamp) ?? now;
       return { type, status, lasted: Math.max(0, now - since) };

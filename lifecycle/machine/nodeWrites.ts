@@ -1,14 +1,19 @@
-import { LABEL } from "../join/labels.js";
+import { JOINING_TAINT, LABEL } from "../join/labels.js";
 import type { KubeApi } from "../kube/api.js";
 import { Nodes, refOf, uidOf } from "../kube/kinds.js";
 import { ignoring } from "../kube/transport.js";
 import type { Member } from "../pool/member.js";
 import type { Pool } from "../pool/pool.js";
-import { type Declared, type Marks, nodePatch } from "./nodeState.js";
+import { type Declared, hasTaint, type Marks, nodePatch } from "./nodeState.js";
 
 export function declaredFor({ spec, owner }: Pick<Pool, "spec" | "owner">, name: string): Declared {
   const labels = { ...spec.labels, [LABEL.pool]: owner, [LABEL.machine]: name };
   return { labels, annotations: spec.annotations, taints: spec.taints };
+}
+
+/** A kubelet whose Node was deleted registers again as it did at first, with the taint that holds pods off. */
+export function hasRejoined({ entry, node }: Member): boolean {
+  return entry.phase === "serving" && hasTaint(node, JOINING_TAINT.key);
 }
 
 interface WriteOptions {
@@ -27,7 +32,8 @@ export function markNode(pool: Pool, member: Member, marks: Marks, options: Writ
     for (let stale = options.reread; member.node; stale = true) {
       const node = stale ? await api.get(Nodes, refOf(member.node)) : member.node;
       if (!node || uidOf(node) !== uidOf(member.node ?? {})) return;
-      const patch = nodePatch(node, member.marks, declare ? declaredFor(pool, member.name) : undefined);
+      const declared = declare || hasRejoined(member) ? declaredFor(pool, member.name) : undefined;
+      const patch = nodePatch(node, member.marks, declared);
       const written = patch ? await api.patch(Nodes, refOf(node), patch).catch(ignoring(404, 409)) : node;
       if (written) return pool.roster.refresh(member, written);
     }

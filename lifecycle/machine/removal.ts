@@ -20,9 +20,13 @@ export async function removeMachine(run: Run, member: Member, promise?: MachineP
     await lookFor(run, member);
   }
   setStatus(run, member, `deleting ${member.name}`);
+  const { phase } = member.entry;
   member.entry.phase = "deleting";
-  if (member.listed) member.entry.listed = true;
-  await run.record.save(run.api);
+  await run.record.save(run.api).catch((error: unknown) => {
+    // No delete was sent, so its cordon can be undone.
+    member.entry.phase = phase;
+    throw error;
+  });
 
   const call = (work: (signal: AbortSignal) => Promise<void>) =>
     run.limitDeletes(() => callProvider(run, WRITE_TIMEOUT_MS, work));

@@ -64,7 +64,8 @@ function chooseHeldBack({ holdBack, size }: Wanted, machines: ObservedMachine[])
 function repairBrake({ repair, maxUnhealthy }: Wanted, machines: ObservedMachine[]): string | undefined {
   if (!repair) return "health.repair is off";
   const ailing = machines.filter(
-    ({ joined, lost, stopped, busy, sick, ready }) => joined && !lost && !stopped && !busy && (sick || !ready),
+    ({ joined, lost, stopped, busy, sick, ready }) =>
+      joined && !lost && !stopped && busy !== "upgrade" && (sick || !ready),
   ).length;
   if (ailing <= maxUnhealthy) return undefined;
   return `${ailing} running machines look sick together, and health.maxUnhealthy allows ${maxUnhealthy}`;

@@ -59,8 +59,12 @@ function whyLost({ spec }: Pool, member: Member, now: number): string | undefine
   return now >= entry.requestedAt + joinTimeout ? `it did not join within ${formatDuration(joinTimeout)}` : undefined;
 }
 
-function whyOutdated({ spec, template }: Pool, member: Member): Outdated | undefined {
+function whyOutdated({ spec, template, current }: Pool, member: Member): Outdated | undefined {
   const { entry, info, node, source } = member;
+  // To resume it would send its create to wherever the older settings point.
+  if (entry.phase === "starting" && !member.listed && source !== current) {
+    return { kind: "template", reason: "it was begun under other machine settings" };
+  }
   const alone = (reason: string): Outdated => ({ kind: "machine", reason });
   if (node?.metadata?.annotations?.["muster/replace"]?.toLowerCase() === "true") return alone("muster/replace is set");
   if (member.listed && info?.state === "deleting") return alone("the provider is deleting it");

@@ -11,10 +11,11 @@ export function countZones(machines: ObservedMachine[]): Map<string | undefined,
 }
 
 function tierOf(machine: ObservedMachine): number {
-  if (!machine.joined) return 0;
-  if (!isAvailable(machine)) return 1;
-  if (machine.cordoned) return 2;
-  return machine.outdated ? 3 : 4;
+  // Every unavailable machine comes before any available one, since the planner stops at the first it cannot spare.
+  if (!isAvailable(machine)) return machine.joined ? 1 : 0;
+  if (!machine.joined) return 2;
+  if (machine.cordoned) return 3;
+  return machine.outdated ? 4 : 5;
 }
 
 // Looking further for a machine whose budgets are idle costs more than it gains.

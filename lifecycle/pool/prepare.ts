@@ -46,6 +46,9 @@ export async function verify(run: Run): Promise<void> {
     checkTemplate(run.spec, run.template);
     checkInPlace(run);
   }
+  // Until a list shows a machine of other settings, there is no telling whether the present ones reach it.
+  const mayHaveMoved = run.roster.all().some((member) => isOverruled(member) && member.source !== run.current);
+  if (mayHaveMoved) await settleOverruled(run);
   const plan = firstPlan(run);
   if (plan.missing > 0 || plan.intents.some(({ action }) => action === "upgrade")) {
     const skew = versionSkew(run.spec.version, await run.api.serverVersion());

@@ -1,10 +1,10 @@
 import { sleep } from "../clock.js";
 import type { Workloads } from "../drain/workloads.js";
 import { describeHealth, updateHealth } from "../health/check.js";
-import { describeReadiness, isReady } from "../health/conditions.js";
+import { badConditions, describeReadiness, isReady } from "../health/conditions.js";
 import { keyOf, nameOf } from "../kube/kinds.js";
 import { abridged, messageOf } from "../log.js";
-import { markNode } from "../machine/nodeWrites.js";
+import { hasRejoined, markNode } from "../machine/nodeWrites.js";
 import { provisionMachine } from "../machine/provision.js";
 import { recordEvent, StepFailure } from "../machine/report.js";
 import { newMachineName } from "../machine/request.js";
@@ -131,9 +131,14 @@ export class Rollout {
     const leaving = new Set(plan.intents.flatMap(({ action, name }) => (/retire|upgrade/.test(action) ? [name] : [])));
     const changed = run.roster
       .all()
-      .filter((member) => member.node && !member.busy && !!member.marks.avoided !== leaving.has(member.name));
+      .filter(({ node, busy }) => node && !busy)
+      .filter((member) => !!member.marks.avoided !== leaving.has(member.name) || hasRejoined(member));
     if (changed.length === 0) return false;
-    const marksOf = ({ marks }: Member) => ({ ...marks, avoided: !marks.avoided, deleting: run.purpose === "delete" });
+    const marksOf = ({ marks, name }: Member) => ({
+      ...marks,
+      avoided: leaving.has(name),
+      deleting: run.purpose === "delete",
+    });
     [this.workloads] = await Promise.all([
       run.workloads(),
       run.attachments(),
@@ -195,11 +200,9 @@ export class Rollout {
   }
 }
 
-export function doubtfulMembers({ roster }: Run): Member[] {
+export function doubtfulMembers({ roster, spec }: Run): Member[] {
   return roster
     .all()
-    .filter(
-      ({ busy, entry, node, health }) =>
-        !busy && entry.phase === "serving" && (!isReady(node) || health.status === "unhealthy"),
-    );
+    .filter(({ busy, entry }) => !busy && entry.phase === "serving")
+    .filter(({ node, health }) => health.status === "unhealthy" || badConditions(node, spec.health).length > 0);
 }

@@ -69,6 +69,16 @@ describe("the planner", () => {
     assert.deepEqual(plan({ size: 3 }, [old("a"), old("b", DEAD), old("c"), current("d")]).steps, ["retire b"]);
   });
 
+  it("retires a dead machine although a half-joined one cannot be spared", () => {
+    const machines = [old("a", { joined: false }), old("b", DEAD), current("c")];
+    assert.deepEqual(plan({ size: 3, surge: 0, unavailable: 1 }, machines).steps, ["retire b"]);
+  });
+
+  it("counts a machine that is being restarted among the sick", () => {
+    const machines = [current("a"), current("b", { ...DEAD, busy: "restart" }), current("c", DEAD)];
+    assert.equal(plan({ size: 3 }, machines).create, 0);
+  });
+
   it("shrinks by the sick, then the cordoned, and spares what is held back", () => {
     const machines = [current("a"), old("held"), current("cordoned", { cordoned: true }), current("sick", DEAD)];
     const wanted = { size: 1, holdBack: 1, repair: false };
