@@ -4,6 +4,7 @@ const fs = require("node:fs");
 const path = require("node:path");
 const YAML = require("yaml");
 const { Nodes, Secrets, nameOf } = require("../../dist/lifecycle/kube/kinds.js");
+const { startGoogle } = require("../mesh/standIn.js");
 const { startControlPlane } = require("../support/controlPlane.js");
 const { eventually } = require("../support/eventually.js");
 const { newProject } = require("./project.js");
@@ -42,9 +43,15 @@ describe("the plugin", () => {
       resources: {
         [name]: { type: "muster:NodePool", properties: pool, options },
         builder: { type: "muster:Machine", properties: builder },
+        mesh: { type: "muster:ManagedMesh", properties: { kubeconfig, mode: "revision", channel: "rapid" } },
         apps: { type: "muster:ChartSequence", properties: { kubeconfig: `\${${name}.kubeconfig}`, charts } },
       },
-      outputs: { machines: `\${${name}.machines}`, kubeconfig: `\${${name}.kubeconfig}`, builder: "${builder.name}" },
+      outputs: {
+        machines: `\${${name}.machines}`,
+        kubeconfig: `\${${name}.kubeconfig}`,
+        builder: "${builder.name}",
+        mesh: "${mesh.revisionName}",
+      },
     });
   }
 
@@ -58,6 +65,7 @@ describe("the plugin", () => {
 
   before(async () => {
     [plane, project] = await Promise.all([startControlPlane(), newProject()]);
+    await startGoogle(plane.api, "provisioned");
     project.write("kubeconfig", plane.kubeconfig);
     project.write("hooks.mjs", HOOKS);
     fs.mkdirSync(inProject("chart/templates"), { recursive: true });
@@ -124,12 +132,13 @@ describe("the plugin", () => {
     assert.equal(atob(login.data.password), PASSWORD);
     assertNoSecret(output);
 
-    const { machines, builder } = await project.outputs();
+    const { machines, builder, mesh } = await project.outputs();
     assert.deepEqual(
       machines.map(({ nodeName, health }) => [nodeName, health.status]),
       workers.map((node) => [nameOf(node), "healthy"]),
     );
     assert.deepEqual([builder], await names("builder"));
+    assert.equal(mesh, "asm-managed-rapid");
   });
 
   it("prints the plan in a preview, and shows nothing downstream as changing", async () => {

@@ -7,7 +7,7 @@ const YAML = require("yaml");
 const { connect } = require("../../dist/lifecycle/kube/api.js");
 const { loadKubeconfig } = require("../../dist/lifecycle/kube/kubeconfig.js");
 const { cacheFolder, condaPrefix } = require("../../dist/providers/local/conda.js");
-const { packedProject, scratchFolder } = require("../package/installed.js");
+const { copyCheckout, packedProject, scratchFolder } = require("../package/installed.js");
 const { ROOT, engineEnvironment } = require("../support/engine.js");
 
 const STACK = "test";
@@ -24,9 +24,12 @@ function oldPulumi() {
 /** `example` is a folder to copy the project from. `programs` are folders that go first on PATH. */
 async function newProject({ example, programs = [] } = {}) {
   const backend = scratchFolder();
-  const folder = path.join(backend, "project");
-  if (example) fs.cpSync(path.join(ROOT, example), folder, { recursive: true });
-  else fs.mkdirSync(folder);
+  // One example may use the charts of another.
+  const folder = path.join(
+    example ? await copyCheckout(path.join(backend, "checkout")) : backend,
+    example ?? "project",
+  );
+  fs.mkdirSync(folder, { recursive: true });
   const plugins = path.join(await packedProject(), "node_modules/.bin");
   const env = { ...process.env, ...engineEnvironment(backend), PULUMI_STACK: STACK };
   const helm = await condaPrograms("kubernetes-helm", "4.2.0");

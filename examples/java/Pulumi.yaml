@@ -1,0 +1,3 @@
+name: muster-java
+description: A local cluster with a pool of workers.
+runtime: java
