@@ -107,7 +107,7 @@ export function loadKubeconfig({ kubeconfig, context: chosen }: ClusterChoice, f
 function givenSources(value: string, folder: string): Source[] {
   const trimmed = value.trim();
   if (!trimmed) throw refusal("is empty; expected a kubeconfig's content or path");
-  if (/^\{|\n|: /.test(trimmed)) return [parseSource(trimmed, folder)];
+  if (/^\{|\n|: /.test(trimmed)) return [parseSource(value.replace(/^\uFEFF/, ""), folder)];
   const whole = resolvePath(trimmed, folder);
   const paths = existsSync(whole) ? [whole] : existingPaths(trimmed, folder);
   if (paths.length > 0) return paths.map(readSource);
