@@ -39,11 +39,8 @@ export async function lookUp<Token extends keyof Functions>(
     return Object.keys(result ?? {}).length > 0 ? result : undefined;
   } catch (error) {
     const message = messageOf(error);
-    if (/\bplugin\b/.test(message)) {
-      const remedy = "add @pulumi/gcp, or your language's Google Cloud SDK, to the project and run `pulumi install`";
-      throw new pulumi.ResourceError(`ManagedMesh needs Pulumi's gcp provider: ${remedy}. ${message}`, parent, true);
-    }
-    if (/not ?found|Error 404/i.test(message)) return undefined;
+    // A plugin that cannot be downloaded is "not found" too.
+    if (/not ?found|Error 404/i.test(message) && !/\bplugin\b/.test(message)) return undefined;
     throw error;
   }
 }

@@ -39,8 +39,6 @@ export async function deployRelease(session: Session, wanted: WantedRelease, cla
   const { api } = session;
   const { spec } = wanted;
   checkClaim(spec, await readHistory(api, spec), claim);
-  // A chart that cannot be had must fail before anything changes.
-  await wanted.fingerprint();
   const labels = { [SEQUENCE_LABEL]: claim.sequence, [HOLDER_LABEL]: claim.holder };
 
   let history = await recover(session, spec, claim);

@@ -33,6 +33,7 @@ export interface Session {
 export class WantedRelease {
   readonly values: PrivateText[];
   readonly chart: ChartSource;
+  private identity?: Promise<unknown>;
 
   constructor(
     readonly spec: ReleaseSpec,
@@ -44,7 +45,7 @@ export class WantedRelease {
 
   /** Changes when a new revision is due. Clusters store it, so another formula would upgrade every release. */
   async fingerprint(): Promise<string> {
-    const material = [await this.chart.identity(), this.values.map(({ content }) => content)];
+    const material = [await (this.identity ??= this.chart.identity()), this.values.map(({ content }) => content)];
     return createHash("sha256").update(JSON.stringify(material)).digest("hex").slice(0, 32);
   }
 

@@ -11,10 +11,10 @@ export interface Unready {
   isDown: boolean;
 }
 
-type Judge<T> = (object: T) => Omit<Unready, "object"> | undefined;
+type Verdict = Omit<Unready, "object"> | undefined;
 
 /** `mayStayOld` is for kinds whose update strategy can keep old pods on purpose. */
-function replicas(wanted = 1, ready = 0, updated = 0, all = 0, mayStayOld = true): ReturnType<Judge<never>> {
+function replicas(wanted = 1, ready = 0, updated = 0, all = 0, mayStayOld = true): Verdict {
   if (ready >= wanted && updated >= wanted && all <= wanted) return undefined;
   // Old pods that are still ready say nothing about the new ones.
   const newAndReady = Math.max(Math.min(ready - (all - updated), updated), 0);
@@ -55,7 +55,9 @@ const judges = {
 };
 
 const judgeOf = ({ kind, apiVersion = "" }: KubeObject) =>
-  /^((apps|batch)\/)?v1$/.test(apiVersion) ? (judges as Record<string, Judge<never>>)[kind ?? ""] : undefined;
+  /^((apps|batch)\/)?v1$/.test(apiVersion)
+    ? (judges as Record<string, (object: never) => Verdict>)[kind ?? ""]
+    : undefined;
 
 export function locateWorkloads(api: KubeApi, objects: KubeObject[], namespace: string): Promise<Located[]> {
   return locate(api, objects.filter(judgeOf), namespace);

@@ -26,7 +26,7 @@ export const handler: ResourceHandler = {
   outputKeys: ["release", "tie"],
 
   // The plan is told here and not in `diff`, which Pulumi does not call for a new resource.
-  async check(inputs, operation, olds?: Properties) {
+  async check(inputs, operation, olds) {
     const failures = checkInputs(schemaOf(inputs), inputs);
     if (failures.length > 0) return failures;
     const { signal, log } = operation;

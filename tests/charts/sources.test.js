@@ -3,7 +3,7 @@ const assert = require("node:assert/strict");
 const { spawn } = require("node:child_process");
 const { once } = require("node:events");
 const fs = require("node:fs");
-const http = require("node:http");
+const https = require("node:https");
 const path = require("node:path");
 const { ConfigMaps } = require("../../dist/lifecycle/kube/kinds");
 const { handler } = require("../../dist/resources/release/handler");
@@ -18,16 +18,22 @@ const HTPASSWD = "reader:$2b$04$abcdefghijklmnopqrstuuXcjcm5avyCiJoD2uS24xa2lb6f
 const TEMPLATE =
   'apiVersion: v1\nkind: ConfigMap\nmetadata: {name: "{{ .Release.Name }}"}\ndata: {version: "{{ .Chart.Version }}"}';
 
-async function startRepository(folder) {
+/** It borrows the API server's certificate, which is one for 127.0.0.1 from a private CA. */
+async function startRepository(folder, pki) {
   const login = `Basic ${btoa(`${credentials.username}:${credentials.password}`)}`;
-  const server = http.createServer((request, response) => {
+  const [cert, key] = ["crt", "key"].map((ending) => fs.readFileSync(path.join(pki, `apiserver.${ending}`)));
+  const server = https.createServer({ cert, key }, (request, response) => {
     const file = path.join(folder, path.basename(request.url));
     if (request.headers.authorization !== login) response.writeHead(401).end();
     else if (!fs.existsSync(file)) response.writeHead(404).end();
     else response.end(fs.readFileSync(file));
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
-  return { url: `http://127.0.0.1:${server.address().port}/charts`, stop: () => server.close() };
+  return {
+    caFile: path.join(pki, "ca.crt"),
+    url: `https://127.0.0.1:${server.address().port}/charts`,
+    stop: () => server.close(),
+  };
 }
 
 async function startRegistry(box) {
@@ -52,7 +58,10 @@ describe("a chart's source", () => {
   before(async () => {
     [plane, publisher] = await Promise.all([startControlPlane(), helmSandbox(HELM_VERSIONS[0])]);
     archives = path.join(publisher.folder, "archives");
-    [repository, registry] = await Promise.all([startRepository(archives), startRegistry(publisher)]);
+    [repository, registry] = await Promise.all([
+      startRepository(archives, path.join(plane.folder, "pki")),
+      startRegistry(publisher),
+    ]);
     const login = [`--username=${credentials.username}`, `--password=${credentials.password}`, "--plain-http"];
     for (const version of ["1.0.0", "1.1.0"]) {
       await publisher.helm(
@@ -109,7 +118,12 @@ describe("a chart's source", () => {
       const wrong = { ...credentials, password: "not-the-password" };
 
       it("is a repository, at a version or at the newest in a range", async () => {
-        const subject = release("repository", { chart: "any", repository: repository.url, credentials });
+        const subject = release("repository", {
+          chart: "any",
+          repository: repository.url,
+          caFile: repository.caFile,
+          credentials,
+        });
         await subject.up({ version: "1.0.0" });
         assert.equal(await versionOf("repository"), "1.0.0");
         await subject.up({ version: "^1.0.0" });
@@ -118,7 +132,20 @@ describe("a chart's source", () => {
 
         await assert.rejects(subject.preview({ version: "2.0.0" }), /chart: cannot fetch any 2\.0\.0 from http/);
         await assert.rejects(subject.preview({ credentials: wrong }), /401 Unauthorized/);
+        await assert.rejects(subject.preview({ caFile: undefined }), /unknown authority/);
         await assert.rejects(subject.preview({ chart: "--help" }), /cannot fetch --help from .* not found/);
+      });
+
+      it("is a repository that the user has added to Helm", async () => {
+        const login = [`--username=${credentials.username}`, `--password=${credentials.password}`];
+        await box.helm("repo", "add", "added", repository.url, `--ca-file=${repository.caFile}`, ...login);
+        const subject = release("added", { chart: "added/any" });
+        await subject.up({ version: "1.0.0" }).finally(() => box.helm("repo", "remove", "added"));
+        assert.equal(await versionOf("added"), "1.0.0");
+        await assert.rejects(
+          subject.preview({ chart: "charts/any" }),
+          /there is no \/.*charts\/any, and Helm cannot fetch/,
+        );
       });
 
       it("is an OCI registry", async () => {
@@ -143,7 +170,7 @@ describe("a chart's source", () => {
         const subject = release("archive");
         await subject.up({ chart: path.join(archives, "any-1.0.0.tgz") });
         assert.equal(await versionOf("archive"), "1.0.0");
-        await subject.up({ chart: `${repository.url}/any-1.1.0.tgz`, credentials });
+        await subject.up({ chart: `${repository.url}/any-1.1.0.tgz`, caFile: repository.caFile, credentials });
         assert.equal(await versionOf("archive"), "1.1.0");
       });
     });
