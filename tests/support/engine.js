@@ -32,7 +32,8 @@ async function newStack({ name = "test", env = {}, cwd = ROOT } = {}) {
     { stackName: name, workDir },
     { envVars: { ...engineEnvironment(folder), ...env } },
   );
-  const plain = { color: "never" };
+  // Showing secrets costs a key derivation, about half a second, in each command that does it.
+  const plain = { color: "never", showSecrets: false };
   return {
     stack,
     folder,
