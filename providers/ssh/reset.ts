@@ -13,13 +13,21 @@ if ${KUBELET_LISTENS}; then
 fi`;
 
 // Only Kubernetes' containers go. containerd is restarted so that it forgets their sandboxes; others' keep running.
+// `ctr tasks delete` would wait for ever on the output of a container that Kubernetes started.
 const REMOVE_PODS = `if systemctl -q is-active containerd && command -v ctr >/dev/null; then
-  containers=$(ctr -n k8s.io containers list -q)
-  for container in $containers; do
-    ctr -n k8s.io tasks delete --force $container >/dev/null 2>&1 || true
-    ctr -n k8s.io containers delete $container
+  ctr="timeout 30 ctr -n k8s.io"
+  for second in $(seq 60); do
+    tasks=$($ctr tasks list | sed -n '/STOPPED/d; 2,$s/ .*//p')
+    [ -n "$tasks" ] || break
+    [ $second != 60 ] || { echo "these containers do not stop:" $tasks >&2; exit 1; }
+    for task in $tasks; do $ctr tasks kill --all --signal KILL $task 2>/dev/null || true; done
+    sleep 1
   done
-  [ -z "$containers" ] || systemctl restart containerd
+  containers=$($ctr containers list -q)
+  if [ -n "$containers" ]; then
+    $ctr containers delete $containers
+    systemctl restart containerd
+  fi
 fi
 if command -v ip >/dev/null; then
   for namespace in /run/netns/cni-*; do [ ! -e "$namespace" ] || ip netns delete "\${namespace##*/}" || true; done
@@ -34,7 +42,7 @@ left=$(mounts)
 [ -z "$left" ] || { echo "still mounted: $left" >&2; exit 1; }`;
 
 const REMOVE_FILES = `[ ! -d "$kubelet" ] || find "$kubelet" -xdev -mindepth 1 -delete
-rm -rf --one-file-system /var/lib/cni/networks /var/lib/cni/results /etc/kubernetes/muster-patches
+rm -rf --one-file-system /var/lib/cni/networks /var/lib/cni/results /etc/kubernetes/muster-patches /etc/kubernetes/tmp
 rm -f /etc/kubernetes/kubelet.conf /etc/kubernetes/bootstrap-kubelet.conf /etc/kubernetes/pki/ca.crt /run/muster-kubeadm.json
 for file in /etc/cni/net.d/*; do
   [ ! -f "$file" ] || grep -qxF "\${file##*/}" "$folder/networks" || rm -f "$file"

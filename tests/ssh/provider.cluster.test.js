@@ -173,7 +173,10 @@ describe("the ssh provider, on real hosts", () => {
     await one.exec("touch /run/mended");
     await withMachine(ssh, wanted, async () => {
       assert.equal(await one.exec("cat /run/count"), "once");
-      assert.equal(await one.exec(`grep -rlF --exclude=join.log ${wanted.join.token} /var/lib/muster /run/muster* || true`), "");
+      assert.equal(
+        await one.exec(`grep -rlF --exclude=join.log ${wanted.join.token} /var/lib/muster /run/muster* || true`),
+        "",
+      );
     });
   });
 
