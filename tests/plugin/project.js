@@ -21,8 +21,8 @@ function oldPulumi() {
   return folder;
 }
 
-/** `example` is a folder to copy the project from. `programs` are folders that go first on PATH. */
-async function newProject({ example, programs = [] } = {}) {
+/** `example` is a folder to copy the project from. */
+async function newProject({ example } = {}) {
   const backend = scratchFolder();
   // One example may use the charts of another.
   const folder = path.join(
@@ -33,7 +33,7 @@ async function newProject({ example, programs = [] } = {}) {
   const plugins = path.join(await packedProject(), "node_modules/.bin");
   const env = { ...process.env, ...engineEnvironment(backend), PULUMI_STACK: STACK };
   const helm = await condaPrograms("kubernetes-helm", "4.2.0");
-  env.PATH = [...programs, plugins, helm, process.env.PATH].join(path.delimiter);
+  env.PATH = [plugins, helm, process.env.PATH].join(path.delimiter);
 
   /** Starts the CLI. `done` resolves to all that it printed, or rejects with that as the message. */
   function start(...args) {

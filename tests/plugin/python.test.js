@@ -3,7 +3,7 @@ const fs = require("node:fs");
 const path = require("node:path");
 const { Nodes, nameOf } = require("../../dist/lifecycle/kube/kinds.js");
 const { run } = require("../package/installed.js");
-const { condaPrograms, newProject } = require("./project.js");
+const { condaPrograms, newProject, oldPulumi } = require("./project.js");
 
 // Keys that a translation between snake_case and camelCase would change.
 const LABELS = { max_surge: "snake", nodeName: "camel", "example.com/Mixed_case": "mixed" };
@@ -43,6 +43,17 @@ describe("the Python example, with a generated SDK", () => {
   it("upgrades and destroys it", async () => {
     await project.up("--config", "version=1.34.3");
     const kubeconfigPath = await assertPoolAt("1.34.3");
+    await project.destroy();
+    assert.ok(!fs.existsSync(kubeconfigPath));
+  });
+
+  it("also runs on Pulumi 3.125.0 and Node 22", async () => {
+    project.env.PATH = [oldPulumi(), await condaPrograms("nodejs", "22"), project.env.PATH].join(path.delimiter);
+    assert.match(await project.pulumi("version"), /^v?3\.125\.0$/m);
+    await project.pulumi("stack", "select", "test");
+    await project.up("--config", "version=1.33.4");
+    const kubeconfigPath = await assertPoolAt("1.33.4");
+    assert.doesNotMatch(project.stateText(), /client-key-data/);
     await project.destroy();
     assert.ok(!fs.existsSync(kubeconfigPath));
   });
