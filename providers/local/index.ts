@@ -87,6 +87,7 @@ export function createProvider({ zones, simulated }: LocalSettings, environment:
       }),
     ...(!simulated && {
       async restart(named, signal) {
+        signal.throwIfAborted();
         const machine = existing(named);
         if (!isReal(machine)) throw new Error(`${machine.name} is simulated, and cannot be restarted`);
         await real.stopReal(cluster(), machine);

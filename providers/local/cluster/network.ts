@@ -38,7 +38,7 @@ export async function ensureNetwork(cluster: ClusterRecord): Promise<string> {
     amend(cluster, { server });
     return server;
   }
-  if (!(await hasBridge(cluster))) await (cluster.server ? addBridge(cluster) : chooseNetwork(cluster));
+  if (!(await hasBridge(cluster))) await (cluster.server ? restoreBridge(cluster) : chooseNetwork(cluster));
   const bridge = bridgeOf(cluster);
   // Without this, a packet for a dead machine or pod would leave by the default route.
   await ip("route", "replace", "unreachable", rangeOf(cluster));
@@ -58,6 +58,19 @@ export async function hasBridge(cluster: ClusterRecord): Promise<boolean> {
 const addBridge = (cluster: ClusterRecord) =>
   ip("link", "add", bridgeOf(cluster), "address", bridgeMac(cluster), "type", "bridge");
 
+const isNameTaken = async (cluster: ClusterRecord) =>
+  (await links()).some(({ ifname }) => ifname === bridgeOf(cluster));
+
+/** Its certificates name its address, so a cluster cannot move. */
+async function restoreBridge(cluster: ClusterRecord): Promise<void> {
+  if (await isNameTaken(cluster)) {
+    throw new Error(
+      `While this cluster was down, one of another state folder took its range ${rangeOf(cluster)} and the bridge ${bridgeOf(cluster)}. Destroy one of the two`,
+    );
+  }
+  await addBridge(cluster);
+}
+
 async function chooseNetwork(cluster: ClusterRecord): Promise<void> {
   const routed = (await routes()).map((route) => route.dst);
   for (let network = NETWORKS.first; network <= NETWORKS.last; network++) {
@@ -68,7 +81,7 @@ async function chooseNetwork(cluster: ClusterRecord): Promise<void> {
       await addBridge(amend(cluster, { network }));
       return;
     } catch (error) {
-      if (!(await links()).some((link) => link.ifname === bridgeOf(cluster))) throw error;
+      if (!(await isNameTaken(cluster))) throw error;
     }
   }
   throw new Error(
@@ -111,7 +124,7 @@ export async function detachSlot(cluster: ClusterRecord, slot: number): Promise<
 export async function removeNetwork(cluster: ClusterRecord): Promise<void> {
   if (!cluster.network) return;
   const ours = await hasBridge(cluster);
-  if (!ours && (await links()).some((link) => link.ifname === bridgeOf(cluster))) return;
+  if (!ours && (await isNameTaken(cluster))) return;
   if (ours) await ip("link", "delete", bridgeOf(cluster));
   await ip("route", "flush", "exact", rangeOf(cluster), "type", "unreachable");
 }
