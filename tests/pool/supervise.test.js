@@ -84,7 +84,7 @@ describe("supervise", () => {
   it("runs as the service in examples/supervisor", async () => {
     await stack.up(program({ size: 1 }));
     const { workDir, envVars } = stack.stack.workspace;
-    const service = spawn(process.execPath, [path.join(ROOT, "examples/supervisor/index.ts"), workDir, "test"], {
+    const service = spawn(process.execPath, [path.join(ROOT, "examples/supervisor/index.mts"), workDir, "test"], {
       env: { ...process.env, ...envVars },
       stdio: ["ignore", "pipe", "inherit"],
     });
