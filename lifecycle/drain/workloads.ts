@@ -1,5 +1,6 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import { EventEmitter } from "node:events";
+import { isDeepStrictEqual } from "node:util";
 import type { KubeApi } from "../kube/api.js";
 import { Informer } from "../kube/informer.js";
 import { Budgets, DaemonSets, keyOf, Pods } from "../kube/kinds.js";
@@ -16,12 +17,17 @@ export class Workloads {
   private readonly budgets: Informer<Budget>;
   private readonly changes = new EventEmitter().setMaxListeners(0);
   private readonly daemonSets = new Map<string, boolean>();
+  /** The budgets that select pods of one namespace and labels, since a namespace may have thousands. */
+  private readonly budgetKeys = new Map<string, string[]>();
 
   private constructor(private readonly api: KubeApi) {
     this.pods = new Informer(api, Pods, { trim: trimPod, index: (pod) => pod.spec?.nodeName });
     this.budgets = new Informer(api, Budgets, { trim: trimBudget, index: (budget) => budget.metadata?.namespace });
     this.pods.subscribe((pod, previous) => this.changes.emit(`node ${(pod ?? previous)?.spec?.nodeName}`));
-    this.budgets.subscribe((budget, previous) => this.changes.emit(`budget ${keyOf(budget ?? previous ?? {})}`));
+    this.budgets.subscribe((budget, previous) => {
+      if (!isDeepStrictEqual(budget?.spec?.selector, previous?.spec?.selector)) this.budgetKeys.clear();
+      this.changes.emit(`budget ${keyOf(budget ?? previous ?? {})}`);
+    });
   }
 
   static async read(api: KubeApi, { watch }: { watch: boolean }): Promise<Workloads> {
@@ -47,8 +53,12 @@ export class Workloads {
 
   budgetsOf(pod: V1Pod): Budget[] {
     if (bypassesBudgets(pod)) return [];
-    const inNamespace = this.budgets.indexed(pod.metadata?.namespace ?? "");
-    return inNamespace.filter((budget) => selects(budget.spec?.selector, pod.metadata?.labels));
+    const { namespace = "", labels } = pod.metadata ?? {};
+    const likeness = JSON.stringify([namespace, labels]);
+    const selecting = () => this.budgets.indexed(namespace).filter(({ spec }) => selects(spec?.selector, labels));
+    const keys = this.budgetKeys.get(likeness) ?? selecting().map(keyOf);
+    this.budgetKeys.set(likeness, keys);
+    return keys.flatMap((key) => this.budgets.get(key) ?? []);
   }
 
   onPodsOf(nodeName: string, listener: () => void): () => void {

@@ -91,7 +91,9 @@ async function openSources(request: PoolRequest, record: PoolRecord): Promise<{ 
   const known = knownSettings(request.vault, record.data.sealed);
   const id = idOfSettings(known, request.settings) ?? request.randomText(8);
   const used = new Set(Object.values(record.data.machines).map((entry) => entry.source));
-  const older = [...known].filter(([other]) => other !== id && (used.has(other) || !record.exists));
+  // An interrupted replacement notes machines under ids of its own, so any of our settings may be theirs.
+  const isUnclear = !record.exists || [...used].some((other) => !known.has(other));
+  const older = [...known].filter(([other]) => other !== id && (used.has(other) || isUnclear));
   const current = { id, settings: request.settings, provider: await request.openProvider(request.settings) };
   const open = async ([id, settings]: [string, MachineSettings]): Promise<Source> => ({
     id,

@@ -47,7 +47,7 @@ export async function verify(run: Run): Promise<void> {
     checkInPlace(run);
   }
   // Until a list shows a machine of other settings, there is no telling whether the present ones reach it.
-  const mayHaveMoved = run.roster.all().some((member) => isOverruled(member) && member.source !== run.current);
+  const mayHaveMoved = run.roster.all().some((member) => isOverruled(member) && member.entry.source !== run.current.id);
   if (mayHaveMoved) await settleOverruled(run);
   const plan = firstPlan(run);
   if (plan.missing > 0 || plan.intents.some(({ action }) => action === "upgrade")) {

@@ -5,6 +5,7 @@ import { LABEL } from "../join/labels.js";
 import type { KubeApi } from "../kube/api.js";
 import { ConfigMaps, SYSTEM_NAMESPACE } from "../kube/kinds.js";
 import { hasStatus } from "../kube/transport.js";
+import { Pace } from "./pace.js";
 import { digest } from "./revision.js";
 
 const FORMAT = 1;
@@ -50,6 +51,7 @@ export const recordName = (owner: string): string => `muster-pool-${owner}`;
 
 /** A pool's record in its cluster. Each write is conditional, so a run that has been overtaken can change nothing. */
 export class PoolRecord {
+  private readonly pace = new Pace();
   private queued: Promise<void> | undefined;
   private latest: Promise<unknown> = Promise.resolve();
 
@@ -85,10 +87,10 @@ export class PoolRecord {
   /** Resolves once the data as it is now is stored. Calls made during a write share the next one. */
   save(api: KubeApi): Promise<void> {
     if (!this.queued) {
-      this.queued = this.latest.then(() => {
-        this.queued = undefined;
-        return this.write(api);
-      });
+      this.queued = this.latest
+        .then(() => this.pace.turn(api.options, Object.keys(this.data.machines).length))
+        .finally(() => (this.queued = undefined))
+        .then(() => this.write(api));
       this.latest = this.queued.catch(() => {});
     }
     return this.queued;

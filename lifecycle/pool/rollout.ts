@@ -1,4 +1,3 @@
-import { sleep } from "../clock.js";
 import type { Workloads } from "../drain/workloads.js";
 import { describeHealth, updateHealth } from "../health/check.js";
 import { badConditions, describeReadiness, isReady } from "../health/conditions.js";
@@ -16,14 +15,13 @@ import { relist } from "./census.js";
 import { type Member, newMember } from "./member.js";
 import { freeNames, observeAll, wantedOf } from "./observe.js";
 import { isAvailable } from "./order.js";
+import { Pace } from "./pace.js";
 import type { Action, ObservedMachine, Plan, Step } from "./plan.js";
 import { planPool } from "./planner.js";
 import { Progress } from "./progress.js";
 import type { Run } from "./run.js";
 
 const RECHECK_MS = 5000;
-// A plan reads the whole pool, so in a large one the events of a moment share one plan.
-const MACHINES_PER_MS_BETWEEN_PLANS = 25;
 
 const ACTIONS: Record<Action, (run: Run, member: Member, step: Step) => Promise<void>> = {
   resume: provisionMachine,
@@ -54,12 +52,12 @@ export class Rollout {
 
   async converge(): Promise<void> {
     const { run } = this;
+    const pace = new Pace();
     try {
       // A cache that is catching up is no ground for any decision.
       while (!run.nodes.live || !(await this.advance())) {
         await this.wakeup.wait(RECHECK_MS, run.halted);
-        const pause = Math.floor(run.roster.all().length / MACHINES_PER_MS_BETWEEN_PLANS);
-        if (pause > 0) await sleep(run.clock, pause, run.halted);
+        await pace.turn({ clock: run.clock, signal: run.halted }, run.roster.all().length);
         this.recheckDoubtful();
       }
     } catch (error) {
