@@ -1,0 +1,37 @@
+const assert = require("node:assert/strict");
+const { isReady, OUTSIDER } = require("./world/cluster.js");
+
+const namesOf = (items) => items.map((item) => item.name ?? item.metadata.name).sort();
+const poolNodes = ({ nodes }) => nodes.all().filter(({ metadata }) => metadata.name !== OUTSIDER);
+
+/** The cloud, the cluster, the record and the state all hold the same `size` machines, and nothing else is left. */
+function assertInOrder({ cloud, cluster, stack, referee }, spec) {
+  const machines = cloud.all();
+  const names = namesOf(machines);
+  assert.equal(names.length, spec.size, `rule 1: the cloud has ${names.join(", ")}, for a size of ${spec.size}`);
+  assert.deepEqual(namesOf(poolNodes(cluster)), names, "rule 1: the Nodes are not those of the machines");
+  assert.deepEqual(Object.keys(cluster.recorded).sort(), names, "rule 3: the record has other machines");
+  assert.deepEqual(namesOf(stack.state.outputs.machines), names, "rule 1: the state has other machines");
+  const outdated = machines.filter((machine) => !referee.isCurrent(machine, spec));
+  assert.ok(outdated.length <= (spec.holdBack ?? 0), `rule 5: ${namesOf(outdated).join(", ")} stayed outdated`);
+  for (const node of poolNodes(cluster)) {
+    const { name, uid, labels } = node.metadata;
+    assert.ok(isReady(node) && !cloud.machines.get(name).harm, `rule 12: ${name} was not repaired`);
+    assert.equal(!!node.spec.unschedulable, referee.foreignCordons.has(uid), `rule 9: the cordon of ${name} is wrong`);
+    assert.deepEqual(node.spec.taints, [], `rule 9: ${name} is tainted`);
+    const expected = ["muster/machine", "muster/pool", "node-role.kubernetes.io/worker"];
+    assert.deepEqual(Object.keys(labels).sort(), expected, `rule 9: ${name} has the wrong labels`);
+  }
+  assert.deepEqual(namesOf(cluster.store("Secret").all()), [], "rule 6: a token is left");
+}
+
+function assertNothingLeft({ cloud, cluster }) {
+  const objects = ["Secret", "ConfigMap"].flatMap((kind) => cluster.store(kind).all());
+  assert.deepEqual(namesOf([...cloud.all(), ...poolNodes(cluster), ...objects]), [], "rule 1: destroy left something");
+}
+
+function assertSucceeded({ succeeded, error }) {
+  assert.ok(succeeded, `rule 1: a run failed with nothing in its way: ${error?.message}`);
+}
+
+module.exports = { assertInOrder, assertNothingLeft, assertSucceeded };

@@ -1,0 +1,17 @@
+const { assertSucceeded } = require("./outcome.js");
+const { World } = require("./world/index.js");
+
+const SPEC = { size: 3, version: "1.33.4", image: "first", region: "north" };
+
+/** Plays a story that starts from a pool in order, with pods of these apps on it. */
+function withPool({ seed = 1, spec: given, apps = { web: { replicas: 3, maxUnavailable: 1 } }, ...options }, story) {
+  const spec = { ...SPEC, ...given };
+  return new World(seed, options).play(async (world) => {
+    assertSucceeded(await world.stack.up(spec));
+    for (const [name, app] of Object.entries(apps)) world.cluster.workloads.deploy(name, app);
+    await world.clock.sleep(5000);
+    return story(world, spec);
+  });
+}
+
+module.exports = { SPEC, withPool };

@@ -1,0 +1,77 @@
+const assert = require("node:assert/strict");
+const { assertInOrder, assertSucceeded } = require("./outcome.js");
+const { withPool } = require("./pools.js");
+
+const LAGGING = { listLag: [25_000, 25_000] };
+
+/** Faults for a run that act once, at the first step boundary where the condition holds. */
+function when(condition, act) {
+  let done = false;
+  return { at: { get: () => (run) => !done && condition() && ((done = true), act(run)) } };
+}
+
+async function assertNextUpFinishes(world, spec) {
+  assertSucceeded(await world.stack.up(spec));
+  assertInOrder(world, spec);
+}
+
+const inPhase = ({ cluster }, wanted) => Object.values(cluster.recorded).some(({ phase }) => phase === wanted);
+const kill = (run) => run.kill();
+
+describe("faults that the simulation has found", () => {
+  it("makes no machine in the region that the pool has left", () =>
+    withPool({}, async (world, spec) => {
+      await world.stack.up(
+        { ...spec, size: 4 },
+        when(() => inPhase(world, "starting"), kill),
+      );
+      await assertNextUpFinishes(world, { ...spec, size: 4, region: "south" });
+      assert.equal(world.cloud.made, 3 + 4);
+    }));
+
+  it("moves machines that no list shows yet", () =>
+    withPool({ delays: LAGGING }, (world, spec) => assertNextUpFinishes(world, { ...spec, region: "south" })));
+
+  it("loses no unlisted machine to a kill just before its delete", () =>
+    withPool({ delays: LAGGING, spec: { size: 0 }, apps: {} }, async (world, spec) => {
+      const faults = when(() => inPhase(world, "deleting"), kill);
+      assert.ok((await world.stack.up({ ...spec, size: 1, image: "wrongVersion" }, faults)).killed);
+      await assertNextUpFinishes(world, spec);
+    }));
+
+  it("admits a Node that has registered again", () =>
+    withPool({ traits: { restarts: true } }, async (world, spec) => {
+      world.cloud.harm(world.cloud.all()[0], "nodeDeleted");
+      await assertNextUpFinishes(world, spec);
+      assert.equal(world.cloud.made, 3);
+    }));
+
+  it("halts a rollout whose new machines develop a bad condition", () =>
+    withPool({ spec: { size: 5, minReady: "10s" } }, async (world, spec) => {
+      const { cloud, stack } = world;
+      const sicken = () =>
+        cloud.harm(
+          cloud.all().find(({ image }) => image === "second"),
+          "pressure",
+        );
+      const faults = when(() => inPhase(world, "deleting"), sicken);
+      const { error } = await stack.up({ ...spec, image: "second" }, faults);
+      assert.match(error.message, /it came up, but is now unhealthy: DiskPressure has been True/);
+    }));
+
+  it("refuses a hand-over to settings that do not reach the machines", () =>
+    withPool({}, async (world, spec) => {
+      const moved = { ...spec, region: "south" };
+      assert.match((await world.stack.up(moved, { replace: true })).error.message, /Nothing was changed/);
+      await assertNextUpFinishes(world, moved);
+    }));
+
+  it("moves a pool to another region after a hand-over was killed", () =>
+    withPool({}, async (world, spec) => {
+      const sources = () => Object.values(world.cluster.recorded).map(({ source }) => source);
+      const [original] = sources();
+      const faults = when(() => !sources().includes(original), kill);
+      assert.ok((await world.stack.up(spec, { replace: true, ...faults })).killed);
+      await assertNextUpFinishes(world, { ...spec, region: "south" });
+    }));
+});
