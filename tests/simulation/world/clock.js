@@ -37,8 +37,9 @@ class FakeClock {
     let settled = false;
     const result = work.finally(() => (settled = true));
     result.catch(() => {});
+    // From inside a promise job, the next tick comes only when no other promise job is left.
+    await Promise.resolve();
     for (;;) {
-      // From inside a promise job, the next tick comes only when no other promise job is left.
       await new Promise(process.nextTick);
       if (settled) return result;
       let timer;
