@@ -7,7 +7,7 @@ const { promisify } = require("node:util");
 const { checkProvider, sampleRequest } = require("pulumi-muster/testing");
 const { defineKind, Nodes, Pods } = require("../../dist/lifecycle/kube/kinds");
 const { startCluster, whatIsDown } = require("../../dist/providers/local/cluster");
-const { controlPlanePrograms } = require("../../dist/providers/local/cluster/controlPlane");
+const { controlPlanePrograms, stopControlPlane } = require("../../dist/providers/local/cluster/controlPlane");
 const { forgetMachine } = require("../../dist/providers/local/machine/record");
 const { kwokProgram } = require("../../dist/providers/local/simulation/kwok");
 const { stopSimulators } = require("../../dist/providers/local/simulation/simulator");
@@ -109,10 +109,11 @@ describe("simulated machines", () => {
     assert.equal(await api.get(Nodes, { name: first.name }), undefined);
   });
 
-  it("carry on once their cluster has started kwok again", async () => {
+  it("carry on once their cluster has been started again", async () => {
     await stopSimulators(cluster.record);
     assert.deepEqual(await whatIsDown(cluster.record), ["kwok"]);
     const pod = await startPod("later", "quick");
+    await stopControlPlane(cluster.record);
     await startCluster(cluster.record, signal);
     await untilReady(Pods, pod);
   });

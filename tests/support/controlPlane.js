@@ -8,12 +8,19 @@ const { stopControlPlane } = require("../../dist/providers/local/cluster/control
 const { DEFAULT_VERSION, folderOf, kubeconfigPath, newCluster } = require("../../dist/providers/local/cluster/record");
 
 const running = new Set();
+let madeElsewhere = () => [];
+
+/** Also removes these clusters, such as those of the engine, if the process ends early. */
+function removeAtExit(listClusters) {
+  madeElsewhere = listClusters;
+}
 
 // A cluster outlives its starter, so a test that crashes or is interrupted would leave it running.
 process.on("exit", () => {
   const script = `require(process.argv[1]).removeCluster(JSON.parse(process.argv[2]))`;
   const module = require.resolve("../../dist/providers/local/cluster");
-  for (const record of running) spawnSync(process.execPath, ["-e", script, module, JSON.stringify(record)]);
+  for (const record of [...running, ...madeElsewhere()])
+    spawnSync(process.execPath, ["-e", script, module, JSON.stringify(record)]);
 });
 for (const name of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(name, () => process.exit(1));
 
@@ -53,4 +60,4 @@ async function startControlPlane(settings = {}) {
   };
 }
 
-module.exports = { startControlPlane };
+module.exports = { removeAtExit, startControlPlane };

@@ -1,4 +1,4 @@
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readFileSync, rmSync } from "node:fs";
 import { get } from "node:https";
 import { type Daemon, pidOf, startDaemon, stopDaemon, untilReady } from "../host/daemon.js";
 import { etcdProgram, kubernetesProgram } from "../host/programs.js";
@@ -9,7 +9,8 @@ const PARTS = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-schedu
 export type Part = (typeof PARTS)[number];
 
 // A socket in the cluster's private folder, so no other user reaches etcd. etcd insists on something like a port.
-const ETCD_URL = "unix://etcd.sock:0";
+const ETCD_SOCKET = "etcd.sock:0";
+const ETCD_URL = `unix://${ETCD_SOCKET}`;
 const ETCD_PEER_URL = "unix://etcd-peer.sock:0";
 // There is one of each controller, and its API server is next door.
 const CONTROLLER_FLAGS = [
@@ -43,6 +44,8 @@ export async function controlPlanePrograms(version: string, signal: AbortSignal)
 export async function startControlPlane(cluster: ClusterRecord, server: string, signal: AbortSignal): Promise<void> {
   const programs = await controlPlanePrograms(cluster.version, signal);
   if (!existsSync(kubeconfigPath(cluster))) await (await import("./certificates.js")).writeCredentials(cluster, server);
+  // A killed etcd leaves its socket, and the next one will not listen there.
+  if (!pidOf(daemonOf(cluster, "etcd"))) rmSync(folderOf(cluster, ETCD_SOCKET), { force: true });
   const flags = flagsOf(cluster, new URL(server));
   const start = async (parts: Part[], probe: string) => {
     for (const part of parts) await startDaemon(daemonOf(cluster, part), [programs[part], ...flags[part]]);
