@@ -5,6 +5,7 @@ const { once } = require("node:events");
 const fs = require("node:fs");
 const https = require("node:https");
 const path = require("node:path");
+const { UNKNOWN } = require("../../dist/inputs/parse");
 const { ConfigMaps } = require("../../dist/lifecycle/kube/kinds");
 const { handler } = require("../../dist/resources/release/handler");
 const { startControlPlane } = require("../support/controlPlane");
@@ -15,8 +16,7 @@ const { HELM_VERSIONS, helmSandbox, setEnvironment } = require("./fixtures");
 const credentials = { username: "reader", password: "open-sesame" };
 // The password above, hashed with bcrypt.
 const HTPASSWD = "reader:$2b$04$abcdefghijklmnopqrstuuXcjcm5avyCiJoD2uS24xa2lb6fjMB3G";
-const TEMPLATE =
-  'apiVersion: v1\nkind: ConfigMap\nmetadata: {name: "{{ .Release.Name }}"}\ndata: {version: "{{ .Chart.Version }}"}';
+const TEMPLATE = 'apiVersion: v1\nkind: ConfigMap\nmetadata: {name: "{{ .Release.Name }}-{{ .Chart.Version }}"}';
 
 /** It borrows the API server's certificate, which is one for 127.0.0.1 from a private CA. */
 async function startRepository(folder, pki) {
@@ -114,7 +114,13 @@ describe("a chart's source", () => {
       });
 
       const release = (name, inputs) => drive(handler, { kubeconfig: plane.kubeconfig, name, namespace, ...inputs });
-      const versionOf = async (name) => (await plane.api.get(ConfigMaps, { name, namespace })).data.version;
+      const assertInstalled = async (name) => assert.ok(await plane.api.get(ConfigMaps, { name, namespace }), name);
+      /** Fetching is the same in a preview, and one without a cluster is quick. */
+      async function previewedVersion(inputs) {
+        const subject = release("any", { kubeconfig: UNKNOWN, ...inputs });
+        await subject.preview();
+        return /ConfigMap any-(.*)/.exec(subject.output[0])[1];
+      }
       const wrong = { ...credentials, password: "not-the-password" };
 
       it("is a repository, at a version or at the newest in a range", async () => {
@@ -125,9 +131,9 @@ describe("a chart's source", () => {
           credentials,
         });
         await subject.up({ version: "1.0.0" });
-        assert.equal(await versionOf("repository"), "1.0.0");
+        await assertInstalled("repository-1.0.0");
         await subject.up({ version: "^1.0.0" });
-        assert.equal(await versionOf("repository"), "1.1.0");
+        await assertInstalled("repository-1.1.0");
         assert.equal(await subject.preview({ version: "^1.0.0" }), "same");
 
         await assert.rejects(subject.preview({ version: "2.0.0" }), /chart: cannot fetch any 2\.0\.0 from http/);
@@ -139,11 +145,10 @@ describe("a chart's source", () => {
       it("is a repository that the user has added to Helm", async () => {
         const login = [`--username=${credentials.username}`, `--password=${credentials.password}`];
         await box.helm("repo", "add", "added", repository.url, `--ca-file=${repository.caFile}`, ...login);
-        const subject = release("added", { chart: "added/any" });
-        await subject.up({ version: "1.0.0" }).finally(() => box.helm("repo", "remove", "added"));
-        assert.equal(await versionOf("added"), "1.0.0");
+        const version = previewedVersion({ chart: "added/any" }).finally(() => box.helm("repo", "remove", "added"));
+        assert.equal(await version, "1.1.0");
         await assert.rejects(
-          subject.preview({ chart: "charts/any" }),
+          previewedVersion({ chart: "charts/any" }),
           /there is no \/.*charts\/any, and Helm cannot fetch/,
         );
       });
@@ -155,23 +160,16 @@ describe("a chart's source", () => {
           credentials,
         });
         await subject.up();
-        assert.equal(await versionOf("registry"), "1.0.0");
-        await subject.up({
-          chart: "any",
-          repository: `oci://${registry.host}/charts`,
-          version: "1.1.0",
-          plainHttp: true,
-        });
-        assert.equal(await versionOf("registry"), "1.1.0");
-        await assert.rejects(subject.preview({ credentials: wrong }), /401|unauthorized/i);
+        await assertInstalled("registry-1.0.0");
+        const byName = { chart: "any", repository: `oci://${registry.host}/charts`, plainHttp: true, credentials };
+        assert.equal(await previewedVersion(byName), "1.1.0");
+        await assert.rejects(previewedVersion({ ...byName, credentials: wrong }), /401|unauthorized/i);
       });
 
       it("is an archive, on disk or at a URL", async () => {
-        const subject = release("archive");
-        await subject.up({ chart: path.join(archives, "any-1.0.0.tgz") });
-        assert.equal(await versionOf("archive"), "1.0.0");
-        await subject.up({ chart: `${repository.url}/any-1.1.0.tgz`, caFile: repository.caFile, credentials });
-        assert.equal(await versionOf("archive"), "1.1.0");
+        assert.equal(await previewedVersion({ chart: path.join(archives, "any-1.0.0.tgz") }), "1.0.0");
+        const { url, caFile } = repository;
+        assert.equal(await previewedVersion({ chart: `${url}/any-1.1.0.tgz`, caFile, credentials }), "1.1.0");
       });
     });
   }
