@@ -43,7 +43,10 @@ async function packAndInstall(folder) {
   fs.rmSync(folder, { recursive: true, force: true });
   const checkout = await copyCheckout(path.join(folder, "checkout"));
   fs.symlinkSync(path.join(ROOT, "node_modules"), path.join(checkout, "node_modules"));
-  const [{ filename }] = JSON.parse(await npm(checkout, "pack", "--json", "--foreground-scripts=false"));
+  // Compiling again would take a minute, and fromGit.test.js shows that `prepare` does it.
+  fs.cpSync(path.join(ROOT, "dist"), path.join(checkout, "dist"), { recursive: true });
+  const quietly = ["--json", "--foreground-scripts=false"];
+  const [{ filename }] = JSON.parse(await npm(checkout, "pack", "--ignore-scripts", ...quietly));
   fs.renameSync(path.join(checkout, filename), path.join(folder, "package.tgz"));
   fs.rmSync(checkout, { recursive: true });
   await installInto(path.join(folder, "project"), path.join(folder, "package.tgz"));

@@ -67,7 +67,12 @@ describe("schema.json", () => {
 
   it("marks credentials as secret", () => {
     const secret = where((property) => property.secret);
-    for (const name of ["NodePool.kubeconfig", "ChartCredentials.password", "SshHost.password", "BootstrapToken.token"]) {
+    for (const name of [
+      "NodePool.kubeconfig",
+      "ChartCredentials.password",
+      "SshHost.password",
+      "BootstrapToken.token",
+    ]) {
       assert.ok(secret.includes(name), name);
     }
   });
