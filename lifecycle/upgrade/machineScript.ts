@@ -46,7 +46,7 @@ reports_ready() {
   if [ -z "$certificate" ]; then curl -fs -m 3 --noproxy '*' http://127.0.0.1:10248/healthz >/dev/null; return; fi
   authority=$(setting certificate-authority)
   if [ -z "$authority" ]; then authority=$folder/ca.crt; setting certificate-authority-data | base64 -d >"$authority"; fi
-  curl -fsg -m 5 --cacert "$authority" --cert "$certificate" --key "$(setting client-key)" \
+  curl -fsg -m 5 --noproxy '*' --cacert "$authority" --cert "$certificate" --key "$(setting client-key)" \
     "$(setting server)/api/v1/nodes/$node" | tr -d ' \n' >"$folder/node.json"
   grep -q "\"kubeletVersion\":\"v$1[^0-9]" "$folder/node.json" && grep -q '"type":"Ready","status":"True"' "$folder/node.json"
 }
@@ -145,7 +145,7 @@ order=$(mktemp -d "$folder/order.XXXXXX")
 ${writeFile('"$order/work"', worker)}
 echo 'if flock -o "$1/../lock" sh "$1/work" >"$1/log" 2>&1; then echo succeeded; else echo failed; fi >"$1/verdict"' >"$order/run"
 if [ -d /run/systemd/system ]; then
-  systemd-run -q --wait --collect sh "$order/run" "$order" || true
+  systemd-run -q --wait --collect -p EnvironmentFile=-/etc/environment sh "$order/run" "$order" || true
 else
   setsid -w sh "$order/run" "$order" </dev/null >/dev/null 2>&1 || true
 fi
