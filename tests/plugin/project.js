@@ -8,7 +8,7 @@ const { connect } = require("../../dist/lifecycle/kube/api.js");
 const { loadKubeconfig } = require("../../dist/lifecycle/kube/kubeconfig.js");
 const { cacheFolder, condaPrefix } = require("../../dist/providers/local/conda.js");
 const { copyCheckout, packedProject, scratchFolder } = require("../package/installed.js");
-const { ROOT, engineEnvironment } = require("../support/engine.js");
+const { engineEnvironment } = require("../support/engine.js");
 
 const STACK = "test";
 
