@@ -86,7 +86,10 @@ export function applyCensus(
     const lists = (source: Source) => listings.get(source)?.has(member.name);
     // New credentials take a machine over, but one of an older template stays with the settings that made it.
     const preferred = member.entry.revision === template.revision ? [current, member.source] : [member.source, current];
-    const source = [...preferred, ...listings.keys()].find(lists);
+    const candidates = [...preferred, ...listings.keys()].filter(lists);
+    // Settings that cannot reach what they list may point at something else, such as a host's mistyped new address.
+    const reaches = (source: Source) => listings.get(source)?.get(member.name)?.[0]?.state !== "unknown";
+    const source = candidates.find(reaches) ?? candidates[0];
     if (!source && failures.has(member.source)) throw new ProviderUnreachable(failures.get(member.source));
     member.listed = source !== undefined;
     if (!source) continue;

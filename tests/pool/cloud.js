@@ -14,7 +14,7 @@ const fault = (message, code) => Object.assign(new Error(message), { code });
  * The image decides what a machine does: "never-joins", "fails-late", "wrong-version", "slow", "anonymous" (its Node
  * has none of our labels), "refused", or anything else for one that works. `faults.json` holds what a test injects.
  */
-module.exports = ({ folder, region = "north", image = "good", placements, restartable, tag }) => {
+module.exports = ({ folder, region = "north", image = "good", placements, restartable, tag, astray }) => {
   const home = path.join(folder, region);
   const fileOf = (name) => path.join(home, `${name}.json`);
   const read = (file) => JSON.parse(fs.readFileSync(file, "utf8"));
@@ -81,10 +81,12 @@ module.exports = ({ folder, region = "north", image = "good", placements, restar
     async list(owner) {
       if (faults().down) throw fault("the cloud is down");
       const machines = fs.readdirSync(home).map((file) => read(path.join(home, file)));
+      if (astray) for (const machine of machines) machine.state = "unknown";
       return faults().blind ? [] : machines.filter((machine) => machine.owner === owner);
     },
     async delete({ name }) {
       note("delete", { name, region });
+      if (astray) return;
       fs.rmSync(fileOf(name), { force: true });
     },
     update: async (machine) => save({ ...machine, tag }),

@@ -196,6 +196,14 @@ describe("a pool's rollout, on a real API server with the least RBAC", () => {
     assert.deepEqual(world.names("south"), []);
   });
 
+  it("keeps a machine with the settings that reach it, when newer ones only name it", async () => {
+    const pool = drivePool();
+    await pool.up(args({ size: 1 }));
+    await pool.up(args({ size: 1, cloud: { astray: true } }));
+    await pool.destroy();
+    await world.assertNothingLeft();
+  });
+
   it("changes tags on live machines, and rebuilds a record that someone deleted", async () => {
     const pool = drivePool();
     await pool.up(args());
