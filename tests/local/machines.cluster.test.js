@@ -1,7 +1,12 @@
 const assert = require("node:assert/strict");
 const fs = require("node:fs");
+const os = require("node:os");
+const path = require("node:path");
 const { checkProvider, sampleRequest } = require("pulumi-muster/testing");
+const { systemClock } = require("../../dist/lifecycle/clock");
+const { Informer } = require("../../dist/lifecycle/kube/informer");
 const { Nodes, Pods } = require("../../dist/lifecycle/kube/kinds");
+const { upgradeKubelet } = require("../../dist/lifecycle/upgrade/inPlace");
 const { eventually } = require("../support/eventually");
 const { startLocalCluster } = require("../support/localCluster");
 const { deployWeb, isReady, PORT, sendRequests } = require("../support/workload");
@@ -99,15 +104,31 @@ describe("real local machines", () => {
     await eventually("the script has ended", async () => !(await sleepers()), 10_000);
   });
 
-  it("take another kubelet in place", async () => {
-    const script = `set -e; cp "$(muster-kubelet-source 1.34.3)" /usr/local/bin/next
-      mv /usr/local/bin/next /usr/local/bin/kubelet; systemctl restart kubelet`;
-    await provider.run(older, script, signal);
-    await eventually(
-      "it reports 1.34.3",
-      async () => (await nodeOf(older)).status.nodeInfo.kubeletVersion === "v1.34.3",
-    );
-    await assert.rejects(provider.run(older, "muster-kubelet-source latest", signal), /expected a version/);
+  it("are upgraded in place, through `run` and through a privileged pod", async () => {
+    const third = await cluster.addMachine({ name: "third", version: "1.33.4" });
+    const nodes = await new Informer(api, Nodes).start();
+    const upgrade = { api, nodes, clock: systemClock, version: "1.34.3", timeoutMs: 120_000, signal };
+    await Promise.all([
+      upgradeKubelet({ ...upgrade, nodeName: "older", run: (script) => provider.run(older, script, signal) }),
+      upgradeKubelet({ ...upgrade, nodeName: "third", image: cluster.image }),
+    ]);
+    for (const machine of [older, third])
+      assert.equal((await nodeOf(machine)).status.nodeInfo.kubeletVersion, "v1.34.3");
+    await provider.delete(third, signal);
+  });
+
+  it("get a kubelet that is not in the cache from the host", async () => {
+    const folder = fs.mkdtempSync(path.join(os.tmpdir(), "muster-kubelet-"));
+    const usualPath = process.env.PATH;
+    try {
+      fs.writeFileSync(path.join(folder, "kubelet"), "#!/bin/sh\necho Kubernetes v1.99.1\n", { mode: 0o755 });
+      process.env.PATH = `${folder}:${usualPath}`;
+      assert.equal(await provider.run(older, '"$(muster-kubelet-source 1.99)"', signal), "Kubernetes v1.99.1\n");
+      await assert.rejects(provider.run(older, "muster-kubelet-source latest", signal), /expected a version/);
+    } finally {
+      process.env.PATH = usualPath;
+      fs.rmSync(folder, { recursive: true });
+    }
   });
 
   it("are stopped and unhealthy once their processes die, and serve again after a restart", async () => {
