@@ -77,7 +77,7 @@ function newRun(pool: Pool, holder: string): Run {
     if (halted.aborted) return;
     halting.abort(new Error("another step failed"));
     const cancel = clock.after(SIBLING_GRACE_MS, () => haltingStarts.abort(halted.reason));
-    pool.signal.addEventListener("abort", cancel);
+    pool.signal.addEventListener("abort", cancel, { once: true });
   };
   const watched = <T extends { ended: Promise<never> }>(watch: T) => (watch.ended.catch(fail), watch);
   watched(pool.nodes);

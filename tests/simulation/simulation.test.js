@@ -8,6 +8,7 @@ const HAPPENINGS = [
   ...["lostApiReply", "apiThrottling", "throttling", "lostCloudReply", "cloudError", "lateFailure"],
   ...["silent", "broken", "blip", "stopped", "vanished", "pressure", "nodeDeleted"],
   ...["version change", "size change", "image change", "region change", "nodes change"],
+  ...["limits change", "credentials change"],
   ...["up", "up --replace", "repair", "destroy"].flatMap((run) => [`${run} succeeded`, `${run} killed`]),
 ];
 

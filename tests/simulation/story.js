@@ -35,14 +35,21 @@ class Story {
     this.spec = {
       ...{ size: this.anySize(), version: "1.33.4", image: "first", region: "north" },
       strategy: inPlace ? "inPlace" : "replace",
-      maxSurge: random.pick([undefined, undefined, 0, 2, "50%"]),
-      maxUnavailable: random.pick([undefined, undefined, 1, 2, "40%"]),
+      ...this.anyLimits(),
       maxUnhealthy: random.pick([undefined, 1, "50%"]),
-      holdBack: random.pick([0, 0, 0, 0, 1, 2]),
       minReady: random.pick([undefined, undefined, "2s"]),
       budget: random.chance(0.1) ? { name: "shared", maxDraining: 1 } : undefined,
     };
     world.trace?.(`cloud: ${JSON.stringify({ ...cloud.traits, listLag: world.delays.listLag })}`);
+  }
+
+  anyLimits() {
+    const { random } = this;
+    return {
+      maxSurge: random.pick([undefined, undefined, 0, 2, "50%"]),
+      maxUnavailable: random.pick([undefined, undefined, 1, 2, "40%"]),
+      holdBack: random.pick([0, 0, 0, 0, 1, 2]),
+    };
   }
 
   anySize() {
@@ -57,7 +64,7 @@ class Story {
     workloads.deploy("db", { replicas: 2, maxUnavailable: random.pick([1, undefined]), stateful: true });
     await world.clock.sleep(2000);
 
-    for (let chapters = random.between(1, 3); chapters > 0; chapters--) {
+    for (let chapters = random.between(1, 4); chapters > 0; chapters--) {
       await this.chapter();
       await world.clock.sleep(random.pick([0, 0, 3000, 30_000, 120_000]));
     }
@@ -106,8 +113,9 @@ class Story {
 
   change() {
     const { random, spec, cloud, world } = this;
-    const kinds = ["version", "size", "nodes", ...(spec.strategy === "inPlace" ? ["version"] : ["image", "region"])];
-    for (let count = random.pick([1, 1, 2]); count > 0; count--) {
+    const replacing = spec.strategy === "inPlace" ? ["version"] : ["image", "region"];
+    const kinds = ["version", "size", "nodes", "limits", "credentials", ...replacing];
+    for (let count = random.pick([1, 2, 2, 3]); count > 0; count--) {
       const kind = random.pick(kinds);
       world.note(`${kind} change`);
       if (kind === "version") this.spec = { ...this.spec, version: random.pick(["1.33.4", "1.33.5", "1.34.3"]) };
@@ -116,6 +124,8 @@ class Story {
       if (kind === "region" && !cloud.traits.hosts) {
         this.spec = { ...this.spec, region: random.pick(["north", "south", "west"]) };
       }
+      if (kind === "limits") this.spec = { ...this.spec, ...this.anyLimits() };
+      if (kind === "credentials") this.spec = { ...this.spec, credentials: random.text(4) };
       if (kind === "nodes") this.editNode();
     }
   }
@@ -137,11 +147,9 @@ class Story {
 
   harm() {
     const { random, cloud, world } = this;
-    const machine = random.pick(
-      cloud.all().filter(({ state, harm, wasReady }) => state === "running" && wasReady && !harm),
-    );
+    const machine = random.pick(cloud.all().filter(({ state, harm }) => state === "running" && !harm));
     if (!machine) return;
-    const harm = random.pick(HARMS);
+    const harm = random.pick(machine.wasReady ? HARMS : ["stopped", "vanished", "silent"]);
     world.note(harm, machine.name);
     if (harm === "nodeDeleted") machine.unwanted = false;
     cloud.harm(machine, harm);
@@ -156,7 +164,7 @@ class Story {
     const at = new Map();
     const sometime = (probability, name, act) => {
       if (!random.chance(probability)) return;
-      at.set(random.between(0, random.pick([60, 150, 300])), (run) => (world.note(name), act(run)));
+      at.set(random.between(0, random.pick([60, 120, 240])), (run) => (world.note(name), act(run)));
     };
     sometime(0.25, "harm in mid-run", () => this.harm());
     sometime(0.1, "harm in mid-run", () => this.harm());

@@ -51,7 +51,14 @@ class World {
 
   /** Plays a story to its end, and rejects at the first broken rule. */
   play(story) {
-    return this.clock.drive(Promise.race([this.referee.fouled, story(this)]));
+    return this.clock.drive(Promise.race([this.referee.fouled, story(this)])).finally(() => {
+      // Node keeps a combined signal that still has listeners, and with it this whole world, until it aborts.
+      this.trace = undefined;
+      for (const run of this.stack.runs) {
+        run.kill();
+        run.controller.abort(new Error("the story is over"));
+      }
+    });
   }
 }
 

@@ -15,10 +15,10 @@ const kubeconfig = JSON.stringify({
 });
 
 /** A pool's inputs, from the flat form in which the simulation varies them. */
-function inputsOf({ size, version, image, region, maxUnhealthy, joinTimeout = "1m", drain, ...rollout }) {
+function inputsOf({ size, version, image, region, credentials, maxUnhealthy, joinTimeout = "1m", drain, ...rollout }) {
   return {
     ...{ kubeconfig, size, version },
-    machine: { custom: { module: "simulated", config: { image, region } } },
+    machine: { custom: { module: "simulated", config: { image, region, credentials } } },
     labels: { "node-role.kubernetes.io/worker": "" },
     rollout: { ...rollout, joinTimeout },
     drain: { timeout: "90s", ...drain },
@@ -31,6 +31,7 @@ class Stack {
   state;
   /** Resources that have been replaced and are still to be deleted. */
   replaced = [];
+  runs = [];
 
   /** `tamper` changes the inputs behind the referee's back. */
   constructor(world, tamper = (spec) => spec) {
@@ -93,6 +94,7 @@ class Stack {
     const { world } = this;
     world.trace?.(`${title} ${JSON.stringify(options.spec)}`);
     const run = new Run(world, options);
+    this.runs.push(run);
     world.referee.onStart(run);
     await run.perform(() => work(poolHandler(nodePoolInputs, run.surroundings), run));
     const outcome = run.killed ? "killed" : run.error ? "failed" : "succeeded";
