@@ -12,10 +12,12 @@ export function countZones(machines: ObservedMachine[]): Map<string | undefined,
 
 function tierOf(machine: ObservedMachine): number {
   // Every unavailable machine comes before any available one, since the planner stops at the first it cannot spare.
-  if (!isAvailable(machine)) return machine.joined ? 1 : 0;
-  if (!machine.joined) return 2;
-  if (machine.cordoned) return 3;
-  return machine.outdated ? 4 : 5;
+  // A dead one goes before a sick one, whose drain may need the pods that are stuck there to start again.
+  if (!machine.ready) return machine.joined ? 1 : 0;
+  if (!isAvailable(machine)) return machine.joined ? 2 : 0;
+  if (!machine.joined) return 3;
+  if (machine.cordoned) return 4;
+  return machine.outdated ? 5 : 6;
 }
 
 // Looking further for a machine whose budgets are idle costs more than it gains.

@@ -59,5 +59,6 @@ export function planPool(wanted: Wanted, machines: ObservedMachine[]): Plan {
 // Starting a stopped machine disturbs nothing. A running one may still carry pods, so those take turns.
 function restarts(wanted: Wanted, candidates: ObservedMachine[], present: ObservedMachine[]): ObservedMachine[] {
   let room = Math.max(1, wanted.unavailable) - present.filter((machine) => machine.busy === "restart").length;
-  return candidates.filter((machine) => machine.stopped || room-- > 0);
+  const deadFirst = candidates.toSorted((a, b) => Number(a.ready) - Number(b.ready));
+  return deadFirst.filter((machine) => machine.stopped || room-- > 0);
 }

@@ -79,6 +79,13 @@ describe("the planner", () => {
     assert.equal(plan({ size: 3 }, machines).create, 0);
   });
 
+  it("mends a dead machine before a sick one, whose drain its stuck pods could block", () => {
+    const pool = (more) => [current("a", { sick: "its disk is full", ...more }), current("b", { ...DEAD, ...more })];
+    const wanted = { size: 2, maxUnhealthy: 2 };
+    assert.deepEqual(plan(wanted, pool({ restartable: true })).steps, ["restart b"]);
+    assert.deepEqual(plan(wanted, [...pool(), current("c")]).steps, ["retire b"]);
+  });
+
   it("shrinks by the sick, then the cordoned, and spares what is held back", () => {
     const machines = [current("a"), old("held"), current("cordoned", { cordoned: true }), current("sick", DEAD)];
     const wanted = { size: 1, holdBack: 1, repair: false };

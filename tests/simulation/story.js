@@ -188,7 +188,7 @@ class Story {
     const run = await this.stack.up(spec, faults);
     if (run.killed || run.controller.signal.aborted) return;
     const isHarmed = wasTroubled || isTroubled() || this.harmedAt > run.startedAt - HOUR_MS;
-    if (isBad(spec) || isHarmed || run.mayFail) return;
+    if (isBad(spec) || isHarmed || run.mayFail || cloud.failedAt >= run.startedAt) return;
     if (world.cluster.outage.until > run.startedAt && (run.unchanged || this.stack.replaced.length > 0)) return;
     assertSucceeded(run);
     assertInOrder(world, spec);

@@ -82,7 +82,6 @@ class Cloud {
   heal(machine) {
     if (!this.#runs(machine)) return;
     Object.assign(machine, { harm: undefined, harmedAt: this.world.clock.now(), state: "running" });
-    this.cluster.setCondition(machine.name, "DiskPressure", "False");
     this.#startKubelet(machine);
   }
 
@@ -120,6 +119,7 @@ class Cloud {
     world.referee.onCreate(run, machine);
     this.machines.set(machine.name, machine);
     const fails = settings.image === "failsLate" || run.suffers("lateFailure");
+    if (fails) this.failedAt = world.clock.now();
     if (full || fails) Object.assign(machine, { harm: full ? "full" : "failed", harmedAt: world.clock.now() });
     world.later("create", () => {
       if (!this.#runs(machine)) return machine.up.reject(cloudError("the machine was deleted"));
@@ -140,11 +140,13 @@ class Cloud {
     later("boot", () => {
       if (!machine.registered && join.token && !this.cluster.acceptsToken(join.token)) return;
       machine.registered = true;
+      if (machine.harm === "nodeDeleted") machine.harm = undefined;
       const version = image === "wrongVersion" ? "1.32.0" : machine.version;
       this.cluster.register({ name, version, labels: join.labels, taints: join.taints, providerID: providerId });
       if (image === "neverReady") return;
       later("ready", () => {
         machine.wasReady = true;
+        if (machine.harm !== "pressure") this.cluster.setCondition(name, "DiskPressure", "False");
         this.cluster.reportReady(name);
       });
     });
