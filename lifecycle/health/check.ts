@@ -23,7 +23,7 @@ export async function checkHealth(pool: Pool, member: Member): Promise<Health> {
   const { provider } = member.source;
   const byDefault = () => Promise.resolve(judgeNode(machine, member.node, pool.spec.health, pool.clock.now()));
   // Under the wrong account a provider would call every machine sick.
-  const asksProvider = member.listed && provider.onHealthCheck;
+  const asksProvider = member.listed && provider.onHealthCheck !== undefined;
   if (!asksProvider && !pool.hooks.onHealthCheck) return byDefault();
 
   const timedOut = () => new Error(`no answer within ${formatDuration(CHECK_TIMEOUT_MS)}`);

@@ -28,6 +28,7 @@ export class Launch {
       try {
         return await this.attempt();
       } catch (error) {
+        // eslint-disable-next-line preserve-caught-error -- the cause may hold the request, and so the token
         if (!isNoCapacity(error)) throw new Error(this.withoutSecrets(error));
         const placement = member.entry.placement ?? {};
         tried.push(placement);
