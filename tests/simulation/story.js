@@ -207,6 +207,8 @@ class Story {
   async comeRight() {
     const { world, stack, spec } = this;
     this.cloud.fullZones.clear();
+    // A dead run's last create may still be on its way, and may fail.
+    await world.clock.sleep(world.delays.cloud[1]);
     if (this.harmedAt || this.cloud.all().some(({ harm }) => harm) || world.cluster.isDown) await this.calmDown();
     const run = await stack.up(spec);
     assertSucceeded(run);
