@@ -33,7 +33,8 @@ function readOptions() {
 }
 
 async function runTrial(work, contender) {
-  const trial = fork(require.resolve("./trial"), [work, contender]);
+  // In a process group of its own, so that Ctrl-C cannot cut its clean-up short. It ends when this process does.
+  const trial = fork(require.resolve("./trial"), [work, contender], { detached: true });
   let figures = { failed: true };
   trial.on("message", (message) => (figures = message));
   await once(trial, "close");
