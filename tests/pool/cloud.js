@@ -14,7 +14,7 @@ const fault = (message, code) => Object.assign(new Error(message), { code });
  * The image decides what a machine does: "never-joins", "fails-late", "wrong-version", "slow", "anonymous" (its Node
  * has none of our labels), "refused", or anything else for one that works. `faults.json` holds what a test injects.
  */
-module.exports = ({ folder, region = "north", image = "good", placements, restartable, tag, astray }) => {
+module.exports = ({ folder, region = "north", image = "good", placements, restartable, tag, astray, traits }) => {
   const home = path.join(folder, region);
   const fileOf = (name) => path.join(home, `${name}.json`);
   const read = (file) => JSON.parse(fs.readFileSync(file, "utf8"));
@@ -56,7 +56,7 @@ module.exports = ({ folder, region = "north", image = "good", placements, restar
   }
 
   const provider = {
-    describe: async () => ({ template: { image, region }, placements }),
+    describe: async () => ({ template: { image, region }, placements, ...traits }),
     async beginCreate(request) {
       const { name, owner, revision, placement, attempt, join } = request;
       note("create", { name, placement, attempt, token: join.token, labels: join.labels, region });
