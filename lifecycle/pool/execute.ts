@@ -12,8 +12,9 @@ import { GaveWay, type Run } from "./run.js";
 const CLEANUP_PATIENCE_MS = 15_000;
 
 /** For the writes that end a run, which must go out although it was stopped. */
-export function closingApi({ api }: Run): KubeApi {
-  return api.with({ signal: new AbortController().signal, patienceMs: CLEANUP_PATIENCE_MS });
+export function closingApi({ api, halted }: Run): KubeApi {
+  const patienceMs = halted.aborted ? CLEANUP_PATIENCE_MS : api.options.patienceMs;
+  return api.with({ signal: new AbortController().signal, patienceMs });
 }
 
 export function wasOvertaken({ signal, failures }: Run): boolean {

@@ -1,7 +1,7 @@
 import type { V1Node } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
 import { describeHealth } from "../health/check.js";
-import { isReady } from "../health/conditions.js";
+import { badConditions, isReady } from "../health/conditions.js";
 import { JOINING_TAINT } from "../join/labels.js";
 import { hasTaint } from "../machine/nodeState.js";
 import { resolveAmount, resolveLimits } from "./limits.js";
@@ -32,10 +32,11 @@ export function observe(pool: Pool, member: Member): ObservedMachine {
     name,
     zone: entry.placement?.zone ?? info?.placement?.zone,
     joined,
-    ready: takesPods(node),
+    // Until it has joined its health is not judged, so any bad condition counts against it.
+    ready: takesPods(node) && (joined || badConditions(node, pool.spec.health).length === 0),
     busy,
     lost: busy ? undefined : whyLost(pool, member, now),
-    sick: joined && isSick(member) ? describeHealth(health) : undefined,
+    sick: joined && isSick(pool, member) ? describeHealth(health) : undefined,
     stopped: info?.state === "stopped",
     restartable: !!member.source.provider.restart && now - (entry.restartedAt ?? -Infinity) >= REPAIR_WINDOW_MS,
     cordoned: node?.spec?.unschedulable,
@@ -43,10 +44,12 @@ export function observe(pool: Pool, member: Member): ObservedMachine {
   };
 }
 
-// A verdict that rested on the Node not being Ready lapses the moment that it is.
-function isSick({ health, node }: Member): boolean {
-  const lapsed = isReady(node) && ["NodeNotReady", "NodeMissing", "MachineGone"].includes(health.reason ?? "");
-  return health.status === "unhealthy" && !lapsed;
+// A verdict that rested on the Node not being Ready, or on another of its conditions, lapses the moment that is over.
+function isSick({ spec }: Pool, { health: { status, reason = "" }, node }: Member): boolean {
+  if (status !== "unhealthy") return false;
+  if (["NodeNotReady", "NodeMissing", "MachineGone"].includes(reason)) return !isReady(node);
+  const isCondition = spec.health.conditions.some((entry) => entry.split("=")[0] === reason);
+  return !isCondition || badConditions(node, spec.health).length > 0;
 }
 
 function whyLost({ spec }: Pool, member: Member, now: number): string | undefined {

@@ -22,7 +22,8 @@ export function planPool(wanted: Wanted, machines: ObservedMachine[]): Plan {
   const chosen = [...idle("resume"), ...idle("retire").filter(isDebris), ...restarts(wanted, idle("restart"), present)];
   let spare = staying.filter((machine) => machine.joined && isAvailable(machine)).length - floor;
   // Staying machines that are not available hold back even the removal of dead ones, which halts a bad template.
-  let removable = spare + leaving.length;
+  // One that is being restarted does not, since its drain may wait for pods that are stuck on a dead one.
+  let removable = spare + leaving.length + staying.filter((machine) => machine.busy === "restart").length;
   const serving = staying.length - starting + leaving.length;
   if (needsCanary) removable = Math.min(removable, serving - (most - 1));
   // With no template to halt, a pool that is too large may always shed what is not available.

@@ -86,6 +86,13 @@ describe("the planner", () => {
     assert.deepEqual(plan(wanted, [...pool(), current("c")]).steps, ["retire b"]);
   });
 
+  it("retires a dead machine, but no live one, while another is drained for a restart", () => {
+    const wanted = { size: 3, surge: 0, unavailable: 1, maxUnhealthy: 2 };
+    const others = [current("a"), current("b", { sick: "its disk is full", busy: "restart" })];
+    assert.deepEqual(plan(wanted, [...others, old("c", DEAD)]).steps, ["retire c"]);
+    assert.deepEqual(plan(wanted, [...others, old("c")]).steps, []);
+  });
+
   it("shrinks by the sick, then the cordoned, and spares what is held back", () => {
     const machines = [current("a"), old("held"), current("cordoned", { cordoned: true }), current("sick", DEAD)];
     const wanted = { size: 1, holdBack: 1, repair: false };

@@ -59,6 +59,49 @@ describe("faults that the simulation has found", () => {
       assert.match(error.message, /it came up, but is now unhealthy: DiskPressure has been True/);
     }));
 
+  it("counts a Node as available the moment that its bad condition is over", () =>
+    withPool({ delays: { create: [200, 200], boot: [200, 200] } }, async (world, spec) => {
+      const { cloud, cluster, clock, stack } = world;
+      // Of two that are equally sick, the one that the record has first would go first.
+      const [recovering, sick] = Object.keys(cluster.recorded).map((name) => cloud.machines.get(name));
+      for (const machine of [recovering, sick]) cloud.harm(machine, "pressure");
+      await clock.sleep(60_000);
+      const recover = () => {
+        recovering.harm = undefined;
+        cluster.setCondition(recovering.name, "DiskPressure", "False");
+      };
+      const faults = when(() => inPhase(world, "starting"), recover);
+      const drains = [];
+      cluster.nodes.watchers.add(({ object }) => object.spec.unschedulable && drains.push(object.metadata.name));
+      assertSucceeded(await stack.up({ ...spec, image: "second" }, faults));
+      assert.equal(drains[0], sick.name);
+    }));
+
+  it("does not count a half-joined machine with a bad condition as available", () =>
+    withPool({ spec: { size: 0, minReady: "20s", maxSurge: 0 } }, async (world, spec) => {
+      const { cloud, clock, stack } = world;
+      const grown = { ...spec, size: 3 };
+      const allReady = () => cloud.all().filter(({ wasReady }) => wasReady).length === 3;
+      const up = stack.up(grown);
+      while (!allReady()) await clock.sleep(5000);
+      stack.runs.at(-1).kill();
+      await up;
+      for (const name of Object.keys(world.cluster.recorded).slice(1)) cloud.harm(cloud.machines.get(name), "pressure");
+      await clock.sleep(60_000);
+      await assertNextUpFinishes(world, { ...grown, image: "second" });
+    }));
+
+  it("rides out an outage of the API server at any step, the last included", () =>
+    withPool({}, async ({ cluster, stack, clock }, spec) => {
+      for (let boundary = 0, reached = true; reached; boundary++) {
+        const at = new Map([[boundary, () => cluster.goDown(40_000)]]);
+        const run = await stack.up({ ...spec, credentials: `key-${boundary}` }, { at });
+        assertSucceeded(run);
+        reached = run.boundaries > boundary;
+        await clock.sleep(60_000);
+      }
+    }));
+
   it("refuses a hand-over to settings that do not reach the machines", () =>
     withPool({}, async (world, spec) => {
       const moved = { ...spec, region: "south" };

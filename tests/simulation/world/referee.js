@@ -22,6 +22,7 @@ class Referee {
   #taintedBy = new Map();
   /** When each Node last stopped being able to take pods, and last began to. */
   #changedAt = new Map();
+  #standings = new Map();
   #usable = new Set();
   #takenUncordoned = new Set();
   /** The most machines that any run has been allowed since the pool was last in order. */
@@ -37,7 +38,9 @@ class Referee {
       const { name } = node.metadata;
       const usable = type !== "DELETED" && isReady(node) && !isUnderPressure(node) && !hasTaint(node, "muster/joining");
       if (type === "DELETED") for (const marks of [this.#cordonedBy, this.#taintedBy]) marks.delete(name);
-      if (usable === this.#usable.has(name) || name === OUTSIDER) return;
+      const standing = `${usable} ${type !== "DELETED" && isReady(node) && !hasTaint(node, "muster/joining")}`;
+      if (standing === (this.#standings.get(name) ?? "false false") || name === OUTSIDER) return;
+      this.#standings.set(name, standing);
       this.#changedAt.set(name, world.clock.now());
       this.#usable[usable ? "add" : "delete"](name);
     });
@@ -134,7 +137,7 @@ class Referee {
     if (!isCurrent(machine)) return;
     // Machines that were harmed meanwhile count, since this one may have been surplus when its drain began.
     const others = [...new Set([...run.found, ...this.cloud.all()])].filter(
-      (other) => other !== machine && (other.state !== "deleting" || other.harmedAt >= run.startedAt),
+      (other) => other !== machine && (other.state !== "deleting" || other.harmedAt !== undefined),
     );
     const current = others.filter(isCurrent).length;
     const kept = run.spec.strategy === "inPlace" ? Infinity : (run.spec.holdBack ?? 0);
