@@ -31,7 +31,7 @@ describe("a git repository of the package", function () {
 
   // These are the two steps that Pulumi's Node language host takes for a folder with a PulumiPlugin.yaml.
   it("is a source plugin, also without its dev dependencies", async () => {
-    await npm(repository, "install", "--omit=dev", "--omit=optional");
+    await npm(repository, "install", "--omit=dev");
     const runner = path.join(repository, "node_modules/@pulumi/pulumi/cmd/run-plugin");
     const launcher = path.join(scratch, "pulumi-resource-muster");
     fs.writeFileSync(launcher, `#!/bin/sh\nexec node "${runner}" "${repository}" "$@"\n`, { mode: 0o755 });
