@@ -94,7 +94,9 @@ export function applyCensus(
     member.listed = source !== undefined;
     if (!source) continue;
     const [info, ...twins] = listings.get(source)?.get(member.name) ?? [];
-    Object.assign(member, { source, info, twins, moved: !lists(current) } satisfies Partial<Member>);
+    // One that the present settings made has not moved, although their list may lag behind that of older ones.
+    const moved = !lists(current) && member.entry.source !== current.id;
+    Object.assign(member, { source, info, twins, moved } satisfies Partial<Member>);
     member.entry.listed = true;
     roster.findNode(member);
   }
