@@ -5,6 +5,7 @@ import { discoverEndpoint, type JoinEndpoint } from "../join/discovery.js";
 import { ensureBootstrapRbac } from "../join/rbac.js";
 import { Informer } from "../kube/informer.js";
 import { VolumeAttachments } from "../kube/kinds.js";
+import { lazily } from "../lazily.js";
 import { type Limiter, limiter } from "../limiter.js";
 import { DrainSlots, lockPool, SUPERVISOR } from "./locks.js";
 import { Placer } from "./placement.js";
@@ -95,11 +96,11 @@ function newRun(pool: Pool, holder: string): Run {
     slots: budget && new DrainSlots(api.with({ signal: halted }), budget, holder, { onLost }),
     limitCreates: limiter(MOST_CREATES_AT_ONCE),
     limitDeletes: limiter(MOST_DELETES_AT_ONCE),
-    workloads: once(() => Workloads.read(api, { watch: true }).then(watched)),
-    attachments: once(() =>
+    workloads: lazily(() => Workloads.read(api, { watch: true }).then(watched)),
+    attachments: lazily(() =>
       new Informer(api, VolumeAttachments, { index: ({ spec }) => spec.nodeName }).start().then(watched),
     ),
-    joinEndpoint: once(async () => {
+    joinEndpoint: lazily(async () => {
       const [endpoint] = await Promise.all([
         discoverEndpoint(api, template.join, pool.cluster),
         usesToken(pool) && ensureBootstrapRbac(api),
@@ -119,9 +120,4 @@ function linked(...signals: AbortSignal[]): AbortSignal {
   const signal = AbortSignal.any(signals);
   setMaxListeners(0, signal);
   return signal;
-}
-
-function once<T>(start: () => Promise<T>): () => Promise<T> {
-  let result: Promise<T> | undefined;
-  return () => (result ??= start());
 }

@@ -1,7 +1,8 @@
 import type { EC2 } from "@aws-sdk/client-ec2";
 import { untilAborted } from "../../lifecycle/clock.js";
 import { scrub } from "../cloud/scrub.js";
-import { lazily, loadSdk } from "../cloud/sdk.js";
+import { lazily } from "../../lifecycle/lazily.js";
+import { loadSdk } from "../cloud/sdk.js";
 import type { MachineRequest } from "../contract.js";
 import { clientSettings, credentialsFor, knownSecrets, stsSettings } from "./credentials.js";
 import { toEc2Error } from "./errors.js";

@@ -4,7 +4,7 @@ import { isRecord } from "../../inputs/parse.js";
 import { messageOf } from "../../lifecycle/log.js";
 import { ProviderError } from "../builtIn.js";
 import { scrub } from "../cloud/scrub.js";
-import { lazily } from "../cloud/sdk.js";
+import { lazily } from "../../lifecycle/lazily.js";
 import { type Pace, pollUntil } from "../cloud/waiting.js";
 import type { MachineRequest } from "../contract.js";
 import type { Account } from "./account.js";

@@ -1,7 +1,8 @@
 import type { VirtualMachine, VirtualMachineInstanceView } from "@azure/arm-compute";
 import type * as Operations from "@azure/arm-compute/api/virtualMachines";
 import { limiter } from "../../lifecycle/limiter.js";
-import { lazily, loadSdk } from "../cloud/sdk.js";
+import { lazily } from "../../lifecycle/lazily.js";
+import { loadSdk } from "../cloud/sdk.js";
 import type { MachineRequest } from "../contract.js";
 import type { Account } from "./account.js";
 import { defineVirtualMachine } from "./definition.js";

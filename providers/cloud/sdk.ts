@@ -10,13 +10,3 @@ export async function loadSdk<Sdk>(provider: string, name: string, load: () => P
     });
   }
 }
-
-/** Makes something on first use and keeps it. After a failure, the next use tries again. */
-export function lazily<T>(make: () => Promise<T>): () => Promise<T> {
-  let made: Promise<T> | undefined;
-  return () =>
-    (made ??= make().catch((error: unknown) => {
-      made = undefined;
-      throw error;
-    }));
-}

@@ -1,4 +1,4 @@
-import { setTimeout as delay } from "node:timers/promises";
+import { sleep, systemClock } from "../../lifecycle/clock.js";
 import { ProviderError } from "../builtIn.js";
 import type { MachineInfo, MachinePromise } from "../contract.js";
 
@@ -8,10 +8,7 @@ export interface Pace {
   longestMs: number;
 }
 
-/** Sleeps, and rejects with the signal's own reason. */
-export async function pause(ms: number, signal: AbortSignal): Promise<void> {
-  await delay(ms, undefined, { signal }).catch(() => signal.throwIfAborted());
-}
+export const pause = (ms: number, signal: AbortSignal): Promise<void> => sleep(systemClock, ms, signal);
 
 /** Resolves with the first result of `probe` that is not undefined. A `Throttled` error only slows it down. */
 export async function pollUntil<T>(probe: () => Promise<T | undefined>, pace: Pace, signal: AbortSignal): Promise<T> {

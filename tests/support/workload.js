@@ -1,11 +1,10 @@
 // A web service under a disruption budget, and a client that keeps calling it.
 const http = require("node:http");
 const { Informer } = require("../../dist/lifecycle/kube/informer");
-const { Budgets, defineKind, Deployments } = require("../../dist/lifecycle/kube/kinds");
+const { Budgets, defineKind, Deployments, Services } = require("../../dist/lifecycle/kube/kinds");
 const { BUSYBOX_IMAGE } = require("../../dist/providers/local/cluster/image");
 const { eventually } = require("./eventually");
 
-const Services = defineKind("v1", "Service");
 const EndpointSlices = defineKind("discovery.k8s.io/v1", "EndpointSlice");
 
 const PORT = 8080;
