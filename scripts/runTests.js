@@ -8,6 +8,7 @@ const path = require("node:path");
 
 const ROOT = path.resolve(__dirname, "..");
 const LONGEST_JOB_MS = 20 * 60_000;
+const MOST_LINES_REPEATED = 80;
 
 const scratch = fs.mkdtempSync(path.join(os.tmpdir(), "muster-test-"));
 const totals = { passed: 0, failed: 0, skipped: 0 };
@@ -50,11 +51,20 @@ async function run({ name, program, args, totalsFile }) {
   totals.skipped += stats?.pending ?? 0;
   // A check that fails, or a file that dies before its report, counts as one failure.
   totals.failed += ok ? 0 : stats?.failures || 1;
-  if (!ok) failedJobs.push(name);
 
   const verdict = ok ? "ok" : `FAILED (${signal ?? `exit code ${code}`})`;
   const output = fs.readFileSync(scratchFile(name, "log"), "utf8").replace(/^\n+|\s+$/g, "");
+  if (!ok) failedJobs.push({ name, output });
   console.log(`── ${name}: ${verdict}, ${Math.round((Date.now() - started) / 1000)} s\n${output && `${output}\n`}`);
+}
+
+/** For the end of the log, which is all that some CI services keep. */
+function causesIn(output) {
+  const lines = output.split("\n");
+  const summary = lines.findLastIndex((line) => /\d+ failing/.test(line));
+  return (summary < 0 ? lines.slice(-MOST_LINES_REPEATED) : lines.slice(summary, summary + MOST_LINES_REPEATED)).join(
+    "\n",
+  );
 }
 
 async function lane(...queues) {
@@ -79,7 +89,7 @@ async function main(argv) {
   await Promise.all([lane(clusters, others), lane(others)]);
 
   if (interrupted) console.log("Interrupted");
-  if (failedJobs.length > 0) console.log(`Failures in: ${failedJobs.join(", ")}`);
+  for (const { name, output } of failedJobs) console.log(`── failed: ${name}\n${causesIn(output)}\n`);
   console.log(`${totals.passed} passed, ${totals.failed} failed${totals.skipped ? `, ${totals.skipped} skipped` : ""}`);
   return totals.failed === 0 && !interrupted;
 }
