@@ -6,9 +6,11 @@ import { judgePod } from "../drain/podRules.js";
 import { Workloads } from "../drain/workloads.js";
 import { isReady } from "../health/conditions.js";
 import { keyOf, nameOf } from "../kube/kinds.js";
+import { lazily } from "../lazily.js";
 import { abridged, plural } from "../log.js";
 import { nodePatch, taintKey } from "../machine/nodeState.js";
 import { declaredFor } from "../machine/nodeWrites.js";
+import { budgetsConfinedTo, forgetsReadiness } from "../upgrade/readinessGaps.js";
 import { isOverruled, type Member } from "./member.js";
 import { versionOf } from "./observe.js";
 import type { Plan, Step } from "./plan.js";
@@ -34,7 +36,8 @@ export async function previewPool(pool: Pool): Promise<Preview> {
   const members = pool.roster.all();
   const edited = members.filter((member) => needsNodeEdit(pool, member));
   const overruled = members.filter(isOverruled);
-  const { moving, blockers } = await forecastDrains(pool, plan);
+  const workloads = lazily(() => Workloads.read(pool.api, { watch: false }));
+  const { moving, blockers } = await forecastDrains(pool, plan, workloads);
   const lines = [
     ...describeSteps(plan, moving),
     ...(edited.length > 0 ? [`update the labels, annotations or taints of ${plural(edited.length, "Node")}`] : []),
@@ -44,6 +47,7 @@ export async function previewPool(pool: Pool): Promise<Preview> {
     ...(plan.repairHold ? [`Repair holds off, since ${plan.repairHold}.`] : []),
     ...(overruled.length > 0 ? [`${describeOverruled(overruled)} They are left as they are.`] : []),
     ...noExecuteWarnings(pool, edited),
+    ...(await kubeletRestartWarnings(pool, plan, workloads)),
   ];
   const needsUpdate = hasWork(plan) || edited.length > 0 || staleTokens(pool).length > 0;
   return { needsUpdate, lines: needsUpdate ? lines : [], warnings };
@@ -84,7 +88,11 @@ function summariseRows(rows: Row[]): string[] {
   });
 }
 
-async function forecastDrains(pool: Pool, plan: Plan): Promise<{ moving: Map<string, V1Pod[]>; blockers: string[] }> {
+async function forecastDrains(
+  pool: Pool,
+  plan: Plan,
+  read: () => Promise<Workloads>,
+): Promise<{ moving: Map<string, V1Pod[]>; blockers: string[] }> {
   const moving = new Map<string, V1Pod[]>();
   const blockers: string[] = [];
   const drained = plan.intents.flatMap((step) => {
@@ -94,7 +102,7 @@ async function forecastDrains(pool: Pool, plan: Plan): Promise<{ moving: Map<str
   if (drained.length === 0) return { moving, blockers };
 
   const { api, spec, clock } = pool;
-  const workloads = await Workloads.read(api, { watch: false });
+  const workloads = await read();
   for (const { name, node } of drained) {
     const pods = workloads.podsOn(nameOf(node ?? {}));
     await workloads.learnDaemonSets(pods);
@@ -126,4 +134,18 @@ function noExecuteWarnings({ spec }: Pool, edited: Member[]): string[] {
   return spec.taints
     .filter((taint) => taint.effect === "NoExecute" && lacks(taintKey(taint)))
     .map(({ key }) => `The NoExecute taint ${key} makes Kubernetes remove pods at once, whatever their budgets say.`);
+}
+
+async function kubeletRestartWarnings(pool: Pool, plan: Plan, read: () => Promise<Workloads>): Promise<string[]> {
+  const undrained = plan.intents.flatMap((step) => {
+    const member = step.action === "upgrade" ? pool.roster.get(step.name) : undefined;
+    return member?.node && !isDrainedFor(pool, member, step) ? [nameOf(member.node)] : [];
+  });
+  if (undrained.length === 0 || !forgetsReadiness(pool.spec.version)) return [];
+  const confined = budgetsConfinedTo(await read(), undrained);
+  if (confined.length === 0) return [];
+  return [
+    `A kubelet before 1.35 may report pods with a readiness probe as not Ready for a moment when it restarts, and ` +
+      `these budgets have Ready pods on one node only: ${abridged(confined, MOST_WARNINGS)}. Spread them first.`,
+  ];
 }

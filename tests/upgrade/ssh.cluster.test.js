@@ -1,10 +1,11 @@
 const assert = require("node:assert/strict");
 const muster = require("pulumi-muster");
 const { parseInputs } = require("../../dist/inputs/parse");
-const { Nodes, nameOf, Pods, uidOf } = require("../../dist/lifecycle/kube/kinds");
+const { Nodes, nameOf, Pods, refOf, uidOf } = require("../../dist/lifecycle/kube/kinds");
 const { createProvider } = require("../../dist/providers/ssh");
 const { sshSettings } = require("../../dist/providers/ssh/settings");
 const { newStack } = require("../support/engine");
+const { eventually } = require("../support/eventually");
 const { startHosts } = require("../support/hosts");
 const { isReady, startLocalCluster } = require("../support/localCluster");
 const { deployWeb, sendRequests, untilAvailable } = require("../support/workload");
@@ -62,6 +63,16 @@ describe("a pool of SSH hosts, through the engine", function () {
     assert.ok(sent > 100, `only ${sent} requests were sent`);
   }
 
+  // The drains leave every pod on one host, and a kubelet that restarts reports its pods as not Ready for a moment.
+  async function spreadPods() {
+    const list = async () => (await cluster.api.list(Pods, { namespace: "default" })).items;
+    for (const pod of (await list()).slice(0, 2)) await cluster.api.delete(Pods, refOf(pod));
+    await eventually("four Ready pods are on two hosts", async () => {
+      const pods = await list();
+      return pods.length === 4 && pods.every(isReady) && new Set(pods.map(({ spec }) => spec.nodeName)).size === 2;
+    });
+  }
+
   const tracesOn = (host) =>
     host.exec(`pgrep -l 'kubelet|httpd|containerd-shim' || true; ctr -n k8s.io containers list -q; ip netns
       find /var/lib/kubelet /var/lib/muster /etc/kubernetes /etc/systemd/system/kubelet* -type f 2>/dev/null || true`);
@@ -88,7 +99,7 @@ describe("a pool of SSH hosts, through the engine", function () {
 
   it("rolls back a broken kubelet, with its pods left running", async () => {
     hosts.mirror.publish("1.34.4", "kubelet", () => brokenKubelet("1.34.4"));
-    await untilAvailable(cluster.api);
+    await spreadPods();
     const pods = await podsOf();
     await withoutFailedRequests(() => assert.rejects(up("1.34.4"), /broken on purpose.*kubelet 1.34.3 is back/s));
     await expectServing(["a", "b"], "1.34.3");
