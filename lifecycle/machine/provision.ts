@@ -47,6 +47,8 @@ export async function provisionMachine(run: Run, member: Member): Promise<void> 
 }
 
 async function cleanUp(run: Run, member: Member, { promise, unanswered }: Launch): Promise<void> {
+  // The planner must not count on it any longer.
+  member.busy = "retire";
   setStatus(run, member, `cleaning up ${member.name}`);
   if (member.node && wasAdmitted(member.node)) await emptyNode(run, member, run.signal);
   if (unanswered && !promise) await lookFor(run, member);

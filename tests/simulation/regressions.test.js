@@ -39,6 +39,17 @@ describe("faults that the simulation has found", () => {
       await assertNextUpFinishes(world, spec);
     }));
 
+  it("gives up no old machine while it cleans up the canary of an earlier run", () =>
+    withPool({ spec: { maxUnavailable: 2 }, delays: { delete: [20_000, 20_000] } }, async (world, spec) => {
+      const bad = { ...spec, image: "neverJoins" };
+      await world.stack.up(
+        bad,
+        when(() => world.cloud.made === 4, kill),
+      );
+      assert.match((await world.stack.up(bad)).error.message, /no Node registered/);
+      assert.equal(world.cloud.all().filter(({ image }) => image === "first").length, 3);
+    }));
+
   it("admits a Node that has registered again", () =>
     withPool({ traits: { restarts: true } }, async (world, spec) => {
       world.cloud.harm(world.cloud.all()[0], "nodeDeleted");
