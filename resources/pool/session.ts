@@ -3,7 +3,7 @@ import { type Clock, systemClock } from "../../lifecycle/clock.js";
 import { randomText } from "../../lifecycle/join/token.js";
 import { KubeApi } from "../../lifecycle/kube/api.js";
 import { httpTransport } from "../../lifecycle/kube/httpTransport.js";
-import { type Kubeconfig, loadKubeconfig } from "../../lifecycle/kube/kubeconfig.js";
+import { type ClusterChoice, type Kubeconfig, loadKubeconfig } from "../../lifecycle/kube/kubeconfig.js";
 import type { Transport } from "../../lifecycle/kube/transport.js";
 import type { PoolRequest } from "../../lifecycle/pool/pool.js";
 import type { Vault } from "../../lifecycle/pool/sources.js";
@@ -17,6 +17,7 @@ import { nodePoolInputs } from "./inputs.js";
 export interface World {
   clock: Clock;
   randomText: typeof randomText;
+  loadKubeconfig: typeof loadKubeconfig;
   transport: (kubeconfig: Kubeconfig) => Transport;
   openProvider: typeof openProvider;
   /** Where relative paths start. */
@@ -26,6 +27,7 @@ export interface World {
 export const realWorld = (folder = process.cwd()): World => ({
   clock: systemClock,
   randomText,
+  loadKubeconfig,
   transport: httpTransport,
   openProvider,
   folder,
@@ -45,7 +47,7 @@ export async function withCluster<T>(
   { signal, patienceMs }: { signal: AbortSignal; patienceMs: number },
   work: (cluster: Cluster) => Promise<T>,
 ): Promise<T> {
-  const loaded = loadKubeconfig({ kubeconfig, context } as { kubeconfig?: string; context?: string }, world.folder);
+  const loaded = world.loadKubeconfig({ kubeconfig, context } as ClusterChoice, world.folder);
   const api = new KubeApi(world.transport(loaded), { signal, clock: world.clock });
   try {
     return await work({ api, uid: await api.with({ patienceMs }).clusterUid(), kubeconfig: loaded });

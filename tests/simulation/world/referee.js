@@ -61,6 +61,7 @@ class Referee {
   onStart(run) {
     run.limits = this.limitsOf(run.spec);
     run.inherited = this.cluster.recorded;
+    run.cordonsAsked = new Set();
     run.found = this.cloud.all();
     this.#mostEver = Math.max(this.#mostEver, run.limits.most);
     if (run.purpose === "repair") return;
@@ -78,6 +79,12 @@ class Referee {
       if (by !== run || this.cluster.recorded[name]?.phase === "deleting") continue;
       this.foul("rule 9", `the run left its cordon or taint on ${name}`);
     }
+  }
+
+  /** A drain has begun once its cordon is asked for, although the API server may put that off. */
+  onSend(run, { method, kind, name, body }) {
+    const cordon = kind?.kind === "Node" && method === "PATCH" ? body.spec?.unschedulable : undefined;
+    if (cordon !== undefined) run.cordonsAsked[cordon ? "add" : "delete"](name);
   }
 
   watchRequest(run, { method, kind, name }, serve) {
@@ -209,7 +216,8 @@ class Referee {
     const isServing = ({ name }) => this.cluster.recorded[name]?.phase === "serving" && !this.#cordonedBy.has(name);
     const sick = this.cloud
       .all()
-      .filter((other) => looksSick(other) && isServing(other) && !this.#isForeign(other.name));
+      .filter((other) => looksSick(other) && isServing(other) && !this.#isForeign(other.name))
+      .filter((other) => other === machine || !run.cordonsAsked.has(other.name));
     const count = sick.filter(({ harm, harmedAt }) => harm !== "pressure" || harmedAt < horizon - VERDICT_MS).length;
     if (count > run.limits.sick && isServing(machine)) {
       this.foul("rule 13", `${machine.name} was repaired while ${count} machines looked sick`);

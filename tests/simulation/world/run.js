@@ -1,3 +1,4 @@
+const { loadKubeconfig } = require("../../../dist/lifecycle/kube/kubeconfig.js");
 const { KubeError } = require("../../../dist/lifecycle/kube/transport.js");
 const { cloudError } = require("./cloud.js");
 
@@ -6,6 +7,10 @@ const LONGEST_RUN_MS = 12 * 3_600_000;
 const MOST_CLOCK_READS_IN_AN_INSTANT = 2_000_000;
 /** The faults that a run may fail over. It must ride out all others. */
 const FATAL = ["lateFailure", "lostCloudReply", "cloudError"];
+
+// Every run has the same kubeconfig, and reading it anew would take an eighth of a story's time.
+let kubeconfig;
+const loadOnce = (choice) => (kubeconfig ??= loadKubeconfig(choice));
 
 /**
  * One provider process, as the lifecycle's `World`. Each request has two step boundaries: before it is sent, and after
@@ -31,6 +36,7 @@ class Run {
     this.surroundings = {
       clock: { now: () => this.#now(), after: (ms, callback) => this.#after(ms, callback) },
       randomText: (length) => world.random.text(length),
+      loadKubeconfig: loadOnce,
       transport: () => ({ ...transport, close() {} }),
       openProvider: async ({ custom }) => world.cloud.provider(custom.config, this),
       folder: __dirname,
@@ -86,6 +92,7 @@ class Run {
   #request(request, signal) {
     const { world } = this;
     this.counts.requests++;
+    if (this.alive) world.referee.onSend(this, request);
     // The API server takes one process's requests in the order that they were sent.
     this.#lastArrival = Math.max(this.#lastArrival, world.clock.now() + world.delay("api"));
     const serve = () => {

@@ -1,0 +1,42 @@
+// Plays a range of seeds on several processes, of which this file is also the program.
+const { fork } = require("node:child_process");
+const { once } = require("node:events");
+
+const REPORT_EVERY = 1000;
+
+/** Resolves to how many seeds failed. */
+async function sweep({ from, seeds, jobs }) {
+  const started = Date.now();
+  let [done, failed] = [0, 0];
+  const count = ({ seed, fault }) => {
+    if (fault) console.log(`seed ${seed}: ${fault}`);
+    if (fault) failed++;
+    if (++done % REPORT_EVERY === 0 || done === seeds) {
+      console.log(`${done} seeds in ${Math.round((Date.now() - started) / 1000)} s: ${failed} failed`);
+    }
+  };
+  const share = (_, job) =>
+    once(fork(__filename, [from + job, from + seeds, jobs].map(String)).on("message", count), "close");
+  await Promise.all(Array.from({ length: Math.min(jobs, seeds) }, share));
+  if (done < seeds) throw new Error(`A process died, so only ${done} of ${seeds} seeds were played`);
+  return failed;
+}
+
+async function playShare([first, end, step]) {
+  const { simulate } = require("./story.js");
+  // Most of the cost of an error is its stack, and the lifecycle makes many that nobody reads.
+  Error.stackTraceLimit = 0;
+  for (let seed = first; seed < end; seed += step) {
+    const fault = await simulate(seed).then(
+      () => undefined,
+      (error) => error.message.split("\n")[0] || "it failed without a message",
+    );
+    await new Promise((resolve) => process.send({ seed, fault }, () => setImmediate(resolve)));
+    if (!process.connected) return;
+  }
+  process.disconnect();
+}
+
+if (require.main === module) void playShare(process.argv.slice(2).map(Number));
+
+module.exports = { sweep };
