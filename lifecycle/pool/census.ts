@@ -24,11 +24,11 @@ export interface Census {
 /** Lists the pool's machines through every set of settings that may still have some. */
 export async function takeCensus(pool: Pick<Pool, "owner" | "sources" | "clock" | "signal">): Promise<Census> {
   const census: Census = { listings: new Map(), failures: new Map() };
-  const results = await Promise.allSettled(
-    pool.sources.map(({ provider }) =>
-      callProvider(pool, READ_TIMEOUT_MS, (signal) => provider.list(pool.owner, signal)),
-    ),
-  );
+  const list = ({ provider }: Source) =>
+    callProvider(pool, READ_TIMEOUT_MS, (signal) => provider.list(pool.owner, signal));
+  // The present settings go last, or a machine that appeared between two lists would seem out of their reach.
+  const older = await Promise.allSettled(pool.sources.slice(1).map(list));
+  const results = [...(await Promise.allSettled(pool.sources.slice(0, 1).map(list))), ...older];
   pool.signal.throwIfAborted();
   pool.sources.forEach((source, index) => {
     const result = results[index];
@@ -65,6 +65,7 @@ export function enrol(pool: Pool, census: Census): void {
     add(name, { phase: "serving", revision: pool.template.revision, source: current.id, requestedAt: 0 });
   }
   applyCensus(pool, census, roster.all());
+  for (const member of roster.all().filter(wasOnlyNamed)) roster.remove(member);
 
   for (const member of strays) {
     // An inventory also lists the hosts that it cannot reach, whoever they belong to.
@@ -73,6 +74,11 @@ export function enrol(pool: Pool, census: Census): void {
       pool.doubtfulNames.add(member.name);
     } else if (member.node && wasAdmitted(member.node)) member.entry.phase = "serving";
   }
+}
+
+// The attempt is stored before a create is sent. To resume such a machine would make it outside this run's limits.
+function wasOnlyNamed({ entry, node }: Member): boolean {
+  return entry.phase === "starting" && !entry.attempt && !entry.listed && !node;
 }
 
 /** Notes which of the members each source lists. It throws rather than take an unreachable provider's for gone. */

@@ -63,10 +63,10 @@ function chooseHeldBack({ holdBack, size }: Wanted, machines: ObservedMachine[])
 // Machines that only look sick count too, or those that fell silent a moment apart would slip through one by one.
 function repairBrake({ repair, maxUnhealthy }: Wanted, machines: ObservedMachine[]): string | undefined {
   if (!repair) return "health.repair is off";
-  const ailing = machines.filter(
-    ({ joined, lost, stopped, busy, sick, ready }) =>
-      joined && !lost && !stopped && busy !== "upgrade" && (sick || !ready),
+  const count = machines.filter(
+    ({ joined, lost, stopped, busy, sick, ailing, ready }) =>
+      joined && !lost && !stopped && busy !== "upgrade" && (sick || ailing || !ready),
   ).length;
-  if (ailing <= maxUnhealthy) return undefined;
-  return `${ailing} running machines look sick together, and health.maxUnhealthy allows ${maxUnhealthy}`;
+  if (count <= maxUnhealthy) return undefined;
+  return `${count} running machines look sick together, and health.maxUnhealthy allows ${maxUnhealthy}`;
 }

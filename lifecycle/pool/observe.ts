@@ -37,6 +37,7 @@ export function observe(pool: Pool, member: Member): ObservedMachine {
     busy,
     lost: busy ? undefined : whyLost(pool, member, now),
     sick: joined && isSick(pool, member) ? describeHealth(health) : undefined,
+    ailing: health.status !== "healthy" && badConditions(node, pool.spec.health).length > 0,
     stopped: info?.state === "stopped",
     restartable: !!member.source.provider.restart && now - (entry.restartedAt ?? -Infinity) >= REPAIR_WINDOW_MS,
     cordoned: node?.spec?.unschedulable,

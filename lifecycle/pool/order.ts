@@ -1,7 +1,7 @@
 import type { ObservedMachine, Wanted } from "./plan.js";
 
 export function isAvailable(machine: ObservedMachine): boolean {
-  return machine.ready && !machine.busy && !machine.sick && !machine.lost;
+  return machine.ready && !machine.busy && !machine.sick && !machine.ailing && !machine.lost;
 }
 
 export function countZones(machines: ObservedMachine[]): Map<string | undefined, number> {

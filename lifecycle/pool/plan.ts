@@ -16,6 +16,8 @@ export interface ObservedMachine {
   lost?: string;
   /** Why its health check failed. */
   sick?: string;
+  /** Whether its Node has a bad condition that no health check has excused. */
+  ailing?: boolean;
   stopped?: boolean;
   restartable?: boolean;
   cordoned?: boolean;

@@ -43,6 +43,7 @@ export interface Pool extends PoolRequest {
   template: Template;
   /** The settings for new machines. */
   current: Source;
+  /** `current` comes first. */
   sources: Source[];
   nodes: Informer<V1Node>;
   roster: Roster;

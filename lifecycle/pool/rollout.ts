@@ -54,6 +54,12 @@ export class Rollout {
     const { run } = this;
     const pace = new Pace();
     try {
+      // The run may have waited for long since it looked.
+      if (run.purpose !== "delete")
+        await updateHealth(
+          run,
+          doubtfulMembers(run).filter(({ health }) => health.status !== "unhealthy"),
+        );
       // A cache that is catching up is no ground for any decision.
       while (!run.nodes.live || !(await this.advance())) {
         await this.wakeup.wait(RECHECK_MS, run.halted);

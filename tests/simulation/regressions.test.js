@@ -50,6 +50,54 @@ describe("faults that the simulation has found", () => {
       assert.equal(world.cloud.all().filter(({ image }) => image === "first").length, 3);
     }));
 
+  it("does not make, past its own limit, a machine that a stopped run had only named", () =>
+    withPool({}, async (world, spec) => {
+      const { cluster, stack } = world;
+      // The join endpoint is looked up between naming a machine and asking for it.
+      cluster.serve = (request) => {
+        if (request.name === "cluster-info") stack.runs.at(-1).stop();
+        return Object.getPrototypeOf(cluster).serve.call(cluster, request);
+      };
+      await stack.up({ ...spec, version: "1.34.3" });
+      delete cluster.serve;
+      assert.ok(inPhase(world, "starting") && world.cloud.made === 3);
+      await assertNextUpFinishes(world, { ...spec, size: 1, version: "1.34.3" });
+    }));
+
+  it("replaces nothing for new credentials when machines appear between two lists", () =>
+    withPool({ delays: LAGGING }, async (world, spec) => {
+      const { cloud, clock } = world;
+      const open = cloud.provider.bind(cloud);
+      cloud.provider = (config, run) => {
+        const provider = open(config, run);
+        return config.credentials ? provider : { ...provider, list: () => clock.sleep(25_000).then(provider.list) };
+      };
+      await assertNextUpFinishes(world, { ...spec, credentials: "new" });
+      assert.equal(cloud.made, 3);
+    }));
+
+  it("shrinks by a Node whose bad condition is too new for a verdict", () =>
+    withPool({}, async (world, spec) => {
+      const ailing = Object.keys(world.cluster.recorded).at(-1);
+      world.cloud.harm(world.cloud.machines.get(ailing), "pressure");
+      await assertNextUpFinishes(world, { ...spec, size: 2 });
+      assert.ok(!world.cloud.machines.has(ailing));
+    }));
+
+  it("counts no Node as available that has fallen ill while the run waited for a list", () =>
+    withPool({ delays: LAGGING, spec: { strategy: "inPlace" } }, async (world, spec) => {
+      const { cloud, cluster, clock, stack } = world;
+      const [first, , last] = Object.keys(cluster.recorded).map((name) => cloud.machines.get(name));
+      clock.after(2000, () => cloud.harm(last, "pressure"));
+      const wasStillThere = [];
+      cluster.nodes.watchers.add(({ object }) => {
+        if (object.metadata.name === first.name && object.spec.unschedulable)
+          wasStillThere.push(cloud.machines.has(last.name));
+      });
+      assertSucceeded(await stack.up({ ...spec, version: "1.34.3" }));
+      assert.equal(wasStillThere[0], false, "a Node was taken before the ailing one was dealt with");
+    }));
+
   it("admits a Node that has registered again", () =>
     withPool({ traits: { restarts: true } }, async (world, spec) => {
       world.cloud.harm(world.cloud.all()[0], "nodeDeleted");
