@@ -2,6 +2,7 @@ import { sleep } from "../clock.js";
 import { drainNode, type DrainScope } from "../drain/drain.js";
 import { budgetsAreHopeless } from "../drain/lastWorkers.js";
 import { awaitVolumes } from "../drain/volumes.js";
+import { isUnreachable } from "../health/conditions.js";
 import { nameOf } from "../kube/kinds.js";
 import type { Member } from "../pool/member.js";
 import { observe, observeAll, wantedOf } from "../pool/observe.js";
@@ -21,8 +22,10 @@ export async function whileVacated(
   reason: string,
   work: () => Promise<void>,
 ): Promise<boolean> {
-  if (run.slots) setStatus(run, member, `waiting for a turn in rollout.budget ${run.spec.rollout.budget?.name}`);
-  const release = await run.slots?.take();
+  // A silent Node serves nothing, and the drain whose turn it is may be waiting for the pods that are stuck there.
+  const slots = isUnreachable(member.node) ? undefined : run.slots;
+  if (slots) setStatus(run, member, `waiting for a turn in rollout.budget ${run.spec.rollout.budget?.name}`);
+  const release = await slots?.take();
   try {
     await callHook(run, member, "beforeDrain", run.halted);
     if ((release || run.hooks.beforeDrain) && !canSpare(run, member)) return false;

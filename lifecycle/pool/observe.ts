@@ -48,7 +48,7 @@ export function observe(pool: Pool, member: Member): ObservedMachine {
 // A verdict that rested on the Node not being Ready, or on another of its conditions, lapses the moment that is over.
 function isSick({ spec }: Pool, { health: { status, reason = "" }, node }: Member): boolean {
   if (status !== "unhealthy") return false;
-  if (["NodeNotReady", "NodeMissing", "MachineGone"].includes(reason)) return !isReady(node);
+  if (["NodeNotReady", "NodeMissing", "MachineGone", "MachineStopped"].includes(reason)) return !isReady(node);
   const isCondition = spec.health.conditions.some((entry) => entry.split("=")[0] === reason);
   return !isCondition || badConditions(node, spec.health).length > 0;
 }

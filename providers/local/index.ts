@@ -98,7 +98,7 @@ export function createProvider({ zones, simulated }: LocalSettings, environment:
       async onHealthCheck({ machine }, next) {
         // Its Node stays Ready for most of a minute more.
         if (machine.state === "stopped") {
-          return { status: "unhealthy", reason: "MachineStopped", message: "its processes have ended" };
+          return { status: "unhealthy", reason: "ProcessesEnded", message: "its processes have ended" };
         }
         const health = await next();
         const failure = health.status !== "healthy" && real.kubeletFailure(cluster(), machine.name);

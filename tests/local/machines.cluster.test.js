@@ -137,7 +137,7 @@ describe("real local machines", () => {
     const machine = await listed(newer);
     assert.equal(machine.state, "stopped");
     const health = await provider.onHealthCheck({ machine, signal }, async () => ({ status: "healthy" }));
-    assert.deepEqual([health.status, health.reason], ["unhealthy", "MachineStopped"]);
+    assert.deepEqual([health.status, health.reason], ["unhealthy", "ProcessesEnded"]);
     await assert.rejects(provider.run(machine, "true", signal), /newer is not running/);
 
     await provider.restart(machine, signal);

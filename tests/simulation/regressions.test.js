@@ -70,7 +70,9 @@ describe("faults that the simulation has found", () => {
       const open = cloud.provider.bind(cloud);
       cloud.provider = (config, run) => {
         const provider = open(config, run);
-        return config.credentials ? provider : { ...provider, list: () => clock.sleep(25_000).then(provider.list) };
+        const isPreview = world.cluster.store("Lease").all().length === 0;
+        const slowList = () => clock.sleep(25_000).then(provider.list);
+        return config.credentials || isPreview ? provider : { ...provider, list: slowList };
       };
       await assertNextUpFinishes(world, { ...spec, credentials: "new" });
       assert.equal(cloud.made, 3);
@@ -97,6 +99,40 @@ describe("faults that the simulation has found", () => {
       assertSucceeded(await stack.up({ ...spec, version: "1.34.3" }));
       assert.equal(wasStillThere[0], false, "a Node was taken before the ailing one was dealt with");
     }));
+
+  it("keeps a stopped machine that came back although its restart seemed to fail", () =>
+    withPool(
+      { traits: { restarts: true }, delays: { boot: [200, 200], create: [2000, 2000] } },
+      async (world, spec) => {
+        const { cloud, clock } = world;
+        const [stopped] = cloud.all();
+        cloud.harm(stopped, "stopped");
+        await clock.sleep(30_000);
+        const open = cloud.provider.bind(cloud);
+        cloud.provider = (config, run) => {
+          const provider = open(config, run);
+          return {
+            ...provider,
+            restart: (info) => provider.restart(info).then(() => Promise.reject(new Error("reset"))),
+          };
+        };
+        await assertNextUpFinishes(world, spec);
+        assert.ok(cloud.machines.has(stopped.name));
+      },
+    ));
+
+  it("removes a dead machine without a turn in rollout.budget, which a drain that waits for its pods may hold", () => {
+    const apps = { db: { replicas: 3, maxUnavailable: 1, stateful: true } };
+    const shared = { maxUnavailable: 2, budget: { name: "shared", maxDraining: 1 } };
+    return withPool({ traits: { restarts: true }, spec: shared, apps }, async (world, spec) => {
+      const [dead, unwanted] = world.cloud.all();
+      world.cloud.harm(dead, "broken");
+      unwanted.unwanted = true;
+      world.cluster.nodes.patch(unwanted.name, { metadata: { annotations: { "muster/replace": "true" } } });
+      await world.clock.sleep(60_000);
+      await assertNextUpFinishes(world, spec);
+    });
+  });
 
   it("admits a Node that has registered again", () =>
     withPool({ traits: { restarts: true } }, async (world, spec) => {

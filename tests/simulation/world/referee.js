@@ -92,6 +92,10 @@ class Referee {
       if (run.purpose !== "delete" || this.nodes.get(OUTSIDER))
         this.foul("rule 10", `${name} was deleted, not evicted`);
     }
+    // Until its first write of the record, a run may have been waiting for another that was still at work.
+    if (kind?.kind === "ConfigMap" && method !== "GET" && !run.hasWritten) {
+      Object.assign(run, { hasWritten: true, inherited: this.cluster.recorded });
+    }
     if (kind?.kind !== "Node" || method === "GET") return serve();
     const before = this.nodes.get(name);
     const after = serve();
