@@ -141,6 +141,9 @@ class Referee {
     if (!this.#cordonedBy.has(machine.name)) this.#takenUncordoned.add(machine.name);
     if (run.purpose === "delete" || run.inherited[machine.name]?.phase === "deleting") return;
     if (machine.harmedAt !== undefined || !this.#usable.has(machine.name) || isBad(machine)) return;
+    // One that an earlier run left half joined may come up just as it is given up.
+    const isNews = this.#changedAt.get(machine.name) >= this.#horizon(CLOUD_REACTION_MS);
+    if (isNews && run.inherited[machine.name]?.phase === "starting" && !this.isCurrent(machine, run.spec)) return;
     if (this.#mayStillSpend !== undefined && run.purpose === "update" && this.#mayStillSpend-- <= 0) {
       this.foul("rule 8", `a template that does not come up cost ${machine.name}`);
     }
