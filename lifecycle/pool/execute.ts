@@ -70,7 +70,10 @@ async function undoMarks(run: Run): Promise<void> {
   try {
     if (run.spec.drain.startReplacementFirst && drained.length > 0) await restoreDisplaced(api, run.owner);
     for (const members of [drained, others]) {
-      await Promise.all(members.map((member) => markNode(run, member, {}, { api, reread: true })));
+      const writes = members.map((member) => markNode(run, member, {}, { api, reread: true }));
+      // None may still be under way when the lease passes to another run.
+      await Promise.allSettled(writes);
+      await Promise.all(writes);
     }
   } catch (error) {
     run.log.warn(`Cordons and taints could not be undone, so the next run will do it: ${messageOf(error)}`);

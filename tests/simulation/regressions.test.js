@@ -1,4 +1,5 @@
 const assert = require("node:assert/strict");
+const { KubeError } = require("../../dist/lifecycle/kube/transport.js");
 const { assertInOrder, assertSucceeded } = require("./outcome.js");
 const { withPool } = require("./pools.js");
 
@@ -133,6 +134,24 @@ describe("faults that the simulation has found", () => {
       await assertNextUpFinishes(world, spec);
     });
   });
+
+  it("sends nothing after its end, although one of its marks could not be undone", () =>
+    withPool({}, async ({ cluster, cloud, stack }, spec) => {
+      const [refused, putOff] = cloud.all().map(({ name }) => name);
+      cluster.serve = (request) => {
+        if (request.kind?.kind === "Node" && request.method === "GET") {
+          if (request.name === refused) throw new KubeError(403, "forbidden");
+          if (request.name === putOff) throw new KubeError(429, "too many requests");
+        }
+        return Object.getPrototypeOf(cluster).serve.call(cluster, request);
+      };
+      // The referee asks no run to undo its marks just after an outage.
+      cluster.outage.until = Infinity;
+      Object.defineProperty(cluster, "isDown", { value: false });
+      const run = await stack.up({ ...spec, image: "refused" });
+      assert.match(run.warnings.join(), /could not be undone/);
+      assert.equal(run.counts.openTimers, 0);
+    }));
 
   it("admits a Node that has registered again", () =>
     withPool({ traits: { restarts: true } }, async (world, spec) => {
