@@ -6,6 +6,8 @@ const LONGEST_PAUSE_MS = 30_000;
 export const READ_TIMEOUT_MS = 120_000;
 export const WRITE_TIMEOUT_MS = 1_200_000;
 
+type Scope = { clock: Clock; signal: AbortSignal };
+
 function fieldOf(error: unknown, key: string): unknown {
   return typeof error === "object" && error !== null ? Reflect.get(error, key) : undefined;
 }
@@ -14,21 +16,23 @@ export const isNoCapacity = (error: unknown): boolean => fieldOf(error, "code") 
 
 /** Calls a provider, backing off while it is throttled, and stops waiting for one that ignores its signal. */
 export function callProvider<T>(
-  scope: { clock: Clock; signal: AbortSignal },
+  scope: Scope,
   timeoutMs: number,
   call: (signal: AbortSignal) => Promise<T>,
 ): Promise<T> {
   const timedOut = () => new Error(`the provider did not finish within ${formatDuration(timeoutMs)}`);
-  return withDeadline(scope, timeoutMs, timedOut, async (signal) => {
-    for (let tries = 1; ; tries++) {
-      try {
-        return await call(signal);
-      } catch (error) {
-        if (fieldOf(error, "code") !== "Throttled" || tries === MOST_THROTTLED_TRIES) throw error;
-        const asked = fieldOf(error, "retryAfterMs");
-        const pause = typeof asked === "number" ? asked : Math.min(250 * 2 ** tries, LONGEST_PAUSE_MS);
-        await sleep(scope.clock, pause, signal);
-      }
+  return withDeadline(scope, timeoutMs, timedOut, (signal) => backingOff({ clock: scope.clock, signal }, call));
+}
+
+export async function backingOff<T>({ clock, signal }: Scope, call: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  for (let tries = 1; ; tries++) {
+    try {
+      return await call(signal);
+    } catch (error) {
+      if (fieldOf(error, "code") !== "Throttled" || tries === MOST_THROTTLED_TRIES) throw error;
+      const asked = fieldOf(error, "retryAfterMs");
+      const pause = typeof asked === "number" ? asked : Math.min(250 * 2 ** tries, LONGEST_PAUSE_MS);
+      await sleep(clock, pause, signal);
     }
-  });
+  }
 }

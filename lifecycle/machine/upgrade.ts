@@ -6,6 +6,7 @@ import type { Run } from "../pool/run.js";
 import { minorsAhead } from "../pool/versions.js";
 import { upgradeKubelet } from "../upgrade/inPlace.js";
 import { markNode } from "./nodeWrites.js";
+import { backingOff } from "./providerCall.js";
 import { awaitSteady, requireHealth } from "./registration.js";
 import { recordEvent, setStatus, step } from "./report.js";
 import { whileVacated } from "./vacate.js";
@@ -23,7 +24,7 @@ export async function upgradeMachine(run: Run, member: Member, { reason }: Step)
         nodeName: nameOf(member.node ?? {}),
         version: spec.version,
         join: run.template.join,
-        run: onMachine,
+        run: onMachine && ((script, signal) => backingOff({ clock, signal }, () => onMachine(script, signal))),
         image: spec.rollout.inPlaceImage,
         timeoutMs: spec.rollout.joinTimeout,
       });

@@ -2,6 +2,7 @@ const assert = require("node:assert/strict");
 const { KubeError } = require("../../dist/lifecycle/kube/transport.js");
 const { assertInOrder, assertSucceeded } = require("./outcome.js");
 const { withPool } = require("./pools.js");
+const { cloudError } = require("./world/cloud.js");
 
 const LAGGING = { listLag: [25_000, 25_000] };
 
@@ -14,6 +15,21 @@ function when(condition, act) {
 async function assertNextUpFinishes(world, spec) {
   assertSucceeded(await world.stack.up(spec));
   assertInOrder(world, spec);
+}
+
+/** Gives each provider that is opened from now on the methods that `alter` returns. */
+function alterProviders({ cloud }, alter) {
+  const open = cloud.provider.bind(cloud);
+  cloud.provider = (config, run) => {
+    const provider = open(config, run);
+    return { ...provider, ...alter(provider, config) };
+  };
+}
+
+/** Shows each request to `inspect`, which may throw, before the API server takes it. */
+function beforeRequests({ cluster }, inspect) {
+  const serve = cluster.serve.bind(cluster);
+  cluster.serve = (request) => (inspect(request), serve(request));
 }
 
 const inPhase = ({ cluster }, wanted) => Object.values(cluster.recorded).some(({ phase }) => phase === wanted);
@@ -53,14 +69,10 @@ describe("faults that the simulation has found", () => {
 
   it("does not make, past its own limit, a machine that a stopped run had only named", () =>
     withPool({}, async (world, spec) => {
-      const { cluster, stack } = world;
+      const { stack } = world;
       // The join endpoint is looked up between naming a machine and asking for it.
-      cluster.serve = (request) => {
-        if (request.name === "cluster-info") stack.runs.at(-1).stop();
-        return Object.getPrototypeOf(cluster).serve.call(cluster, request);
-      };
+      beforeRequests(world, ({ name }) => name === "cluster-info" && stack.runs.length === 2 && stack.runs[1].stop());
       await stack.up({ ...spec, version: "1.34.3" });
-      delete cluster.serve;
       assert.ok(inPhase(world, "starting") && world.cloud.made === 3);
       await assertNextUpFinishes(world, { ...spec, size: 1, version: "1.34.3" });
     }));
@@ -68,13 +80,10 @@ describe("faults that the simulation has found", () => {
   it("replaces nothing for new credentials when machines appear between two lists", () =>
     withPool({ delays: LAGGING }, async (world, spec) => {
       const { cloud, clock } = world;
-      const open = cloud.provider.bind(cloud);
-      cloud.provider = (config, run) => {
-        const provider = open(config, run);
+      alterProviders(world, (provider, { credentials }) => {
         const isPreview = world.cluster.store("Lease").all().length === 0;
-        const slowList = () => clock.sleep(25_000).then(provider.list);
-        return config.credentials || isPreview ? provider : { ...provider, list: slowList };
-      };
+        return credentials || isPreview ? {} : { list: () => clock.sleep(25_000).then(provider.list) };
+      });
       await assertNextUpFinishes(world, { ...spec, credentials: "new" });
       assert.equal(cloud.made, 3);
     }));
@@ -109,14 +118,8 @@ describe("faults that the simulation has found", () => {
         const [stopped] = cloud.all();
         cloud.harm(stopped, "stopped");
         await clock.sleep(30_000);
-        const open = cloud.provider.bind(cloud);
-        cloud.provider = (config, run) => {
-          const provider = open(config, run);
-          return {
-            ...provider,
-            restart: (info) => provider.restart(info).then(() => Promise.reject(new Error("reset"))),
-          };
-        };
+        const loseReply = () => Promise.reject(cloudError("connection reset"));
+        alterProviders(world, (provider) => ({ restart: (info) => provider.restart(info).then(loseReply) }));
         await assertNextUpFinishes(world, spec);
         assert.ok(cloud.machines.has(stopped.name));
       },
@@ -136,21 +139,29 @@ describe("faults that the simulation has found", () => {
   });
 
   it("sends nothing after its end, although one of its marks could not be undone", () =>
-    withPool({}, async ({ cluster, cloud, stack }, spec) => {
+    withPool({}, async (world, spec) => {
+      const { cluster, cloud, stack } = world;
       const [refused, putOff] = cloud.all().map(({ name }) => name);
-      cluster.serve = (request) => {
-        if (request.kind?.kind === "Node" && request.method === "GET") {
-          if (request.name === refused) throw new KubeError(403, "forbidden");
-          if (request.name === putOff) throw new KubeError(429, "too many requests");
-        }
-        return Object.getPrototypeOf(cluster).serve.call(cluster, request);
-      };
+      beforeRequests(world, ({ method, name }) => {
+        if (method === "GET" && name === refused) throw new KubeError(403, "forbidden");
+        if (method === "GET" && name === putOff) throw new KubeError(429, "too many requests");
+      });
       // The referee asks no run to undo its marks just after an outage.
       cluster.outage.until = Infinity;
       Object.defineProperty(cluster, "isDown", { value: false });
       const run = await stack.up({ ...spec, image: "refused" });
       assert.match(run.warnings.join(), /could not be undone/);
       assert.equal(run.counts.openTimers, 0);
+    }));
+
+  it("backs off while the provider throttles an upgrade in place", () =>
+    withPool({ spec: { strategy: "inPlace" } }, async (world, spec) => {
+      let refusals = 5;
+      const throttled = () => Promise.reject(cloudError("slow down", "Throttled"));
+      alterProviders(world, (provider) => ({
+        run: (...args) => (refusals-- > 0 ? throttled() : provider.run(...args)),
+      }));
+      await assertNextUpFinishes(world, { ...spec, version: "1.33.5" });
     }));
 
   it("admits a Node that has registered again", () =>

@@ -146,7 +146,7 @@ class Cloud {
       if (image === "neverReady") return;
       later("ready", () => {
         machine.wasReady = true;
-        if (machine.harm !== "pressure") this.cluster.setCondition(name, "DiskPressure", "False");
+        this.cluster.setCondition(name, "DiskPressure", machine.harm === "pressure" ? "True" : "False");
         this.cluster.reportReady(name);
       });
     });
