@@ -116,10 +116,17 @@ export async function relist(pool: Pool): Promise<void> {
   applyCensus(pool, census, stillIdle);
 }
 
-/** Asks a busy member's own provider whether it lists the machine by now. */
+/** Asks whether a busy member's machine is listed by now. */
 export async function lookFor(pool: Pool, member: Member): Promise<void> {
-  const census = await takeCensus({ ...pool, sources: [member.source] });
-  if (census.failures.size > 0) throw new ProviderUnreachable(census.failures.get(member.source));
-  const [info, ...twins] = census.listings.get(member.source)?.get(member.name) ?? [];
-  if (info) Object.assign(member, { info, twins, listed: true } satisfies Partial<Member>);
+  const sources = isOfUnknownSource(pool, member) ? pool.sources : [member.source];
+  const { listings, failures } = await takeCensus({ ...pool, sources });
+  if (failures.has(member.source)) throw new ProviderUnreachable(failures.get(member.source));
+  const source = sources.find((candidate) => listings.get(candidate)?.has(member.name));
+  const [info, ...twins] = (source && listings.get(source)?.get(member.name)) ?? [];
+  if (info) Object.assign(member, { source, info, twins, listed: true } satisfies Partial<Member>);
+}
+
+/** Each resource has its own ids for settings, so after a hand-over only a list can tell which ones made a machine. */
+export function isOfUnknownSource({ sources }: Pick<Pool, "sources">, { entry }: Member): boolean {
+  return !sources.some(({ id }) => id === entry.source);
 }

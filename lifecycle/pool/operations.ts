@@ -1,7 +1,7 @@
 import { limiter } from "../limiter.js";
 import { abridged } from "../log.js";
 import { callProvider, WRITE_TIMEOUT_MS } from "../machine/providerCall.js";
-import { ProviderUnreachable, takeCensus } from "./census.js";
+import { isOfUnknownSource, ProviderUnreachable, takeCensus } from "./census.js";
 import { closingApi, execute, wasOvertaken } from "./execute.js";
 import type { PoolRequest } from "./pool.js";
 import { verify } from "./prepare.js";
@@ -51,7 +51,10 @@ export function applyPool(request: PoolRequest, id: string, isCreate: boolean): 
 
 function vaultAfter({ vault, current, sources, roster }: Run): Vault {
   const used = new Set([current.id, ...roster.all().flatMap(({ entry, source }) => [entry.source, source.id])]);
-  const settings = sources.filter(({ id }) => used.has(id)).map(({ id, settings }) => [id, settings] as const);
+  const isUnclear = roster.all().some((member) => !member.listed && isOfUnknownSource({ sources }, member));
+  const settings = sources
+    .filter(({ id }) => used.has(id) || isUnclear)
+    .map(({ id, settings }) => [id, settings] as const);
   return { key: vault.key, current: current.id, settings: Object.fromEntries(settings) };
 }
 

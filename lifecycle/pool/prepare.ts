@@ -6,7 +6,7 @@ import { stateOf } from "../machine/nodeState.js";
 import { markNode } from "../machine/nodeWrites.js";
 import { callProvider, WRITE_TIMEOUT_MS } from "../machine/providerCall.js";
 import { step } from "../machine/report.js";
-import { relist } from "./census.js";
+import { isOfUnknownSource, relist } from "./census.js";
 import { infoOf, isOverruled, type Member } from "./member.js";
 import { observeAll, REPAIR_WINDOW_MS, wantedOf } from "./observe.js";
 import type { Plan } from "./plan.js";
@@ -75,7 +75,10 @@ async function settleOverruled(run: Run): Promise<void> {
 export async function openRecord(run: Run): Promise<void> {
   const { data } = run.record;
   const unsaved = run.sources.filter(({ id }) => !run.vault.settings[id]);
-  data.sealed = Object.fromEntries(unsaved.map(({ id, settings }) => [id, seal(run.vault, settings)]));
+  // Should a hand-over fail, the resource that it was to replace still needs what only that one can unseal.
+  const isUnclear = run.roster.all().some((member) => isOfUnknownSource(run, member));
+  const sealed = unsaved.map(({ id, settings }) => [id, seal(run.vault, settings)] as const);
+  data.sealed = { ...(isUnclear && data.sealed), ...Object.fromEntries(sealed) };
   data.repairs = data.repairs.filter((at) => run.clock.now() - at < REPAIR_WINDOW_MS);
   if (run.purpose !== "repair") Object.assign(data, { urn: run.urn, unfinished: run.purpose });
   await run.record.save(run.api);

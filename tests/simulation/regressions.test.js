@@ -234,6 +234,41 @@ describe("faults that the simulation has found", () => {
       await assertNextUpFinishes(world, moved);
     }));
 
+  it("keeps the settings of a machine that no list has shown since a hand-over", () =>
+    withPool({ delays: LAGGING, spec: { size: 1 }, apps: {} }, async (world, spec) => {
+      const { cloud, clock, stack } = world;
+      cloud.harm(cloud.all()[0], "silent");
+      await clock.sleep(10_000);
+      assertSucceeded(await stack.up(spec, { replace: true }));
+      assertSucceeded(await stack.up({ ...spec, region: "south" }));
+      await clock.sleep(60_000);
+      await assertNextUpFinishes(world, { ...spec, region: "south" });
+    }));
+
+  it("deletes a machine that no list has shown since a hand-over through the settings that made it", () =>
+    withPool({ delays: LAGGING, spec: { size: 1 }, apps: {} }, async (world, spec) => {
+      const { cloud, clock, stack } = world;
+      cloud.harm(cloud.all()[0], "silent");
+      await clock.sleep(10_000);
+      assertSucceeded(await stack.up(spec, { replace: true }));
+      await assertNextUpFinishes(world, { ...spec, size: 0, region: "south" });
+    }));
+
+  it("remembers the region of a killed run through a hand-over that is killed too", () =>
+    withPool({ spec: { size: 0 }, apps: {} }, async (world, spec) => {
+      const { cloud, stack } = world;
+      const south = { ...spec, size: 1, region: "south" };
+      await stack.up(
+        south,
+        when(() => cloud.made === 1, kill),
+      );
+      cloud.harm(cloud.all()[0], "silent");
+      const { history } = world.cluster.store("ConfigMap");
+      const writes = history.length;
+      await stack.up(south, { replace: true, ...when(() => history.length > writes, kill) });
+      await assertNextUpFinishes(world, { ...south, region: "west" });
+    }));
+
   it("moves a pool to another region after a hand-over was killed", () =>
     withPool({}, async (world, spec) => {
       const sources = () => Object.values(world.cluster.recorded).map(({ source }) => source);

@@ -80,7 +80,8 @@ class Story {
   async chapter() {
     const { random, stack, cloud, world } = this;
     // Without a state nothing knows of other settings, and a replacement starts without one.
-    const isAllHere = () => cloud.all().every(({ region }) => region === this.spec.region);
+    const regions = () => (cloud.machines.size > 0 ? cloud.all() : [stack.state.spec]).map(({ region }) => region);
+    const isAllHere = () => regions().every((region) => region === this.spec.region);
     const kind = stack.state ? random.pick(["change", "change", "change", "bad", "harm", "harm", "other"]) : "again";
     if (kind === "change") this.change();
     if (kind === "bad") {
