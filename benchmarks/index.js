@@ -32,29 +32,28 @@ function readOptions() {
   return { works, only, runs: count("runs", 0), sideBySide: count("side-by-side", 1), ...folders };
 }
 
-async function runTrial(work, contender) {
+async function runTrial(work, contender, runs, onFigures) {
   // In a process group of its own, so that Ctrl-C cannot cut its clean-up short. It ends when this process does.
-  const trial = fork(require.resolve("./trial"), [work, contender], { detached: true });
-  let figures = { failed: true };
-  trial.on("message", (message) => (figures = message));
-  await once(trial, "close");
-  return figures;
+  const trial = fork(require.resolve("./trial"), [work, contender, `${runs}`], { detached: true });
+  const [code] = await once(trial.on("message", onFigures), "close");
+  if (code !== 0) onFigures({ failed: true });
 }
 
 async function runWork(work, { only, runs, sideBySide, out }) {
-  const atOnce = WORKS[work].mostlyWaits ? sideBySide : 1;
+  const { mostlyWaits, keepsCluster } = WORKS[work];
+  const atOnce = mostlyWaits ? sideBySide : 1;
   const limit = limiter(atOnce);
   const contenders = WORKS[work].contenders.filter((name) => only.includes(name));
   const saved = new Set();
-  const run = async (contender) => {
-    const figures = await runTrial(work, contender);
+  const save = (contender) => (figures) => {
     console.error(`${work}, ${contender}: ${JSON.stringify(figures)}`);
     if (figures.failed) process.exitCode = 1;
     saveResult(out, { work, contender, ...figures, sideBySide: atOnce }, { isFirst: !saved.has(contender) });
     saved.add(contender);
   };
-  const turns = Array.from({ length: runs }, () => contenders).flat();
-  await Promise.all(turns.map((contender) => limit(() => run(contender))));
+  const [trials, runsEach] = keepsCluster && runs > 0 ? [1, runs] : [runs, 1];
+  const turns = Array.from({ length: trials }, () => contenders).flat();
+  await Promise.all(turns.map((contender) => limit(() => runTrial(work, contender, runsEach, save(contender)))));
 }
 
 async function main() {

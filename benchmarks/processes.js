@@ -89,4 +89,4 @@ class Processes {
   }
 }
 
-module.exports = { Processes };
+module.exports = { cpuSecondsOf, Processes };

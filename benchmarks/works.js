@@ -8,6 +8,8 @@ const waiting = (title, shape) => ({ title, ...shape, delays: REALISTIC, contend
 const atScale = (nodes, deployments) => ({
   title: `${nodes.toLocaleString("en")} nodes, ${(deployments * 10).toLocaleString("en")} pods, surge 10%, no delays`,
   ...{ nodes, surge: nodes / 10, deployments, replicas: 10, delays: INSTANT, contenders: ["muster"] },
+  // To build such a cluster takes half as long as to roll it.
+  keepsCluster: true,
 });
 
 const WORKS = {
@@ -23,6 +25,7 @@ const WORKS = {
     title: "100 nodes, 100 pods, nothing to do",
     contenders: ["muster", "empty"],
     changesNothing: true,
+    keepsCluster: false,
   },
   hundred: atScale(100, 100),
   thousand: atScale(1000, 1000),

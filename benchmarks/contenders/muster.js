@@ -22,9 +22,13 @@ async function prepareMuster({ work, plane, processes, kubeconfigPath }) {
     machine: { local: { simulated } },
     rollout: { maxSurge: work.surge, maxUnavailable: 0 },
   };
-  await up({ ...pool, version: OLD_VERSION });
+  let version = OLD_VERSION;
+  await up({ ...pool, version });
   return {
-    roll: () => up({ ...pool, version: work.changesNothing ? OLD_VERSION : NEW_VERSION }),
+    roll() {
+      if (!work.changesNothing) version = version === OLD_VERSION ? NEW_VERSION : OLD_VERSION;
+      return up({ ...pool, version });
+    },
     async figures() {
       const { items } = await plane.api.list(ConfigMaps, { namespace: SYSTEM_NAMESPACE, labelSelector: LABEL.pool });
       return { stateBytes: Buffer.byteLength(stack.stateText()), recordBytes: JSON.stringify(items[0]).length };
