@@ -44,10 +44,13 @@ export function explainRefusal(pod: V1Pod, budgets: Budget[]): string | undefine
 
 // A refusal costs the API server little, and it keeps a budget from hiding behind a watch that has gone quiet.
 export const PROBE_MS = 10_000;
+// In a large pool hundreds of budgets wait at once, and to probe them all would slow down what they wait for.
+const MOST_PROBES_AT_A_TIME = 5;
 
 /** Shares each budget's allowance among the drains of a run, so that few evictions are asked for in vain. */
 export class Allowances {
   private readonly spent = new Map<string, { version?: string; count: number; at: number }>();
+  private probedAt: number[] = [];
 
   /** Whether to ask for an eviction now. The API server has the last word. */
   claim(budget: Budget, now: number): boolean {
@@ -56,6 +59,7 @@ export class Allowances {
     const entry = before && before.version === version ? before : { version, count: 0, at: now };
     this.spent.set(keyOf(budget), entry);
     if (entry.count >= disruptionsAllowed(budget) && now - entry.at < PROBE_MS) return false;
+    if (disruptionsAllowed(budget) === 0 && !this.claimProbe(now)) return false;
     Object.assign(entry, { count: entry.count + 1, at: now });
     return true;
   }
@@ -64,5 +68,12 @@ export class Allowances {
   refund(budget: Budget): void {
     const entry = this.spent.get(keyOf(budget));
     if (entry && entry.version === budget.metadata?.resourceVersion) entry.count--;
+  }
+
+  private claimProbe(now: number): boolean {
+    this.probedAt = this.probedAt.filter((at) => now - at < PROBE_MS);
+    if (this.probedAt.length >= MOST_PROBES_AT_A_TIME) return false;
+    this.probedAt.push(now);
+    return true;
   }
 }

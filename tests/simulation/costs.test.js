@@ -1,4 +1,5 @@
 const assert = require("node:assert/strict");
+const { mock } = require("node:test");
 const { assertSucceeded } = require("./outcome.js");
 const { withPool } = require("./pools.js");
 const { measureRollout } = require("./scale.js");
@@ -20,6 +21,21 @@ describe("what a rollout costs, by count", () => {
 
   it("makes at most 20 requests for a node with two pods", () => {
     assert.ok(small.requests <= 20 * 20, `${small.requests} requests`);
+  });
+
+  it("asks in vain no more often when 200 budgets wait than when 20 do", async () => {
+    const refusalsWith = (count) => {
+      const app = { replicas: 2, maxUnavailable: 1 };
+      const apps = Object.fromEntries(Array.from({ length: count }, (_, index) => [`app${index}`, app]));
+      return withPool({ spec: { size: 1 }, apps }, async ({ stack, cluster, delays }, spec) => {
+        delays.podStart = [60_000, 60_000];
+        const evict = mock.method(cluster.workloads, "evict");
+        assertSucceeded(await stack.up({ ...spec, version: "1.34.3" }));
+        return evict.mock.calls.filter(({ error }) => error).length;
+      });
+    };
+    const [few, many] = [await refusalsWith(20), await refusalsWith(200)];
+    assert.ok(few > 0 && many <= 1.2 * few, `${few} refusals with 20 budgets, ${many} with 200`);
   });
 
   it("opens one watch for each kind, and leaves no timer", () => {
