@@ -11,6 +11,7 @@ import {
 } from "../handler.js";
 import { handlers, type ResourceKind } from "../kinds.js";
 import type { EngineLink } from "./engineLink.js";
+import { limitHeapFor } from "./heap.js";
 
 /** The calls of Pulumi's provider protocol, on plain values. A resource's state is its inputs and outputs together. */
 export interface ServedResource {
@@ -31,6 +32,7 @@ export function serve(
   stackSetting: Operation["stackSetting"] = () => undefined,
 ): ServedResource {
   function call<T>(properties: Properties, work: (handler: ResourceHandler, operation: Operation) => Promise<T>) {
+    limitHeapFor(properties.size);
     const componentUrn = String(properties.componentUrn);
     const log = link.logFor(componentUrn.startsWith("urn:") ? componentUrn : "");
     return link.track(async () => {
