@@ -55,11 +55,8 @@ export class Rollout {
     const pace = new Pace();
     try {
       // The run may have waited for long since it looked.
-      if (run.purpose !== "delete")
-        await updateHealth(
-          run,
-          doubtfulMembers(run).filter(({ health }) => health.status !== "unhealthy"),
-        );
+      const unjudged = doubtfulMembers(run).filter(({ health }) => health.status !== "unhealthy");
+      if (run.purpose !== "delete") await updateHealth(run, unjudged);
       // A cache that is catching up is no ground for any decision.
       while (!run.nodes.live || !(await this.advance())) {
         await this.wakeup.wait(RECHECK_MS, run.halted);

@@ -144,7 +144,12 @@ class Referee {
     // One that an earlier run left half joined may come up just as it is given up.
     const isNews = this.#changedAt.get(machine.name) >= this.#horizon(CLOUD_REACTION_MS);
     if (isNews && run.inherited[machine.name]?.phase === "starting" && !this.isCurrent(machine, run.spec)) return;
-    if (isBad(run.spec) && this.#mayStillSpend !== undefined && run.purpose === "update" && this.#mayStillSpend-- <= 0) {
+    if (
+      isBad(run.spec) &&
+      this.#mayStillSpend !== undefined &&
+      run.purpose === "update" &&
+      this.#mayStillSpend-- <= 0
+    ) {
       this.foul("rule 8", `a template that does not come up cost ${machine.name}`);
     }
     const isCurrent = (other) => run.purpose === "repair" || this.isCurrent(other, run.spec);
