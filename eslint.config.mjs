@@ -13,8 +13,8 @@ const builtInProviders = {
   message: "The lifecycle knows providers only by their contract.",
 };
 const lifecycleSteps = {
-  regex: "^(\\.\\./)+lifecycle/(?!kube/|(clock|limiter|log)\\.js$)",
-  message: "Providers never drain, count or plan. Of the lifecycle they may use kube/, clock, limiter and log.",
+  regex: "^(\\.\\./)+lifecycle/(?!kube/|(clock|lazily|limiter|log)\\.js$)",
+  message: "Providers never drain, count or plan. Of the lifecycle they may use kube/, clock, lazily, limiter and log.",
 };
 
 // no-restricted-imports does not see import(), which is how heavy modules are loaded here.
