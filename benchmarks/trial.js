@@ -1,6 +1,6 @@
 // One contender on one work, on a control plane of its own. It is a process, and sends back the figures of each run.
 const os = require("node:os");
-const { daemonOf } = require("../dist/providers/local/cluster/controlPlane");
+const { daemonOf, PARTS } = require("../dist/providers/local/cluster/controlPlane");
 const { pidOf } = require("../dist/providers/local/host/daemon");
 const { ensureSimulator } = require("../dist/providers/local/simulation/simulator");
 const { startControlPlane } = require("../tests/support/controlPlane");
@@ -15,8 +15,7 @@ const LONGEST_MS = 3_600_000;
 
 /** Returns the function that tells how much processor time each part of the cluster has used since. */
 function meterCluster({ record, folder }, simulator) {
-  const parts = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
-  const pids = parts.map((part) => [part, pidOf(daemonOf(record, part))]);
+  const pids = PARTS.map((part) => [part, pidOf(daemonOf(record, part))]);
   pids.push(["kwok", pidOf({ folder: `${folder}/kwok`, name: simulator })]);
   const before = pids.map(([, pid]) => cpuSecondsOf(pid));
   return () =>

@@ -62,9 +62,8 @@ async function run({ name, program, args, totalsFile }) {
 function causesIn(output) {
   const lines = output.split("\n");
   const summary = lines.findLastIndex((line) => /\d+ failing/.test(line));
-  return (summary < 0 ? lines.slice(-MOST_LINES_REPEATED) : lines.slice(summary, summary + MOST_LINES_REPEATED)).join(
-    "\n",
-  );
+  const start = summary < 0 ? -MOST_LINES_REPEATED : summary;
+  return lines.slice(start).slice(0, MOST_LINES_REPEATED).join("\n");
 }
 
 async function lane(...queues) {

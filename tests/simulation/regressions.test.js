@@ -32,6 +32,16 @@ function beforeRequests({ cluster }, inspect) {
   cluster.serve = (request) => (inspect(request), serve(request));
 }
 
+/** Hands over a pool whose only machine has fallen silent before any list showed it. */
+function afterUnlistedHandOver(story) {
+  return withPool({ delays: LAGGING, spec: { size: 1 }, apps: {} }, async (world, spec) => {
+    world.cloud.harm(world.cloud.all()[0], "silent");
+    await world.clock.sleep(10_000);
+    assertSucceeded(await world.stack.up(spec, { replace: true }));
+    await story(world, spec);
+  });
+}
+
 const inPhase = ({ cluster }, wanted) => Object.values(cluster.recorded).some(({ phase }) => phase === wanted);
 const kill = (run) => run.kill();
 
@@ -235,22 +245,15 @@ describe("faults that the simulation has found", () => {
     }));
 
   it("keeps the settings of a machine that no list has shown since a hand-over", () =>
-    withPool({ delays: LAGGING, spec: { size: 1 }, apps: {} }, async (world, spec) => {
-      const { cloud, clock, stack } = world;
-      cloud.harm(cloud.all()[0], "silent");
-      await clock.sleep(10_000);
-      assertSucceeded(await stack.up(spec, { replace: true }));
+    afterUnlistedHandOver(async (world, spec) => {
+      const { clock, stack } = world;
       assertSucceeded(await stack.up({ ...spec, region: "south" }));
       await clock.sleep(60_000);
       await assertNextUpFinishes(world, { ...spec, region: "south" });
     }));
 
   it("deletes a machine that no list has shown since a hand-over through the settings that made it", () =>
-    withPool({ delays: LAGGING, spec: { size: 1 }, apps: {} }, async (world, spec) => {
-      const { cloud, clock, stack } = world;
-      cloud.harm(cloud.all()[0], "silent");
-      await clock.sleep(10_000);
-      assertSucceeded(await stack.up(spec, { replace: true }));
+    afterUnlistedHandOver(async (world, spec) => {
       await assertNextUpFinishes(world, { ...spec, size: 0, region: "south" });
     }));
 

@@ -5,7 +5,7 @@ import { etcdProgram, kubernetesProgram } from "../host/programs.js";
 import { serviceRange } from "./network.js";
 import { amend, type ClusterRecord, folderOf, kubeconfigPath } from "./record.js";
 
-const PARTS = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"] as const;
+export const PARTS = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"] as const;
 export type Part = (typeof PARTS)[number];
 
 // A socket in the cluster's private folder, so no other user reaches etcd. etcd insists on something like a port.
