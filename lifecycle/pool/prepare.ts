@@ -119,9 +119,10 @@ async function updateMachine(run: Run, member: Member): Promise<void> {
 }
 
 function warnOfStranded(run: Run, members: Member[]): void {
-  const stranded = members.filter(
-    ({ listed, entry, source }) => !listed && entry.source !== source.id && entry.revision !== run.template.revision,
-  );
+  // A region is seldom part of the template, so a machine of the present revision may be elsewhere too.
+  const stranded = members
+    .filter((member) => !member.listed && isOfUnknownSource(run, member))
+    .filter(({ entry }) => entry.phase === "starting" || entry.revision !== run.template.revision);
   if (stranded.length === 0) return;
   run.log.warn(
     `${abridged(stranded.map(({ name }) => name))} were begun by an interrupted run whose settings never reached the ` +

@@ -1,8 +1,9 @@
 const assert = require("node:assert/strict");
 const { KubeError } = require("../../dist/lifecycle/kube/transport.js");
 const { assertInOrder, assertSucceeded } = require("./outcome.js");
-const { withPool } = require("./pools.js");
+const { SPEC, withPool } = require("./pools.js");
 const { cloudError } = require("./world/cloud.js");
+const { World } = require("./world/index.js");
 
 const LAGGING = { listLag: [25_000, 25_000] };
 
@@ -271,6 +272,28 @@ describe("faults that the simulation has found", () => {
       await stack.up(south, { replace: true, ...when(() => history.length > writes, kill) });
       await assertNextUpFinishes(world, { ...south, region: "west" });
     }));
+
+  for (const [change, isStranded] of [
+    [{ region: "south" }, true],
+    [{ region: "south", image: "second" }, true],
+    [{ credentials: "new" }, false],
+  ]) {
+    it(`${isStranded ? "names" : "adopts"} the machine of a killed first run after ${JSON.stringify(change)}`, () =>
+      new World(1).play(async ({ cloud, stack }) => {
+        // A Ready Node would stop the next run outright.
+        const spec = { ...SPEC, size: 1, ...(isStranded && { image: "neverJoins" }) };
+        await stack.up(
+          spec,
+          when(() => cloud.made === 1, kill),
+        );
+        const [begun] = cloud.all();
+        // The warning comes first, and no rule can hold for a machine that nothing reaches.
+        const stop = when(() => stack.runs[1].warnings.length > 0, kill);
+        const { warnings } = await stack.up({ ...spec, ...change }, stop);
+        if (isStranded) assert.match(warnings.join(), new RegExp(`${begun.name} .* the owner ${begun.owner}`));
+        else assert.deepEqual([warnings, cloud.made], [[], 1]);
+      }));
+  }
 
   it("moves a pool to another region after a hand-over was killed", () =>
     withPool({}, async (world, spec) => {
