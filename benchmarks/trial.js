@@ -2,7 +2,7 @@
 const os = require("node:os");
 const { daemonOf, PARTS } = require("../dist/providers/local/cluster/controlPlane");
 const { pidOf } = require("../dist/providers/local/host/daemon");
-const { ensureSimulator } = require("../dist/providers/local/simulation/simulator");
+const { ensureSimulator, simulatorDaemon } = require("../dist/providers/local/simulation/simulator");
 const { startControlPlane } = require("../tests/support/controlPlane");
 const { openAccount } = require("./account");
 const { CONTENDERS } = require("./contenders");
@@ -14,9 +14,9 @@ const { WORKS } = require("./works");
 const LONGEST_MS = 3_600_000;
 
 /** Returns the function that tells how much processor time each part of the cluster has used since. */
-function meterCluster({ record, folder }, simulator) {
+function meterCluster({ record }, simulator) {
   const pids = PARTS.map((part) => [part, pidOf(daemonOf(record, part))]);
-  pids.push(["kwok", pidOf({ folder: `${folder}/kwok`, name: simulator })]);
+  pids.push(["kwok", pidOf(simulatorDaemon(record, simulator))]);
   const before = pids.map(([, pid]) => cpuSecondsOf(pid));
   return () =>
     Object.fromEntries(pids.map(([name, pid], index) => [name, Math.round(cpuSecondsOf(pid) - before[index])]));

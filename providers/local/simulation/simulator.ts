@@ -18,12 +18,15 @@ const PARALLELISM = 32;
 
 const starting = new Map<string, Promise<void>>();
 
-const daemonOf = (cluster: ClusterRecord, name: string): Daemon => ({ folder: folderOf(cluster, "kwok"), name });
+export const simulatorDaemon = (cluster: ClusterRecord, name: string): Daemon => ({
+  folder: folderOf(cluster, "kwok"),
+  name,
+});
 const delaysPath = (cluster: ClusterRecord, name: string) => folderOf(cluster, "simulators", name);
 const simulatorsOf = (cluster: ClusterRecord) => namesIn(folderOf(cluster, "simulators"));
 
 export const stoppedSimulators = (cluster: ClusterRecord) =>
-  simulatorsOf(cluster).filter((name) => !pidOf(daemonOf(cluster, name)));
+  simulatorsOf(cluster).filter((name) => !pidOf(simulatorDaemon(cluster, name)));
 
 /** Resolves to the name of a running simulator with these delays. */
 export async function ensureSimulator(cluster: ClusterRecord, delays: PodDelays, signal: AbortSignal) {
@@ -42,7 +45,7 @@ export function startSimulator(cluster: ClusterRecord, name: string, signal: Abo
 }
 
 async function launch(cluster: ClusterRecord, name: string, signal: AbortSignal): Promise<void> {
-  const daemon = daemonOf(cluster, name);
+  const daemon = simulatorDaemon(cluster, name);
   if (pidOf(daemon)) return;
   const [podStart = 0, podStop = 0] = (holderOf(delaysPath(cluster, name)) ?? "").split("-").map(Number);
   const heartbeatMs = Math.round(duration().parse(nodeGracePeriod(cluster)) / 3);
@@ -67,5 +70,5 @@ async function launch(cluster: ClusterRecord, name: string, signal: AbortSignal)
 }
 
 export async function stopSimulators(cluster: ClusterRecord): Promise<void> {
-  await Promise.all(simulatorsOf(cluster).map((name) => stopDaemon(daemonOf(cluster, name))));
+  await Promise.all(simulatorsOf(cluster).map((name) => stopDaemon(simulatorDaemon(cluster, name))));
 }
