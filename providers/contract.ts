@@ -10,7 +10,10 @@ export interface MachineProvider {
   /** Resolves once the request is accepted. A name that already exists for this owner is adopted. */
   beginCreate(request: MachineRequest, signal: AbortSignal): Promise<MachinePromise>;
   list(owner: string, signal: AbortSignal): Promise<MachineInfo[]>;
-  /** Resolves once the machine is gone. An absent machine is a success. */
+  /**
+   * Resolves once the machine is gone. An absent machine is a success. Given a `providerId`, it removes no other
+   * machine of that name.
+   */
   delete(machine: MachineInfo, signal: AbortSignal): Promise<void>;
   /** `next` is the default check: find the Node, judge its conditions. */
   onHealthCheck?(check: HealthCheck, next: () => Promise<Health>): Promise<Health>;
@@ -21,8 +24,12 @@ export interface MachineProvider {
   describe?(signal: AbortSignal): Promise<ProviderTraits>;
   /** Brings what can change on a live machine, such as tags, up to date. */
   update?(machine: MachineInfo, signal: AbortSignal): Promise<void>;
-  /** Why the platform wants this machine replaced, if it does. */
+  /** Why the platform itself wants this machine replaced, if it does. Never because the settings changed. */
   drifted?(machine: MachineInfo): string | undefined;
+  /** Why the present settings no longer want this machine, where the revision cannot show it. */
+  outdated?(machine: MachineInfo): string | undefined;
+  /** The end of the boot console, quoted without secrets when a join times out. */
+  console?(machine: string, signal: AbortSignal): Promise<string>;
 }
 
 export interface HealthCheck {
@@ -43,6 +50,8 @@ export interface ProviderTraits {
   defaultJoin?: "kubelet" | "kubeadm" | "eks" | "managed";
   /** Whether a kubelet can be upgraded where it runs. Default: true. */
   inPlace?: boolean;
+  /** The account that the credentials reach. It is stored and compared, and is no part of the revision. */
+  scope?: string;
 }
 
 export type Placement = { zone?: string; size?: string; spot?: boolean };
