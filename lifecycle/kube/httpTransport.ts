@@ -13,6 +13,7 @@ const SILENCE_MS = 30_000;
 const WATCH_SILENCE_MS = 90_000;
 // A server that has just come back refuses everyone until it has read its accounts and roles.
 const WARM_UP_MS = 15_000;
+const NETWORK_ERRORS = /^(ECONN[A-Z]+|E(HOST|NET)(UNREACH|DOWN)|EADDRNOTAVAIL|EPIPE|ETIMEDOUT|ENOTFOUND|EAI_AGAIN)$/;
 
 export function httpTransport(kubeconfig: Kubeconfig): Transport {
   const credentials = credentialsOf(kubeconfig);
@@ -36,7 +37,9 @@ export function httpTransport(kubeconfig: Kubeconfig): Transport {
         { ...options, method: request.method, headers, signal, timeout: CONNECT_TIMEOUT_MS },
         resolve,
       );
-      outgoing.setTimeout(silenceMs, () => outgoing.destroy(new Error("no answer in time")));
+      outgoing.setTimeout(silenceMs, () =>
+        outgoing.destroy(Object.assign(new Error("no answer in time"), { code: "ETIMEDOUT" })),
+      );
       outgoing.on("error", reject).end(body);
     });
     const status = response.statusCode ?? 0;
@@ -48,6 +51,9 @@ export function httpTransport(kubeconfig: Kubeconfig): Transport {
     if (signal.aborted) return signal.reason;
     if (hasStatus(error, 401, 403) && Date.now() - lastOutageAt < WARM_UP_MS) return new KubeError(503, error.message);
     if (error instanceof KubeError) return error;
+    if (!NETWORK_ERRORS.test((error as NodeJS.ErrnoException).code ?? "")) {
+      return new Error(`cannot use the API server at ${new URL(kubeconfig.server).host}: ${messageOf(error)}`);
+    }
     lastOutageAt = Date.now();
     return new KubeError(0, `cannot reach the API server at ${new URL(kubeconfig.server).host}: ${messageOf(error)}`);
   }

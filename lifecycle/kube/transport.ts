@@ -58,3 +58,9 @@ export function ignoring(...statuses: number[]): (error: unknown) => undefined {
 export function isTransient(error: unknown): error is KubeError {
   return hasStatus(error, 0, 429, 500, 502, 503, 504);
 }
+
+/** Whether the API server could not be reached at all, as opposed to a failed login, a bad certificate or a refusal. */
+export function isNetworkFailure(error: unknown): boolean {
+  if (error instanceof KubeError) return error.status === 0;
+  return error instanceof Error && isNetworkFailure(error.cause);
+}
