@@ -4,7 +4,15 @@ import { type Limiter, limiter } from "../limiter.js";
 import { httpTransport } from "./httpTransport.js";
 import { type Kind, type KubeObject, Namespaces, Pods, type Ref, refOf, uidOf } from "./kinds.js";
 import type { Kubeconfig } from "./kubeconfig.js";
-import { ignoring, isTransient, type KubeRequest, type Transport, type WatchEvent } from "./transport.js";
+import {
+  hasStatus,
+  ignoring,
+  isTransient,
+  type KubeRequest,
+  LoginError,
+  type Transport,
+  type WatchEvent,
+} from "./transport.js";
 
 export interface Selection {
   namespace?: string;
@@ -112,10 +120,15 @@ export class KubeApi {
     { namespace, ...query }: Selection & { resourceVersion: string },
     onEvent: (event: WatchEvent<T>) => void,
   ): Promise<void> {
-    return this.transport.watch(
-      { method: "GET", kind, namespace, query: { ...query, watch: "true", allowWatchBookmarks: "true" } },
-      (event) => onEvent(event as WatchEvent<T>),
-      this.options.signal,
+    return survivingOne401(() =>
+      this.transport.watch(
+        { method: "GET", kind, namespace, query: { ...query, watch: "true", allowWatchBookmarks: "true" } },
+        (event) => {
+          query.resourceVersion = event.object.metadata?.resourceVersion ?? query.resourceVersion;
+          onEvent(event as WatchEvent<T>);
+        },
+        this.options.signal,
+      ),
     );
   }
 
@@ -133,15 +146,29 @@ export class KubeApi {
     let giveUpAt: number | undefined;
     for (let pauseMs = 100; ; pauseMs = Math.min(pauseMs * 2, 2000)) {
       try {
-        return (await limit(() => {
-          signal.throwIfAborted();
-          return this.transport.request(request, signal);
-        })) as T;
+        return (await limit(() =>
+          survivingOne401(() => {
+            signal.throwIfAborted();
+            return this.transport.request(request, signal);
+          }),
+        )) as T;
       } catch (error) {
         giveUpAt ??= clock.now() + patienceMs;
         if (!isTransient(error) || clock.now() >= giveUpAt) throw error;
         await sleep(clock, Math.max(pauseMs, (error.details?.retryAfterSeconds ?? 0) * 1000), signal);
       }
+    }
+  }
+}
+
+/** A request that got a 401 was not carried out, so even an eviction can be sent again. */
+async function survivingOne401<T>(attempt: () => Promise<T>): Promise<T> {
+  for (let isRetry = false; ; isRetry = true) {
+    try {
+      return await attempt();
+    } catch (error) {
+      if (error instanceof LoginError || !hasStatus(error, 401)) throw error;
+      if (isRetry) throw new LoginError(error.message);
     }
   }
 }

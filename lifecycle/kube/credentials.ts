@@ -1,74 +1,129 @@
-import http from "node:http";
-import https from "node:https";
+import type http from "node:http";
 import { readTextFile } from "../../inputs/textFile.js";
+import { authProviderIssuer } from "./authProvider.js";
+import { agentFor } from "./connection.js";
+import { runExecPlugin } from "./execPlugin.js";
 import type { Kubeconfig } from "./kubeconfig.js";
+import type { UserEntry } from "./kubeconfigEntries.js";
+import { type Issued, Login } from "./login.js";
+import { proxyFor } from "./proxy.js";
+import { LoginError } from "./transport.js";
 
-/** Supplies the connection and identity of each request. */
+/** The connection and identity for one request. */
+export interface RequestOptions {
+  agent: http.Agent;
+  proxy?: URL;
+  headers: http.OutgoingHttpHeaders;
+  /** Makes the next request log in again. */
+  onUnauthorized: () => void;
+}
+
 export interface Credentials {
-  requestOptions(): Promise<https.RequestOptions>;
+  /** For messages, such as "the kubeconfig's token". */
+  description: string;
+  requestOptions(signal?: AbortSignal): Promise<RequestOptions>;
   close(): void;
 }
 
+// One `pulumi up` connects many times, and a plugin may take seconds or open a browser.
+const pluginLogins = new Map<string, Login>();
+
 export function credentialsOf(kubeconfig: Kubeconfig): Credentials {
-  const { cluster, user } = kubeconfig;
-  const needsClient = user.exec || user["auth-provider"] || user.username || cluster["proxy-url"];
-  const credentials = needsClient ? clientCredentials(kubeconfig) : staticCredentials(kubeconfig);
+  const { cluster } = kubeconfig;
+  const server = new URL(kubeconfig.server);
+  // Like kubectl, never send credentials in the clear.
+  const isPlain = server.protocol === "http:";
+  const user: UserEntry = isPlain ? {} : kubeconfig.user;
+  const { login, description } = methodOf(user, kubeconfig);
+  let closing = new AbortController();
+  const agents = new Set<http.Agent>();
+  let route: { agent: http.Agent; proxy?: URL; cert?: string } | undefined;
+
+  // A connection keeps the certificate that it began with, so a new certificate needs new connections.
+  function routeFor({ cert, key }: Issued) {
+    if (route && route.cert === cert) return route;
+    const proxy = proxyFor(server, cluster["proxy-url"]);
+    const agent = agentFor(server, proxy, {
+      ca: decoded(cluster["certificate-authority-data"]),
+      cert: cert ?? decoded(user["client-certificate-data"]),
+      key: key ?? (user["client-certificate-data"] ? decoded(user["client-key-data"]) : undefined),
+      serverName: cluster["tls-server-name"] ?? undefined,
+      insecure: cluster["insecure-skip-tls-verify"] ?? false,
+    });
+    for (const old of agents) {
+      for (const idle of Object.values(old.freeSockets).flat()) idle?.destroy();
+      if (Object.keys(old.sockets).length === 0) agents.delete(old);
+    }
+    agents.add(agent);
+    return (route = { agent, proxy, cert });
+  }
+
   return {
-    ...credentials,
-    async requestOptions() {
-      const options = await credentials.requestOptions();
-      const token = user.tokenFile ? readTextFile(user.tokenFile).trim() : user.token?.trim();
-      const headers = {
-        ...(token && { Authorization: `Bearer ${token}` }),
-        ...(user.as && { "Impersonate-User": user.as }),
-        ...(user["as-uid"] && { "Impersonate-Uid": user["as-uid"] }),
-        ...(user["as-groups"] && { "Impersonate-Group": user["as-groups"] }),
-      };
-      return { ...options, headers: { ...headers, ...(options.headers as http.OutgoingHttpHeaders) } };
+    description: isPlain ? "a request without credentials, which are sent only over https" : description,
+    async requestOptions(signal = closing.signal) {
+      const issued = (await login?.current(signal, closing.signal)) ?? {};
+      const { agent, proxy } = routeFor(issued);
+      const headers = { ...authorization(user, issued), ...impersonation(kubeconfig.user) };
+      return { agent, proxy, headers, onUnauthorized: () => login?.discard(issued) };
+    },
+    close() {
+      closing.abort();
+      closing = new AbortController();
+      for (const agent of agents) agent.destroy();
     },
   };
 }
 
-// Loading the Kubernetes client takes over a second, which certificates and tokens do not need.
-function staticCredentials({ server, cluster, user }: Kubeconfig): Credentials {
-  const decoded = (data: string | null | undefined) => (data ? Buffer.from(data, "base64") : undefined);
-  const agent = server.startsWith("http:")
-    ? new http.Agent({ keepAlive: true })
-    : new https.Agent({
-        keepAlive: true,
-        ca: decoded(cluster["certificate-authority-data"]),
-        cert: decoded(user["client-certificate-data"]),
-        key: decoded(user["client-key-data"]),
-        rejectUnauthorized: !cluster["insecure-skip-tls-verify"],
-        ...(cluster["tls-server-name"] && { servername: cluster["tls-server-name"] }),
-      });
-  return { requestOptions: () => Promise.resolve({ agent }), close: () => agent.destroy() };
+const decoded = (data: string | null | undefined) => (data ? Buffer.from(data, "base64") : undefined);
+
+/** In kubectl's order: a plugin is run only for a user who has no other credential. */
+function methodOf(user: UserEntry, kubeconfig: Kubeconfig): { description: string; login?: Login } {
+  const { exec, "auth-provider": provider } = user;
+  if (user.tokenFile) return { description: `the token in ${user.tokenFile}` };
+  if (user.token) return { description: "the kubeconfig's token" };
+  if (user.username) return { description: "the kubeconfig's username and password" };
+  if (provider && !exec) {
+    const description = `the token of the ${provider.name} auth-provider`;
+    return { description, login: new Login(authProviderIssuer(kubeconfig)) };
+  }
+  if (user["client-certificate-data"]) return { description: "the kubeconfig's client certificate" };
+  if (!exec) return { description: "a request without credentials, since the kubeconfig has none" };
+  const { cluster } = kubeconfig;
+  const key = JSON.stringify([exec, cluster]);
+  const login = pluginLogins.get(key) ?? new Login((signal) => runExecPlugin(exec, cluster, signal));
+  pluginLogins.set(key, login);
+  return { description: `the credential from the plugin "${exec.command}"`, login };
 }
 
-// Within this time, requests share one answer, so a burst of them runs an exec plugin once.
-const REUSE_MS = 5000;
-
-function clientCredentials({ text }: Kubeconfig): Credentials {
-  const loaded = import("@kubernetes/client-node").then(({ KubeConfig }) => {
-    const config = new KubeConfig();
-    config.loadFromString(text);
-    return config;
-  });
-  loaded.catch(() => {});
-  let latest: { at: number; options: Promise<https.RequestOptions> } | undefined;
-  const ask = async () => {
-    const options: https.RequestOptions = {};
-    await (await loaded).applyToHTTPSOptions(options);
-    // The client keeps its first agent, and with it a plugin's first certificate, however old that gets.
-    const agent = options.agent as https.Agent;
-    if (options.cert) Object.assign(agent.options, { cert: options.cert, key: options.key });
-    return options;
-  };
-  return {
-    requestOptions() {
-      if (!latest || Date.now() - latest.at > REUSE_MS) latest = { at: Date.now(), options: ask() };
-      return latest.options;
-    },
-    close: () => {},
-  };
+function authorization(user: UserEntry, issued: Issued): http.OutgoingHttpHeaders {
+  const token = (issued.token ?? staticToken(user))?.trim();
+  if (token && /[^ -~]/.test(token)) throw new LoginError("the token holds a line break or a character outside ASCII");
+  if (token) return { Authorization: `Bearer ${token}` };
+  if (!user.username) return {};
+  return { Authorization: `Basic ${Buffer.from(`${user.username}:${user.password ?? ""}`).toString("base64")}` };
 }
+
+/** The file is read each time, since a kubelet or an agent replaces it. */
+function staticToken({ token, tokenFile }: UserEntry): string | null | undefined {
+  try {
+    return (tokenFile && readTextFile(tokenFile).trim()) || token;
+  } catch (error) {
+    if (token) return token;
+    throw new LoginError(`cannot read the tokenFile ${tokenFile} (${(error as NodeJS.ErrnoException).code})`);
+  }
+}
+
+function impersonation(user: UserEntry): http.OutgoingHttpHeaders {
+  const extras = Object.entries(user["as-user-extra"] ?? {});
+  const headers: (readonly [string, string[] | null | undefined])[] = [
+    ["Impersonate-User", user.as ? [user.as] : []],
+    ["Impersonate-Uid", user["as-uid"] ? [user["as-uid"]] : []],
+    ["Impersonate-Group", user["as-groups"]],
+    ...extras.map(([key, values]) => [`Impersonate-Extra-${escapeHeaderName(key)}`, values] as const),
+  ];
+  // Node writes each character of a header as one byte, and the server reads UTF-8.
+  const asBytes = (value: string) => Buffer.from(value).toString("latin1");
+  return Object.fromEntries(headers.flatMap(([name, values]) => (values?.length ? [[name, values.map(asBytes)]] : [])));
+}
+
+const escapeHeaderName = (key: string) => encodeURIComponent(key).replaceAll("(", "%28").replaceAll(")", "%29");

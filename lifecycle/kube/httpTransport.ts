@@ -2,10 +2,21 @@ import type { V1Status } from "@kubernetes/client-node";
 import http from "node:http";
 import https from "node:https";
 import { text } from "node:stream/consumers";
+import { untilAborted } from "../clock.js";
 import { messageOf } from "../log.js";
+import { forwardingOptions } from "./connection.js";
 import { credentialsOf } from "./credentials.js";
 import type { Kubeconfig } from "./kubeconfig.js";
-import { hasStatus, KubeError, type KubeRequest, type Transport, type WatchEvent } from "./transport.js";
+import {
+  hasStatus,
+  isNetworkCode,
+  KubeError,
+  type KubeRequest,
+  LoginError,
+  type Transport,
+  type WatchEvent,
+} from "./transport.js";
+import { ProxyError } from "./tunnel.js";
 
 const CONNECT_TIMEOUT_MS = 10_000;
 const SILENCE_MS = 30_000;
@@ -13,28 +24,33 @@ const SILENCE_MS = 30_000;
 const WATCH_SILENCE_MS = 90_000;
 // A server that has just come back refuses everyone until it has read its accounts and roles.
 const WARM_UP_MS = 15_000;
-const NETWORK_ERRORS = /^(ECONN[A-Z]+|E(HOST|NET)(UNREACH|DOWN)|EADDRNOTAVAIL|EPIPE|ETIMEDOUT|ENOTFOUND|EAI_AGAIN)$/;
+const CERTIFICATE_REFUSED = /alert (bad certificate|unknown ca|certificate (required|expired|revoked|unknown))/;
 
 export function httpTransport(kubeconfig: Kubeconfig): Transport {
   const credentials = credentialsOf(kubeconfig);
+  const server = `the API server at ${new URL(kubeconfig.server).host}`;
   let lastOutageAt = -Infinity;
 
   async function send(request: KubeRequest, silenceMs: number, signal: AbortSignal): Promise<http.IncomingMessage> {
-    const options = await credentials.requestOptions();
-    const body = request.body === undefined ? undefined : JSON.stringify(request.body);
+    const { agent, proxy, onUnauthorized, headers: identity } = await credentials.requestOptions(signal);
+    const url = new URL(kubeconfig.server + pathOf(request));
+    const forwarding = forwardingOptions(url, proxy);
+    // As a string, the body would pass its encoding on to the headers.
+    const body = request.body === undefined ? undefined : Buffer.from(JSON.stringify(request.body));
     const headers = {
-      ...(options.headers as http.OutgoingHttpHeaders),
+      ...identity,
+      ...forwarding.headers,
       Accept: "application/json, */*",
       "User-Agent": "muster",
       ...(body && {
         "Content-Type": request.method === "PATCH" ? "application/merge-patch+json" : "application/json",
-        "Content-Length": Buffer.byteLength(body),
+        "Content-Length": body.length,
       }),
     };
-    const response = await new Promise<http.IncomingMessage>((resolve, reject) => {
-      const outgoing = (kubeconfig.server.startsWith("http:") ? http : https).request(
-        kubeconfig.server + pathOf(request),
-        { ...options, method: request.method, headers, signal, timeout: CONNECT_TIMEOUT_MS },
+    const answered = new Promise<http.IncomingMessage>((resolve, reject) => {
+      const outgoing = (url.protocol === "http:" ? http : https).request(
+        url,
+        { ...forwarding, agent, method: request.method, headers, signal, timeout: CONNECT_TIMEOUT_MS },
         resolve,
       );
       outgoing.setTimeout(silenceMs, () =>
@@ -42,20 +58,31 @@ export function httpTransport(kubeconfig: Kubeconfig): Transport {
       );
       outgoing.on("error", reject).end(body);
     });
+    const unauthorized = (reason: string) => {
+      onUnauthorized();
+      return new KubeError(401, `${server} refused ${credentials.description}: ${reason}`);
+    };
+    // A request that still waits for its tunnel does not heed the signal.
+    const response = await untilAborted(answered, signal).catch((error: unknown) => {
+      const alert = CERTIFICATE_REFUSED.exec(messageOf(error))?.[1];
+      throw alert ? unauthorized(`TLS alert "${alert}"`) : error;
+    });
     const status = response.statusCode ?? 0;
     if (status < 300) return response;
-    throw refusalOf(status, await text(response), Number(response.headers["retry-after"]));
+    const refusal = refusalOf(status, await text(response), Number(response.headers["retry-after"]));
+    throw status === 401 ? unauthorized(refusal.message) : refusal;
   }
 
   function failure(error: unknown, signal: AbortSignal): unknown {
     if (signal.aborted) return signal.reason;
+    if (error instanceof LoginError) return error;
     if (hasStatus(error, 401, 403) && Date.now() - lastOutageAt < WARM_UP_MS) return new KubeError(503, error.message);
     if (error instanceof KubeError) return error;
-    if (!NETWORK_ERRORS.test((error as NodeJS.ErrnoException).code ?? "")) {
-      return new Error(`cannot use the API server at ${new URL(kubeconfig.server).host}: ${messageOf(error)}`);
-    }
+    const message = messageOf(error).trim();
+    const isProxy = error instanceof ProxyError;
+    if (!(isProxy ? error.transient : isNetworkCode(error))) return new Error(`cannot use ${server}: ${message}`);
     lastOutageAt = Date.now();
-    return new KubeError(0, `cannot reach the API server at ${new URL(kubeconfig.server).host}: ${messageOf(error)}`);
+    return new KubeError(isProxy ? 502 : 0, `cannot reach ${server}: ${message}`);
   }
 
   return {

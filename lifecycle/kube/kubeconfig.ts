@@ -5,6 +5,16 @@ import { z } from "zod";
 import { resolvePath } from "../../inputs/fields.js";
 import { checkInputs, InputError } from "../../inputs/parse.js";
 import { readTextFile } from "../../inputs/textFile.js";
+import {
+  type ClusterEntry,
+  clusterEntry,
+  contextEntry,
+  scalar,
+  type UserEntry,
+  userEntry,
+  writtenCluster,
+  writtenUser,
+} from "./kubeconfigEntries.js";
 
 /** The inputs that choose a cluster, for every component that needs one. */
 export const clusterInputs = {
@@ -23,74 +33,57 @@ export interface ClusterChoice {
   context?: string;
 }
 
-const text = z.string().nullish();
-const name = z.union([z.string(), z.number()]).transform(String);
-const clusterEntry = z.looseObject({
-  server: text,
-  "certificate-authority": text,
-  "certificate-authority-data": text,
-  "insecure-skip-tls-verify": z.boolean().nullish(),
-  "tls-server-name": text,
-  "proxy-url": text,
-});
-const userEntry = z.looseObject({
-  token: text,
-  tokenFile: text,
-  "client-certificate": text,
-  "client-certificate-data": text,
-  "client-key": text,
-  "client-key-data": text,
-  exec: z.looseObject({ command: z.string() }).nullish(),
-  as: text,
-  "as-uid": text,
-  "as-groups": z.array(z.string()).nullish(),
-});
+// Only the entries in use are looked into, since a kubeconfig collects broken ones over the years.
+const entries = z.array(z.looseObject({ name: scalar.nullish() }).nullable()).nullish();
 const kubeconfigFile = z.looseObject({
-  "current-context": name.nullish(),
-  clusters: z.array(z.object({ name, cluster: clusterEntry })).nullish(),
-  users: z.array(z.object({ name, user: userEntry.nullish() })).nullish(),
-  contexts: z.array(z.object({ name, context: z.looseObject({ cluster: name, user: name.nullish() }) })).nullish(),
+  "current-context": scalar.nullish(),
+  clusters: entries,
+  users: entries,
+  contexts: entries,
 });
-type Source = z.output<typeof kubeconfigFile> & { folder: string };
+type Source = z.output<typeof kubeconfigFile> & { folder: string; file?: string };
 
 /** One context of a kubeconfig, with the files that it names read in. */
 export interface Kubeconfig {
   server: string;
-  cluster: z.output<typeof clusterEntry>;
-  user: z.output<typeof userEntry>;
+  cluster: ClusterEntry;
+  user: UserEntry;
   /** The same as a kubeconfig that stands alone. */
   text: string;
+  /** The file that defines a user with an `auth-provider`, where renewed tokens are saved. */
+  userFile?: string;
 }
 
 const refusal = (reason: string, property = "kubeconfig") => new InputError([{ property, reason }]);
 
 export function loadKubeconfig({ kubeconfig, context: chosen }: ClusterChoice, folder = process.cwd()): Kubeconfig {
   const sources = kubeconfig === undefined ? defaultSources() : givenSources(kubeconfig, folder);
-  // As in kubectl, the first file to define a name wins.
-  const contexts = sources.flatMap((source) => source.contexts ?? []);
-  const known = `its contexts are: ${contexts.map((entry) => entry.name).join(", ") || "none"}`;
+  const names = sources.flatMap((source) => source.contexts ?? []).flatMap((entry) => entry?.name ?? []);
+  const known = `its contexts are: ${names.join(", ") || "none"}`;
   const contextName = chosen || sources.map((source) => source["current-context"]).find(Boolean);
   if (!contextName) throw refusal(`the kubeconfig has no current-context, so choose one; ${known}`, "context");
-  const context = contexts.find((entry) => entry.name === contextName)?.context;
-  if (!context) throw refusal(`the kubeconfig has no context "${contextName}"; ${known}`, "context");
+  const foundContext = findEntry(sources, "context", contextName);
+  if (!foundContext) throw refusal(`the kubeconfig has no context "${contextName}"; ${known}`, "context");
+  const context = parseEntry(contextEntry, foundContext.value, `context "${contextName}"`);
 
-  const clusterIn = (source: Source) => source.clusters?.find((entry) => entry.name === context.cluster);
-  const userIn = (source: Source) => source.users?.find((entry) => entry.name === context.user);
-  const clusterSource = sources.find(clusterIn);
-  const userSource = sources.find(userIn);
-  const cluster = { ...(clusterSource && clusterIn(clusterSource)?.cluster) };
-  const user = { ...(userSource && userIn(userSource)?.user) };
-  if (!clusterSource || !cluster.server) throw refusal(`there is no cluster "${context.cluster}" with a server`);
-  if (context.user && !userSource) throw refusal(`there is no user "${context.user}"`);
+  const foundCluster = findEntry(sources, "cluster", context.cluster);
+  const foundUser = context.user ? findEntry(sources, "user", context.user) : undefined;
+  const [clusterLabel, userLabel] = [`cluster "${context.cluster}"`, `user "${context.user}"`];
+  const cluster = parseEntry(writtenCluster, foundCluster?.value, clusterLabel);
+  const user = parseEntry(writtenUser, foundUser?.value, userLabel);
+  if (!foundCluster || !cluster.server) throw refusal(`there is no ${clusterLabel} with a server`);
+  if (context.user && !foundUser) throw refusal(`there is no ${userLabel}`);
   const server = cluster.server.includes("://") ? cluster.server : `https://${cluster.server}`;
-  if (!URL.canParse(server)) throw refusal(`the server of cluster "${context.cluster}" is not a URL`);
+  if (!/^https?:$/.test(URL.parse(server)?.protocol ?? "")) {
+    throw refusal(`the server of ${clusterLabel} is not an http or https URL`);
+  }
   cluster.server = server.replace(/\/+$/, "");
 
-  inlineFiles(cluster, ["certificate-authority"], clusterSource.folder);
-  if (userSource) {
-    inlineFiles(user, ["client-certificate", "client-key"], userSource.folder);
-    if (user.tokenFile) user.tokenFile = resolvePath(user.tokenFile, userSource.folder);
-    if (user.exec?.command.includes("/")) user.exec.command = resolvePath(user.exec.command, userSource.folder);
+  inlineFiles(cluster, ["certificate-authority"], foundCluster.folder);
+  if (foundUser) {
+    inlineFiles(user, ["client-certificate", "client-key"], foundUser.folder);
+    if (user.tokenFile) user.tokenFile = resolvePath(user.tokenFile, foundUser.folder);
+    if (user.exec?.command.includes("/")) user.exec.command = resolvePath(user.exec.command, foundUser.folder);
   }
   const userName = context.user || "anonymous";
   const standalone = {
@@ -101,7 +94,28 @@ export function loadKubeconfig({ kubeconfig, context: chosen }: ClusterChoice, f
     clusters: [{ name: context.cluster, cluster }],
     users: [{ name: userName, user }],
   };
-  return { server: cluster.server, cluster, user, text: stringify(standalone, { lineWidth: 0, version: "1.1" }) };
+  return {
+    server: cluster.server,
+    cluster: parseEntry(clusterEntry, cluster, clusterLabel),
+    user: parseEntry(userEntry, user, userLabel),
+    text: stringify(standalone, { lineWidth: 0, version: "1.1" }),
+    ...(Boolean(user["auth-provider"]) && { userFile: foundUser?.file }),
+  };
+}
+
+/** As in kubectl, the first file to define a name wins. */
+function findEntry(sources: Source[], kind: "context" | "cluster" | "user", name: string) {
+  for (const { folder, file, [`${kind}s` as const]: named } of sources) {
+    const entry = named?.find((candidate) => candidate?.name === name);
+    if (entry) return { value: entry[kind], folder, file };
+  }
+  return undefined;
+}
+
+function parseEntry<Schema extends z.ZodType>(schema: Schema, value: unknown, label: string): z.output<Schema> {
+  const [failure] = checkInputs(schema, value ?? {});
+  if (failure) throw refusal(`in ${label}, ${failure.property || "the entry"}: ${failure.reason}`);
+  return schema.parse(value ?? {});
 }
 
 function givenSources(value: string, folder: string): Source[] {
@@ -145,7 +159,7 @@ function existingPaths(list: string, folder?: string): string[] {
 }
 
 function readSource(path: string): Source {
-  return parseSource(reading(path, readTextFile), dirname(path));
+  return { ...parseSource(reading(path, readTextFile), dirname(path)), file: path };
 }
 
 function reading<T>(path: string, read: (path: string) => T): T {
@@ -159,7 +173,7 @@ function reading<T>(path: string, read: (path: string) => T): T {
 function parseSource(content: string, folder: string): Source {
   const document = parseDocument(content.replace(/\r\n?/g, "\n"), { merge: true, uniqueKeys: false });
   // The parser's own message quotes the line, which may hold a credential.
-  const error = document.errors[0];
+  const error = document.errors.find(({ code }) => code !== "MULTIPLE_DOCS");
   if (error) throw refusal(`is not valid YAML or JSON at line ${error.linePos?.[0].line ?? 1} (${error.code})`);
   const value: unknown = document.toJS() ?? {};
   const [failure] = checkInputs(kubeconfigFile, value);

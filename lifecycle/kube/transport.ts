@@ -18,7 +18,7 @@ export interface WatchEvent<T extends KubeObject = KubeObject> {
   object: T;
 }
 
-/** One attempt at a request, with no retries. A simulated cluster stands in here. */
+/** One attempt at a request, with no retries. After a 401, the next one logs in again. A simulated cluster stands in here. */
 export interface Transport {
   request(request: KubeRequest, signal: AbortSignal): Promise<unknown>;
   /** Resolves when the server ends the stream. */
@@ -43,6 +43,13 @@ export class KubeError extends Error {
   }
 }
 
+/** No credential could be had, or the server refused a fresh one. Trying again will not help. */
+export class LoginError extends KubeError {
+  constructor(reason: string) {
+    super(401, `login failed: ${reason}`);
+  }
+}
+
 export function hasStatus(error: unknown, ...statuses: number[]): error is KubeError {
   return error instanceof KubeError && statuses.includes(error.status);
 }
@@ -57,6 +64,13 @@ export function ignoring(...statuses: number[]): (error: unknown) => undefined {
 
 export function isTransient(error: unknown): error is KubeError {
   return hasStatus(error, 0, 429, 500, 502, 503, 504);
+}
+
+const NETWORK_CODES = /^(ECONN[A-Z]+|E(HOST|NET)(UNREACH|DOWN)|EADDRNOTAVAIL|EPIPE|ETIMEDOUT|ENOTFOUND|EAI_AGAIN)$/;
+
+/** Whether a socket's error comes from the network, and not from TLS. */
+export function isNetworkCode(error: unknown): boolean {
+  return error instanceof Error && "code" in error && NETWORK_CODES.test(String(error.code));
 }
 
 /** Whether the API server could not be reached at all, as opposed to a failed login, a bad certificate or a refusal. */

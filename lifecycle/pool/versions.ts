@@ -1,5 +1,3 @@
-import coerce from "semver/functions/coerce.js";
-
 /** `v1.34.3-eks-a1b2` is `1.34.3`. */
 export function plainVersion(reported: string): string {
   return /^v?(\d+\.\d+(\.\d+)?)/.exec(reported)?.[1] ?? reported;
@@ -11,7 +9,10 @@ export function isAtVersion(reported: string, wanted: string): boolean {
 }
 
 export function minorsAhead(version: string, other: string): number {
-  const minor = (text: string) => (coerce(text)?.major ?? 0) * 1000 + (coerce(text)?.minor ?? 0);
+  const minor = (text: string) => {
+    const [, major = 0, minor = 0] = /(\d+)(?:\.(\d+))?/.exec(text) ?? [];
+    return Number(major) * 1000 + Number(minor);
+  };
   return minor(version) - minor(other);
 }
 

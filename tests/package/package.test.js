@@ -37,7 +37,7 @@ describe("the packed tarball, installed in an empty folder", () => {
        const added = Object.keys(require.cache).filter((file) => !before.has(file));
        console.log(JSON.stringify(added.map((file) => /.*node_modules\\/((@[^/]+\\/)?[^/]+)/.exec(file)[1])));`,
     );
-    const light = ["pulumi-muster", "semver", "yaml", "zod"];
+    const light = ["pulumi-muster", "yaml", "zod"];
     assert.ok(packages.includes("pulumi-muster"));
     assert.deepEqual([...new Set(packages.filter((name) => !light.includes(name)))], []);
   });
