@@ -1,9 +1,11 @@
+import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { readFileSync, realpathSync, renameSync, writeFileSync } from "node:fs";
 import http from "node:http";
 import https from "node:https";
 import { json } from "node:stream/consumers";
 import { dirname } from "node:path";
+import { BroadcastChannel } from "node:worker_threads";
 import { parseDocument, visit } from "yaml";
 import { z } from "zod";
 import { resolvePath } from "../../inputs/fields.js";
@@ -22,9 +24,20 @@ const LEAST_LIFE_MS = 10_000;
 
 // Many providers accept a refresh token only once, so every connection of this process shares its exchange.
 const exchanges = new Map<string, Promise<Tokens>>();
+let otherThreads: BroadcastChannel | undefined;
+
+function listenToOtherThreads(): BroadcastChannel {
+  const channel = new BroadcastChannel("muster-oidc");
+  channel.onmessage = (message) => {
+    const [used, tokens] = message.data as [string, Tokens];
+    exchanges.set(used, Promise.resolve(tokens));
+  };
+  return channel.unref();
+}
 
 /** Tokens for `auth-provider: oidc`: first the stored `id-token`, then those that its `refresh-token` buys. */
 export function oidcIssuer(kubeconfig: Kubeconfig): () => Promise<Issued> {
+  const channel = (otherThreads ??= listenToOtherThreads());
   let given: string | undefined;
   return async () => {
     for (let isNew = false; ;) {
@@ -45,6 +58,7 @@ export function oidcIssuer(kubeconfig: Kubeconfig): () => Promise<Issued> {
       } finally {
         if (!tokens || tokens["refresh-token"] === refreshToken) exchanges.delete(refreshToken);
       }
+      if (tokens && isNew) channel.postMessage([refreshToken, tokens]);
       if (tokens) keepTokens(kubeconfig, config, tokens);
     }
   };
@@ -71,7 +85,7 @@ function keepTokens(kubeconfig: Kubeconfig, config: Config, tokens: Tokens): voi
   if (!kubeconfig.userFile || tokens["refresh-token"] === used) return;
   try {
     const file = realpathSync(kubeconfig.userFile);
-    const partial = `${file}.${process.pid}.partial`;
+    const partial = `${file}.${randomUUID()}.partial`;
     writeFileSync(partial, withTokens(readTextFile(file)), { mode: 0o600 });
     renameSync(partial, file);
   } catch (error) {

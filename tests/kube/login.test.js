@@ -1,7 +1,9 @@
 const assert = require("node:assert/strict");
+const { once } = require("node:events");
 const fs = require("node:fs");
 const net = require("node:net");
 const { setTimeout: delay } = require("node:timers/promises");
+const { Worker } = require("node:worker_threads");
 const yaml = require("yaml");
 const { connect, KubeApi } = require("../../dist/lifecycle/kube/api");
 const { Nodes } = require("../../dist/lifecycle/kube/kinds");
@@ -110,6 +112,17 @@ describe("logging in", () => {
     for (const each of [saved, ...loaded.map(({ text }) => text)]) {
       assert.match(yaml.parse(each).users[0].user["auth-provider"].config["refresh-token"], /^refresh-\d+-1$/);
     }
+  });
+
+  it("shares a renewed refresh-token with another thread", async () => {
+    const user = { "auth-provider": { name: "oidc", config: await site.identityProvider({ rotates: true }) } };
+    const workerData = loadKubeconfig({ kubeconfig: JSON.stringify(site.kubeconfig({ user })) });
+    const api = connect(workerData, { signal: never });
+    const program = `require(${JSON.stringify(require.resolve("../../dist/lifecycle/kube/api"))})
+      .connect(require("node:worker_threads").workerData, { signal: new AbortController().signal }).serverVersion()`;
+    await once(new Worker(program, { eval: true, workerData }), "exit");
+    await api.serverVersion();
+    assert.equal(site.requests.length, 2);
   });
 
   it("still takes the gcp and azure auth-providers, which kubectl has dropped", async () => {
