@@ -25,6 +25,7 @@ function testFiles(target) {
 
 const scratchFile = (name, extension) => path.join(scratch, `${encodeURIComponent(name)}.${extension}`);
 const check = (program, ...args) => ({ name: program, program, args });
+const bundle = { name: "bundle", program: process.execPath, args: ["scripts/build/bundle.js"] };
 
 function testJob(file, mochaOptions) {
   const totalsFile = scratchFile(file, "json");
@@ -36,7 +37,7 @@ async function run({ name, program, args, totalsFile }) {
   const started = Date.now();
   // A file, because a server that a test leaves running would hold a pipe open.
   const log = fs.openSync(scratchFile(name, "log"), "w");
-  const child = spawn(path.join(ROOT, "node_modules/.bin", program), args, {
+  const child = spawn(path.resolve(ROOT, "node_modules/.bin", program), args, {
     cwd: ROOT,
     env: { ...process.env, MUSTER_TEST_SHARED: scratch },
     stdio: ["ignore", log, log],
@@ -83,7 +84,7 @@ async function main(argv) {
   process.once("SIGINT", () => (interrupted = true));
   // The compiler writes what the tests load, so it goes first. A removed source must leave nothing in there.
   fs.rmSync(path.join(ROOT, "dist"), { recursive: true, force: true });
-  await Promise.all([lane([check("tsc")]), lane([check("prettier", "--check", "--log-level", "warn", ".")])]);
+  await Promise.all([lane([check("tsc"), bundle]), lane([check("prettier", "--check", "--log-level", "warn", ".")])]);
   others.push(check("eslint", "--max-warnings", "0", "."));
   await Promise.all([lane(clusters, others), lane(others)]);
 

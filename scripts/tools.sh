@@ -93,7 +93,7 @@ need_build() {
     return
   fi
   say "Building"
-  (cd "$ROOT" && node_modules/.bin/tsc --noCheck >&2) || die "the build failed"
+  (cd "$ROOT" && npm run --silent prepare >&2) || die "the build failed"
 }
 
 # The newest CLI that conda-forge has, with its Python language host and the launcher of dynamic providers.

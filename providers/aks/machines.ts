@@ -11,7 +11,6 @@ import {
   ResourceManager,
 } from "../azure/resourceManager.js";
 import { placementOf, providerIdOf } from "../azure/template.js";
-import { loadSdk } from "../cloud/sdk.js";
 import type { MachineInfo, MachineRequest } from "../contract.js";
 import { defineMachine } from "./definition.js";
 import type { AksSettings } from "./settings.js";
@@ -57,8 +56,7 @@ export class AgentPoolMachines implements Collection {
     private readonly settings: AksSettings,
   ) {
     this.manager = new ResourceManager(account, async (...given) => {
-      const load = () => import("@azure/arm-containerservice/api");
-      return (await loadSdk("aks", "@azure/arm-containerservice", load)).createContainerService(...given);
+      return (await import("../sdks/azure.js")).createContainerService(...given);
     });
     this.poolPath =
       `/subscriptions/${account.subscriptionId}/resourceGroups/${encodeURIComponent(settings.resourceGroup)}` +

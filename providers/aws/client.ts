@@ -2,7 +2,6 @@ import type { EC2 } from "@aws-sdk/client-ec2";
 import { untilAborted } from "../../lifecycle/clock.js";
 import { scrub } from "../cloud/scrub.js";
 import { lazily } from "../../lifecycle/lazily.js";
-import { loadSdk } from "../cloud/sdk.js";
 import type { MachineRequest } from "../contract.js";
 import { clientSettings, credentialsFor, knownSecrets, stsSettings } from "./credentials.js";
 import { toEc2Error } from "./errors.js";
@@ -41,7 +40,7 @@ export class Ec2Client {
 
   private async connect(): Promise<EC2> {
     const credentials = await credentialsFor(this.region, this.settings, this.stack);
-    const { EC2 } = await loadSdk("aws", "@aws-sdk/client-ec2", () => import("@aws-sdk/client-ec2"));
+    const { EC2 } = await import("../sdks/aws.js");
     const api = new EC2({ ...clientSettings("ec2", this.region, this.settings, this.stack), credentials });
     await this.checkAccount(api);
     return api;
@@ -51,7 +50,7 @@ export class Ec2Client {
   private async checkAccount({ config }: EC2): Promise<void> {
     const { "aws:allowedAccountIds": allowed = [], "aws:forbiddenAccountIds": forbidden = [] } = this.stack;
     if (allowed.length + forbidden.length === 0) return;
-    const { STS } = await loadSdk("aws", "@aws-sdk/client-sts", () => import("@aws-sdk/client-sts"));
+    const { STS } = await import("../sdks/aws.js");
     const sts = new STS({ ...stsSettings(this.region, this.settings, this.stack), credentials: config.credentials });
     const { Account = "" } = await sts.getCallerIdentity({}).catch((error: unknown) => {
       throw this.failure("check the account", error);

@@ -1,6 +1,5 @@
 import type { EC2ClientConfig } from "@aws-sdk/client-ec2";
 import { resolvePath } from "../../inputs/fields.js";
-import { loadSdk } from "../cloud/sdk.js";
 import { invalid } from "./errors.js";
 import type { AwsSettings } from "./settings.js";
 import type { RoleSession, StackSettings } from "./stackSettings.js";
@@ -127,4 +126,4 @@ function endpointOf(service: "ec2" | "sts", own: AwsSettings, stack: StackSettin
 
 const secondsOf = ({ duration }: RoleSession) => duration && Math.round(duration / 1000);
 const pathOf = (path: string | undefined) => path && resolvePath(path);
-const providers = () => loadSdk("aws", "@aws-sdk/credential-providers", () => import("@aws-sdk/credential-providers"));
+const providers = () => import("../sdks/aws.js");

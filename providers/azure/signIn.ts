@@ -5,7 +5,6 @@ import { readTextFile } from "../../inputs/textFile.js";
 import { messageOf } from "../../lifecycle/log.js";
 import { ProviderError } from "../builtIn.js";
 import { scrub } from "../cloud/scrub.js";
-import { loadSdk } from "../cloud/sdk.js";
 import { type Account, type SettingName, sourcesOf } from "./account.js";
 
 const HOUR_MS = 3_600_000;
@@ -32,7 +31,7 @@ export async function signIn(account: Account): Promise<TokenCredential> {
 
 /** Chooses as the azure-native provider does, so that a stack's machines and its other resources share an identity. */
 export async function chooseCredential(account: Account): Promise<{ method: string; credential: TokenCredential }> {
-  const identity = await loadSdk(account.provider, "@azure/identity", () => import("@azure/identity"));
+  const identity = await import("../sdks/azure.js");
   const { setting, authorityHost, caCertificate } = account;
   const isOn = (name: SettingName) => /^(true|1)$/i.test(setting(name) ?? "");
   const options: TokenCredentialOptions & { disableInstanceDiscovery: boolean } = {

@@ -1,8 +1,6 @@
 import type { VirtualMachine, VirtualMachineInstanceView } from "@azure/arm-compute";
 import type * as Operations from "@azure/arm-compute/api/virtualMachines";
 import { limiter } from "../../lifecycle/limiter.js";
-import { lazily } from "../../lifecycle/lazily.js";
-import { loadSdk } from "../cloud/sdk.js";
 import type { MachineRequest } from "../contract.js";
 import type { Account } from "./account.js";
 import { defineVirtualMachine } from "./definition.js";
@@ -22,12 +20,7 @@ import { placementOf, providerIdOf } from "./template.js";
 
 const READS_AT_ONCE = 10;
 
-const sdk = lazily(() =>
-  loadSdk("azure", "@azure/arm-compute", async () => ({
-    ...(await import("@azure/arm-compute/api")),
-    operations: await import("@azure/arm-compute/api/virtualMachines"),
-  })),
-);
+const sdk = () => import("../sdks/azure.js");
 
 type Send<T> = (
   operations: typeof Operations,

@@ -2,7 +2,6 @@ import type { compute_v1, MethodOptions } from "@googleapis/compute";
 import { untilAborted } from "../../lifecycle/clock.js";
 import { scrub } from "../cloud/scrub.js";
 import { lazily } from "../../lifecycle/lazily.js";
-import { loadSdk } from "../cloud/sdk.js";
 import { type Pace, pause } from "../cloud/waiting.js";
 import type { MachineRequest } from "../contract.js";
 import { type Credentials, signerFor } from "./credentials.js";
@@ -34,7 +33,7 @@ export class ComputeApi {
     endpoint?: string,
   ) {
     this.compute = lazily(async () => {
-      const sdk = await loadSdk("gcp", "@googleapis/compute", () => import("@googleapis/compute"));
+      const sdk = await import("../sdks/gcp.js");
       return sdk.compute({ version: "v1", rootUrl: endpoint, auth: signerFor(sdk.auth, credentials, project) });
     });
   }

@@ -6,7 +6,6 @@ const { ProviderError } = require("../../dist/providers/builtIn");
 const { expandPlacements } = require("../../dist/providers/cloud/placements");
 const { scrub } = require("../../dist/providers/cloud/scrub");
 const { lazily } = require("../../dist/lifecycle/lazily");
-const { loadSdk } = require("../../dist/providers/cloud/sdk");
 const { identityOf, roomForUserTags, tagsForNewMachine, tagUpdate } = require("../../dist/providers/cloud/tags");
 const { memoisedWait, pollUntil } = require("../../dist/providers/cloud/waiting");
 const { restrictSockets } = require("./socketGuard");
@@ -142,10 +141,10 @@ describe("waiting for a cloud", () => {
     await assert.rejects(failing(never), /full/);
   });
 
-  it("says how to install an SDK that is missing, and tries again later", async () => {
+  it("tries a failed load again, and keeps one that worked", async () => {
     const names = ["@muster-test/absent", "node:os"];
-    const sdk = lazily(() => loadSdk("aws", names[0], () => import(names.shift())));
-    await assert.rejects(sdk(), /machine.aws needs .* Run: npm install @muster-test\/absent/);
+    const sdk = lazily(() => import(names.shift()));
+    await assert.rejects(sdk(), { code: "ERR_MODULE_NOT_FOUND" });
     assert.equal(await sdk(), await sdk());
   });
 });

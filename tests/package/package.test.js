@@ -46,10 +46,25 @@ describe("the packed tarball, installed in an empty folder", () => {
     const dist = path.join(cwd, "node_modules/pulumi-muster/dist");
     const needsPeer = /^(components\/(aws|gcp|azure)\/|plugin\.js)/;
     const modules = fs.globSync("{components,resources,lifecycle,inputs,testing}/**/*.js", { cwd: dist });
-    const files = [...modules, ...fs.globSync("providers/*/index.js", { cwd: dist })]
+    const files = [...modules, ...fs.globSync("providers/{*/index,sdks/*}.js", { cwd: dist })]
       .filter((file) => !needsPeer.test(file))
       .map((file) => path.join(dist, file));
     assert.equal(await evaluate("commonjs", `console.log(${JSON.stringify(files)}.map(require).length)`), files.length);
+  });
+
+  it("imports no package that is only bundled", () => {
+    const dist = path.join(cwd, "node_modules/pulumi-muster/dist");
+    const importing = /(require|import)\("@(aws-sdk|azure|googleapis|kubernetes)\//;
+    const files = fs.globSync("**/*.js", { cwd: dist }).filter((file) => !file.startsWith("providers/sdks/"));
+    assert.deepEqual(
+      files.filter((file) => importing.test(fs.readFileSync(path.join(dist, file), "utf8"))),
+      [],
+    );
+  });
+
+  it("weighs less than 120 MB, even with Pulumi's own SDK", async () => {
+    const bytes = parseInt(await run("du", ["--summarize", "--bytes", "node_modules"], { cwd }));
+    assert.ok(bytes < 120e6, `${bytes} bytes`);
   });
 
   it("holds every file that package.json points at, and the bundled chart", () => {
@@ -61,11 +76,14 @@ describe("the packed tarball, installed in an empty folder", () => {
   });
 
   // Pulumi's templates use the old resolution, which ignores `exports`.
-  it("has types that work under the tsconfig.json of a new Pulumi project", async () => {
+  it("has types that work under the tsconfig.json of a new Pulumi project, also without skipLibCheck", async () => {
     const folder = fs.mkdtempSync(path.join(cwd, "types-"));
     const program = `import * as muster from "pulumi-muster";
       import { checkProvider } from "pulumi-muster/testing";
       const pool = new muster.NodePool("workers", { size: 3, version: "1.34.3", machine: { local: {} } });
+      export const zoneOf = (node: Parameters<muster.MachineHook>[0]["node"]) => node?.metadata?.labels?.zone;
+      // @ts-expect-error
+      zoneOf({ metadata: { labels: 1 } });
       export const used = [pool.machines[0].name, checkProvider.name];
       // @ts-expect-error
       new muster.NodePool("workers", { size: 3, version: "1.34.3", machine: { locale: {} } });`;
@@ -75,7 +93,9 @@ describe("the packed tarball, installed in an empty folder", () => {
       module: "commonjs",
       moduleResolution: "node10",
       ignoreDeprecations: "6.0",
-      skipLibCheck: true,
+      // TypeScript 5 has these off by default.
+      esModuleInterop: false,
+      allowSyntheticDefaultImports: false,
       noEmit: true,
     };
     fs.writeFileSync(path.join(folder, "index.ts"), program);
@@ -95,7 +115,7 @@ describe("the lock file", () => {
   });
 
   it("asks for what package.json asks for", () => {
-    for (const key of ["version", "dependencies", "optionalDependencies", "devDependencies", "peerDependencies"]) {
+    for (const key of ["version", "dependencies", "devDependencies", "peerDependencies"]) {
       assert.deepEqual(packages[""][key], manifest[key]);
     }
   });

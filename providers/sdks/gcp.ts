@@ -1,0 +1,1 @@
+export { auth, compute } from "@googleapis/compute";
