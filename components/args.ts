@@ -851,6 +851,9 @@ export interface MeshFleetArgs {
    * missing.
    */
   createFeature?: Input<boolean | string>;
-  /** Sets the membership's mesh management: automatic, or manual in `revision` mode. Default: `true`. */
+  /**
+   * Sets the membership's mesh management: automatic, or manual in `revision` mode. Default: true, with a warning
+   * where the cluster may have that setting already.
+   */
   setManagement?: Input<boolean | string>;
 }

@@ -1,13 +1,17 @@
-import type * as pulumi from "@pulumi/pulumi";
+import * as pulumi from "@pulumi/pulumi";
 import { createHash } from "node:crypto";
 import type { z } from "zod";
 import type { fleetInputs } from "../../resources/meshRevision/inputs.js";
 import type { GkeCluster } from "./gkeCluster.js";
 import { declareGoogle, lookUp } from "./google.js";
+import { chooseMembership, requireMembershipOf } from "./membership.js";
 
 // What an earlier run made is found by the next one's look-up. This label says to go on declaring it.
 const OWNER_LABEL = "muster-mesh";
 const FEATURE = "servicemesh";
+const EXISTING_SETTING =
+  'If creating the FeatureMembership fails with "already exists", set fleet.setManagement to false to keep that setting. ' +
+  "If Muster made it already, set fleet.setManagement to true to hide this warning: false would turn the mesh off.";
 
 export interface FleetRequest {
   name: string;
@@ -21,28 +25,33 @@ export interface FleetRequest {
 /** Declares what the fleet still lacks for this cluster's mesh. */
 export async function declareFleet(request: FleetRequest): Promise<pulumi.CustomResource[]> {
   const { name, parent, cluster, fleet } = request;
-  const registered = cluster.fleets?.find((entry) => entry.membershipId);
-  const membershipId = fleet.membership ?? registered?.membershipId ?? `${cluster.name}-membership`;
-  const location = fleet.membershipLocation ?? (registered?.membershipLocation || "global");
-  const findMembership = (project?: string) =>
-    lookUp("gcp:gkehub/getMembership:getMembership", { project, location, membershipId }, parent);
-  // A cluster may name its fleet's project by number, so its own project keeps the spelling it had before it joined.
-  const inOtherProject = !fleet.project && registered && !(await findMembership(cluster.project));
-  const project = fleet.project ?? (inOtherProject ? registered.project : cluster.project);
   const owner = createHash("sha256").update(request.urn).digest("hex").slice(0, 16);
   const labels = { [OWNER_LABEL]: owner };
-  const membership = { project, location, membershipId };
+  const { membership, find } = await chooseMembership(request);
+  const { project, location, membershipId } = membership;
   const feature = { project, location: "global", name: FEATURE };
 
+  // Where Muster is told to make it, Google refuses a name that is taken.
+  const found = fleet.createMembership ? undefined : await find();
+  const madeBy = found?.effectiveLabels?.[OWNER_LABEL];
   // Any owner counts: a cluster has one mesh, and renaming the component must not delete its membership.
-  const createMembership =
-    fleet.createMembership ??
-    (await findMembership(project).then((found) => !found || OWNER_LABEL in (found.effectiveLabels ?? {})));
-  const createFeature =
-    fleet.createFeature ??
-    (await lookUp("gcp:gkehub/getFeature:getFeature", feature, parent).then(
-      (found) => !found || found.effectiveLabels?.[OWNER_LABEL] === owner,
-    ));
+  const createMembership = fleet.createMembership ?? (!found || madeBy !== undefined);
+  // This component's own membership follows it to another cluster.
+  if (found && !(createMembership && madeBy === owner)) requireMembershipOf(request, membership, found);
+
+  const foundFeature =
+    fleet.createFeature === undefined ? await lookUp("gcp:gkehub/getFeature:getFeature", feature, parent) : undefined;
+  const createFeature = fleet.createFeature ?? (!foundFeature || foundFeature.effectiveLabels?.[OWNER_LABEL] === owner);
+
+  // Google's provider cannot look up a cluster's mesh setting, and refuses to create one that exists.
+  const hasFleetDefault = foundFeature?.fleetDefaultMemberConfigs?.some(({ meshes }) => meshes?.length > 0);
+  const mayHaveSetting = createMembership ? !found && hasFleetDefault : !createFeature;
+  if (fleet.setManagement === undefined && mayHaveSetting) {
+    const cause = createMembership
+      ? "The fleet gives new members a mesh setting by default"
+      : `The membership ${membershipId} and the fleet's mesh feature were made elsewhere, so the cluster may have a mesh setting`;
+    void pulumi.log.warn(`${cause}. ${EXISTING_SETTING}`, parent);
+  }
 
   const declared: pulumi.CustomResource[] = [];
   if (createMembership) {
@@ -57,7 +66,7 @@ export async function declareFleet(request: FleetRequest): Promise<pulumi.Custom
     const options = { parent, retainOnDelete: true, ignoreChanges: ["fleetDefaultMemberConfig"] };
     declared.push(declareGoogle("gcp:gkehub/feature:Feature", name, { ...feature, labels }, options));
   }
-  if (fleet.setManagement) {
+  if (fleet.setManagement !== false) {
     const args = {
       project,
       location: "global",

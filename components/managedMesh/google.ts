@@ -35,7 +35,7 @@ export async function lookUp<Token extends keyof Functions>(
 ): Promise<Functions[Token][1] | undefined> {
   try {
     const result = (await pulumi.runtime.invoke(token, args, { parent })) as Functions[Token][1] | undefined;
-    // A provider whose own settings are unknown in a preview answers with nothing.
+    // A missing membership is an empty answer, not an error. So is any answer of a provider whose settings are unknown.
     return Object.keys(result ?? {}).length > 0 ? result : undefined;
   } catch (error) {
     const message = messageOf(error);

@@ -25,6 +25,8 @@ import {
 
 const Definitions = defineKind<V1CustomResourceDefinition>("apiextensions.k8s.io/v1", "CustomResourceDefinition");
 const DEFINITION = "controlplanerevisions.mesh.cloud.google.com";
+const OTHER_PROJECT =
+  "A fleet in another project needs roles/anthosservicemesh.serviceAgent for its mesh service agent on the cluster's project, and on a shared VPC's.";
 
 export interface MeshRun {
   api: KubeApi;
@@ -118,7 +120,7 @@ async function untilDefined(api: KubeApi, waiting: Waiting): Promise<void> {
   const definitions = await new Informer(api, Definitions, { fieldSelector: `metadata.name=${DEFINITION}` }).start();
   waiting(
     `Google has not installed the CRD ${DEFINITION}`,
-    "Check that mesh.googleapis.com is enabled, and that the cluster is in a fleet that has the servicemesh feature.",
+    `Check that mesh.googleapis.com is enabled, and that the cluster is in a fleet that has the servicemesh feature. ${OTHER_PROJECT}`,
   );
   await definitions.until(
     () =>
@@ -158,7 +160,7 @@ function untilReconciled(
   waiting: Waiting,
   pick: () => ControlPlaneRevision | undefined,
 ): Promise<string> {
-  const remedy = "See `gcloud container fleet mesh describe`, then run again.";
+  const remedy = `See \`gcloud container fleet mesh describe\`, then run again. ${OTHER_PROJECT}`;
   let lastStall: string | undefined;
   return revisions.until(() => {
     const revision = pick();

@@ -36,8 +36,9 @@ export const fleetInputs = z
       .describe("Whether to enable the fleet's `servicemesh` feature. It is never disabled again.")
       .meta({ defaultText: "if the feature is missing" }),
     setManagement: flag()
-      .default(true)
-      .describe("Sets the membership's mesh management: automatic, or manual in `revision` mode."),
+      .optional()
+      .describe("Sets the membership's mesh management: automatic, or manual in `revision` mode.")
+      .meta({ defaultText: "true, with a warning where the cluster may have that setting already" }),
   })
   .meta({ typeName: "MeshFleet" });
 

@@ -34,6 +34,8 @@ async function declare(args, { gke, membership, feature, preview = false, option
     },
     call({ token, inputs }) {
       const answer = answers[token.split(":").at(-1)]?.(inputs);
+      // As Google's provider does: only a missing membership is an empty answer.
+      if (!answer && token.endsWith("getMembership")) return {};
       if (!answer) throw Object.assign(new Error(), { details: `${token}: not found` });
       declared.lookedUp ??= true;
       return answer;
@@ -144,7 +146,8 @@ describe("a ManagedMesh's fleet resources", () => {
   });
 
   it("have the type tokens that @pulumi/gcp registers", () => {
-    const source = fs.readFileSync(require.resolve("../../dist/components/managedMesh/fleet"), "utf8");
+    const read = (file) => fs.readFileSync(require.resolve(`../../dist/components/managedMesh/${file}`), "utf8");
+    const source = read("fleet") + read("membership");
     const tokens = source.match(/gcp:gkehub\/\w+:\w+/g);
     assert.equal(tokens.length, 5);
     for (const token of tokens) {
