@@ -11,8 +11,11 @@ import { childType, pluginResources } from "./resources/hosts/pluginResources.js
 function construct(name: string, type: string, args: pulumi.Inputs, options: pulumi.ComponentResourceOptions) {
   const entry = Object.entries(catalog).find(([component]) => type === `muster:index:${component}`)?.[1];
   if (!entry) throw new Error(`Muster has no component ${type}; it has ${Object.keys(catalog).join(", ")}`);
+  // Pulumi's server leaves the time-out of a delete under the name that protobuf gives a reserved word.
+  const { pb_delete, ...timeouts } = (options.customTimeouts ?? {}) as pulumi.CustomTimeouts & { pb_delete?: string };
+  const customTimeouts = { delete: pb_delete, ...timeouts };
   // The component checks its arguments itself, as it must for a JavaScript program.
-  const component = new entry.component(name, args as never, options);
+  const component = new entry.component(name, args as never, { ...options, customTimeouts });
   const outputs = Object.keys(entry.outputs.shape).map((key) => [key, Reflect.get(component, key)] as const);
   return Promise.resolve({ urn: component.urn, state: Object.fromEntries(outputs) });
 }

@@ -1,6 +1,8 @@
 import * as pulumi from "@pulumi/pulumi";
 import { type ClusterChoice, loadKubeconfig } from "../lifecycle/kube/kubeconfig.js";
+import type { ResourceOptions } from "../resources/hosts/resourceOptions.js";
 import type { ResourceKind } from "../resources/kinds.js";
+import type { ForwardedOptions } from "./resourceOptions.js";
 
 /** How a host names the resource that does a component's work, and what it adds to the inputs. */
 export type Host = (kind: ResourceKind) => { type: string; inputs?: pulumi.Inputs };
@@ -24,7 +26,7 @@ export function useHost(other: Host): void {
   host = other;
 }
 
-export interface ChildOptions extends pulumi.CustomResourceOptions {
+export interface ChildOptions extends pulumi.CustomResourceOptions, ForwardedOptions {
   parent: pulumi.ComponentResource;
 }
 
@@ -44,10 +46,38 @@ export function createChild<Outputs>(
     ...inputs,
     ...(inputs.kubeconfig !== undefined && { kubeconfig: pulumi.secret<unknown>(inputs.kubeconfig) }),
     ...hostInputs,
+    ...optionsAsInput(options),
     // As an Output it would depend on the component, and so on all its children, which would wait for each other.
     componentUrn: new Promise((resolve) => options.parent.urn.apply(resolve)),
   };
-  return new ChildResource(type, name, properties, options) as Child<Outputs>;
+  const provider = options.parent.getProvider(type) ?? explicitProvider(type);
+  return new ChildResource(type, name, properties, { ...options, provider }) as Child<Outputs>;
+}
+
+function optionsAsInput({ replaceOnChanges = [], customTimeouts, hasImport, refusals = [] }: ForwardedOptions) {
+  const resourceOptions: ResourceOptions = {
+    ...(replaceOnChanges.length > 0 && { replaceOnChanges }),
+    ...(customTimeouts && { customTimeouts }),
+    ...(hasImport && { import: true }),
+    ...(refusals.length > 0 && { refusals }),
+  };
+  return Object.keys(resourceOptions).length > 0 ? { resourceOptions } : {};
+}
+
+const DYNAMIC_PACKAGE = "pulumi-nodejs";
+class DynamicProvider extends pulumi.ProviderResource {}
+/** By stack, since the Automation API runs many programs in one process. */
+const dynamicProviders = new WeakMap<pulumi.Resource, DynamicProvider>();
+
+/** Pulumi's SDK has no class for the dynamic provider, so a stack that forbids default providers gets one from us. */
+function explicitProvider(type: string): pulumi.ProviderResource | undefined {
+  const stack = pulumi.runtime.getStackResource();
+  if (!stack || !type.startsWith(`${DYNAMIC_PACKAGE}:`)) return undefined;
+  const setting = new pulumi.Config("pulumi").get("disable-default-providers") || "[]";
+  const disabled = (JSON.parse(setting) as string[]).map((name) => name.trim());
+  if (!disabled.includes("*") && !disabled.includes(DYNAMIC_PACKAGE)) return undefined;
+  if (!dynamicProviders.has(stack)) dynamicProviders.set(stack, new DynamicProvider(DYNAMIC_PACKAGE, "muster"));
+  return dynamicProviders.get(stack);
 }
 
 class ChildResource extends pulumi.CustomResource {}

@@ -133,6 +133,12 @@ export function oneKeyOf<Shape extends z.ZodRawShape>(shape: Shape) {
     });
 }
 
+/** The definition inside an optional, a default or a transform. */
+export function innerOf(schema: z.ZodType): z.ZodType | undefined {
+  if (schema instanceof z.ZodPipe) return schema.in as z.ZodType;
+  return "innerType" in schema.def ? (schema.def.innerType as z.ZodType) : undefined;
+}
+
 /** Makes a path absolute: `~` is the home folder, and a relative path starts at the project. */
 export function resolvePath(path: string, from = process.cwd()): string {
   return /^~($|[/\\])/.test(path) ? join(homedir(), path.slice(1)) : resolve(from, path);

@@ -59,7 +59,7 @@ function toFailure(issue: z.core.$ZodIssue): InputFailure {
   return { property: formatPath([...issue.path, ...onlyUnknownKey]), reason };
 }
 
-function formatPath(path: PropertyKey[]): string {
+export function formatPath(path: PropertyKey[]): string {
   return path
     .map((key) => (typeof key === "string" && /^[A-Za-z_]\w*$/.test(key) ? `.${key}` : `[${JSON.stringify(key)}]`))
     .join("")

@@ -4,6 +4,7 @@ import { InputError, parseInputs } from "../../inputs/parse.js";
 import { blaming, checkEarly, isEventual } from "../earlyCheck.js";
 import { NodePool } from "../nodePool/index.js";
 import { within } from "../preset.js";
+import { optionsForPool } from "../presetOptions.js";
 import { kubeconfigOf, recommendedImage, toEksCluster } from "./cluster.js";
 import { createIdentity } from "./identity.js";
 import { type EksNodePoolArgs, eksNodePoolInputs, imageChoice, machineShape, poolShape } from "./inputs.js";
@@ -75,7 +76,7 @@ export class EksNodePool extends pulumi.ComponentResource {
         machine: { aws: machine },
         join: { eks },
       },
-      { parent: this, dependsOn: [...grants, ...rules] },
+      { ...optionsForPool(this, options, layoutOf(args)), parent: this, dependsOn: [...grants, ...rules] },
     );
     this.kubeconfig = this.pool.kubeconfig;
     this.machines = this.pool.machines;
@@ -83,6 +84,17 @@ export class EksNodePool extends pulumi.ComponentResource {
     this.securityGroup = group;
     this.registerOutputs({ kubeconfig: this.kubeconfig, machines: this.machines });
   }
+}
+
+function layoutOf({ imageId }: EksNodePoolArgs) {
+  const image = "machine.aws.imageId";
+  return {
+    inputs: eksNodePoolInputs,
+    provider: "aws",
+    machineKeys: Object.keys(machineShape),
+    renamed: { join: "join.eks", architecture: image },
+    derived: { version: !imageId && image },
+  };
 }
 
 function check(args: EksNodePoolArgs): void {

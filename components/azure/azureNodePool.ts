@@ -9,6 +9,7 @@ import type { AzureMachineArgs, NodePoolArgs } from "../args.js";
 import { blaming, checkEarly, isEventual } from "../earlyCheck.js";
 import { NodePool } from "../nodePool/index.js";
 import { within } from "../preset.js";
+import { optionsForPool } from "../presetOptions.js";
 import {
   azureNodePoolInputs,
   type InboundRule,
@@ -90,12 +91,22 @@ export class AzureNodePool extends pulumi.ComponentResource {
     this.pool = new NodePool(
       name,
       { ...within(args, poolShape), machine: { azure } },
-      { parent: this, dependsOn: grants },
+      { ...optionsForPool(this, options, layoutOf(args)), parent: this, dependsOn: grants },
     );
     this.kubeconfig = this.pool.kubeconfig;
     this.machines = this.pool.machines;
     this.registerOutputs({ machines: this.machines });
   }
+}
+
+function layoutOf({ image }: AzureNodePoolArgs) {
+  const ofIdentity = ["resourceGroup", "location", "identityIds"];
+  return {
+    inputs: azureNodePoolInputs,
+    provider: "azure",
+    machineKeys: Object.keys(machineShape).filter((key) => !ofIdentity.includes(key)),
+    derived: { sizes: !image && "machine.azure.image" },
+  };
 }
 
 function check(args: AzureNodePoolArgs): void {

@@ -4,6 +4,8 @@ import { BOOTSTRAP_CHART, chartSequenceInputs, type ReleaseSummary } from "../..
 import type { ChartSequenceArgs } from "../args.js";
 import { type Child, createChild, kubeconfigAfter } from "../child.js";
 import { blaming, checkEarly } from "../earlyCheck.js";
+import { type ForwardedOptions, forwardOptions, type Route } from "../resourceOptions.js";
+import { routeToRelease } from "./optionPaths.js";
 import { type Position, predecessorsOf } from "./order.js";
 import { type ChartFields, type Outline, whenOutlined } from "./outline.js";
 
@@ -18,11 +20,13 @@ export class ChartSequence extends pulumi.ComponentResource {
   /** The kubeconfig at the chosen context. It resolves once every release is ready. */
   readonly kubeconfig: pulumi.Output<string>;
   private readonly children?: pulumi.Output<Release[]>;
+  readonly #optionsFor: (route: Route) => ForwardedOptions;
 
   constructor(name: string, args: ChartSequenceArgs, options?: pulumi.ComponentResourceOptions) {
     super("muster:index:ChartSequence", name, {}, options);
     const check = (inputs: unknown) => blaming(this, name, () => checkEarly(chartSequenceInputs, inputs));
     check(args);
+    this.#optionsFor = forwardOptions(this, chartSequenceInputs, options);
     // A chart that is an Output reaches its release field by field, which would let an unknown key slip by.
     pulumi.output(args.charts).apply((charts) => check({ charts }));
     this.children = whenOutlined(args, (outline, fields) =>
@@ -57,7 +61,8 @@ export class ChartSequence extends pulumi.ComponentResource {
       const inputs: pulumi.Inputs = { kubeconfig, context, beforeNodes, ...own };
       for (const key of SECRET_INPUTS) inputs[key] &&= pulumi.secret<unknown>(inputs[key]);
       const dependsOn = (predecessors.get(chartName) ?? []).flatMap((earlier) => releases.get(earlier) ?? []);
-      const options = { parent: this, dependsOn };
+      const route = routeToRelease(positions.findIndex((chart) => chart.name === chartName));
+      const options = { ...this.#optionsFor(route), parent: this, dependsOn };
       releases.set(chartName, createChild("Release", `${name}/${chartName}`, inputs, ["release"], options));
     };
     if (outline.hasBootstrap) declare(BOOTSTRAP_CHART, { bootstrap });

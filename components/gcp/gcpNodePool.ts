@@ -5,6 +5,7 @@ import type { GcpMachineArgs, NodePoolArgs } from "../args.js";
 import { blaming, checkEarly, isEventual, plainPartOf } from "../earlyCheck.js";
 import { NodePool } from "../nodePool/index.js";
 import { within } from "../preset.js";
+import { optionsForPool } from "../presetOptions.js";
 import { createIdentity } from "./identity.js";
 import { gcpNodePoolInputs, machineShape, plainInputs, poolShape } from "./inputs.js";
 import { createFirewall, createNat, findSubnetwork } from "./network.js";
@@ -80,13 +81,23 @@ export class GcpNodePool extends pulumi.ComponentResource {
       instanceTemplate: template?.selfLinkUnique,
     };
     // The dependency also keeps the network open until the last machine is drained.
-    const poolOptions = { parent: this, dependsOn: support };
+    const poolOptions = { ...optionsForPool(this, options, layoutOf(args)), parent: this, dependsOn: support };
     this.pool = new NodePool(name, { ...within(args, poolShape), machine: { gcp: settings } }, poolOptions);
     this.kubeconfig = this.pool.kubeconfig;
     this.machines = this.pool.machines;
     this.serviceAccount = email;
     this.registerOutputs({ machines: this.machines, serviceAccount: email });
   }
+}
+
+function layoutOf({ image }: GcpNodePoolArgs) {
+  return {
+    inputs: gcpNodePoolInputs,
+    provider: "gcp",
+    machineKeys: [...Object.keys(machineShape), "image"],
+    renamed: { instanceLabels: "machine.gcp.labels" },
+    derived: { machineTypes: !image && "machine.gcp.image" },
+  };
 }
 
 function readPlainInputs(args: GcpNodePoolArgs) {

@@ -1,7 +1,8 @@
 import * as pulumi from "@pulumi/pulumi";
-import type { LocalClusterOutputs } from "../../resources/controlPlane/inputs.js";
+import { localClusterInputs, type LocalClusterOutputs } from "../../resources/controlPlane/inputs.js";
 import type { LocalClusterArgs } from "../args.js";
 import { createChild } from "../child.js";
+import { forwardOptions } from "../resourceOptions.js";
 
 /** A real Kubernetes control plane on this machine, for pools with `machine: { local: {} }`. */
 export class LocalCluster extends pulumi.ComponentResource {
@@ -21,7 +22,7 @@ export class LocalCluster extends pulumi.ComponentResource {
       name,
       args,
       ["kubeconfig", "kubeconfigPath", "server", "image"],
-      { parent: this, additionalSecretOutputs: ["kubeconfig"] },
+      { ...forwardOptions(this, localClusterInputs, options)(), parent: this, additionalSecretOutputs: ["kubeconfig"] },
     );
     this.kubeconfig = pulumi.secret(kubeconfig);
     this.kubeconfigPath = kubeconfigPath;

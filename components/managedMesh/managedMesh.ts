@@ -4,6 +4,7 @@ import { fleetInputs, managedMeshInputs } from "../../resources/meshRevision/inp
 import type { ManagedMeshArgs } from "../args.js";
 import { createChild } from "../child.js";
 import { blaming, checkEarly, plainPartOf } from "../earlyCheck.js";
+import { forwardOptions, type Route } from "../resourceOptions.js";
 import { declareFleet } from "./fleet.js";
 import { channelOf, kubeconfigOf, projectOf } from "./gkeCluster.js";
 import { lookUp } from "./google.js";
@@ -13,6 +14,9 @@ interface GoogleSide {
   kubeconfig?: string;
   channel?: string;
 }
+
+const FLEET_INPUTS = ["cluster", "fleet", "mode"];
+const routeToRevision: Route = (path) => (FLEET_INPUTS.includes(String(path[0])) ? undefined : [path]);
 
 /** Google's managed service mesh on one cluster, through the fleet or a ControlPlaneRevision. */
 export class ManagedMesh extends pulumi.ComponentResource {
@@ -42,7 +46,11 @@ export class ManagedMesh extends pulumi.ComponentResource {
         channel: rest.channel ?? (cluster && google.apply((side) => side.channel)),
       },
       ["revisionName"],
-      { parent: this, dependsOn: google.apply((side) => side.resources) },
+      {
+        ...forwardOptions(this, managedMeshInputs, options)(routeToRevision),
+        parent: this,
+        dependsOn: google.apply((side) => side.resources),
+      },
     );
     this.revisionName = revisionName;
     this.registerOutputs({ revisionName });

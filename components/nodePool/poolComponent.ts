@@ -6,6 +6,7 @@ import type { PoolState } from "../../resources/pool/state.js";
 import type { MachineArgs } from "../args.js";
 import { type Child, createChild, kubeconfigAfter } from "../child.js";
 import { blaming, checkEarly } from "../earlyCheck.js";
+import { forwardOptions, type Route } from "../resourceOptions.js";
 import { withSecrets } from "./secrets.js";
 
 /** Hook functions cannot be inputs, so they are taken out and travel as the text of their closure. */
@@ -27,6 +28,9 @@ async function serialise(functions: Record<string, unknown>): Promise<string | u
   return (await pulumi.runtime.serializeFunction(() => functions, { allowSecrets: true })).text;
 }
 
+/** The hook functions travel as one text, so an option that names one of them covers all. */
+const withHookCode: Route = (path) => (path[0] === "hooks" && path[1] !== "module" ? [path, ["hookCode"]] : [path]);
+
 /** What `NodePool` and `Machine` share. */
 export abstract class PoolComponent extends pulumi.ComponentResource {
   /** The kubeconfig, set to the chosen context. It resolves once the machines are ready. */
@@ -36,7 +40,7 @@ export abstract class PoolComponent extends pulumi.ComponentResource {
   #provider: pulumi.ProviderResource | undefined;
 
   constructor(
-    { type, kind, schema }: { type: string; kind: "Pool" | "Machine"; schema: z.ZodType },
+    { type, kind, schema }: { type: string; kind: "Pool" | "Machine"; schema: z.ZodObject },
     name: string,
     args: MachineArgs,
     options: pulumi.ComponentResourceOptions | undefined,
@@ -56,6 +60,7 @@ export abstract class PoolComponent extends pulumi.ComponentResource {
     };
     this.#name = name;
     this.#pool = createChild(kind, name, inputs, ["machines", "revision"], {
+      ...forwardOptions(this, schema, options)(withHookCode),
       parent: this,
       additionalSecretOutputs: ["vault"],
     });

@@ -1,12 +1,8 @@
 import * as pulumi from "@pulumi/pulumi";
 import { z } from "zod";
+import { innerOf } from "../../inputs/fields.js";
 import { isRecord } from "../../inputs/parse.js";
 import { isEventual } from "../earlyCheck.js";
-
-function innerOf(schema: z.ZodType): z.ZodType | undefined {
-  if (schema instanceof z.ZodPipe) return schema.in as z.ZodType;
-  return "innerType" in schema.def ? (schema.def.innerType as z.ZodType) : undefined;
-}
 
 /** Makes secret each input that is defined as one, such as an SSH password that the program gave as plain text. */
 export function withSecrets(schema: z.ZodType | undefined, value: unknown): unknown {

@@ -4,9 +4,18 @@ import type { Properties } from "../handler.js";
 import { handlers, type ResourceKind } from "../kinds.js";
 import type { EngineLink } from "./engineLink.js";
 import { concealLike, reveal } from "./pluginSecrets.js";
+import { importRefusal } from "./resourceOptions.js";
 import { serve, type ServedResource } from "./serve.js";
 
 type ResourceCalls = Pick<provider.Provider, "check" | "diff" | "create" | "read" | "update" | "delete">;
+
+const COMPONENT_KINDS = new Map<string, ResourceKind>([
+  ["muster:index:NodePool", "Pool"],
+  ["muster:index:Machine", "Machine"],
+  ["muster:index:ChartSequence", "Release"],
+  ["muster:index:ManagedMesh", "MeshRevision"],
+  ["muster:index:LocalCluster", "ControlPlane"],
+]);
 
 /** The type under which the plugin stores a component's child. */
 export function childType(kind: ResourceKind): string {
@@ -18,6 +27,9 @@ export function pluginResources(link: EngineLink): ResourceCalls {
   function served(urn: string): ServedResource {
     const type = urn.split("::")[2]?.split("$").at(-1);
     const kind = (Object.keys(handlers) as ResourceKind[]).find((candidate) => childType(candidate) === type);
+    // Only `pulumi import` asks about a component itself.
+    const imported = COMPONENT_KINDS.get(type ?? "");
+    if (imported) throw Object.assign(new Error(importRefusal(imported)), { stack: "" });
     if (!kind) throw new Error(`This version of Muster has no resource of type ${type}`);
     return serve(kind, link);
   }

@@ -12,6 +12,14 @@ import {
 import { handlers, type ResourceKind } from "../kinds.js";
 import type { EngineLink } from "./engineLink.js";
 import { limitHeapFor } from "./heap.js";
+import {
+  checkOptions,
+  hasUnstoredTimeouts,
+  importRefusal,
+  replacedByOption,
+  type TimedCall,
+  withCustomTimeout,
+} from "./resourceOptions.js";
 
 /** The calls of Pulumi's provider protocol, on plain values. A resource's state is its inputs and outputs together. */
 export interface ServedResource {
@@ -24,20 +32,27 @@ export interface ServedResource {
 }
 
 /** What a host adds to a resource's inputs for its own use. */
-const HOST_KEYS = ["__provider", "componentUrn"];
+const HOST_KEYS = ["__provider", "componentUrn", "resourceOptions"];
 
 export function serve(
   kind: ResourceKind,
   link: EngineLink,
   stackSetting: Operation["stackSetting"] = () => undefined,
 ): ServedResource {
-  function call<T>(properties: Properties, work: (handler: ResourceHandler, operation: Operation) => Promise<T>) {
+  function call<T>(
+    properties: Properties,
+    timed: TimedCall | undefined,
+    work: (handler: ResourceHandler, operation: Operation) => Promise<T>,
+  ) {
     limitHeapFor(properties.size);
     const componentUrn = String(properties.componentUrn);
     const log = link.logFor(componentUrn.startsWith("urn:") ? componentUrn : "");
     return link.track(async () => {
       try {
-        return await work((await handlers[kind]()).handler, { signal: link.signal, log, componentUrn, stackSetting });
+        const { handler } = await handlers[kind]();
+        return await withCustomTimeout(properties, timed, link.signal, (signal) =>
+          work(handler, { signal, log, componentUrn, stackSetting }),
+        );
       } catch (error) {
         throw forEngine(error, properties);
       }
@@ -46,7 +61,10 @@ export function serve(
 
   return {
     check: (olds, news) =>
-      call(news, async (handler, operation) => {
+      call(news, undefined, async (handler, operation) => {
+        const { inputs, refusals, warnings } = checkOptions(kind, olds, news);
+        if (refusals.length > 0) return { inputs, failures: refusals.map((reason) => ({ property: "", reason })) };
+        for (const warning of warnings) operation.log.warn(warning);
         const before = olds.componentUrn ? inputsOf(olds) : undefined;
         const failures = await handler.check(inputsOf(news), operation, before).catch((error: unknown) => {
           if (error instanceof InputError) return error.failures;
@@ -54,29 +72,35 @@ export function serve(
         });
         // Beside a named property the engine prints its value, and older CLIs do so for secrets too.
         const unnamed = failures.map((failure) => ({ property: "", reason: new InputError([failure]).message }));
-        return { inputs: news, failures: unnamed };
+        return { inputs, failures: unnamed };
       }),
     diff: (id, state, news) =>
-      call(news, async (handler, operation) => {
+      call(news, undefined, async (handler, operation) => {
         const difference = await handler.diff(storedOf(handler, id, state), inputsOf(news), operation);
+        const replaces = [...new Set([...(difference.replaces ?? []), ...replacedByOption(state, news)])];
+        if (replaces.length > 0) return { ...difference, changes: true, replaces };
         // After an alias, the state must learn the new URN.
-        return { ...difference, changes: difference.changes || state.componentUrn !== news.componentUrn };
+        const isStateStale = state.componentUrn !== news.componentUrn || hasUnstoredTimeouts(state, news);
+        return { ...difference, changes: difference.changes || isStateStale };
       }),
     create: (news) =>
-      call(news, async (handler, operation) => {
+      call(news, "create", async (handler, operation) => {
         const { id, outputs } = await handler.create(inputsOf(news), operation);
         return { id, outs: stateOf(news, outputs) };
       }),
     read: (id, state) =>
-      call(state, async (handler, operation) => {
+      call(state, "read", async (handler, operation) => {
+        // A refresh brings the stored outputs, and an import has none.
+        if (!handler.outputKeys.some((key) => key in state)) throw new Error(importRefusal(kind));
         const outputs = await handler.read(storedOf(handler, id, state), operation);
         return outputs ? { id, props: stateOf(state, outputs) } : {};
       }),
     update: (id, state, news) =>
-      call(news, async (handler, operation) => ({
+      call(news, "update", async (handler, operation) => ({
         outs: stateOf(news, await handler.update(storedOf(handler, id, state), inputsOf(news), operation)),
       })),
-    delete: (id, state) => call(state, (handler, operation) => handler.delete(storedOf(handler, id, state), operation)),
+    delete: (id, state) =>
+      call(state, "delete", (handler, operation) => handler.delete(storedOf(handler, id, state), operation)),
   };
 }
 
