@@ -27,6 +27,11 @@ export interface NodePoolArgs {
   annotations?: Input<Record<string, Input<string | boolean | number>>>;
   /** Taints of each Node, changed on live Nodes. Other people's taints stay. */
   taints?: Input<Input<TaintArgs>[]>;
+  /**
+   * Taints that a Node registers with, and that something else lifts, such as a network agent. They are never put
+   * back.
+   */
+  startupTaints?: Input<Input<TaintArgs>[]>;
   /** How changes reach the machines. */
   rollout?: Input<RolloutArgs>;
   /** How pods leave a Node. */
@@ -60,6 +65,11 @@ export interface MachineArgs {
   annotations?: Input<Record<string, Input<string | boolean | number>>>;
   /** Taints of each Node, changed on live Nodes. Other people's taints stay. */
   taints?: Input<Input<TaintArgs>[]>;
+  /**
+   * Taints that a Node registers with, and that something else lifts, such as a network agent. They are never put
+   * back.
+   */
+  startupTaints?: Input<Input<TaintArgs>[]>;
   /** How changes reach the machines. */
   rollout?: Input<RolloutArgs>;
   /** How pods leave a Node. */
@@ -665,7 +675,7 @@ export interface TaintArgs {
   key: Input<string>;
   /** The taint's value. */
   value?: Input<string | boolean | number>;
-  /** What it does to pods that do not tolerate it. `NoExecute` removes them whatever their budgets say. */
+  /** What it does to pods that do not tolerate it. A new `NoExecute` taint is applied Node by Node, after a drain. */
   effect: Input<"NoSchedule" | "PreferNoSchedule" | "NoExecute">;
 }
 
@@ -709,8 +719,22 @@ export interface RolloutBudgetArgs {
 }
 
 export interface DrainArgs {
-  /** How long the drain of one Node may take. Default: `15m`. */
+  /** How long the drain of one Node may take, and then the wait for its pods to run elsewhere. Default: `15m`. */
   timeout?: Input<number | string>;
+  /**
+   * How many pods of a workload without a PodDisruptionBudget may be down at once: a count, or a percentage that
+   * rounds up. Default: `25%`.
+   */
+  maxUnavailable?: Input<number | string>;
+  /**
+   * False turns off `maxUnavailable`, and deletes a drained machine without waiting for its pods to run elsewhere.
+   * Default: `true`.
+   */
+  awaitWorkloads?: Input<boolean | string>;
+  /**
+   * Lets a machine be deleted although a bound local PersistentVolume is on it. The data is lost. Default: `false`.
+   */
+  deleteLocalData?: Input<boolean | string>;
   /**
    * At the time-out, delete the pods that are left, whatever their budgets say. Otherwise the run stops. Default:
    * `false`.

@@ -22,6 +22,8 @@ export interface MachineProvider {
   run?(machine: MachineInfo, script: string, signal: AbortSignal): Promise<string>;
   /** Read-only, and called in preview. Throws when the settings cannot work. */
   describe?(signal: AbortSignal): Promise<ProviderTraits>;
+  /** The `scope` trait by itself, for a provider whose `describe` can fail although the credentials work. */
+  scope?(signal: AbortSignal): Promise<string | undefined>;
   /** Brings what can change on a live machine, such as tags, up to date. */
   update?(machine: MachineInfo, signal: AbortSignal): Promise<void>;
   /** Why the platform itself wants this machine replaced, if it does. Never because the settings changed. */
@@ -52,6 +54,17 @@ export interface ProviderTraits {
   inPlace?: boolean;
   /** The account that the credentials reach. It is stored and compared, and is no part of the revision. */
   scope?: string;
+  /**
+   * The `spec.providerID` that the kubelet registers, such as `aws:///{zone}/{instanceId}`. `{name}` is the machine's
+   * name, and cloud-init on the machine supplies the other two.
+   */
+  providerId?: string;
+  /** Labels that the platform's cloud controller needs on a Node from its registration on. */
+  nodeLabels?: Record<string, string>;
+  /** Names are to share a prefix, up to their last hyphen, that no other pool has. */
+  uniqueNamePrefix?: boolean;
+  /** Settings that cannot work. Refused when the property is new or changed, and a warning otherwise. */
+  problems?: { property: string; reason: string }[];
 }
 
 export type Placement = { zone?: string; size?: string; spot?: boolean };
@@ -84,6 +97,8 @@ export interface MachineRequest {
     taints: V1Taint[];
     /** The same join as a shell script for root, for a machine without cloud-init. */
     script?: string;
+    /** The cluster's name at its cloud, where the join method has it. */
+    clusterName?: string;
     /** The pool's `kubelet` input, for a provider that starts the kubelet itself. */
     kubelet?: { config?: Record<string, unknown>; flags?: Record<string, string> };
   };

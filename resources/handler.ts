@@ -12,6 +12,12 @@ export interface Operation {
   componentUrn: string;
   /** A value of the stack's configuration, such as `aws:region`, where the host has it. */
   stackSetting: (key: string) => string | undefined;
+  /** The same object for every operation of one Pulumi run. */
+  deployment: object;
+  /** Whether this run executed the program, which a destroy does not. */
+  programRan(): Promise<boolean>;
+  /** A digest of where the stack's state lives, if that can be told. */
+  backend(): string | undefined;
 }
 
 /** What was stored for a resource: the inputs last applied, and what its handler returned for them. */

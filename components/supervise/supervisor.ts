@@ -51,7 +51,15 @@ export class Supervisor {
     const say = (level: "progress" | "info" | "warning") => (message: string) =>
       this.emit({ type: "log", pool, level, message });
     const log: Log = { progress: say("progress"), info: say("info"), warn: say("warning") };
-    const operation = { signal: this.signal, log, componentUrn: pool, stackSetting };
+    const operation = {
+      signal: this.signal,
+      log,
+      componentUrn: pool,
+      stackSetting,
+      deployment: this,
+      programRan: () => Promise.resolve(false),
+      backend: () => undefined,
+    };
     try {
       const onRepair = (reasons: string[]) => this.emit({ type: "repairing", pool, reasons });
       this.emit({ ...(await supervisePool(realWorld(folder), stored, operation, onRepair)), pool });

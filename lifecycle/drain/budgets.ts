@@ -1,5 +1,6 @@
 import type { V1LabelSelector, V1Pod, V1PodDisruptionBudget } from "@kubernetes/client-node";
 import { keyOf } from "../kube/kinds.js";
+import { meetsRequirement } from "../kube/scheduling.js";
 import { isFinished, isPodReady } from "./podRules.js";
 
 export type Budget = V1PodDisruptionBudget;
@@ -9,11 +10,7 @@ export function selects(selector: V1LabelSelector | undefined, labels: Record<st
   if (!selector) return false;
   return (
     Object.entries(selector.matchLabels ?? {}).every(([key, value]) => labels[key] === value) &&
-    (selector.matchExpressions ?? []).every(({ key, operator, values = [] }) => {
-      const present = Object.hasOwn(labels, key);
-      const listed = present && values.includes(labels[key] ?? "");
-      return { In: listed, NotIn: !listed, Exists: present, DoesNotExist: !present }[operator] ?? false;
-    })
+    (selector.matchExpressions ?? []).every((requirement) => meetsRequirement(requirement, labels))
   );
 }
 

@@ -2,7 +2,7 @@ import type { V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../kube/api.js";
 import { Deployments, keyOf, nameOf, Pods, refOf, ReplicaSets, uidOf, VolumeClaims } from "../kube/kinds.js";
 import { ignoring } from "../kube/transport.js";
-import type { DrainScope } from "./drain.js";
+import type { DrainScope } from "./scope.js";
 import { controllerOf, DISPLACED, isOwnedBy, isPodReady, isTerminating } from "./podRules.js";
 
 const HASH = "pod-template-hash";
@@ -63,8 +63,9 @@ export class Displacements {
 }
 
 /** Hands a pool's displaced pods back to their ReplicaSets, which then remove whichever pod is one too many. */
-export async function restoreDisplaced(api: KubeApi, owner: string): Promise<void> {
-  for (const pod of (await api.list(Pods, { labelSelector: `${DISPLACED}=${owner}` })).items) {
+export async function restoreDisplaced(api: KubeApi, owner: string, nodeName?: string): Promise<void> {
+  const selection = { labelSelector: `${DISPLACED}=${owner}`, fieldSelector: nodeName && `spec.nodeName=${nodeName}` };
+  for (const pod of (await api.list(Pods, selection)).items) {
     const labels = { [HASH]: pod.metadata?.labels?.[DISPLACED_HASH], [DISPLACED]: null, [DISPLACED_HASH]: null };
     await api.patch(Pods, refOf(pod), { metadata: { labels } }).catch(ignoring(404));
   }

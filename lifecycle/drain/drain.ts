@@ -1,33 +1,30 @@
 import type { V1Node, V1Pod } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
-import type { Clock } from "../clock.js";
 import { isReady, isUnreachable } from "../health/conditions.js";
-import type { KubeApi } from "../kube/api.js";
 import { keyOf, timeOf, uidOf } from "../kube/kinds.js";
-import { abridged, type Log, plural } from "../log.js";
+import { abridged, plural } from "../log.js";
 import type { DrainSpec } from "../pool/spec.js";
 import { Wakeup } from "../wakeup.js";
+import { disruptionsAllowed } from "./budgets.js";
+import { workloadOf } from "./controllers.js";
 import { Displacements } from "./displace.js";
 import { EVICTING, Evictions, type Obstacle } from "./evictions.js";
-import { type DrainFacts, isTerminating, judgePod } from "./podRules.js";
+import { isOpen, type Move } from "./moves.js";
+import { isFollowed, lacksRoom, STORING } from "./pacing.js";
+import {
+  type DrainFacts,
+  DRAIN_RULE,
+  isFinished,
+  isPinned,
+  isPodReady,
+  isTerminating,
+  judgePod,
+  type Verdict,
+} from "./podRules.js";
+import { describeUnready } from "./podStatus.js";
+import { ReturningPods } from "./returningPods.js";
+import type { DrainScope } from "./scope.js";
 import type { Workloads } from "./workloads.js";
-
-export interface DrainScope {
-  api: KubeApi;
-  clock: Clock;
-  signal: AbortSignal;
-  log: Log;
-  owner: string;
-  spec: DrainSpec;
-  workloads: Workloads;
-  nodeName: string;
-  /** The Node as it is now. */
-  node(): V1Node | undefined;
-  onNodeChange(listener: () => void): () => void;
-  /** True when no worker is left that pods could move to, so that no budget can ever be met. */
-  budgetsAreHopeless(): boolean;
-  onProgress(status: string): void;
-}
 
 const UNREACHABLE_GRACE_SECONDS = 1;
 // A kubelet that reports, but is not Ready, may never manage to stop a container.
@@ -41,121 +38,203 @@ export function drainFacts(node: V1Node | undefined, spec: DrainSpec, workloads:
   return { evictUnmanaged: spec.evictUnmanaged, overdueBefore: now - patience, daemonSetExists };
 }
 
-/** Empties a cordoned node, evicting each pod the moment its budget allows. Resolves to the pods that stay. */
-export async function drainNode(scope: DrainScope): Promise<V1Pod[]> {
-  const drain = new Drain(scope);
-  try {
-    return await drain.run();
-  } finally {
-    await drain.end();
-  }
-}
-
-class Drain {
+/** Empties a cordoned Node, evicting each pod the moment its budget allows. Call `end` when done with it. */
+export class Drain {
+  readonly returning = new ReturningPods();
   private readonly wakeup: Wakeup;
   private readonly evictions: Evictions;
   private readonly displacements: Displacements;
   private readonly subscriptions = new Map<string, () => void>();
-  private readonly warned = new Set<string>();
+  /** By UID, every pod that this drain has set out to evict. */
+  private readonly targets = new Map<string, V1Pod>();
+  private readonly forced = new Set<string>();
 
   constructor(private readonly scope: DrainScope) {
     const { workloads, nodeName, clock } = scope;
     this.wakeup = new Wakeup(clock);
-    this.evictions = new Evictions(scope, workloads.podsOn(nodeName), this.wakeup.wake);
+    this.evictions = new Evictions(scope, this.wakeup.wake);
     this.displacements = new Displacements(scope, this.wakeup.wake);
     this.subscriptions.set("pods", workloads.onPodsOf(nodeName, this.wakeup.wake));
     this.subscriptions.set("node", scope.onNodeChange(this.wakeup.wake));
   }
 
-  async run(): Promise<V1Pod[]> {
-    const { workloads, nodeName, clock, spec, signal } = this.scope;
-    const deadline = clock.now() + spec.timeout;
+  /** Resolves to the pods that stay, or to nothing if someone has uncordoned the Node. */
+  async run(): Promise<V1Pod[] | undefined> {
+    const { workloads, nodeName, clock, spec, signal, disruptions } = this.scope;
+    this.returning.noteCordon(workloads.podsOn(nodeName));
+    let deadline = clock.now() + spec.timeout;
     for (;;) {
-      if (this.evictions.failure) throw this.evictions.failure;
+      const failure = this.evictions.failure ?? disruptions?.failure;
+      if (failure) throw failure;
+      if (this.scope.node() && !this.scope.node()?.spec?.unschedulable) return undefined;
+      this.scope.checkpoint();
       let obstacles = await this.pass(workloads.podsOn(nodeName));
       if (obstacles.length === 0) {
         const listed = await workloads.listPodsOn(nodeName);
         obstacles = (await this.pass(listed)).map((obstacle) => ({ ...obstacle, retryAt: clock.now() + RECHECK_MS }));
         if (obstacles.length === 0) return listed;
       }
+      const isShortOfRoom = lacksRoom(this.movesBlocking(obstacles));
+      if (isShortOfRoom && this.scope.onNoRoom() === "waitForMachine") deadline = clock.now() + spec.timeout;
       if (clock.now() >= deadline) return spec.force ? this.force(obstacles) : this.giveUp(obstacles);
-      this.scope.onProgress(summarise(obstacles));
+      this.scope.onProgress(summarise(obstacles, isShortOfRoom));
       const next = Math.min(deadline, ...obstacles.map(({ retryAt }) => retryAt ?? Infinity));
-      await this.wakeup.wait(next - clock.now(), signal);
+      await this.wakeup.wait(Math.min(next - clock.now(), isShortOfRoom ? RECHECK_MS : Infinity), signal);
     }
+  }
+
+  /** Asks the API server whether any pod is left to evict or to wait for. */
+  async isEmpty(): Promise<boolean> {
+    const pods = await this.scope.workloads.listPodsOn(this.scope.nodeName);
+    return (await this.judge(pods)).length === 0;
+  }
+
+  /** The moves that began on this Node, in this run or an earlier one. */
+  moves(): Move[] {
+    const { disruptions, nodeName } = this.scope;
+    return disruptions?.movesFrom(nodeName) ?? [];
   }
 
   async end(): Promise<void> {
     for (const unsubscribe of this.subscriptions.values()) unsubscribe();
     this.displacements.end();
     await this.evictions.settled();
+    for (const pod of this.targets.values()) {
+      if (!this.evictions.wasEvicted(pod) && !this.forced.has(uidOf(pod))) this.scope.disruptions?.abandon(pod);
+    }
+  }
+
+  /** The pods that the drain has to do something about. */
+  private async judge(pods: V1Pod[]): Promise<{ pod: V1Pod; verdict: Exclude<Verdict, { action: "skip" }> }[]> {
+    const { workloads, spec, clock } = this.scope;
+    await workloads.learnDaemonSets(pods);
+    const facts = drainFacts(this.scope.node(), spec, workloads, clock.now());
+    const returned = pods.filter((pod) => this.returning.hasReturned(pod));
+    return pods.flatMap((pod) => {
+      if (this.forced.has(uidOf(pod)) || this.scope.mayStay(pod)) return [];
+      const verdict = judgePod(pod, facts);
+      if (verdict.action === "skip") return [];
+      return returned.includes(pod) ? this.judgeReturned(pod, returned) : [{ pod, verdict }];
+    });
+  }
+
+  // They go down with the machine, which is one disruption each.
+  private judgeReturned(pod: V1Pod, returned: V1Pod[]) {
+    const { workloads } = this.scope;
+    const ready = returned.filter((other) => isPodReady(other) && !isTerminating(other) && !isPinned(other));
+    const broken = workloads.budgetsOf(pod).find((budget) => {
+      const covered = ready.filter((other) => workloads.budgetsOf(other).includes(budget));
+      return covered.length > Math.max(1, disruptionsAllowed(budget));
+    });
+    if (!broken || this.scope.budgetsAreHopeless()) return [];
+    const reason =
+      `it keeps coming back to the cordoned Node, with more pods than PodDisruptionBudget ${keyOf(broken)} can lose; ` +
+      `narrow its tolerations, or annotate it with ${DRAIN_RULE}=skip`;
+    return [{ pod, verdict: { action: "wait", reason } as const }];
   }
 
   /** Starts what can start, and returns what is in the way. */
   private async pass(pods: V1Pod[]): Promise<Obstacle[]> {
     const { workloads, spec, clock } = this.scope;
-    await workloads.learnDaemonSets(pods);
-    const node = this.scope.node();
-    const facts = drainFacts(node, spec, workloads, clock.now());
-    const judged = pods.map((pod) => ({ pod, verdict: judgePod(pod, facts) }));
+    const judged = await this.judge(pods);
     // While a pod makes the drain impossible, the others are not moved in vain.
     const refusals = judged.flatMap(({ pod, verdict }) => (verdict.action === "refuse" ? [{ pod, ...verdict }] : []));
     if (refusals.length > 0 && !spec.force) return refusals;
+    const unreturned = judged.map(({ pod }) => pod).filter((pod) => !this.returning.hasReturned(pod));
+    const isLastRound = unreturned.every((pod) => this.returning.goesLast(pod));
+    if (isLastRound) this.returning.noteLast(unreturned);
 
+    const { overdueBefore } = drainFacts(this.scope.node(), spec, workloads, clock.now());
     const obstacles: Obstacle[] = [];
     for (const { pod, verdict } of judged) {
-      if (verdict.action === "skip") continue;
       if (verdict.action !== "evict") {
-        const overdueIn = (timeOf(pod.metadata?.deletionTimestamp) ?? Infinity) - facts.overdueBefore;
+        const overdueIn = (timeOf(pod.metadata?.deletionTimestamp) ?? Infinity) - overdueBefore;
         obstacles.push({ pod, reason: verdict.reason, retryAt: clock.now() + overdueIn + 1 });
-        continue;
-      }
-      if (verdict.warning && !this.warned.has(uidOf(pod))) {
-        this.warned.add(uidOf(pod));
-        this.scope.log.info(`Evicting ${keyOf(pod)} from ${this.scope.nodeName}: ${verdict.warning}.`);
-      }
-      const displaces = spec.startReplacementFirst && isReady(node) && !this.scope.budgetsAreHopeless();
-      if (displaces) await this.displacements.begin(pod);
-      const obstacle =
-        displaces && this.displacements.isWaiting(pod)
-          ? { pod, reason: "its replacement is not Ready yet", retryAt: clock.now() + RECHECK_MS }
-          : this.evictions.advance(pod, isUnreachable(node) ? UNREACHABLE_GRACE_SECONDS : undefined);
-      obstacles.push(obstacle);
-      for (const budget of workloads.budgetsOf(pod)) {
-        if (this.subscriptions.has(keyOf(budget))) continue;
-        this.subscriptions.set(keyOf(budget), workloads.onBudget(budget, this.wakeup.wake));
-      }
+      } else if (!isLastRound && this.returning.goesLast(pod)) {
+        obstacles.push({ pod, reason: "it may come back to this Node, so it is evicted last" });
+      } else obstacles.push(await this.evict(pod, verdict.warning));
     }
     return obstacles;
   }
 
-  private giveUp(obstacles: Obstacle[]): never {
-    const left = `${plural(obstacles.length, "pod")} left after ${formatDuration(this.scope.spec.timeout)}`;
-    const reasons = obstacles.map(({ pod, reason }) => `${keyOf(pod)}: ${reason}`);
-    throw new Error(`${left}\n  ${abridged(reasons, 10, "\n  ")}\n`);
+  private async evict(pod: V1Pod, warning: string | undefined): Promise<Obstacle> {
+    const { workloads, spec, clock, log, nodeName } = this.scope;
+    if (warning && !this.targets.has(uidOf(pod))) log.info(`Evicting ${keyOf(pod)} from ${nodeName}: ${warning}.`);
+    this.targets.set(uidOf(pod), pod);
+    const budgets = workloads.budgetsOf(pod);
+    const workload = workloadOf(pod);
+    for (const budget of budgets) this.subscribe(keyOf(budget), (wake) => workloads.onBudget(budget, wake));
+    if (workload && budgets.length === 0) this.subscribe(workload, (wake) => workloads.onWorkload(workload, wake));
+
+    const node = this.scope.node();
+    const displaces = spec.startReplacementFirst && isReady(node) && !this.scope.budgetsAreHopeless();
+    if (displaces) await this.displacements.begin(pod);
+    if (displaces && this.displacements.isWaiting(pod)) {
+      return { pod, reason: "its replacement is not Ready yet", retryAt: clock.now() + RECHECK_MS };
+    }
+    return this.evictions.advance(pod, isUnreachable(node) ? UNREACHABLE_GRACE_SECONDS : undefined);
+  }
+
+  private subscribe(key: string, subscribe: (wake: () => void) => () => void): void {
+    if (!this.subscriptions.has(key)) this.subscriptions.set(key, subscribe(this.wakeup.wake));
+  }
+
+  private workloadsOf(obstacles: Obstacle[]): string[] {
+    return [...new Set(obstacles.flatMap(({ pod }) => (isTerminating(pod) ? [] : (workloadOf(pod) ?? []))))];
+  }
+
+  private movesBlocking(obstacles: Obstacle[]): Move[] {
+    return this.workloadsOf(obstacles).flatMap((name) => this.scope.disruptions?.movesOf(name).filter(isOpen) ?? []);
+  }
+
+  private async giveUp(obstacles: Obstacle[]): Promise<never> {
+    const { workloads, disruptions, spec, nodeName } = this.scope;
+    // A webhook that hangs is named only in the answer.
+    await this.evictions.settled();
+    const left = `${plural(obstacles.length, "pod")} left after ${formatDuration(spec.timeout)}`;
+    const reasons = obstacles.map(({ pod, reason }) => `${keyOf(pod)}: ${this.evictions.refusalOf(pod) ?? reason}`);
+    const isDown = (pod: V1Pod) =>
+      !isPodReady(pod) && !isFinished(pod) && !isTerminating(pod) && pod.spec?.nodeName !== nodeName;
+    const causes = this.workloadsOf(obstacles).flatMap((name) => {
+      const down = workloads.podsOf(name).find(isDown);
+      const absent = disruptions?.movesOf(name).find(({ state }) => state === "absent");
+      return down
+        ? [`${name}: ${describeUnready(down)}`]
+        : absent && disruptions
+          ? [disruptions.tracker.describe(absent)]
+          : [];
+    });
+    const lines = [abridged(reasons, 10, "\n  "), abridged(causes, 5, "\n  ")].filter(Boolean);
+    throw new Error(`${left}\n  ${lines.join("\n  ")}\n`);
   }
 
   private async force(obstacles: Obstacle[]): Promise<V1Pod[]> {
-    const { workloads, nodeName, clock, signal, log } = this.scope;
+    const { workloads, nodeName, clock, signal, log, disruptions } = this.scope;
     const pods = obstacles.map(({ pod }) => pod);
     log.warn(`The drain of ${nodeName} ran out of time, so drain.force deletes ${abridged(pods.map(keyOf))}.`);
+    const running = pods.filter((pod) => !isTerminating(pod));
+    const isStored = (pod: V1Pod) =>
+      !isFollowed(this.scope, pod) ||
+      disruptions?.request({ pod, paced: false, bound: this.scope.isBound(pod), wake: this.wakeup.wake }) !== "storing";
+    while (!running.map(isStored).every(Boolean) && !disruptions?.failure) await this.wakeup.wait(RECHECK_MS, signal);
     const grace = isUnreachable(this.scope.node()) ? UNREACHABLE_GRACE_SECONDS : undefined;
-    await Promise.all(pods.filter((pod) => !isTerminating(pod)).map((pod) => this.evictions.stop(pod, grace)));
+    this.returning.noteLast(pods.filter((pod) => this.returning.goesLast(pod)));
+    for (const pod of pods) this.forced.add(uidOf(pod));
+    await Promise.all(running.map((pod) => this.evictions.stop(pod, grace)));
 
     const longest = grace ?? Math.max(...pods.map((pod) => pod.spec?.terminationGracePeriodSeconds ?? 30));
     const deadline = clock.now() + longest * 1000 + FORCED_MARGIN_MS;
-    const doomed = new Set(pods.map(uidOf));
-    while (workloads.podsOn(nodeName).some((pod) => doomed.has(uidOf(pod))) && clock.now() < deadline) {
+    while (workloads.podsOn(nodeName).some((pod) => this.forced.has(uidOf(pod))) && clock.now() < deadline) {
       await this.wakeup.wait(deadline - clock.now(), signal);
     }
     return workloads.podsOn(nodeName);
   }
 }
 
-function summarise(obstacles: Obstacle[]): string {
-  const left = `${plural(obstacles.length, "pod")} left`;
+function summarise(obstacles: Obstacle[], isShortOfRoom: boolean): string {
+  const left = `${plural(obstacles.length, "pod")} left${isShortOfRoom ? ", evicted pods are Pending" : ""}`;
   const budgets = [...new Set(obstacles.flatMap((obstacle) => obstacle.budgets?.map(keyOf) ?? []))];
   if (budgets.length > 0) return `${left}, waiting on budget ${abridged(budgets, 2)}`;
-  const stuck = obstacles.find(({ pod, reason }) => !isTerminating(pod) && reason !== EVICTING);
+  const stuck = obstacles.find(({ pod, reason }) => !isTerminating(pod) && reason !== EVICTING && reason !== STORING);
   return stuck ? `${left}, waiting on ${keyOf(stuck.pod)}: ${stuck.reason}` : left;
 }

@@ -2,9 +2,10 @@ import type { V1Pod } from "@kubernetes/client-node";
 import { keyOf, Pods, refOf, uidOf } from "../kube/kinds.js";
 import { ignoring } from "../kube/transport.js";
 import { type Budget, explainRefusal, PROBE_MS } from "./budgets.js";
-import type { DrainScope } from "./drain.js";
 import { type Answer, requestEviction } from "./eviction.js";
-import { controllerOf, isPodReady, toleratesCordon } from "./podRules.js";
+import { pacePod } from "./pacing.js";
+import { isPodReady } from "./podRules.js";
+import type { DrainScope } from "./scope.js";
 
 /** A pod that is still on the node, and why. */
 export interface Obstacle {
@@ -26,23 +27,17 @@ interface Attempt {
 }
 
 export const EVICTING = "it is being evicted";
-const MOST_RETURNS = 3;
 
 /** The evictions of one drain. `advance` never blocks: answers arrive in the background and wake the drain. */
 export class Evictions {
   private readonly attempts = new Map<string, Attempt>();
-  private readonly returns = new Map<string, number>();
-  private readonly original: Set<string>;
   private readonly inFlight = new Set<Promise<void>>();
   failure: Error | undefined;
 
   constructor(
     private readonly scope: DrainScope,
-    pods: V1Pod[],
     private readonly wake: () => void,
-  ) {
-    this.original = new Set(pods.map(uidOf));
-  }
+  ) {}
 
   advance(pod: V1Pod, gracePeriodSeconds: number | undefined): Obstacle {
     const { workloads, clock } = this.scope;
@@ -54,15 +49,13 @@ export class Evictions {
     if (attempt.answer?.outcome === "later" && now < attempt.retryAt) {
       return { pod, reason: attempt.answer.message, retryAt: attempt.retryAt };
     }
-    if (!this.attempts.has(uidOf(pod)) && this.keepsReturning(pod)) {
-      const wayOut = "narrow its tolerations, or annotate it with muster/drain=skip";
-      return { pod, reason: `it tolerates the cordon and keeps coming back; ${wayOut}` };
-    }
+    const hopeless = budgets.length > 0 && this.scope.budgetsAreHopeless();
+    const paced = hopeless ? undefined : pacePod(this.scope, pod, budgets, this.wake);
+    if (paced) return paced;
     this.attempts.set(uidOf(pod), attempt);
 
     const situation = [isPodReady(pod), ...budgets.map((budget) => budget.metadata?.resourceVersion)].join();
     const counted = budgets.length === 1 && isPodReady(pod) ? budgets[0] : undefined;
-    const hopeless = budgets.length > 0 && this.scope.budgetsAreHopeless();
     const refusedAsIs =
       attempt.answer?.outcome === "budget" && attempt.situation === situation && now < attempt.retryAt;
     if (hopeless || (!refusedAsIs && (!counted || workloads.allowances.claim(counted, now)))) {
@@ -86,6 +79,16 @@ export class Evictions {
     return { outcome: "accepted" };
   }
 
+  /** What the API server last said against the pod's eviction, where no budget explains it. */
+  refusalOf(pod: V1Pod): string | undefined {
+    const answer = this.attempts.get(uidOf(pod))?.answer;
+    return answer?.outcome === "later" ? answer.message : undefined;
+  }
+
+  wasEvicted(pod: V1Pod): boolean {
+    return this.attempts.get(uidOf(pod))?.answer?.outcome === "accepted";
+  }
+
   async settled(): Promise<void> {
     await Promise.all(this.inFlight);
   }
@@ -105,13 +108,5 @@ export class Evictions {
         this.wake();
       });
     this.inFlight.add(asked);
-  }
-
-  private keepsReturning(pod: V1Pod): boolean {
-    if (this.original.has(uidOf(pod)) || !toleratesCordon(pod)) return false;
-    const controller = controllerOf(pod)?.uid ?? "";
-    const returns = this.returns.get(controller) ?? 0;
-    this.returns.set(controller, returns + 1);
-    return returns >= MOST_RETURNS;
   }
 }

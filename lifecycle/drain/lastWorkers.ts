@@ -12,7 +12,7 @@ const latest = new WeakMap<Pool, { at: number; hopeless: boolean }>();
 
 /** The one exception to budgets: a pool is being deleted, and no worker remains that its pods could move to. */
 export function budgetsAreHopeless(pool: Pool): boolean {
-  if (pool.purpose !== "delete" || !pool.nodes.live) return false;
+  if (!pool.isLastPool || !pool.nodes.live) return false;
   const now = pool.clock.now();
   const before = latest.get(pool);
   if (before && now - before.at < FRESH_MS) return before.hopeless;

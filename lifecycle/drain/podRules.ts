@@ -1,7 +1,10 @@
 import type { V1OwnerReference, V1Pod } from "@kubernetes/client-node";
 import { timeOf } from "../kube/kinds.js";
+import { HOSTNAME_LABEL, requiredAffinity, tolerates } from "../kube/scheduling.js";
 
 export const DRAIN_RULE = "muster/drain";
+export const DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt";
+export const MIRROR = "kubernetes.io/config.mirror";
 /** On a pod that was taken from its ReplicaSet so that its successor starts first. The value is the pool's owner. */
 export const DISPLACED = "muster/displaced";
 
@@ -27,60 +30,53 @@ export function isOwnedBy(object: Pick<V1Pod, "metadata">, kind: string): boolea
 
 export const isFinished = (pod: V1Pod): boolean => ["Succeeded", "Failed"].includes(pod.status?.phase ?? "");
 export const isTerminating = (pod: V1Pod): boolean => !!pod.metadata?.deletionTimestamp;
-const isMirror = (pod: V1Pod) => pod.metadata?.annotations?.["kubernetes.io/config.mirror"] !== undefined;
-const hasEmptyDir = (pod: V1Pod) => pod.spec?.volumes?.some((volume) => volume.emptyDir);
+export const isMirror = (pod: V1Pod): boolean => pod.metadata?.annotations?.[MIRROR] !== undefined;
+/** Operators such as OpenKruise and Datadog's have DaemonSets of their own. */
+export const isDaemon = (pod: V1Pod): boolean => controllerOf(pod)?.kind.includes("DaemonSet") ?? false;
+
+/** The kinds of volume whose data stays behind when the pod leaves its machine. */
+export function scratchVolumes(pod: V1Pod): string[] {
+  return (["emptyDir", "hostPath"] as const).filter((kind) => pod.spec?.volumes?.some((volume) => volume[kind]));
+}
 
 export function isPodReady(pod: V1Pod): boolean {
   return pod.status?.conditions?.some(({ type, status }) => type === "Ready" && status === "True") ?? false;
 }
 
 export function toleratesCordon(pod: V1Pod): boolean {
-  return (pod.spec?.tolerations ?? []).some(
-    ({ key, effect }) => (!key || key === "node.kubernetes.io/unschedulable") && (!effect || effect === "NoSchedule"),
+  const cordon = { key: "node.kubernetes.io/unschedulable", effect: "NoSchedule" };
+  return pod.spec?.tolerations?.some((toleration) => tolerates(toleration, cordon)) ?? false;
+}
+
+/** Whether its own node selector or affinity lets it run on one named Node only. */
+export function isPinned({ spec }: V1Pod): boolean {
+  const naming = [HOSTNAME_LABEL, "muster/machine", "metadata.name"];
+  const names = requiredAffinity(spec)?.nodeSelectorTerms.map(
+    ({ matchExpressions = [], matchFields = [] }) =>
+      [...matchExpressions, ...matchFields].find(({ key, operator }) => operator === "In" && naming.includes(key))
+        ?.values,
   );
+  const byAffinity = !!names && names.every(Boolean) && new Set(names.flat()).size === 1;
+  return byAffinity || naming.some((key) => spec?.nodeSelector?.[key] !== undefined);
 }
 
 /** The first rule that applies decides. */
 export function judgePod(pod: V1Pod, facts: DrainFacts): Verdict {
   const rule = pod.metadata?.annotations?.[DRAIN_RULE] ?? pod.metadata?.labels?.[DRAIN_RULE];
-  const isDaemon = isOwnedBy(pod, "DaemonSet");
+  const doNotDisrupt = pod.metadata?.annotations?.[DO_NOT_DISRUPT] ?? "false";
   if ((timeOf(pod.metadata?.deletionTimestamp) ?? Infinity) < facts.overdueBefore) return { action: "skip" };
-  if ((isDaemon && facts.daemonSetExists(pod)) || isMirror(pod) || rule === "skip") return { action: "skip" };
+  if ((isDaemon(pod) && facts.daemonSetExists(pod)) || isMirror(pod) || rule === "skip") return { action: "skip" };
   if (isTerminating(pod)) return { action: "wait", reason: "it is still terminating" };
   if (isFinished(pod)) return { action: "evict" };
   if (rule === "wait") return { action: "wait", reason: `it has ${DRAIN_RULE}=wait and has not finished` };
-  if (isDaemon) return { action: "evict", warning: "its DaemonSet no longer exists" };
+  if (!rule && doNotDisrupt !== "false")
+    return { action: "wait", reason: `it has ${DO_NOT_DISRUPT} and has not finished` };
+  if (isDaemon(pod)) return { action: "evict", warning: "its DaemonSet no longer exists" };
   if (!controllerOf(pod) && !pod.metadata?.labels?.[DISPLACED]) {
     if (facts.evictUnmanaged) return { action: "evict", warning: "no controller will start it again" };
     const wayOut = `delete it, annotate it with ${DRAIN_RULE}=skip, or set drain.evictUnmanaged`;
     return { action: "refuse", reason: `it is unmanaged, so no controller would start it again; ${wayOut}` };
   }
-  return { action: "evict", warning: hasEmptyDir(pod) ? "its emptyDir data is lost" : undefined };
-}
-
-/** Only the fields that a drain reads, since a large cluster's pods would not fit in memory whole. */
-export function trimPod({ metadata = {}, spec, status }: V1Pod): V1Pod {
-  const { name, namespace, uid, resourceVersion, labels, deletionTimestamp } = metadata;
-  const annotations = Object.entries(metadata.annotations ?? {}).filter(
-    ([key]) => key.startsWith("muster/") || key === "kubernetes.io/config.mirror",
-  );
-  const controller = controllerOf({ metadata });
-  return {
-    metadata: {
-      ...{ name, namespace, uid, resourceVersion, labels, deletionTimestamp },
-      annotations: annotations.length > 0 ? Object.fromEntries(annotations) : undefined,
-      ownerReferences: controller && [controller],
-    },
-    spec: {
-      containers: [],
-      nodeName: spec?.nodeName,
-      terminationGracePeriodSeconds: spec?.terminationGracePeriodSeconds,
-      tolerations: toleratesCordon({ spec }) ? spec?.tolerations : undefined,
-      volumes: spec?.volumes?.filter((volume) => volume.emptyDir || volume.persistentVolumeClaim || volume.ephemeral),
-    },
-    status: {
-      phase: status?.phase,
-      conditions: isPodReady({ status }) ? [{ type: "Ready", status: "True" }] : undefined,
-    },
-  };
+  const lost = scratchVolumes(pod).join(" and ");
+  return { action: "evict", warning: lost ? `its ${lost} data is lost` : undefined };
 }

@@ -5,7 +5,7 @@ import type { Informer } from "../kube/informer.js";
 import { nameOf, VolumeClaims, Volumes } from "../kube/kinds.js";
 import { abridged, plural } from "../log.js";
 import { Wakeup } from "../wakeup.js";
-import type { DrainScope } from "./drain.js";
+import type { DrainScope } from "./scope.js";
 
 export type Attachments = Informer<V1VolumeAttachment>;
 

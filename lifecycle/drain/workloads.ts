@@ -1,14 +1,18 @@
-import type { V1Pod } from "@kubernetes/client-node";
+import type { V1DaemonSet, V1Pod } from "@kubernetes/client-node";
 import { EventEmitter } from "node:events";
 import { isDeepStrictEqual } from "node:util";
 import type { KubeApi } from "../kube/api.js";
 import { Informer } from "../kube/informer.js";
-import { Budgets, DaemonSets, keyOf, Pods } from "../kube/kinds.js";
+import { Budgets, DaemonSets, keyOf, Pods, uidOf } from "../kube/kinds.js";
 import { Allowances, type Budget, bypassesBudgets, selects } from "./budgets.js";
-import { controllerOf, isOwnedBy, trimPod } from "./podRules.js";
+import { workloadOf } from "./controllers.js";
+import { controllerOf, isOwnedBy, isPodReady } from "./podRules.js";
+import { trimPod } from "./podStatus.js";
 
 // Up to this many pods, a consistent list is cheap even where the API server answers it by reading them all from etcd.
 const MOST_PODS_FOR_CONSISTENT_LIST = 2000;
+const DAEMON_SET_FRESH_MS = 5000;
+const NO_PODS: V1Pod[] = [];
 
 /** The cluster's pods and disruption budgets: one watch each, shared by all the drains of a run. */
 export class Workloads {
@@ -17,13 +21,18 @@ export class Workloads {
   private readonly budgets: Informer<Budget>;
   private readonly changes = new EventEmitter().setMaxListeners(0);
   private readonly daemonSets = new Map<string, boolean>();
+  private readonly daemonSetReads = new Map<string, { at: number; read: Promise<V1DaemonSet | undefined> }>();
   /** The budgets that select pods of one namespace and labels, since a namespace may have thousands. */
   private readonly budgetKeys = new Map<string, string[]>();
+  /** By workload name. `list` is made anew after each change, so its identity tells whether there was one. */
+  private readonly groups = new Map<string, { pods: Map<string, V1Pod>; list?: V1Pod[] }>();
+  private readonly readyAt = new WeakMap<V1Pod, number>();
+  private loaded = false;
 
   private constructor(private readonly api: KubeApi) {
     this.pods = new Informer(api, Pods, { trim: trimPod, index: (pod) => pod.spec?.nodeName });
     this.budgets = new Informer(api, Budgets, { trim: trimBudget, index: (budget) => budget.metadata?.namespace });
-    this.pods.subscribe((pod, previous) => this.changes.emit(`node ${(pod ?? previous)?.spec?.nodeName}`));
+    this.pods.subscribe((pod, previous) => this.onPod(pod, previous));
     this.budgets.subscribe((budget, previous) => {
       if (!isDeepStrictEqual(budget?.spec?.selector, previous?.spec?.selector)) this.budgetKeys.clear();
       this.changes.emit(`budget ${keyOf(budget ?? previous ?? {})}`);
@@ -33,6 +42,7 @@ export class Workloads {
   static async read(api: KubeApi, { watch }: { watch: boolean }): Promise<Workloads> {
     const workloads = new Workloads(api);
     await Promise.all([workloads.pods, workloads.budgets].map((cache) => (watch ? cache.start() : cache.load())));
+    workloads.loaded = true;
     return workloads;
   }
 
@@ -45,8 +55,24 @@ export class Workloads {
     return this.pods.indexed(nodeName);
   }
 
+  names(): string[] {
+    return [...this.groups.keys()];
+  }
+
+  podsOf(workload: string): V1Pod[] {
+    const group = this.groups.get(workload);
+    return group ? (group.list ??= [...group.pods.values()]) : NO_PODS;
+  }
+
+  /** When a Ready pod became so, by our clock. */
+  readySince(pod: V1Pod): number {
+    return this.readyAt.get(pod) ?? -Infinity;
+  }
+
   /** Asks the API server, since a watch can fall behind without a sign. */
   async listPodsOn(nodeName: string): Promise<V1Pod[]> {
+    // An empty name would select every unscheduled pod of the cluster.
+    if (!nodeName) throw new Error("a drain needs the name of its Node");
     const resourceVersion = this.pods.size > MOST_PODS_FOR_CONSISTENT_LIST ? "0" : undefined;
     return (await this.api.list(Pods, { fieldSelector: `spec.nodeName=${nodeName}`, resourceVersion }, trimPod)).items;
   }
@@ -65,6 +91,10 @@ export class Workloads {
     return this.on(`node ${nodeName}`, listener);
   }
 
+  onWorkload(workload: string, listener: () => void): () => void {
+    return this.on(`workload ${workload}`, listener);
+  }
+
   onBudget(budget: Budget, listener: () => void): () => void {
     return this.on(`budget ${keyOf(budget)}`, listener);
   }
@@ -72,14 +102,43 @@ export class Workloads {
   /** Looks up the DaemonSets of these pods, for `daemonSetExists`. */
   async learnDaemonSets(pods: V1Pod[]): Promise<void> {
     for (const pod of pods) {
-      const { uid = "", name = "" } = controllerOf(pod) ?? {};
+      const { uid = "" } = controllerOf(pod) ?? {};
       if (!isOwnedBy(pod, "DaemonSet") || this.daemonSets.has(uid)) continue;
-      const found = await this.api.get(DaemonSets, { name, namespace: pod.metadata?.namespace });
-      this.daemonSets.set(uid, found !== undefined);
+      this.daemonSets.set(uid, (await this.daemonSetOf(pod)) !== undefined);
     }
   }
 
+  daemonSetOf(pod: V1Pod): Promise<V1DaemonSet | undefined> {
+    const { uid = "", name = "" } = controllerOf(pod) ?? {};
+    const at = this.api.options.clock.now();
+    const latest = this.daemonSetReads.get(uid);
+    if (latest && at - latest.at < DAEMON_SET_FRESH_MS) return latest.read;
+    const read = this.api.get(DaemonSets, { name, namespace: pod.metadata?.namespace });
+    this.daemonSetReads.set(uid, { at, read });
+    return read;
+  }
+
   readonly daemonSetExists = (pod: V1Pod): boolean => this.daemonSets.get(controllerOf(pod)?.uid ?? "") ?? true;
+
+  private onPod(pod: V1Pod | undefined, previous: V1Pod | undefined): void {
+    if (pod && isPodReady(pod) && this.loaded) {
+      this.readyAt.set(
+        pod,
+        previous && isPodReady(previous) ? this.readySince(previous) : this.api.options.clock.now(),
+      );
+    }
+    const [from, to] = [previous && workloadOf(previous), pod && workloadOf(pod)];
+    const left = from ? this.groups.get(from) : undefined;
+    if (previous && from && left) {
+      left.pods.delete(uidOf(previous));
+      left.list = undefined;
+      if (left.pods.size === 0) this.groups.delete(from);
+    }
+    if (pod && to)
+      this.groups.set(to, { pods: (this.groups.get(to)?.pods ?? new Map<string, V1Pod>()).set(uidOf(pod), pod) });
+    this.changes.emit(`node ${(pod ?? previous)?.spec?.nodeName}`);
+    this.changes.emit(`workload ${from ?? to}`);
+  }
 
   private on(key: string, listener: () => void): () => void {
     this.changes.on(key, listener);

@@ -17,6 +17,11 @@ export function isUnreachable(node: V1Node | undefined): boolean {
   return conditionOf(node, "Ready")?.status === "Unknown";
 }
 
+/** Kubernetes turns `Ready` to Unknown within a minute of a kubelet's last word. */
+export function isReporting(node: V1Node | undefined): boolean {
+  return ["True", "False"].includes(conditionOf(node, "Ready")?.status ?? "");
+}
+
 export function describeReadiness(node: V1Node | undefined): string {
   const ready = conditionOf(node, "Ready");
   return `Ready is ${ready?.status ?? "not reported"}${ready?.message ? ` (${ready.message})` : ""}`;

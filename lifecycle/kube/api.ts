@@ -1,5 +1,5 @@
 import { setMaxListeners } from "node:events";
-import { type Clock, sleep, systemClock } from "../clock.js";
+import { type Clock, sleep, systemClock, untilAborted } from "../clock.js";
 import { type Limiter, limiter } from "../limiter.js";
 import { httpTransport } from "./httpTransport.js";
 import { type Kind, type KubeObject, Namespaces, Pods, type Ref, refOf, uidOf } from "./kinds.js";
@@ -35,6 +35,8 @@ export interface ApiOptions {
   /** How long a request is retried while the API server is away or busy. */
   patienceMs: number;
   limit: Limiter;
+  /** Runs before each attempt at a write, and may hold it back or refuse it. */
+  beforeWrite?: () => Promise<void>;
 }
 
 const PAGE_SIZE = "500";
@@ -59,6 +61,12 @@ export class KubeApi {
   /** The same connection under other options, such as a fresh signal for cleaning up. */
   with(options: Partial<ApiOptions>): KubeApi {
     return new KubeApi(this.transport, { ...this.options, ...options });
+  }
+
+  /** The same connection, where each write also waits for this guard. */
+  guardedBy(guard: (() => Promise<void>) | undefined): KubeApi {
+    const { beforeWrite } = this.options;
+    return guard ? this.with({ beforeWrite: () => guard().then(beforeWrite) }) : this;
   }
 
   close(): void {
@@ -142,10 +150,11 @@ export class KubeApi {
   }
 
   private async send<T>(request: KubeRequest, patienceMs = this.options.patienceMs): Promise<T> {
-    const { clock, signal, limit } = this.options;
+    const { clock, signal, limit, beforeWrite } = this.options;
     let giveUpAt: number | undefined;
     for (let pauseMs = 100; ; pauseMs = Math.min(pauseMs * 2, 2000)) {
       try {
+        if (beforeWrite && request.method !== "GET") await untilAborted(beforeWrite(), signal);
         return (await limit(() =>
           survivingOne401(() => {
             signal.throwIfAborted();

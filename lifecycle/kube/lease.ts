@@ -1,14 +1,20 @@
 import type { V1Lease } from "@kubernetes/client-node";
-import { sleep } from "../clock.js";
+import { sleep, withDeadline } from "../clock.js";
 import type { KubeApi } from "./api.js";
 import { Leases, nameOf, refOf, SYSTEM_NAMESPACE } from "./kinds.js";
-import { ignoring, isTransient } from "./transport.js";
+import { ignoring, KubeError } from "./transport.js";
 
 const DURATION_MS = 10_000;
 const RENEW_MS = 2000;
+// A holder that has not renewed for this long writes nothing until it has, since the lease may be about to lapse.
+const RENEW_DEADLINE_MS = 6000;
+const RENEW_TIMEOUT_MS = 5000;
 const WANTED = "muster/wanted";
 
+export type LeaseKeeper = (name: string, holder: string) => () => void;
+
 export interface LeaseEvents {
+  /** Called only once another holder has been seen, or may have come and gone. */
   onLost(): void;
   /** Someone has asked the holder to give way. */
   onWanted?(): void;
@@ -21,6 +27,7 @@ export class LeaseTaker {
   constructor(
     private readonly api: KubeApi,
     private readonly holder: string,
+    private readonly keeper?: LeaseKeeper,
   ) {}
 
   /** Takes the lease, of which `current` was just read, unless it is held or someone else is quicker. */
@@ -36,7 +43,7 @@ export class LeaseTaker {
     } as V1Lease;
     const write = current ? this.api.replace(Leases, lease).catch(ignoring(404)) : this.api.create(Leases, lease);
     const taken = await write.catch(ignoring(409));
-    return taken && new HeldLease(this.api, taken, events);
+    return taken && new HeldLease(this.api, taken, events, this.keeper);
   }
 
   async askFor(lease: V1Lease): Promise<void> {
@@ -60,16 +67,32 @@ export class LeaseTaker {
 export class HeldLease {
   private readonly released = new AbortController();
   private readonly api: KubeApi;
+  private renewedAt: number;
+  private renewing: Promise<void> | undefined;
 
   constructor(
     api: KubeApi,
-    private readonly lease: V1Lease,
+    private lease: V1Lease,
     private readonly events: LeaseEvents,
+    keeper?: LeaseKeeper,
   ) {
     // It must outlast a stopped run's clean-up, and not queue behind the run's other requests.
-    this.api = api.with({ signal: this.released.signal, patienceMs: 0, limit: (work) => work() });
-    this.keepRenewing().catch(() => this.released.signal.aborted || events.onLost());
+    this.api = api.with({
+      signal: this.released.signal,
+      patienceMs: 0,
+      limit: (work) => work(),
+      beforeWrite: undefined,
+    });
+    this.renewedAt = api.options.clock.now();
+    const stopKeeping = keeper?.(nameOf(lease), lease.spec?.holderIdentity ?? "");
+    void this.keepRenewing().catch(() => stopKeeping?.());
   }
+
+  /** Resolves if the lease is certainly still ours. It rejects with what keeps it from being renewed. */
+  readonly confirm = async (): Promise<void> => {
+    this.released.signal.throwIfAborted();
+    if (this.isOverdue) await this.renew();
+  };
 
   /** Never fails, since a lease that stays behind only lapses. */
   async release(): Promise<void> {
@@ -88,33 +111,59 @@ export class HeldLease {
     }
   }
 
-  private async keepRenewing(): Promise<void> {
-    let known: V1Lease | undefined = this.lease;
+  private get isOverdue(): boolean {
+    return this.api.options.clock.now() - this.renewedAt >= RENEW_DEADLINE_MS;
+  }
+
+  private async keepRenewing(): Promise<never> {
     for (;;) {
       await sleep(this.api.options.clock, RENEW_MS, this.released.signal);
-      try {
-        known = (await this.renew(known)) ?? (await this.renew(await this.reread()));
-      } catch (error) {
-        if (!isTransient(error)) throw error;
-      }
+      // A failure shows when a write waits for `confirm`.
+      await this.renew().catch(() => {});
     }
   }
 
-  private async renew(known: V1Lease | undefined): Promise<V1Lease | undefined> {
-    const patch = { metadata: { resourceVersion: known?.metadata?.resourceVersion }, spec: renewal(this.api) };
-    return known && this.api.patch(Leases, refOf(known), patch).catch(ignoring(404, 409));
+  private renew(): Promise<void> {
+    const timedOut = () => new KubeError(0, "the API server did not answer in time");
+    return (this.renewing ??= withDeadline(this.api.options, RENEW_TIMEOUT_MS, timedOut, async (signal) => {
+      const api = this.api.with({ signal });
+      const startedAt = api.options.clock.now();
+      let renewed = await patchRenewal(api, this.lease);
+      while (!renewed) renewed = await this.renewAfterConflict(api);
+      this.lease = renewed;
+      this.renewedAt = startedAt;
+    }).finally(() => (this.renewing = undefined)));
   }
 
-  private async reread(): Promise<V1Lease> {
-    const current = await this.api.get(Leases, refOf(this.lease));
-    if (!current || !this.isOurs(current)) throw new Error("the lease has another holder");
-    if (current.metadata?.annotations?.[WANTED]) this.events.onWanted?.();
-    return current;
+  private async renewAfterConflict(api: KubeApi): Promise<V1Lease | undefined> {
+    const current = await api.get(Leases, refOf(this.lease));
+    if (current && this.isOurs(current)) {
+      if (current.metadata?.annotations?.[WANTED]) this.events.onWanted?.();
+      return patchRenewal(api, current);
+    }
+    if (!current && api.options.clock.now() - this.renewedAt < DURATION_MS) {
+      // It cannot have lapsed yet, so a person deleted it.
+      const metadata = { ...refOf(this.lease), labels: this.lease.metadata?.labels };
+      return api.create(Leases, { metadata, spec: { ...this.lease.spec, ...renewal(api) } }).catch(ignoring(409));
+    }
+    this.events.onLost();
+    this.released.abort(new Error(`the lease ${nameOf(this.lease)} has passed to another run`));
+    throw this.released.signal.reason;
   }
 
   private isOurs(lease: V1Lease): boolean {
     return lease.spec?.holderIdentity === this.lease.spec?.holderIdentity;
   }
+}
+
+function patchRenewal(api: KubeApi, lease: V1Lease): Promise<V1Lease | undefined> {
+  const patch = { metadata: { resourceVersion: lease.metadata?.resourceVersion }, spec: renewal(api) };
+  return api.patch(Leases, refOf(lease), patch).catch(ignoring(404, 409));
+}
+
+export async function renewIfHeld(api: KubeApi, name: string, holder: string): Promise<void> {
+  const lease = await api.get(Leases, { namespace: SYSTEM_NAMESPACE, name });
+  if (lease?.spec?.holderIdentity === holder) await patchRenewal(api, lease);
 }
 
 // The API insists on microseconds.

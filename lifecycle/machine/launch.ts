@@ -1,3 +1,4 @@
+import { stripVTControlCharacters } from "node:util";
 import type { MachinePromise, MachineRequest, Placement } from "../../providers/contract.js";
 import { messageOf } from "../log.js";
 import type { Member } from "../pool/member.js";
@@ -5,6 +6,10 @@ import { describePlacement } from "../pool/placement.js";
 import { type Run, usesToken } from "../pool/run.js";
 import { callProvider, isNoCapacity, WRITE_TIMEOUT_MS } from "./providerCall.js";
 import { joinFor } from "./request.js";
+
+const CONSOLE_TIMEOUT_MS = 20_000;
+const CONSOLE_LINES = 20;
+const BOOTSTRAP_TOKEN = /\b[a-z0-9]{6}\.[a-z0-9]{16}\b/g;
 
 /** Brings a machine up at its provider, moving on to the next placement while there is no capacity. */
 export class Launch {
@@ -45,6 +50,18 @@ export class Launch {
     }
   }
 
+  /** Adds the end of the boot console to the error of a join that timed out. */
+  async withConsole(error: unknown): Promise<unknown> {
+    const { run, member } = this;
+    const read = async (signal: AbortSignal) => member.source.provider.console?.(member.name, signal);
+    const text = await callProvider(run, CONSOLE_TIMEOUT_MS, read).catch(() => undefined);
+    if (!text?.trim()) return error;
+    const lines = stripVTControlCharacters(this.withoutSecrets(text)).trim().split(/\s*\n/).slice(-CONSOLE_LINES);
+    return new Error(
+      `${messageOf(error)}. Its boot console ends:\n${lines.map((line) => `  ${line.slice(0, 300)}\n`).join("")}`,
+    );
+  }
+
   private async attempt(): Promise<void> {
     const { run, member } = this;
     const { joinTimeout } = run.spec.rollout;
@@ -81,6 +98,9 @@ export class Launch {
   private withoutSecrets(error: unknown): string {
     const { userData = "", token = "" } = this.join ?? {};
     const secrets = [userData, JSON.stringify(userData).slice(1, -1), Buffer.from(userData).toString("base64"), token];
-    return secrets.filter(Boolean).reduce((text, secret) => text.replaceAll(secret, "[hidden]"), messageOf(error));
+    const hidden = secrets
+      .filter(Boolean)
+      .reduce((text, secret) => text.replaceAll(secret, "[hidden]"), messageOf(error));
+    return hidden.replace(BOOTSTRAP_TOKEN, "[hidden]");
   }
 }

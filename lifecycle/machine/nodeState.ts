@@ -7,6 +7,7 @@ const STATE = "muster/state";
 const FORMAT = 1;
 const EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers";
 const AVOIDED_TAINT = { key: "muster/outdated", effect: "PreferNoSchedule" };
+export const OUT_OF_SERVICE = { key: "node.kubernetes.io/out-of-service", value: "nodeshutdown", effect: "NoExecute" };
 
 /** What a run puts on a Node for the time being. */
 export interface Marks {
@@ -16,6 +17,8 @@ export interface Marks {
   draining?: boolean;
   /** Its whole pool is being deleted. */
   deleting?: boolean;
+  /** Its machine is off, so Kubernetes may move its pods and volumes without the kubelet's word. */
+  outOfService?: boolean;
 }
 
 /** What a pool keeps on its Nodes. */
@@ -23,6 +26,8 @@ export interface Declared {
   labels: Record<string, string>;
   annotations: Record<string, string>;
   taints: V1Taint[];
+  /** Someone else lifts these, even where an earlier run noted them as ours. */
+  startupTaints: V1Taint[];
 }
 
 /** Stored on the Node: which of its entries are ours, so that we remove those and no one else's. */
@@ -48,11 +53,17 @@ export function wasAdmitted(node: V1Node): boolean {
   return stateOf(node).labels.length > 0;
 }
 
+export function isCordonedByOthers(node: V1Node | undefined): boolean {
+  return !!node?.spec?.unschedulable && !stateOf(node).marks.includes("cordoned");
+}
+
 export function hasTaint(node: V1Node | undefined, key: string): boolean {
   return node?.spec?.taints?.some((taint) => taint.key === key) ?? false;
 }
 
 export const taintKey = ({ key, effect }: V1Taint): string => `${key}:${effect}`;
+export const isSameTaint = (a: V1Taint, b: V1Taint): boolean =>
+  taintKey(a) === taintKey(b) && (a.value ?? "") === (b.value ?? "");
 
 /**
  * The merge patch that brings a Node to the marks and, where given, to what is declared, which also admits pods. It is
@@ -65,7 +76,8 @@ export function nodePatch(node: V1Node, marks: Marks, declared?: Declared): obje
   // A cordon or an exclusion that was there before us is someone else's.
   const cordons = !!marks.draining && (ours("cordoned") || !node.spec?.unschedulable);
   const excludes = !!marks.draining && (ours("excluded") || !(EXCLUDED in labels));
-  const flags = { ...marks, cordoned: cordons, excluded: excludes };
+  const outOfService = !!marks.outOfService && (ours("outOfService") || !hasTaint(node, OUT_OF_SERVICE.key));
+  const flags = { ...marks, outOfService, cordoned: cordons, excluded: excludes };
   const after: NodeState = {
     ...before,
     ...(declared && {
@@ -86,10 +98,15 @@ export function nodePatch(node: V1Node, marks: Marks, declared?: Declared): obje
     ...declared?.annotations,
     ...(!isDeepStrictEqual(before, after) && { [STATE]: JSON.stringify(after) }),
   });
+  const ownedTaints = before.taints.filter((key) => !declared?.startupTaints.some((taint) => taintKey(taint) === key));
   const taints = changedTaints(
     node.spec?.taints ?? [],
-    [taintKey(AVOIDED_TAINT), ...(declared ? [taintKey(JOINING_TAINT), ...before.taints] : [])],
-    [...(declared?.taints ?? []), ...(marks.avoided ? [AVOIDED_TAINT] : [])],
+    [
+      taintKey(AVOIDED_TAINT),
+      ...(ours("outOfService") ? [taintKey(OUT_OF_SERVICE)] : []),
+      ...(declared ? [taintKey(JOINING_TAINT), ...ownedTaints] : []),
+    ],
+    [...(declared?.taints ?? []), ...(marks.avoided ? [AVOIDED_TAINT] : []), ...(outOfService ? [OUT_OF_SERVICE] : [])],
   );
   const unschedulable = cordons || (ours("cordoned") ? false : undefined);
   const flips = unschedulable !== undefined && unschedulable !== !!node.spec?.unschedulable;
@@ -109,11 +126,10 @@ function changes(current: Record<string, string>, owned: string[], wanted: Recor
 }
 
 function changedTaints(current: V1Taint[], owned: string[], wanted: V1Taint[]): V1Taint[] | undefined {
-  const isSame = (a: V1Taint, b: V1Taint) => taintKey(a) === taintKey(b) && (a.value ?? "") === (b.value ?? "");
   const replaced = new Set([...owned, ...wanted.map(taintKey)]);
   const kept = current.filter(
-    (taint) => !replaced.has(taintKey(taint)) || wanted.some((other) => isSame(taint, other)),
+    (taint) => !replaced.has(taintKey(taint)) || wanted.some((other) => isSameTaint(taint, other)),
   );
-  const added = wanted.filter((taint) => !kept.some((other) => isSame(taint, other)));
+  const added = wanted.filter((taint) => !kept.some((other) => isSameTaint(taint, other)));
   return kept.length < current.length || added.length > 0 ? [...kept, ...added] : undefined;
 }

@@ -1,14 +1,39 @@
+import type { V1Node } from "@kubernetes/client-node";
+import { isReporting } from "../health/conditions.js";
 import { JOINING_TAINT, LABEL } from "../join/labels.js";
 import type { KubeApi } from "../kube/api.js";
 import { Nodes, refOf, uidOf } from "../kube/kinds.js";
 import { ignoring } from "../kube/transport.js";
-import type { Member } from "../pool/member.js";
+import { LIST_LAG_MS, type Member, whyHandsOff } from "../pool/member.js";
 import type { Pool } from "../pool/pool.js";
-import { type Declared, hasTaint, type Marks, nodePatch } from "./nodeState.js";
+import { type Declared, hasTaint, type Marks, nodePatch, OUT_OF_SERVICE, stateOf, wasAdmitted } from "./nodeState.js";
+import { harmlessTaints, isStartupTaint, lastingTaints, registrationTaints } from "./taints.js";
 
-export function declaredFor({ spec, owner }: Pick<Pool, "spec" | "owner">, name: string): Declared {
-  const labels = { ...spec.labels, [LABEL.pool]: owner, [LABEL.machine]: name };
-  return { labels, annotations: spec.annotations, taints: spec.taints };
+/** With a Node that may run pods, a taint that would evict them is left out. */
+export function declaredFor({ spec, owner }: Pick<Pool, "spec" | "owner">, name: string, inUse?: V1Node): Declared {
+  return {
+    labels: { ...spec.labels, [LABEL.pool]: owner, [LABEL.machine]: name },
+    annotations: spec.annotations,
+    taints: inUse ? harmlessTaints(spec, inUse) : lastingTaints(spec),
+    startupTaints: registrationTaints(spec).filter((taint) => isStartupTaint(spec, taint)),
+  };
+}
+
+/** Only the provider's word counts, never silence: a kubelet that is merely cut off still writes to its volumes. */
+export function isOutOfService({ spec, clock }: Pool, member: Member): boolean {
+  const { entry, info, listed, node, busy } = member;
+  if (member.terminated) return true;
+  // The list may be from before a restart.
+  const isStopped =
+    listed && info?.state === "stopped" && clock.now() - (entry.restartedAt ?? -Infinity) > 2 * LIST_LAG_MS;
+  return isStopped && !isReporting(node) && (busy === "retire" || (spec.health.repair && !whyHandsOff(member)));
+}
+
+export function needsOutOfServiceChange(pool: Pool, member: Member): boolean {
+  const { node } = member;
+  if (!node) return false;
+  if (!hasTaint(node, OUT_OF_SERVICE.key)) return isOutOfService(pool, member);
+  return !isOutOfService(pool, member) && stateOf(node).marks.includes("outOfService");
 }
 
 /** A kubelet whose Node was deleted registers again as it did at first, with the taint that holds pods off. */
@@ -19,6 +44,8 @@ export function hasRejoined({ entry, node }: Member): boolean {
 interface WriteOptions {
   /** Also brings labels, annotations and taints up to date. */
   declare?: boolean;
+  /** No pod is left that a new `NoExecute` taint would evict. */
+  drained?: boolean;
   /** Reads the Node first, in case a write that was cut short did land. */
   reread?: boolean;
   api?: KubeApi;
@@ -31,9 +58,11 @@ export function markNode(pool: Pool, member: Member, marks: Marks, options: Writ
   const write = async () => {
     for (let stale = options.reread; member.node; stale = true) {
       const node = stale ? await api.get(Nodes, refOf(member.node)) : member.node;
-      if (!node || uidOf(node) !== uidOf(member.node ?? {})) return;
-      const declared = declare || hasRejoined(member) ? declaredFor(pool, member.name) : undefined;
-      const patch = nodePatch(node, member.marks, declared);
+      if (!node || !member.node || uidOf(node) !== uidOf(member.node)) return;
+      const isEmpty = options.drained ?? (member.entry.phase === "starting" && !wasAdmitted(node));
+      const declared =
+        declare || hasRejoined(member) ? declaredFor(pool, member.name, isEmpty ? undefined : node) : undefined;
+      const patch = nodePatch(node, { ...member.marks, outOfService: isOutOfService(pool, member) }, declared);
       const written = patch ? await api.patch(Nodes, refOf(node), patch).catch(ignoring(404, 409)) : node;
       if (written) return pool.roster.refresh(member, written);
     }

@@ -1,3 +1,4 @@
+import { isReady } from "../health/conditions.js";
 import { messageOf } from "../log.js";
 import { lookFor } from "../pool/census.js";
 import type { Member } from "../pool/member.js";
@@ -8,7 +9,7 @@ import { wasAdmitted } from "./nodeState.js";
 import { admitNode, awaitSteady, requireHealth } from "./registration.js";
 import { forgetMachine, removeMachine } from "./removal.js";
 import { recordEvent, setStatus, step } from "./report.js";
-import { emptyNode } from "./vacate.js";
+import { clearNode } from "./vacate.js";
 
 /** Takes a machine from its name in the record to a Node that serves. It also resumes one that a dead run began. */
 export async function provisionMachine(run: Run, member: Member): Promise<void> {
@@ -21,8 +22,12 @@ export async function provisionMachine(run: Run, member: Member): Promise<void> 
     if (!member.node) await step(member, "create", signal, () => launch.complete());
     setStatus(run, member, `waiting for ${name} to join`);
     await step(member, "join", signal, async () => {
-      await admitNode(run, member, deadline());
-      await awaitSteady(run, member, deadline(), signal);
+      try {
+        await admitNode(run, member, deadline());
+        await awaitSteady(run, member, deadline(), signal);
+      } catch (error) {
+        throw clock.now() < deadline() || isReady(member.node) ? error : await launch.withConsole(error);
+      }
       await requireHealth(run, member, signal);
     });
     await callHook(run, member, "afterJoin", signal);
@@ -50,7 +55,7 @@ async function cleanUp(run: Run, member: Member, { promise, unanswered }: Launch
   // The planner must not count on it any longer.
   member.busy = "retire";
   setStatus(run, member, `cleaning up ${member.name}`);
-  if (member.node && wasAdmitted(member.node)) await emptyNode(run, member, run.signal);
+  if (member.node && wasAdmitted(member.node) && !(await clearNode(run, member, run.signal))) return;
   if (unanswered && !promise) await lookFor(run, member);
   if (promise || member.listed || member.node) return removeMachine(run, member, promise);
   if (!unanswered || run.template.traits.names) return forgetMachine(run, member);

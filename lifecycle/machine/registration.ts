@@ -1,20 +1,27 @@
-import type { V1Node } from "@kubernetes/client-node";
+import type { V1Node, V1Taint } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
 import { checkHealth, describeHealth } from "../health/check.js";
 import { describeReadiness, isReady } from "../health/conditions.js";
+import { nameOf } from "../kube/kinds.js";
+import { abridged } from "../log.js";
 import type { Member } from "../pool/member.js";
-import { versionOf } from "../pool/observe.js";
 import type { Run } from "../pool/run.js";
-import { isAtVersion } from "../pool/versions.js";
+import { isAtVersion, versionOf } from "../pool/versions.js";
 import { Wakeup } from "../wakeup.js";
-import { hasTaint } from "./nodeState.js";
+import { hasTaint, taintKey } from "./nodeState.js";
 import { markNode } from "./nodeWrites.js";
+import { unexpectedTaints, unreadyDaemonSets } from "./readiness.js";
+import { setStatus } from "./report.js";
+import { registrationTaints } from "./taints.js";
 
 const UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized";
-const UNREADY_TAINTS = ["not-ready", "unreachable", "network-unavailable"].map((name) => `node.kubernetes.io/${name}`);
-// The node controller lifts those just after Ready. A pod evicted before that would land on an old node and move twice.
+// How long a Ready Node's taints are waited for where no old Node depends on it.
 const TAINT_LAG_MS = 10_000;
 const HEALTH_POLL_MS = 2000;
+const LEAST_WAIT_FOR_VERDICT_MS = 10_000;
+const DAEMON_POLL_MS = 500;
+// A kubelet that is still starting registers again.
+const REREGISTRATION_MS = 3000;
 
 /** Calls `probe` after each change of the member's Node, and after `pollMs`, until it is true or the time is up. */
 export async function watchNode(
@@ -36,47 +43,114 @@ export async function watchNode(
   }
 }
 
+/** Like `watchNode`, but it fails at once when the Node is deleted. */
+async function watchRegistered(
+  run: Run,
+  member: Member,
+  options: Parameters<typeof watchNode>[2],
+  probe: (node: V1Node) => boolean | Promise<boolean>,
+): Promise<boolean> {
+  return watchNode(run, member, options, async (node) => {
+    if (node) return probe(node);
+    const until = run.clock.now() + REREGISTRATION_MS;
+    if (!member.lostNode || (await watchNode(run, member, { until, signal: options.signal }, (node) => !!node)))
+      return false;
+    throw new Error(
+      "its Node registered and was then deleted. A cloud controller manager does that when it finds no instance for " +
+        "the Node's provider id or name, or the instance lacks the cluster's tag",
+    );
+  });
+}
+
 /** Waits for the machine's Node, checks its version, and puts its labels and taints in place before any pod. */
 export async function admitNode(run: Run, member: Member, until: number): Promise<void> {
   const { version, rollout } = run.spec;
-  const registered = await watchNode(run, member, { until, signal: run.startsHalted }, (node) => !!versionOf(node));
+  const registered = await watchRegistered(
+    run,
+    member,
+    { until, signal: run.startsHalted },
+    (node) => !!versionOf(node),
+  );
   if (!registered) throw new Error(`no Node registered for it within ${formatDuration(rollout.joinTimeout)}`);
   const reported = versionOf(member.node) ?? "";
   if (!isAtVersion(reported, version)) throw new Error(`its kubelet is at ${reported}, but version is ${version}`);
   await markNode(run, member, {}, { declare: true });
 }
 
-/** Waits until the Node takes pods and has been Ready for `rollout.minReady`. */
-export async function awaitSteady(run: Run, member: Member, until: number, signal: AbortSignal): Promise<void> {
+/** Waits until the Node takes pods and has been Ready for `rollout.minReady`. It may keep the `expected` taints. */
+export async function awaitSteady(
+  run: Run,
+  member: Member,
+  until: number,
+  signal: AbortSignal,
+  expected: V1Taint[] = [],
+): Promise<void> {
   const { clock, spec } = run;
-  const watch = (end: number, probe: (node: V1Node | undefined) => boolean) =>
-    watchNode(run, member, { until: end, signal }, probe);
+  const within = `within ${formatDuration(spec.rollout.joinTimeout)}`;
+  const watch = (end: number, probe: (node: V1Node) => boolean) =>
+    watchRegistered(run, member, { until: end, signal }, probe);
+  const awaitsController = !registrationTaints(spec).some(({ key }) => key === UNINITIALIZED);
   for (;;) {
-    if (!(await watch(until, (node) => isReady(node) && !hasTaint(node, UNINITIALIZED)))) {
+    if (!(await watch(until, (node) => isReady(node) && !(awaitsController && hasTaint(node, UNINITIALIZED))))) {
       const state = isReady(member.node) ? "no cloud controller initialised it" : describeReadiness(member.node);
-      throw new Error(`its Node was not ready within ${formatDuration(spec.rollout.joinTimeout)}: ${state}`);
+      throw new Error(`its Node was not ready ${within}: ${state}`);
     }
     const steadyAt = clock.now() + spec.rollout.minReady;
-    await watch(
-      clock.now() + TAINT_LAG_MS,
-      (node) => !isReady(node) || !UNREADY_TAINTS.some((key) => hasTaint(node, key)),
+    const isStrict = run.rolling;
+    const obstacles = await awaitPodsAdmitted(
+      run,
+      member,
+      { until: isStrict ? until : clock.now() + TAINT_LAG_MS, signal },
+      expected,
     );
+    const why = abridged(obstacles, 5, "; ");
+    if (why && isStrict) throw new Error(`its Node is Ready, but could not take pods ${within}: ${why}`);
+    if (why) run.log.warn(`${member.name} is Ready, but cannot take pods yet: ${why}.`);
     if (!(await watch(steadyAt, (node) => !isReady(node)))) return;
   }
 }
 
-/** Checks the machine's health until it is Ready and not unhealthy, or the time is up. */
+/** Resolves to what still keeps pods from running on a Ready Node when the time is up. */
+async function awaitPodsAdmitted(
+  run: Run,
+  member: Member,
+  options: { until: number; signal: AbortSignal },
+  expected: V1Taint[],
+): Promise<string[]> {
+  let obstacles: string[] = [];
+  await watchRegistered(run, member, { ...options, pollMs: DAEMON_POLL_MS }, async (node) => {
+    obstacles = isReady(node)
+      ? unexpectedTaints(run, member, expected).map((taint) => `it has the taint ${taintKey(taint)}`)
+      : [];
+    if (isReady(node) && obstacles.length === 0 && run.rolling) obstacles = await unreadyDaemonSets(run, member, node);
+    if (obstacles[0]) setStatus(run, member, `waiting for ${nameOf(node)}: ${obstacles[0]}`);
+    return obstacles.length === 0;
+  });
+  return obstacles;
+}
+
+/** Checks the machine's health until it is Ready and healthy, or the time is up. */
 export function awaitHealth(run: Run, member: Member, until: number, signal: AbortSignal): Promise<boolean> {
   return watchNode(run, member, { until, signal, pollMs: HEALTH_POLL_MS }, async (node) => {
     if (!isReady(node)) return false;
     member.health = await checkHealth(run, { ...member, entry: { ...member.entry, phase: "serving" } });
-    return member.health.status !== "unhealthy";
+    return member.health.status === "healthy";
   });
 }
 
-/** Old machines are given up only for one that passes its health check. */
+/** Old machines are given up only for one that passes its health check. `unknown` is no pass. */
 export async function requireHealth(run: Run, member: Member, signal: AbortSignal): Promise<void> {
-  const patience = run.rolling ? run.spec.health.unhealthyAfter : 0;
-  if ((await awaitHealth(run, member, run.clock.now() + patience, signal)) || !run.rolling) return;
-  throw new Error(isReady(member.node) ? `it is ${describeHealth(member.health)}` : describeReadiness(member.node));
+  const { clock } = run;
+  const startedAt = clock.now();
+  const isUnknown = () => isReady(member.node) && member.health.status === "unknown";
+  if (await awaitHealth(run, member, startedAt + (run.rolling ? run.spec.health.unhealthyAfter : 0), signal)) return;
+  if (!run.rolling) {
+    if (isUnknown()) run.log.warn(`The health of ${member.name} is ${describeHealth(member.health)}.`);
+    return;
+  }
+  const lastChance = startedAt + LEAST_WAIT_FOR_VERDICT_MS;
+  if (isUnknown() && clock.now() < lastChance && (await awaitHealth(run, member, lastChance, signal))) return;
+  throw new Error(
+    isReady(member.node) ? `its health is ${describeHealth(member.health)}` : describeReadiness(member.node),
+  );
 }

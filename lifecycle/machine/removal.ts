@@ -1,11 +1,14 @@
 import type { MachinePromise } from "../../providers/contract.js";
 import { sleep } from "../clock.js";
+import { isReporting } from "../health/conditions.js";
 import { Nodes, refOf, uidOf } from "../kube/kinds.js";
 import { ignoring } from "../kube/transport.js";
 import { lookFor } from "../pool/census.js";
 import { infoOf, mayBeUnlistedYet, type Member } from "../pool/member.js";
 import type { Run } from "../pool/run.js";
+import { markNode } from "./nodeWrites.js";
 import { callProvider, WRITE_TIMEOUT_MS } from "./providerCall.js";
+import { watchNode } from "./registration.js";
 import { setStatus } from "./report.js";
 
 const RELIST_MS = 3000;
@@ -32,12 +35,25 @@ export async function removeMachine(run: Run, member: Member, promise?: MachineP
     run.limitDeletes(() => callProvider(run, WRITE_TIMEOUT_MS, work));
   if (promise) await call((signal) => promise.cleanup(signal));
   // A host that is not listed as ours may be someone else's by now.
-  else if (member.listed || !isInventory) {
+  else if (member.listed || (!isInventory && !isKnownByNodeOnly(member))) {
     for (const machine of [infoOf(run.owner, member), ...(member.twins ?? [])]) {
       await call((signal) => member.source.provider.delete(machine, signal));
     }
   }
+  if (!isInventory && member.node && !isReporting(member.node)) await releaseVolumes(run, member);
   await forgetMachine(run, member);
+}
+
+// A label on a Node is no proof that a machine of that name is ours.
+const isKnownByNodeOnly = ({ entry }: Member) => entry.requestedAt === 0 && !entry.listed;
+
+/** Without the `out-of-service` taint, Kubernetes waits six minutes before it detaches a dead Node's volumes. */
+async function releaseVolumes(run: Run, member: Member): Promise<void> {
+  member.terminated = true;
+  await markNode(run, member, member.marks);
+  setStatus(run, member, `waiting for the volumes of ${member.name} to detach`);
+  const until = run.clock.now() + run.spec.drain.volumeTimeout;
+  await watchNode(run, member, { until, signal: run.signal }, (node) => !node?.status?.volumesAttached?.length);
 }
 
 /** The Node goes only now, or its kubelet could register again; and the name last, or a successor could inherit it. */

@@ -3,13 +3,16 @@ import { messageOf } from "../log.js";
 import type { Member } from "../pool/member.js";
 import type { Run } from "../pool/run.js";
 
-const WAYS_OUT = {
+export const WAYS_OUT = {
   create: "Mend the cause or revert the change, then run pulumi up again.",
   join:
     "Check that the image, version and join settings let a kubelet reach the API server, or raise " +
     "rollout.joinTimeout. Reverting the change works too.",
   drain:
     "Clear what is in the way and run again, or raise drain.timeout. With drain.force, pods left then are deleted.",
+  workloads:
+    "Give those pods machines that they can run on, or revert the change, then run pulumi up again. To go on without " +
+    "them, set drain.awaitWorkloads to false.",
   delete: "It is drained and stays cordoned, since it may be half deleted. The next run deletes it.",
   hook: "Mend the hook or what it checks, then run again.",
   update: "Mend the cause or revert the change, then run pulumi up again.",
@@ -20,7 +23,11 @@ export type StepName = keyof typeof WAYS_OUT;
 
 /** Names the machine, the step, the cause and the way out. */
 export class StepFailure extends Error {
-  constructor(member: Member, step: StepName, cause: unknown) {
+  constructor(
+    member: Member,
+    readonly step: StepName,
+    cause: unknown,
+  ) {
     const reason = messageOf(cause).replace(/(?<![.\n])$/, ".");
     super(
       `Machine ${member.name} failed at step "${step}": ${reason}${reason.endsWith("\n") ? "" : " "}${WAYS_OUT[step]}`,
@@ -31,13 +38,16 @@ export class StepFailure extends Error {
   }
 }
 
+/** Ends a drain that is no longer safe or wanted. It is no failure: the planner decides anew. */
+export class CalledOff extends Error {}
+
 /** Runs one step on a machine. Being stopped is not that step's failure. */
 export async function step<T>(member: Member, name: StepName, signal: AbortSignal, work: () => Promise<T>): Promise<T> {
   try {
     return await work();
   } catch (error) {
     signal.throwIfAborted();
-    throw error instanceof StepFailure ? error : new StepFailure(member, name, error);
+    throw error instanceof StepFailure || error instanceof CalledOff ? error : new StepFailure(member, name, error);
   }
 }
 

@@ -4,6 +4,7 @@ import { JOINING_TAINT, kubeletMaySet } from "../join/labels.js";
 import { renderJoin } from "../join/render.js";
 import type { Pool } from "../pool/pool.js";
 import { declaredFor } from "./nodeWrites.js";
+import { registrationTaints } from "./taints.js";
 
 const SUFFIX_LENGTH = 5;
 
@@ -30,7 +31,8 @@ export function joinFor(
   const labels = Object.fromEntries(
     Object.entries(declaredFor(pool, name).labels).filter(([key]) => kubeletMaySet(key)),
   );
-  const join = { server, caCertificate, token, labels, taints: [...spec.taints, JOINING_TAINT], kubelet: spec.kubelet };
+  const taints = [...registrationTaints(spec), JOINING_TAINT];
+  const join = { server, caCertificate, token, labels, taints, kubelet: spec.kubelet };
   if (!template.join) return { ...join, userData: "" };
   return { ...join, ...renderJoin({ ...endpoint, ...join, join: template.join, name, version: spec.version }) };
 }

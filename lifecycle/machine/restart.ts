@@ -6,18 +6,20 @@ import type { Run } from "../pool/run.js";
 import { markNode } from "./nodeWrites.js";
 import { callProvider, WRITE_TIMEOUT_MS } from "./providerCall.js";
 import { awaitHealth } from "./registration.js";
-import { recordEvent, setStatus } from "./report.js";
+import { recordEvent, setStatus, StepFailure } from "./report.js";
 import { whileVacated } from "./vacate.js";
 
 const LEAST_PATIENCE_MS = 20_000;
 
 /** The first attempt at a repair. If the machine stays sick, the planner has it replaced. */
-export async function restartMachine(run: Run, member: Member, { reason }: Step): Promise<void> {
+export async function restartMachine(run: Run, member: Member, step: Step): Promise<void> {
+  const { reason } = step;
   const restart = async () => {
     setStatus(run, member, `restarting ${member.name}`);
     recordEvent(run, member, "Restarting", `Restarting the machine: ${reason}.`, "Warning");
     member.entry.restartedAt = run.clock.now();
-    await run.record.save(run.api);
+    // This lifts the `out-of-service` taint, which would keep pods off the restarted Node.
+    await Promise.all([run.record.save(run.api), markNode(run, member, member.marks)]);
     const machine = infoOf(run.owner, member);
     try {
       await callProvider(run, WRITE_TIMEOUT_MS, async (signal) => member.source.provider.restart?.(machine, signal));
@@ -31,8 +33,15 @@ export async function restartMachine(run: Run, member: Member, { reason }: Step)
     const recovered = await awaitHealth(run, member, run.clock.now() + patience, run.halted);
     run.log.info(`Restarted ${member.name} (${reason}), ${recovered ? "and it recovered" : "which did not help"}.`);
   };
+  const escalate = async (error: unknown) => {
+    if (!(error instanceof StepFailure) || error.step === "hook") throw error;
+    run.log.warn(`${member.name} cannot be drained for a restart, so it is replaced: ${messageOf(error.cause).trim()}`);
+    member.entry.restartedAt = run.clock.now();
+    await run.record.save(run.api);
+  };
   // A machine that still serves pods is drained first, since a restart would take them down past their budgets.
-  if (isReady(member.node) && member.info?.state !== "stopped") await whileVacated(run, member, reason, restart);
+  if (isReady(member.node) && member.info?.state !== "stopped")
+    await whileVacated(run, member, step, restart).catch(escalate);
   else await restart();
   await markNode(run, member, {});
 }

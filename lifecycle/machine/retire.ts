@@ -1,25 +1,45 @@
+import { workloadOf } from "../drain/controllers.js";
+import { isDaemon, isFinished, isTerminating } from "../drain/podRules.js";
 import { isReady } from "../health/conditions.js";
+import { nameOf, Pods, refOf, uidOf } from "../kube/kinds.js";
+import { ignoring } from "../kube/transport.js";
+import { abridged } from "../log.js";
 import { isGone, type Member } from "../pool/member.js";
 import type { Step } from "../pool/plan.js";
 import type { Run } from "../pool/run.js";
 import { wasAdmitted } from "./nodeState.js";
 import { removeMachine } from "./removal.js";
 import { recordEvent, step } from "./report.js";
-import { emptyNode, whileVacated } from "./vacate.js";
+import { clearNode, whileVacated } from "./vacate.js";
 
 /** Drains a machine where there is anything to drain, deletes it, and removes its Node. */
-export async function retireMachine(run: Run, member: Member, { reason, repair }: Step): Promise<void> {
+export async function retireMachine(run: Run, member: Member, retirement: Step): Promise<void> {
   const { entry, node } = member;
   const remove = () => {
-    if (repair) run.record.data.repairs.push(run.clock.now());
+    if (retirement.repair) run.record.data.repairs.push(run.clock.now());
     if (!isReady(member.node)) run.doubtfulNames.add(member.name);
-    recordEvent(run, member, "Deleting", `Deleting the machine: ${reason}.`);
+    const claims = run.localVolumes?.claimsOn(node) ?? [];
+    if (claims.length > 0)
+      run.log.warn(`The local volume of PersistentVolumeClaim ${abridged(claims, 50)} is lost with ${member.name}.`);
+    recordEvent(run, member, "Deleting", `Deleting the machine: ${retirement.reason}.`);
     return step(member, "delete", run.signal, () => removeMachine(run, member));
   };
   if (!node || isGone(member, run.clock.now())) return remove();
-  if (entry.phase === "serving") return void (await whileVacated(run, member, reason, remove));
-  // It never served, or has been drained before, but pods may have reached it all the same.
+  if (entry.phase === "serving") {
+    if (await whileVacated(run, member, retirement, remove)) await releasePodsOf(run, nameOf(node));
+    return;
+  }
   const lives = entry.phase === "starting" || (member.listed && member.info?.state !== "deleting");
-  if (lives && wasAdmitted(node)) await emptyNode(run, member, run.halted);
-  return remove();
+  if (!lives || !wasAdmitted(node) || (await clearNode(run, member, run.halted))) await remove();
+}
+
+// Kubernetes takes a minute to collect the pods of a deleted Node, and their controllers replace none until then.
+async function releasePodsOf(run: Run, nodeName: string): Promise<void> {
+  if (run.template.traits.names) return;
+  const left = (await run.workloads()).podsOn(nodeName);
+  for (const pod of left.filter(
+    (pod) => workloadOf(pod) && !isDaemon(pod) && !isTerminating(pod) && !isFinished(pod),
+  )) {
+    await run.api.delete(Pods, refOf(pod), { uid: uidOf(pod), gracePeriodSeconds: 0 }).catch(ignoring(403, 409));
+  }
 }

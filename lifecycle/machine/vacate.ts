@@ -1,38 +1,69 @@
 import { sleep } from "../clock.js";
-import { drainNode, type DrainScope } from "../drain/drain.js";
+import { restoreDisplaced } from "../drain/displace.js";
+import { Drain } from "../drain/drain.js";
 import { budgetsAreHopeless } from "../drain/lastWorkers.js";
+import type { Move } from "../drain/moves.js";
+import { isPinned } from "../drain/podRules.js";
+import type { DrainScope, SuccessorScope } from "../drain/scope.js";
+import { awaitSuccessors, hasLanded } from "../drain/successors.js";
 import { awaitVolumes } from "../drain/volumes.js";
 import { isUnreachable } from "../health/conditions.js";
-import { nameOf } from "../kube/kinds.js";
-import type { Member } from "../pool/member.js";
-import { observe, observeAll, wantedOf } from "../pool/observe.js";
-import { isAvailable } from "../pool/order.js";
+import type { KubeApi } from "../kube/api.js";
+import { nameOf, Nodes } from "../kube/kinds.js";
+import { abridged } from "../log.js";
+import { canSpare, givesUpRoom, isInService, noRoomPolicy } from "../pool/capacity.js";
+import { type Member, whyHandsOff } from "../pool/member.js";
+import { keepsLocalData } from "../pool/observe.js";
+import type { Step } from "../pool/plan.js";
+import { learnLocalVolumes } from "../pool/pool.js";
 import type { Run } from "../pool/run.js";
+import { versionOf } from "../pool/versions.js";
 import { callHook } from "./callHook.js";
 import { markNode } from "./nodeWrites.js";
-import { recordEvent, setStatus, step } from "./report.js";
+import { CalledOff, recordEvent, setStatus, step } from "./report.js";
+import { toleratesNewTaints } from "./taints.js";
+
+const MOST_ROUNDS = 5;
+
+type Purpose = Pick<Step, "action" | "cause" | "reason">;
 
 /**
  * Does work on a machine once it carries no pods: the shared budget, the hooks and the drain come first. Resolves to
- * false, with the machine untouched, if the pool can no longer spare it.
+ * false, with the Node back in service, if the machine turns out to be needed.
  */
 export async function whileVacated(
   run: Run,
   member: Member,
-  reason: string,
+  purpose: Purpose,
   work: () => Promise<void>,
 ): Promise<boolean> {
-  // A silent Node serves nothing, and the drain whose turn it is may be waiting for the pods that are stuck there.
-  const slots = isUnreachable(member.node) ? undefined : run.slots;
-  if (slots) setStatus(run, member, `waiting for a turn in rollout.budget ${run.spec.rollout.budget?.name}`);
-  const release = await slots?.take();
-  try {
+  // Pods stay bound to this name even if someone deletes the Node.
+  const nodeName = member.node && nameOf(member.node);
+  let release: (() => Promise<void>) | undefined;
+  const drain = async () => {
+    if (!nodeName) return;
+    await step(member, "workloads", run.halted, () => awaitEarlierMoves(run, member, purpose));
+    // A silent Node serves nothing, and the drain whose turn it is may be waiting for the pods that are stuck there.
+    const slots = isUnreachable(member.node) ? undefined : run.slots;
+    if (slots) setStatus(run, member, `waiting for a turn in rollout.budget ${run.spec.rollout.budget?.name}`);
+    const slot = await slots?.take();
+    release = slot?.release;
+    await requireRemovable(run, member, purpose);
     await callHook(run, member, "beforeDrain", run.halted);
-    if ((release || run.hooks.beforeDrain) && !canSpare(run, member)) return false;
-    recordEvent(run, member, "Draining", `Draining: ${reason}.`);
-    await emptyNode(run, member, run.halted);
-    await callHook(run, member, "afterDrain", run.halted);
+    requireSpare(run, member, purpose);
+    recordEvent(run, member, "Draining", `Draining: ${purpose.reason}.`);
+    const afterDrain = () => callHook(run, member, "afterDrain", run.halted);
+    await emptyNode(run, member, {
+      ...purpose,
+      nodeName,
+      signal: run.halted,
+      api: run.api.guardedBy(slot?.confirm),
+      afterDrain,
+    });
     run.halted.throwIfAborted();
+  };
+  try {
+    if (!(await unlessCalledOff(run, member, drain))) return false;
     await work();
     return true;
   } finally {
@@ -40,38 +71,157 @@ export async function whileVacated(
   }
 }
 
-// The plan allowed this step, but other machines may have failed while it waited.
-function canSpare(run: Run, member: Member): boolean {
-  const { size, unavailable } = wantedOf(run, run.proven);
-  if (size <= unavailable || !isAvailable({ ...observe(run, member), busy: undefined })) return true;
-  return observeAll(run).filter((machine) => machine.joined && isAvailable(machine)).length >= size - unavailable;
+/** For a machine that never served, or has been drained before, but that pods may have reached all the same. */
+export function clearNode(run: Run, member: Member, signal: AbortSignal): Promise<boolean> {
+  const purpose = { action: "retire", cause: "lost", reason: "" } as const;
+  return unlessCalledOff(run, member, async () => {
+    const nodeName = member.node && nameOf(member.node);
+    await requireRemovable(run, member, purpose);
+    if (nodeName) await emptyNode(run, member, { ...purpose, nodeName, signal, api: run.api });
+  });
 }
 
-/** Takes the Node out of load balancers, cordons it, evicts its pods and waits for its volumes. */
-export function emptyNode(run: Run, member: Member, signal: AbortSignal): Promise<void> {
+async function unlessCalledOff(run: Run, member: Member, drain: () => Promise<void>): Promise<boolean> {
+  try {
+    await drain();
+    return true;
+  } catch (error) {
+    if (!(error instanceof CalledOff)) throw error;
+    if (!member.marks.draining) return false;
+    run.log.info(`${member.name} goes back into service, since ${error.message}.`);
+    if (run.spec.drain.startReplacementFirst && member.node)
+      await restoreDisplaced(run.api, run.owner, nameOf(member.node));
+    await markNode(run, member, { ...member.marks, draining: false });
+    return false;
+  }
+}
+
+function callOff(member: Member, reason: string): never {
+  member.drain = "calledOff";
+  throw new CalledOff(reason);
+}
+
+// The plan allowed this step, but other machines may have failed since, and a person may have stepped in.
+function requireSpare(run: Run, member: Member, { action, cause }: Purpose): void {
+  if (cause === "lost") return;
+  if (run.purpose !== "delete" && whyHandsOff(member) === "maintenance")
+    callOff(member, "it has muster/maintenance=true");
+  if ((action === "retire" || action === "upgrade") && !canSpare(run, member)) {
+    callOff(member, "too few other Nodes are available");
+  }
+}
+
+async function requireRemovable(run: Run, member: Member, { action }: Purpose): Promise<void> {
+  const claims = (await learnLocalVolumes(run, [member])).claimsOn(member.node);
+  const keeps = action === "retire" && keepsLocalData(run) && member.entry.phase !== "deleting";
+  if (keeps && claims.length > 0) callOff(member, `it holds the local volume of ${abridged(claims)}`);
+}
+
+export async function successorScope(run: Run, signal: AbortSignal, member?: Member): Promise<SuccessorScope> {
+  const [workloads, disruptions] = await Promise.all([run.workloads(), run.disruptions()]);
+  return {
+    ...{ clock: run.clock, signal, workloads },
+    spec: run.spec.drain,
+    disruptions: run.spec.drain.awaitWorkloads ? disruptions : undefined,
+    templateOf: (nodeName) => {
+      const host = run.roster.ofNode(run.nodes.get(nodeName));
+      return (
+        host && `${host.entry.revision} ${versionOf(host.node)} ${host.entry.placement?.size} ${!!host.entry.staged}`
+      );
+    },
+    onNoRoom: () => noRoomPolicy(run, member),
+    checkpoint: () => {},
+    onProgress: (status) => (member ? setStatus(run, member, status) : run.log.progress(status)),
+  };
+}
+
+/** Where a drain had to go on without room, or failed, its pods come back before another Node is drained. */
+async function awaitEarlierMoves(run: Run, member: Member, { cause }: Purpose): Promise<void> {
+  if (givesUpRoom(run) || cause === "failedCanary" || !isInService(run, member)) return;
+  const scope = await successorScope(run, run.halted, member);
+  const { disruptions } = scope;
+  const isAwaited = (move: Move) =>
+    run.roster.ofNode(run.nodes.get(move.eviction.node))?.drain !== "evicting" &&
+    (!move.successor?.spec?.nodeName || move.successor.spec.nodeName !== member.node?.metadata?.name) &&
+    // Replacing what an abandoned rollout left may be the only way to bring that rollout's pods back.
+    !(member.entry.staged && move.eviction.at < (disruptions?.tracker.startedAt ?? 0)) &&
+    !hasLanded(scope, move);
+  await awaitSuccessors(scope, () => disruptions?.ownMoves().filter(isAwaited) ?? []);
+}
+
+interface Emptying extends Purpose {
+  nodeName: string;
+  signal: AbortSignal;
+  api: KubeApi;
+  afterDrain?: () => Promise<void>;
+}
+
+/** Takes the Node out of load balancers, cordons it, evicts its pods, and waits for their successors and volumes. */
+function emptyNode(run: Run, member: Member, emptying: Emptying): Promise<void> {
+  const { action, nodeName, signal } = emptying;
   return step(member, "drain", signal, async () => {
-    const { clock, log, owner } = run;
     signal.throwIfAborted();
-    setStatus(run, member, `draining ${member.name}`);
-    const nodeName = nameOf(member.node ?? {});
-    await markNode(run, member, { ...member.marks, draining: true });
-    const excludedAt = clock.now();
-    const [workloads, attachments] = await Promise.all([run.workloads(), run.attachments()]);
-    const scope: DrainScope = {
-      ...{ clock, log, owner, signal, workloads, nodeName },
-      api: run.api.with({ signal }),
-      spec: run.spec.drain,
-      node: () => member.node,
-      onNodeChange: (listener) => run.roster.onChange(member, listener),
-      budgetsAreHopeless: () => budgetsAreHopeless(run),
-      onProgress: (status) => setStatus(run, member, `draining ${member.name}: ${status}`),
-    };
-    await awaitVolumes(scope, attachments, await drainNode(scope));
-    const delay = excludedAt + run.spec.drain.loadBalancerDelay - clock.now();
-    if (delay <= 0) return;
-    scope.onProgress("waiting for load balancers");
-    await sleep(clock, delay, signal);
-    // A pod that tolerates the cordon may have come meanwhile.
-    await drainNode(scope);
+    const scope = await drainScope(run, member, emptying);
+    const drain = new Drain(scope);
+    // A pod that is bound to the Node can only come back to it, which a new taint would prevent for good.
+    const isAwaited = (move: Move) =>
+      (action === "taint" || !move.eviction.bound) &&
+      move.successor?.spec?.nodeName !== nodeName &&
+      !hasLanded(scope, move);
+    const awaited = () => (action === "upgrade" || scope.givesUpRoom ? [] : drain.moves().filter(isAwaited));
+    try {
+      for (let round = 0; round < MOST_ROUNDS; round++) {
+        member.drain = "evicting";
+        setStatus(run, member, `draining ${member.name}`);
+        await markNode(run, member, { ...member.marks, draining: true }, { reread: round > 0 });
+        const cordonedAt = run.clock.now();
+        const staying = await drain.run();
+        if (!staying) continue;
+        await step(member, "workloads", signal, () => awaitSuccessors(scope, awaited));
+        const deferred = awaited().length;
+        member.drain = "done";
+        await awaitVolumes(scope, await run.attachments(), staying);
+        await awaitLoadBalancers(scope, cordonedAt);
+        await emptying.afterDrain?.();
+
+        const [node, isEmpty] = await Promise.all([
+          scope.api.get(Nodes, { name: nodeName }),
+          drain.isEmpty(),
+          requireRemovable(run, member, emptying),
+        ]);
+        scope.checkpoint();
+        if (isEmpty && (!node || node.spec?.unschedulable) && awaited().length <= deferred) return;
+      }
+      throw new Error(`its Node was uncordoned or given new pods ${MOST_ROUNDS} times during the drain`);
+    } finally {
+      await drain.end();
+    }
   });
+}
+
+async function awaitLoadBalancers(scope: DrainScope, excludedAt: number): Promise<void> {
+  const delay = excludedAt + scope.spec.loadBalancerDelay - scope.clock.now();
+  if (delay <= 0) return;
+  scope.onProgress("waiting for load balancers");
+  await sleep(scope.clock, delay, scope.signal);
+}
+
+async function drainScope(run: Run, member: Member, emptying: Emptying): Promise<DrainScope> {
+  const { action, nodeName, signal } = emptying;
+  return {
+    ...(await successorScope(run, signal, member)),
+    ...{ log: run.log, owner: run.owner, nodeName, startedAt: run.clock.now(), givesUpRoom: givesUpRoom(run) },
+    api: emptying.api.with({ signal }),
+    node: () => member.node,
+    onNodeChange: (listener) => run.roster.onChange(member, listener),
+    isBound: (pod) => isPinned(pod) || !!run.localVolumes?.binds(pod, member.node),
+    mayStay: (pod) => action === "taint" && (!member.node || toleratesNewTaints(run.spec, member.node, pod)),
+    mayExceedLimit: () => {
+      if (run.exceedsLimit?.drain !== "evicting") run.exceedsLimit = member;
+      return run.exceedsLimit === member;
+    },
+    checkpoint: () => requireSpare(run, member, emptying),
+    budgetsAreHopeless: () => budgetsAreHopeless(run),
+    onProgress: (status) => setStatus(run, member, `draining ${member.name}: ${status}`),
+  };
 }

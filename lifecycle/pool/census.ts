@@ -1,9 +1,10 @@
 import type { MachineInfo } from "../../providers/contract.js";
 import { LABEL } from "../join/labels.js";
-import { messageOf } from "../log.js";
+import { abridged, messageOf } from "../log.js";
 import { wasAdmitted } from "../machine/nodeState.js";
 import { callProvider, READ_TIMEOUT_MS } from "../machine/providerCall.js";
 import { type Member, newMember } from "./member.js";
+import { describePlacement } from "./placement.js";
 import type { Pool } from "./pool.js";
 import type { Entry } from "./record.js";
 import type { Source } from "./sources.js";
@@ -13,6 +14,16 @@ type Listing = Map<string, MachineInfo[]>;
 export class ProviderUnreachable extends Error {
   constructor(cause: unknown) {
     super(`Cannot list the pool's machines: ${messageOf(cause)}`, { cause });
+  }
+}
+
+export class WrongScope extends ProviderUnreachable {
+  constructor(members: Member[], { scope, scopeFailure }: Source) {
+    const reached = scope ? `reach ${scope}` : `reach an account that cannot be told (${messageOf(scopeFailure)})`;
+    super(
+      `${abridged(members.map(({ name }) => name))} belong to ${members[0]?.entry.scope}, but the credentials ${reached}. ` +
+        `Run again with credentials for that account`,
+    );
   }
 }
 
@@ -33,7 +44,11 @@ export async function takeCensus(pool: Pick<Pool, "owner" | "sources" | "clock" 
   pool.sources.forEach((source, index) => {
     const result = results[index];
     if (result?.status !== "fulfilled") return census.failures.set(source, result?.reason);
-    const owned = result.value.filter((machine) => machine.owner === pool.owner);
+    // A paged list can name a machine twice.
+    const once = new Map(
+      result.value.map((machine) => [`${machine.owner} ${machine.name} ${machine.providerId}`, machine]),
+    );
+    const owned = [...once.values()].filter((machine) => machine.owner === pool.owner);
     census.listings.set(
       source,
       Map.groupBy(owned, (machine) => machine.name),
@@ -50,6 +65,7 @@ export function enrol(pool: Pool, census: Census): void {
     roster.add(newMember(name, entry, pool.sources.find(({ id }) => id === entry.source) ?? current));
   for (const [name, entry] of Object.entries(record.data.machines)) add(name, entry);
 
+  setCopiesAside(pool, census);
   const strays: Member[] = [];
   for (const [source, listing] of census.listings) {
     for (const [name, [info]] of listing) {
@@ -62,7 +78,8 @@ export function enrol(pool: Pool, census: Census): void {
   for (const node of nodes.all()) {
     const { [LABEL.pool]: label, [LABEL.machine]: name } = node.metadata?.labels ?? {};
     if (label !== owner || !name || roster.get(name)) continue;
-    add(name, { phase: "serving", revision: pool.template.revision, source: current.id, requestedAt: 0 });
+    const { scope } = pool.vault;
+    add(name, { phase: "serving", revision: pool.template.revision, source: current.id, requestedAt: 0, scope });
   }
   applyCensus(pool, census, roster.all());
   for (const member of roster.all().filter(wasOnlyNamed)) roster.remove(member);
@@ -82,12 +99,17 @@ function wasOnlyNamed({ entry, node }: Member): boolean {
 }
 
 /** Notes which of the members each source lists. It throws rather than take an unreachable provider's for gone. */
-export function applyCensus(
-  { current, template, roster }: Pool,
-  { listings, failures }: Census,
-  members: Member[],
-): void {
+export function applyCensus(pool: Pool, census: Census, members: Member[]): void {
+  const { current, template, roster } = pool;
+  const { listings, failures } = census;
   if (failures.has(current)) throw new ProviderUnreachable(failures.get(current));
+  setCopiesAside(pool, census);
+  const outOfScope = members.filter((member) => isOutOfScope(member, census));
+  const [first] = outOfScope;
+  if (first)
+    throw failures.has(first.source)
+      ? new ProviderUnreachable(failures.get(first.source))
+      : new WrongScope(outOfScope, first.source);
   for (const member of members) {
     const lists = (source: Source) => listings.get(source)?.has(member.name);
     // New credentials take a machine over, but one of an older template stays with the settings that made it.
@@ -96,17 +118,66 @@ export function applyCensus(
     // Settings that cannot reach what they list may point at something else, such as a host's mistyped new address.
     const reaches = (source: Source) => listings.get(source)?.get(member.name)?.[0]?.state !== "unknown";
     const source = candidates.find(reaches) ?? candidates[0];
-    if (!source && failures.has(member.source)) throw new ProviderUnreachable(failures.get(member.source));
+    const suspects = source
+      ? []
+      : isOfUnknownSource(pool, member)
+        ? pool.sources.filter(({ id }) => id === relocatedId(member.entry.source))
+        : [member.source];
+    const failed = suspects.find((suspect) => failures.has(suspect));
+    if (failed) throw new ProviderUnreachable(failures.get(failed));
     member.listed = source !== undefined;
     if (!source) continue;
     const [info, ...twins] = listings.get(source)?.get(member.name) ?? [];
     // One that the present settings made has not moved, although their list may lag behind that of older ones.
     const moved = !lists(current) && member.entry.source !== current.id;
     Object.assign(member, { source, info, twins, moved } satisfies Partial<Member>);
-    member.entry.listed = true;
+    Object.assign(member.entry, { listed: true, scope: source.scope ?? member.entry.scope } satisfies Partial<Entry>);
+    if (twins.length === 0) member.entry.providerId = info?.providerId;
     roster.findNode(member);
   }
 }
+
+/** Whether the lists leave the machine out, and none of them is known to be of its account. */
+function isOutOfScope({ name, entry }: Member, { listings }: Census): boolean {
+  if (entry.scope === undefined) return false;
+  return ![...listings].some(([{ scope, scopeFailure }, listing]) => {
+    if (listing.has(name)) return true;
+    if (scope !== undefined) return scope === entry.scope;
+    return scopeFailure === undefined || listing.size > 0 || entry.phase === "deleting";
+  });
+}
+
+/** Takes other people's copies of the pool's machines out of the lists, and notes them so that they stay out. */
+function setCopiesAside({ record: { data }, roster }: Pool, { listings, failures }: Census): void {
+  const known = new Set(data.copies);
+  const found = new Set<string>();
+  for (const listing of listings.values()) {
+    for (const [name, machines] of listing) {
+      const member = machines.length > 1 ? roster.get(name) : undefined;
+      const isCopy = (machine: MachineInfo) =>
+        known.has(machine.providerId ?? "") || (!!member && isCopyOf(member, machine, machines));
+      const [copies, ours] = [machines.filter(isCopy), machines.filter((machine) => !isCopy(machine))];
+      for (const { providerId = "", state } of copies) if (state !== "deleting") found.add(providerId);
+      if (ours.length > 0) listing.set(name, ours);
+      else listing.delete(name);
+    }
+  }
+  const copies = [...new Set([...found, ...(failures.size > 0 ? known : [])])];
+  data.copies = copies.length > 0 ? copies : undefined;
+}
+
+// A fallback to another zone can leave a second machine of ours, but only one that is older than the one that joined.
+function isCopyOf({ entry, node }: Member, machine: MachineInfo, namesakes: MachineInfo[]): boolean {
+  const original = namesakes.find(
+    ({ providerId }) => providerId && providerId === (entry.providerId ?? node?.spec?.providerID),
+  );
+  if (!original || original === machine || !machine.providerId || entry.phase === "starting") return false;
+  const later = Date.parse(machine.createdAt ?? "") - Date.parse(original.createdAt ?? "");
+  return later > 0 || (!(later < 0) && describePlacement(machine.placement) === describePlacement(original.placement));
+}
+
+/** The id of the settings that stand in for ones that only an interrupted run had. */
+export const relocatedId = (source: string): string => `${source}-relocated`;
 
 /** Lists again, for the members that no step is working on. */
 export async function relist(pool: Pool): Promise<void> {
@@ -121,6 +192,8 @@ export async function lookFor(pool: Pool, member: Member): Promise<void> {
   const sources = isOfUnknownSource(pool, member) ? pool.sources : [member.source];
   const { listings, failures } = await takeCensus({ ...pool, sources });
   if (failures.has(member.source)) throw new ProviderUnreachable(failures.get(member.source));
+  const failed = sources.find((source) => source.id === relocatedId(member.entry.source) && failures.has(source));
+  if (failed) throw new ProviderUnreachable(failures.get(failed));
   const source = sources.find((candidate) => listings.get(candidate)?.has(member.name));
   const [info, ...twins] = (source && listings.get(source)?.get(member.name)) ?? [];
   if (info) Object.assign(member, { source, info, twins, listed: true } satisfies Partial<Member>);

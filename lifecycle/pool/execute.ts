@@ -3,11 +3,15 @@ import { updateHealth } from "../health/check.js";
 import type { KubeApi } from "../kube/api.js";
 import { abridged, messageOf } from "../log.js";
 import { markNode } from "../machine/nodeWrites.js";
+import { awaitMovedPods, stuckMoves, withdrawCanary } from "./aftermath.js";
 import { relist } from "./census.js";
+import type { BlockedStep } from "./plan.js";
 import { openRecord, tidy } from "./prepare.js";
 import { Overtaken } from "./record.js";
+import { describeBlocked, failsTheRun } from "./refusals.js";
 import { doubtfulMembers, Rollout } from "./rollout.js";
 import { GaveWay, type Run } from "./run.js";
+import { noteRolledOut } from "./stable.js";
 
 const CLEANUP_PATIENCE_MS = 15_000;
 
@@ -30,16 +34,52 @@ export async function execute(run: Run): Promise<Error | undefined> {
     await openRecord(run);
     await tidy(run);
     await rollout.converge();
+    if (!run.halted.aborted) await awaitMovedPods(run);
+    if (!run.halted.aborted) reportBlocked(run, rollout.plan?.blocked ?? []);
     if (!run.halted.aborted && run.purpose !== "delete") await lookOnceMore(run);
   } catch (error) {
     run.fail(error);
   }
   const failure = failureOf(run);
   // The Nodes of a run that was overtaken are no longer its to touch.
-  if (failure && !wasOvertaken(run)) await undoMarks(run);
+  if (failure && !wasOvertaken(run)) await backOut(run);
+  if (!wasOvertaken(run)) await closeDisruptions(run, failure);
+  if (!failure && run.purpose === "update") {
+    run.record.data.failedCanary = undefined;
+    if (!rollout.hasOutdated) noteRolledOut(run);
+  }
   if (!failure && rollout.plan?.repairHold) run.log.warn(`Repair holds off, since ${rollout.plan.repairHold}.`);
   await Promise.all(run.background);
   return failure;
+}
+
+function reportBlocked(run: Run, blocked: BlockedStep[]): void {
+  const fails = (step: BlockedStep) => run.purpose !== "repair" && failsTheRun(step);
+  const describe = (steps: BlockedStep[]) =>
+    abridged(
+      steps.map((step) => describeBlocked(run, step)),
+      10,
+      "\n",
+    );
+  const warnings = blocked.filter((step) => !fails(step));
+  if (warnings.length > 0) run.log.warn(describe(warnings));
+  if (blocked.some(fails)) throw new Error(describe(blocked.filter(fails)));
+}
+
+async function backOut(run: Run): Promise<void> {
+  const stuck = stuckMoves(run);
+  await undoMarks(run);
+  if (stuck.length === 0) return;
+  await withdrawCanary(run, stuck).catch((error: unknown) => {
+    run.log.warn(`Not every evicted pod is back on an old Node: ${messageOf(error)}`);
+  });
+  if (!wasOvertaken(run)) await undoMarks(run);
+}
+
+// What stays stored is checked against the pods by whoever reads it next, so a failure here loses nothing.
+async function closeDisruptions(run: Run, failure: Error | undefined): Promise<void> {
+  const accepted = !failure && run.purpose !== "repair";
+  await run.openDisruptions?.close(closingApi(run), { accepted }).catch(() => {});
 }
 
 // A machine that a list has shown once counts as gone as soon as one leaves it out.

@@ -1,18 +1,26 @@
 import { inLeavingOrder, isAvailable } from "./order.js";
-import type { ObservedMachine, Step, Wanted } from "./plan.js";
+import { type BlockedStep, type Cause, isProgramCause, type ObservedMachine, type Step, type Wanted } from "./plan.js";
 
 export interface Fates {
   /** What is to become of each machine that does not simply stay. */
   intents: Map<ObservedMachine, Step>;
   heldBack: ObservedMachine[];
+  blocked: BlockedStep[];
   repairHold?: string;
 }
 
 /** Decides what should happen to each machine that is not already retiring, whatever the limits allow right now. */
 export function decideFates(wanted: Wanted, machines: ObservedMachine[]): Fates {
   const intents = new Map<ObservedMachine, Step>();
-  const intend = (machine: ObservedMachine, action: Step["action"], reason: string, repair?: boolean) =>
-    intents.set(machine, { action, name: machine.name, reason, ...(repair && { repair }) });
+  const blocked = new Map<ObservedMachine, BlockedStep>();
+  /** False if something keeps the step off this machine. */
+  const intend = (machine: ObservedMachine, action: Step["action"], cause: Cause, reason: string, repair?: boolean) => {
+    const step = { action, name: machine.name, cause, reason, ...(repair && { repair }) };
+    const by = whatBlocks(machine, step);
+    if (!by) intents.set(machine, step);
+    else if (!blocked.has(machine)) blocked.set(machine, { ...step, by });
+    return !by;
+  };
   const heldBack = chooseHeldBack(wanted, machines);
   const held = new Set(heldBack);
   const brake = repairBrake(wanted, machines);
@@ -21,41 +29,62 @@ export function decideFates(wanted: Wanted, machines: ObservedMachine[]): Fates 
 
   for (const machine of machines) {
     const outdated = held.has(machine) ? undefined : machine.outdated;
-    const upgradable = wanted.inPlace && outdated?.kind === "version" && machine.joined;
-    if (machine.lost) intend(machine, "retire", machine.lost);
-    else if (outdated && !upgradable) intend(machine, "retire", outdated.reason);
+    const upgradable = wanted.inPlace && outdated?.cause === "version" && machine.joined;
+    if (machine.lost) intend(machine, "retire", "lost", machine.lost);
+    else if (outdated && !upgradable && intend(machine, "retire", outdated.cause, outdated.reason)) continue;
     else if (machine.busy) continue;
-    else if (!machine.joined) intend(machine, "resume", "it is still coming up");
+    else if (!machine.joined) intend(machine, "resume", "starting", "it is still coming up");
     else if (!machine.sick) {
-      if (outdated) intend(machine, "upgrade", outdated.reason);
-    } else if (brake) repairHold = brake;
-    else if (machine.restartable) intend(machine, "restart", machine.sick);
-    else if (repairsLeft-- > 0) intend(machine, "retire", machine.sick, true);
-    else repairHold = "too many machines were replaced for their health within the last hour";
+      if (upgradable) intend(machine, "upgrade", "version", outdated.reason);
+      else if (machine.missingTaints)
+        intend(machine, "taint", "taint", `new taint ${machine.missingTaints.join(", ")}`);
+    } else if (brake && !machine.handsOff) repairHold = brake;
+    else if (machine.restartable) intend(machine, "restart", "unhealthy", machine.sick);
+    else if (repairsLeft <= 0) repairHold = "too many machines were replaced for their health within the last hour";
+    else if (intend(machine, "retire", "unhealthy", machine.sick, true)) repairsLeft--;
   }
 
   const staying = machines.filter((machine) => intents.get(machine)?.action !== "retire");
   let surplus = wanted.scaleDown ? staying.length - wanted.size : 0;
+  const reason = `the pool is larger than its size of ${wanted.size}`;
   const dispensable = staying.filter((machine) => !held.has(machine) || !isAvailable(machine));
-  for (const machine of surplus > 0 ? inLeavingOrder(dispensable, machines) : []) {
-    if (surplus-- === 0) break;
+  const isRemovable = ({ localClaims, handsOff }: ObservedMachine) => !localClaims && handsOff !== "maintenance";
+  for (const machine of surplus > 0 ? inLeavingOrder(dispensable.filter(isRemovable), machines) : []) {
     // A sick one counts as repaired, or a pool whose replacements are all sick would never stop making them.
-    intend(machine, "retire", `the pool is larger than its size of ${wanted.size}`, !!machine.sick);
+    intend(machine, "retire", "surplus", reason, !!machine.sick);
+    blocked.delete(machine);
+    if (--surplus === 0) break;
   }
-  return { intents, heldBack: heldBack.filter((machine) => !intents.has(machine)), repairHold };
+  for (const machine of surplus > 0 ? staying.filter((machine) => !isRemovable(machine)) : []) {
+    blocked.delete(machine);
+    intend(machine, "retire", "surplus", reason);
+  }
+  const stillHeld = heldBack.filter((machine) => intents.get(machine)?.action !== "retire");
+  return { intents, heldBack: stillHeld, blocked: [...blocked.values()], repairHold };
+}
+
+function whatBlocks(
+  { handsOff, localClaims }: ObservedMachine,
+  { action, cause }: Step,
+): BlockedStep["by"] | undefined {
+  if (action === "resume") return undefined;
+  if (handsOff === "maintenance" || (handsOff && cause === "unhealthy")) return handsOff;
+  return action === "retire" && localClaims ? "localVolume" : undefined;
 }
 
 // The choice depends on nothing that a rollout changes, so the same machines stay held back throughout.
 function chooseHeldBack({ holdBack, size }: Wanted, machines: ObservedMachine[]): ObservedMachine[] {
   if (holdBack === 0) return [];
   const old = machines.filter(
-    ({ outdated, joined, lost, busy }) =>
-      outdated && outdated.kind !== "machine" && joined && !lost && busy !== "upgrade",
+    ({ outdated, staged, drifted, joined, lost, busy }) =>
+      isProgramCause(outdated?.cause) && !staged && !drifted && joined && !lost && busy !== "upgrade",
   );
+  const rank = (machine: ObservedMachine) =>
+    machine.localClaims || machine.handsOff === "maintenance" ? -1 : isAvailable(machine) ? 0 : 1;
   const turns = new Map<ObservedMachine, number>();
   const byName = old.toSorted((a, b) => (a.name < b.name ? -1 : 1));
   for (const zone of Map.groupBy(byName, (machine) => machine.zone).values()) {
-    zone.forEach((machine, turn) => turns.set(machine, turn + (isAvailable(machine) ? 0 : old.length)));
+    zone.forEach((machine, turn) => turns.set(machine, turn + rank(machine) * old.length));
   }
   return byName.sort((a, b) => (turns.get(a) ?? 0) - (turns.get(b) ?? 0)).slice(0, Math.min(holdBack, size));
 }
@@ -64,8 +93,8 @@ function chooseHeldBack({ holdBack, size }: Wanted, machines: ObservedMachine[])
 function repairBrake({ repair, maxUnhealthy }: Wanted, machines: ObservedMachine[]): string | undefined {
   if (!repair) return "health.repair is off";
   const count = machines.filter(
-    ({ joined, lost, stopped, busy, sick, ailing, ready }) =>
-      joined && !lost && !stopped && busy !== "upgrade" && (sick || ailing || !ready),
+    ({ joined, lost, stopped, handsOff, busy, sick, ailing, ready }) =>
+      joined && !lost && !stopped && !handsOff && busy !== "upgrade" && (sick || ailing || !ready),
   ).length;
   if (count <= maxUnhealthy) return undefined;
   return `${count} running machines look sick together, and health.maxUnhealthy allows ${maxUnhealthy}`;

@@ -2,7 +2,7 @@ import { sleep } from "../clock.js";
 import { LABEL } from "../join/labels.js";
 import type { KubeApi } from "../kube/api.js";
 import { Leases, nameOf, SYSTEM_NAMESPACE } from "../kube/kinds.js";
-import { type HeldLease, type LeaseEvents, LeaseTaker } from "../kube/lease.js";
+import { type HeldLease, type LeaseEvents, type LeaseKeeper, LeaseTaker } from "../kube/lease.js";
 import { limiter } from "../limiter.js";
 import type { Log } from "../log.js";
 import { recordName } from "./record.js";
@@ -20,13 +20,13 @@ export class PoolBusy extends Error {
 
 /** Keeps two runs off one pool. A supervisor is asked to give way. */
 export async function lockPool(
-  { api, log }: { api: KubeApi; log: Log },
+  { api, log, keepWhileBlocked }: { api: KubeApi; log: Log; keepWhileBlocked?: LeaseKeeper },
   owner: string,
   holder: string,
   events: LeaseEvents,
 ): Promise<HeldLease> {
   const { clock, signal } = api.options;
-  const taker = new LeaseTaker(api, holder);
+  const taker = new LeaseTaker(api, holder, keepWhileBlocked);
   const name = recordName(owner);
   for (let waited = 0; ; waited += POLL_MS) {
     const current = await api.get(Leases, { namespace: SYSTEM_NAMESPACE, name });
@@ -51,12 +51,13 @@ export class DrainSlots {
     private readonly budget: { name: string; maxDraining: number },
     holder: string,
     private readonly events: LeaseEvents,
+    keeper?: LeaseKeeper,
   ) {
-    this.taker = new LeaseTaker(api, holder);
+    this.taker = new LeaseTaker(api, holder, keeper);
   }
 
-  /** Waits for a slot, and resolves to the function that frees it. */
-  take(): Promise<() => Promise<void>> {
+  /** Waits for a slot. */
+  take(): Promise<{ confirm: () => Promise<void>; release: () => Promise<void> }> {
     const { clock, signal } = this.api.options;
     const labels = { "muster/budget": this.budget.name };
     const selection = { namespace: SYSTEM_NAMESPACE, labelSelector: `muster/budget=${this.budget.name}` };
@@ -69,7 +70,7 @@ export class DrainSlots {
           const held = !ours.has(name) && (await this.taker.take({ name, labels }, leases.get(name), this.events));
           if (!held) continue;
           this.taken.add(name);
-          return () => held.release().finally(() => this.taken.delete(name));
+          return { confirm: held.confirm, release: () => held.release().finally(() => this.taken.delete(name)) };
         }
         await sleep(clock, POLL_MS, signal);
       }

@@ -1,7 +1,7 @@
 import type { V1Node } from "@kubernetes/client-node";
 import type { Health, MachineInfo } from "../../providers/contract.js";
-import { isReady } from "../health/conditions.js";
-import type { Marks } from "../machine/nodeState.js";
+import { isReady, isReporting } from "../health/conditions.js";
+import { isCordonedByOthers, type Marks } from "../machine/nodeState.js";
 import type { Action } from "./plan.js";
 import type { Entry } from "./record.js";
 import type { Source } from "./sources.js";
@@ -24,6 +24,8 @@ export interface Member {
   /** Whether only older settings reach it, as after a move to another region. */
   moved?: boolean;
   node?: V1Node;
+  /** Whether its Node was deleted while this run watched. */
+  lostNode?: boolean;
   health: Health;
   /** What this run wants on its Node. */
   marks: Marks;
@@ -34,6 +36,10 @@ export interface Member {
   status?: string;
   /** Whether this run began it, or upgraded it in place. */
   fresh?: boolean;
+  /** Where the drain of the step under way stands. */
+  drain?: "evicting" | "done" | "calledOff";
+  /** Whether the provider has confirmed its deletion. */
+  terminated?: boolean;
 }
 
 export function newMember(name: string, entry: Entry, source: Source): Member {
@@ -41,7 +47,16 @@ export function newMember(name: string, entry: Entry, source: Source): Member {
 }
 
 export function infoOf(owner: string, { name, entry, info }: Member): MachineInfo {
-  return info ?? { name, owner, revision: entry.revision, placement: entry.placement, state: "unknown" };
+  return (
+    info ?? {
+      name,
+      owner,
+      revision: entry.revision,
+      placement: entry.placement,
+      providerId: entry.providerId,
+      state: "unknown",
+    }
+  );
 }
 
 /** Whether a list that leaves the machine out may just be late. */
@@ -49,12 +64,22 @@ export function mayBeUnlistedYet({ entry, listed }: Member, now: number): boolea
   return !listed && !entry.listed && now < entry.requestedAt + LIST_LAG_MS;
 }
 
-/** A Ready Node overrules a provider that says its machine is gone. */
+/** A kubelet that still reports, Ready or not, overrules a provider that says its machine is gone. */
 export function isGone(member: Member, now: number): boolean {
-  if (isReady(member.node)) return false;
+  if (isReporting(member.node)) return false;
   return member.listed ? member.info?.state === "deleting" : !mayBeUnlistedYet(member, now);
 }
 
 export function isOverruled(member: Member): boolean {
-  return !member.listed && !member.busy && member.entry.phase !== "deleting" && isReady(member.node);
+  return !member.listed && !member.busy && member.entry.phase !== "deleting" && isReporting(member.node);
+}
+
+export function hasAnnotation(node: V1Node | undefined, key: "muster/replace" | "muster/maintenance"): boolean {
+  return node?.metadata?.annotations?.[key]?.toLowerCase() === "true";
+}
+
+/** Why a person's work on the machine keeps repair off it. `maintenance` keeps rollouts off it too. */
+export function whyHandsOff({ node }: Member): "maintenance" | "cordoned" | undefined {
+  if (hasAnnotation(node, "muster/maintenance")) return "maintenance";
+  return !isReady(node) && isCordonedByOthers(node) ? "cordoned" : undefined;
 }

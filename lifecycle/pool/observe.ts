@@ -1,15 +1,16 @@
 import type { V1Node } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
 import { describeHealth } from "../health/check.js";
-import { badConditions, isReady } from "../health/conditions.js";
+import { badConditions, isReady, isReporting } from "../health/conditions.js";
 import { JOINING_TAINT } from "../join/labels.js";
-import { hasTaint } from "../machine/nodeState.js";
+import { hasTaint, taintKey } from "../machine/nodeState.js";
+import { evictingTaints } from "../machine/taints.js";
 import { resolveAmount, resolveLimits } from "./limits.js";
-import { isGone, type Member } from "./member.js";
+import { hasAnnotation, isGone, type Member, whyHandsOff } from "./member.js";
 import { describePlacement, isOnPlacements } from "./placement.js";
 import type { ObservedMachine, Outdated, Wanted } from "./plan.js";
 import type { Pool } from "./pool.js";
-import { isAtVersion, plainVersion } from "./versions.js";
+import { isAtVersion, versionOf } from "./versions.js";
 
 /** Repairs are counted over this time, and a machine that falls sick again within it is not restarted again. */
 export const REPAIR_WINDOW_MS = 3_600_000;
@@ -19,15 +20,13 @@ export function takesPods(node: V1Node | undefined): boolean {
   return isReady(node) && !hasTaint(node, JOINING_TAINT.key);
 }
 
-export function versionOf(node: V1Node | undefined): string | undefined {
-  const reported = node?.status?.nodeInfo?.kubeletVersion;
-  return reported ? plainVersion(reported) : undefined;
-}
-
 export function observe(pool: Pool, member: Member): ObservedMachine {
   const { name, entry, info, node, health, busy } = member;
   const now = pool.clock.now();
   const joined = entry.phase !== "starting";
+  const isThere = entry.phase !== "deleting" && !isGone(member, now);
+  const drift = whyDrifted(pool, member);
+  const nonEmpty = (items: string[]) => (items.length > 0 ? items : undefined);
   return {
     name,
     zone: entry.placement?.zone ?? info?.placement?.zone,
@@ -41,8 +40,35 @@ export function observe(pool: Pool, member: Member): ObservedMachine {
     stopped: info?.state === "stopped",
     restartable: !!member.source.provider.restart && now - (entry.restartedAt ?? -Infinity) >= REPAIR_WINDOW_MS,
     cordoned: node?.spec?.unschedulable,
-    outdated: busy === "resume" || (joined && pool.purpose !== "update") ? undefined : whyOutdated(pool, member),
+    outdated:
+      busy === "resume"
+        ? undefined
+        : !joined || pool.purpose === "update"
+          ? whyOutdated(pool, member, drift)
+          : repairedFor(pool, drift),
+    drifted: drift?.cause === "platform",
+    staged: entry.staged,
+    handsOff: isThere && entry.phase === "serving" && pool.purpose !== "delete" ? whyHandsOff(member) : undefined,
+    localClaims: isThere && keepsLocalData(pool) ? nonEmpty(pool.localVolumes?.claimsOn(node) ?? []) : undefined,
+    missingTaints:
+      node && pool.purpose === "update" ? nonEmpty(evictingTaints(pool.spec, node).map(taintKey)) : undefined,
   };
+}
+
+export const keepsLocalData = ({ spec, isLastPool }: Pool): boolean => !spec.drain.deleteLocalData && !isLastPool;
+
+// A platform may have set a date by which the machine goes, and no `up` may come before it.
+function repairedFor({ purpose, spec }: Pool, drift: Outdated | undefined): Outdated | undefined {
+  return purpose === "repair" && spec.health.repair && drift?.cause === "platform" ? drift : undefined;
+}
+
+/** A provider may report a change of its own settings as drift. The settings that made the machine then see none. */
+export function whyDrifted({ sources }: Pool, { info, fresh, source, entry }: Member): Outdated | undefined {
+  // A platform's reason may be the machine's age, which a machine of this run cannot be blamed for.
+  const reason = info && !fresh && source.provider.drifted?.(info);
+  if (!reason) return undefined;
+  const maker = sources.find(({ id }) => id === entry.source) ?? source;
+  return { cause: maker === source || maker.provider.drifted?.(info) ? "platform" : "settings", reason };
 }
 
 // A verdict that rested on the Node not being Ready, or on another of its conditions, lapses the moment that is over.
@@ -58,37 +84,43 @@ function whyLost({ spec }: Pool, member: Member, now: number): string | undefine
   if (entry.phase === "deleting") return "its deletion was interrupted";
   if (entry.phase === "serving") return isGone(member, now) ? "the machine is gone" : undefined;
   if (isReady(node)) return undefined;
-  if (info?.state === "deleting" || (entry.listed && !member.listed)) return "the machine is gone";
+  if (!isReporting(node) && (info?.state === "deleting" || (entry.listed && !member.listed)))
+    return "the machine is gone";
   const { joinTimeout } = spec.rollout;
   return now >= entry.requestedAt + joinTimeout ? `it did not join within ${formatDuration(joinTimeout)}` : undefined;
 }
 
-function whyOutdated({ spec, template, current }: Pool, member: Member): Outdated | undefined {
+function whyOutdated(
+  { spec, template, current }: Pool,
+  member: Member,
+  drift: Outdated | undefined,
+): Outdated | undefined {
   const { entry, info, node, source } = member;
   // To resume it would send its create to wherever the older settings point.
   if (entry.phase === "starting" && !member.listed && source !== current) {
-    return { kind: "template", reason: "it was begun under other machine settings" };
+    return { cause: "settings", reason: "it was begun under other machine settings" };
   }
-  const alone = (reason: string): Outdated => ({ kind: "machine", reason });
-  if (node?.metadata?.annotations?.["muster/replace"]?.toLowerCase() === "true") return alone("muster/replace is set");
-  if (member.listed && info?.state === "deleting") return alone("the provider is deleting it");
-  if (member.twins?.length) return alone("the provider has more than one machine of this name");
+  if (hasAnnotation(node, "muster/replace")) return { cause: "operator", reason: "muster/replace is set" };
+  if (member.listed && info?.state === "deleting") return { cause: "platform", reason: "the provider is deleting it" };
+  if (member.twins?.length) return { cause: "platform", reason: "the provider has more than one machine of this name" };
 
   const version = versionOf(node) ?? entry.version;
   const versionChange = version && !isAtVersion(version, spec.version) && `version ${version} → ${spec.version}`;
+  const because = (cause: Outdated["cause"], reason: string) => ({
+    cause,
+    reason: [versionChange, reason].filter(Boolean).join(", "),
+  });
   const placement = info?.placement ?? entry.placement;
   const { placements } = template.traits;
-  const templateChange =
-    (entry.revision !== template.revision && `template ${entry.revision} → ${template.revision}`) ||
-    (member.moved && "the present machine settings no longer reach it") ||
-    (placement && placements?.length && !isOnPlacements(placement, placements)
-      ? `${describePlacement(placement)} is no longer wanted`
-      : undefined);
-  if (templateChange) return { kind: "template", reason: [versionChange, templateChange].filter(Boolean).join(", ") };
-  // A platform's reason may be the machine's age, which a machine of this run cannot be blamed for.
-  const drift = info && !member.fresh && source.provider.drifted?.(info);
-  if (drift) return alone(drift);
-  return versionChange ? { kind: "version", reason: versionChange } : undefined;
+  if (entry.revision !== template.revision)
+    return because("template", `template ${entry.revision} → ${template.revision}`);
+  if (member.moved) return because("settings", "the present machine settings no longer reach it");
+  if (placement && placements?.length && !isOnPlacements(placement, placements)) {
+    return because("placement", `${describePlacement(placement)} is no longer wanted`);
+  }
+  const unwanted = info && !member.fresh && current.provider.outdated?.(info);
+  if (unwanted) return because("settings", unwanted);
+  return drift ?? (versionChange ? { cause: "version", reason: versionChange } : undefined);
 }
 
 /** The names of a fixed inventory that no machine has, the doubtful ones last. */

@@ -1,13 +1,14 @@
-import { limiter } from "../limiter.js";
-import { abridged } from "../log.js";
-import { callProvider, WRITE_TIMEOUT_MS } from "../machine/providerCall.js";
-import { isOfUnknownSource, ProviderUnreachable, takeCensus } from "./census.js";
+import { messageOf } from "../log.js";
+import { StepFailure } from "../machine/report.js";
+import { isOfUnknownSource } from "./census.js";
 import { closingApi, execute, wasOvertaken } from "./execute.js";
+import { wantedOf } from "./observe.js";
 import type { PoolRequest } from "./pool.js";
 import { verify } from "./prepare.js";
-import { PoolRecord, type RecordData } from "./record.js";
+import { type PoolRecord, type RecordData, recordName } from "./record.js";
 import { type Run, withRun } from "./run.js";
-import type { Vault } from "./sources.js";
+import type { StoredTemplate, Vault } from "./sources.js";
+import { stableOf, stableRequest, targetOf } from "./stable.js";
 import { type MachineStatus, statusOf } from "./status.js";
 
 /** What the stack's state keeps of a run. */
@@ -19,43 +20,91 @@ export interface Applied {
   applied: string;
 }
 
-/**
- * Brings a pool to its spec for the resource with this id. With a `failure`, the result must still be stored; an error
- * that is thrown leaves the state as it was.
- */
-export function applyPool(request: PoolRequest, id: string, isCreate: boolean): Promise<Applied & { failure?: Error }> {
-  return withRun(request, async (run) => {
-    const { data } = run.record;
-    // A replacement takes the pool over only by succeeding. Until then the old resource must be able to delete it.
-    const takesOver = isCreate && data.holder !== undefined;
-    await verify(run);
-    if (!isCreate) data.holder = id;
-    let failure = await execute(run);
-    if (failure && takesOver) throw failure;
-    if (failure && isCreate && run.roster.all().length === 0 && !wasOvertaken(run)) {
-      await run.record.remove(closingApi(run)).catch(() => {});
-      throw failure;
-    }
-
-    const applied = run.randomText(10);
-    Object.assign(data, { holder: id, applied, unfinished: failure && "update" } satisfies Partial<RecordData>);
-    try {
-      if (!wasOvertaken(run)) await run.record.save(closingApi(run));
-    } catch (error) {
-      if (takesOver) throw error;
-      failure ??= error as Error;
-    }
-    return { machines: statusOf(run), revision: run.template.revision, vault: vaultAfter(run), applied, failure };
-  });
+/** The Pulumi resource that a run works for. */
+export interface Holder {
+  id: string;
+  isCreate: boolean;
+  /** A digest of where its stack's state lives, if that is known. */
+  backend?: string;
 }
 
-function vaultAfter({ vault, current, sources, roster }: Run): Vault {
+/**
+ * Brings a pool to its spec for a resource. With a `failure`, the result must still be stored; an error
+ * that is thrown leaves the state as it was.
+ */
+export async function applyPool(request: PoolRequest, resource: Holder): Promise<Applied & { failure?: Error }> {
+  const { refill, ...result } = await withRun(request, (run) => apply(request, run, resource));
+  if (!refill) return result;
+  request.log.info("The new template failed, so the missing machines are made from the last one that worked.");
+  const machines = await repairPool({ ...refill, vault: result.vault }, result.applied).catch((error: unknown) => {
+    request.log.warn(`The pool stays short of its size: ${messageOf(error)}`);
+    return undefined;
+  });
+  return { ...result, machines: machines ?? result.machines };
+}
+
+async function apply(request: PoolRequest, run: Run, { id, isCreate, backend }: Holder) {
+  const { data } = run.record;
+  // A replacement takes the pool over only by succeeding. Until then the old resource must be able to delete it.
+  const takesOver = isCreate && data.holder !== undefined;
+  if (takesOver) requireSameStack(run, backend);
+  const stableBefore = stableOf(run);
+  await verify(run);
+  if (!isCreate) Object.assign(data, { holder: id, backend } satisfies Partial<RecordData>);
+  let failure = await execute(run);
+  if (failure && takesOver) throw failure;
+  if (failure && isCreate && run.roster.all().length === 0 && !wasOvertaken(run)) {
+    await run.record.remove(closingApi(run)).catch(() => {});
+    throw failure;
+  }
+
+  const applied = run.randomText(10);
+  Object.assign(data, { holder: id, backend, applied, unfinished: failure && "update" } satisfies Partial<RecordData>);
+  try {
+    if (!wasOvertaken(run)) await run.record.save(closingApi(run));
+  } catch (error) {
+    if (takesOver) throw error;
+    failure ??= error as Error;
+  }
+  // A template that no machine was ever made from has proved nothing.
+  const isRolledOut = !failure && !data.rollingOut && run.roster.all().length > 0;
+  const vault = vaultAfter(run, isRolledOut ? targetOf(run) : stableBefore);
+  const refill = failure && refillAfter(request, { ...run, vault });
+  return { machines: statusOf(run), revision: run.template.revision, vault, applied, failure, refill };
+}
+
+function requireSameStack({ record, owner }: Run, backend: string | undefined): void {
+  const other = record.data.backend;
+  if (other === undefined || backend === undefined || other === backend) return;
+  throw new Error(
+    `This cluster already has a pool of this name (owner ${owner}), held by a stack of the same project and name in ` +
+      `another Pulumi backend or organisation. Nothing was changed. Rename this pool or stack. If that stack has moved here ` +
+      `with its state, run pulumi up once without --replace. If its state is lost, delete the ConfigMap ` +
+      `kube-system/${recordName(owner)}, and the next run adopts the machines.`,
+  );
+}
+
+/** The repair that makes up for the machines which a failed canary kept the pool from getting. */
+function refillAfter(request: PoolRequest, run: Run): PoolRequest | undefined {
+  const isCanary = (error: unknown) =>
+    error instanceof StepFailure && (error.step === "create" || error.step === "join");
+  const stable = !run.signal.aborted && run.failures.some(isCanary) && stableRequest(request, run);
+  // Without surge, the gap is where the next canary goes, so that a retry costs no other machine.
+  const { size, surge } = wantedOf(run, false);
+  const wanted = surge > 0 ? size : size - 1;
+  const serving = run.roster.all().filter(({ entry }) => entry.phase === "serving");
+  return stable && serving.length < wanted ? { ...stable, spec: { ...stable.spec, size: wanted } } : undefined;
+}
+
+function vaultAfter({ vault, current, sources, roster }: Run, stable: StoredTemplate | undefined): Vault {
   const used = new Set([current.id, ...roster.all().flatMap(({ entry, source }) => [entry.source, source.id])]);
   const isUnclear = roster.all().some((member) => !member.listed && isOfUnknownSource({ sources }, member));
-  const settings = sources
-    .filter(({ id }) => used.has(id) || isUnclear)
-    .map(({ id, settings }) => [id, settings] as const);
-  return { key: vault.key, current: current.id, settings: Object.fromEntries(settings) };
+  const settings = [
+    ...Object.entries(vault.settings).filter(([id]) => id === stable?.source),
+    ...sources.filter(({ id }) => used.has(id) || isUnclear).map(({ id, settings }) => [id, settings] as const),
+  ];
+  const scope = current.scope ?? (current.id === vault.current ? vault.scope : undefined);
+  return { key: vault.key, current: current.id, settings: Object.fromEntries(settings), scope, stable };
 }
 
 /** Why a supervisor must leave the pool alone, given the `applied` of the state that it read. */
@@ -74,43 +123,4 @@ export function repairPool(request: PoolRequest, applied: string): Promise<Machi
     await run.record.save(run.api);
     return statusOf(run);
   });
-}
-
-/** Drains and deletes every machine, unless another resource has taken the pool over. */
-export async function deletePool(request: PoolRequest, id: string): Promise<void> {
-  const isHandedOver = ({ data: { holder } }: PoolRecord) => holder !== undefined && holder !== id;
-  if (isHandedOver(await PoolRecord.read(request.api, request.owner, request.urn))) {
-    const remedy = "If no such resource is in the stack, run pulumi up and then destroy again.";
-    return request.log.info(`The pool's machines stay, since a newer resource holds them. ${remedy}`);
-  }
-  return withRun(request, async (run) => {
-    if (isHandedOver(run.record)) return;
-    await verify(run);
-    const failure = await execute(run);
-    if (failure) throw failure;
-    await run.record.remove(run.api);
-  });
-}
-
-/** For a cluster that no longer exists: deletes whatever the stored settings list, with no drain. */
-export async function deleteUndrained(
-  request: Pick<PoolRequest, "owner" | "vault" | "clock" | "signal" | "log" | "openProvider">,
-): Promise<void> {
-  const sources = await Promise.all(
-    Object.entries(request.vault.settings).map(async ([id, settings]) => {
-      return { id, settings, provider: await request.openProvider(settings) };
-    }),
-  );
-  const limit = limiter(100);
-  for (const source of sources) {
-    const { listings, failures } = await takeCensus({ ...request, sources: [source] });
-    if (failures.size > 0) throw new ProviderUnreachable(failures.get(source));
-    const machines = [...(listings.get(source)?.values() ?? [])].flat();
-    if (machines.length > 0) request.log.warn(`Deleting ${abridged(machines.map(({ name }) => name))} with no drain.`);
-    await Promise.all(
-      machines.map((machine) =>
-        limit(() => callProvider(request, WRITE_TIMEOUT_MS, (signal) => source.provider.delete(machine, signal))),
-      ),
-    );
-  }
 }

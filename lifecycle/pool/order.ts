@@ -16,8 +16,10 @@ function tierOf(machine: ObservedMachine): number {
   if (!machine.ready) return machine.joined ? 1 : 0;
   if (!isAvailable(machine)) return machine.joined ? 2 : 0;
   if (!machine.joined) return 3;
-  if (machine.cordoned) return 4;
-  return machine.outdated ? 5 : 6;
+  // What is left of an abandoned rollout may be the reason why pods are down.
+  if (machine.staged && machine.outdated) return 4;
+  if (machine.cordoned) return 5;
+  return machine.outdated ? 6 : 7;
 }
 
 // Looking further for a machine whose budgets are idle costs more than it gains.

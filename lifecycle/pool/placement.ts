@@ -22,6 +22,8 @@ export class Placer {
   private readonly refusals = new Map<string, { at: number; reason: string }>();
   /** How many machines that stay each zone has. */
   zones = new Map<string | undefined, number>();
+  /** With those that are yet to leave. A zone that has just lost one comes first, since pods may be bound to it. */
+  presentZones = new Map<string | undefined, number>();
 
   constructor(private readonly placements: Placement[]) {}
 
@@ -33,7 +35,9 @@ export class Placer {
       return !skipped.has(key) && now - (this.refusals.get(key)?.at ?? -Infinity) >= NO_CAPACITY_MS;
     });
     if (open.length === 0) return undefined;
-    const chosen = least(open, ({ zone }) => this.zones.get(zone) ?? 0);
+    const fewest = Math.min(...open.map(({ zone }) => this.zones.get(zone) ?? 0));
+    const emptiest = open.filter(({ zone }) => (this.zones.get(zone) ?? 0) === fewest);
+    const chosen = least(emptiest, ({ zone }) => this.presentZones.get(zone) ?? 0);
     this.count(chosen, 1);
     return chosen;
   }
@@ -49,6 +53,6 @@ export class Placer {
   }
 
   private count({ zone }: Placement, change: number): void {
-    this.zones.set(zone, (this.zones.get(zone) ?? 0) + change);
+    for (const zones of [this.zones, this.presentZones]) zones.set(zone, (zones.get(zone) ?? 0) + change);
   }
 }

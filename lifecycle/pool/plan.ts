@@ -1,6 +1,14 @@
 import type { Limits } from "./limits.js";
 
-export type Action = "resume" | "retire" | "restart" | "upgrade";
+export type Action = "resume" | "retire" | "restart" | "upgrade" | "taint";
+
+/** The program's inputs ask for these, so `allowReplace`, `holdBack` and `inPlace` hold against them. */
+const PROGRAM_CAUSES = ["template", "placement", "settings", "version"] as const;
+
+export type OutdatedCause = (typeof PROGRAM_CAUSES)[number] | "platform" | "operator";
+export type Cause = OutdatedCause | "starting" | "lost" | "unhealthy" | "surplus" | "taint" | "failedCanary";
+
+export const isProgramCause = (cause: Cause | undefined): boolean => PROGRAM_CAUSES.some((other) => other === cause);
 
 /** What the planner knows of a machine. */
 export interface ObservedMachine {
@@ -22,11 +30,19 @@ export interface ObservedMachine {
   restartable?: boolean;
   cordoned?: boolean;
   outdated?: Outdated;
+  /** Whether the platform wants it replaced, whatever else it is outdated for. */
+  drifted?: boolean;
+  /** Whether it belongs to a rollout that has not finished, and so is not known to be good. */
+  staged?: boolean;
+  handsOff?: "maintenance" | "cordoned";
+  /** The claims whose data would be deleted with it. */
+  localClaims?: string[];
+  /** The `NoExecute` taints that it is yet to get. */
+  missingTaints?: string[];
 }
 
 export interface Outdated {
-  /** `version` can be mended in place, and `machine` concerns this one alone, so it is never held back. */
-  kind: "template" | "version" | "machine";
+  cause: OutdatedCause;
   reason: string;
 }
 
@@ -51,9 +67,15 @@ export interface Wanted extends Limits {
 export interface Step {
   action: Action;
   name: string;
+  cause: Cause;
   reason: string;
   /** Set when a machine is retired for being sick. */
   repair?: boolean;
+}
+
+/** A step that is due, and what keeps it from being taken. */
+export interface BlockedStep extends Step {
+  by: "maintenance" | "cordoned" | "localVolume";
 }
 
 export interface Plan {
@@ -68,6 +90,7 @@ export interface Plan {
   /** The machines that stay, counted by zone. */
   zones: Map<string | undefined, number>;
   heldBack: string[];
+  blocked: BlockedStep[];
   /** Why sick machines are left as they are. */
   repairHold?: string;
 }

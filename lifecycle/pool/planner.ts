@@ -5,7 +5,7 @@ import type { Action, ObservedMachine, Plan, Wanted } from "./plan.js";
 /** Maps what is wanted and what is there to the steps that may start now. It only decides. */
 export function planPool(wanted: Wanted, machines: ObservedMachine[]): Plan {
   const present = machines.filter((machine) => machine.busy !== "retire");
-  const { intents, heldBack, repairHold } = decideFates(wanted, present);
+  const { intents, heldBack, blocked, repairHold } = decideFates(wanted, present);
   const actionOf = (machine: ObservedMachine) => intents.get(machine)?.action;
   const idle = (action: Action) => present.filter((machine) => !machine.busy && actionOf(machine) === action);
   const staying = present.filter((machine) => actionOf(machine) !== "retire");
@@ -45,6 +45,13 @@ export function planPool(wanted: Wanted, machines: ObservedMachine[]): Plan {
     if (--upgrades === 0) break;
   }
 
+  // A taint brings no replacement, so it waits for everything that does.
+  const isOtherwiseDone = missing === 0 && [...intents.values()].every(({ action }) => action === "taint");
+  const tainting = machines.filter((machine) => machine.busy === "taint").length;
+  if (isOtherwiseDone && machines.every(({ busy }) => !busy || busy === "taint")) {
+    chosen.push(...idle("taint").slice(0, Math.max(0, Math.max(1, wanted.unavailable) - tainting)));
+  }
+
   const room = Math.min(most - machines.length, wanted.freeNames, needsCanary ? 1 - starting : Infinity);
   return {
     create: Math.max(0, Math.min(missing, room)),
@@ -53,6 +60,7 @@ export function planPool(wanted: Wanted, machines: ObservedMachine[]): Plan {
     missing,
     zones: countZones(staying),
     heldBack: heldBack.map((machine) => machine.name),
+    blocked,
     repairHold,
   };
 }

@@ -1,24 +1,45 @@
 import type { V1Node } from "@kubernetes/client-node";
 import type { MachineProvider } from "../../providers/contract.js";
 import type { Clock } from "../clock.js";
+import { LocalVolumes } from "../drain/localVolumes.js";
+import { Workloads } from "../drain/workloads.js";
 import { updateHealth } from "../health/check.js";
 import { JoinTokens } from "../join/token.js";
 import type { KubeApi } from "../kube/api.js";
 import type { Informer } from "../kube/informer.js";
 import type { Kubeconfig } from "../kube/kubeconfig.js";
+import type { LeaseKeeper } from "../kube/lease.js";
+import { lazily } from "../lazily.js";
 import type { Log } from "../log.js";
-import { enrol, takeCensus } from "./census.js";
+import { callProvider, READ_TIMEOUT_MS } from "../machine/providerCall.js";
+import { enrol, ProviderUnreachable, relocatedId, takeCensus } from "./census.js";
 import type { Hooks } from "./hooks.js";
+import { relocate } from "./locations.js";
+import type { Member } from "./member.js";
 import { PoolRecord } from "./record.js";
 import { nodeInformer, Roster } from "./roster.js";
-import { idOfSettings, knownSettings, type MachineSettings, type Source, type Vault } from "./sources.js";
+import {
+  idOfSettings,
+  knownSettings,
+  type MachineSettings,
+  type Source,
+  type StoredTemplate,
+  type Vault,
+} from "./sources.js";
 import type { PoolSpec } from "./spec.js";
+import { noteStagedMachines } from "./stable.js";
 import { describeProvider, type Template, templateOf } from "./template.js";
 
 /** Everything that a host hands to the lifecycle for one operation on one pool. */
 export interface PoolRequest {
   /** `repair` starts no rollout and changes no label. `delete` removes every machine. */
   purpose: "update" | "repair" | "delete";
+  /** Whether this delete is a destroy, or that of the program's last pool, so that nothing takes over its pods. */
+  isLastPool?: boolean;
+  /** Whether `spec` and `settings` are the stable template's, and not the ones last applied. */
+  buildsStable?: boolean;
+  /** The template last applied, whether or not it was rolled out. */
+  previous?: StoredTemplate;
   /** What machine names start with. */
   name: string;
   owner: string;
@@ -33,6 +54,8 @@ export interface PoolRequest {
   clock: Clock;
   signal: AbortSignal;
   log: Log;
+  /** Keeps a lease renewed while the user's code blocks this thread, until the returned function is called. */
+  keepWhileBlocked?: LeaseKeeper;
   /** Lower-case letters and digits. */
   randomText: (length: number) => string;
 }
@@ -50,6 +73,10 @@ export interface Pool extends PoolRequest {
   tokens: JoinTokens;
   /** Hosts of a fixed inventory that were unreachable or sick when last seen. */
   doubtfulNames: Set<string>;
+  /** These are read on first use. */
+  workloads(): Promise<Workloads>;
+  readLocalVolumes(): Promise<LocalVolumes>;
+  localVolumes?: LocalVolumes;
 }
 
 /** Every operation starts by looking. This writes nothing. With `watch`, the Nodes stay current until the signal. */
@@ -62,15 +89,17 @@ export async function lookAtPool(request: PoolRequest, { watch }: { watch: boole
     watch ? nodes.start() : nodes.load(),
   ]);
   const { current, sources } = await openSources(request, record);
-  const [traits, census] = await Promise.all([
-    // Settings that can make no machine must not keep a pool from being deleted.
-    describeProvider(request, current).catch((error: unknown) => {
-      if (request.purpose !== "delete") throw error;
-      return {};
-    }),
+  const described = describeProvider(request, current);
+  described.catch(() => {});
+  const [census] = await Promise.all([
     takeCensus({ ...request, sources }),
+    ...sources.map((source) => learnScope(request, source, source === current ? () => described : undefined)),
   ]);
+  if (census.failures.has(current)) throw new ProviderUnreachable(census.failures.get(current));
+  // Settings that can make no machine must not keep a pool from being deleted.
+  const traits = request.purpose === "delete" ? await described.catch(() => ({})) : await described;
   const template = templateOf(request.spec, current.settings, traits);
+  const workloads = lazily(() => Workloads.read(api, { watch }));
   const roster = new Roster(record, nodes);
   const pool: Pool = {
     ...request,
@@ -82,10 +111,36 @@ export async function lookAtPool(request: PoolRequest, { watch }: { watch: boole
     tokens,
     roster,
     doubtfulNames: new Set(),
+    workloads,
+    readLocalVolumes: lazily(() => LocalVolumes.read(api, { watch, workloads, nodes: () => nodes.all() })),
   };
   enrol(pool, census);
+  noteStagedMachines(pool);
   if (request.purpose !== "delete") await updateHealth(pool, pool.roster.all());
   return pool;
+}
+
+/** Brings `pool.localVolumes` up to date for these machines. */
+export async function learnLocalVolumes(pool: Pool, members: Member[]): Promise<LocalVolumes> {
+  const volumes = await pool.readLocalVolumes();
+  await volumes.refresh(members.flatMap(({ node }) => node ?? []));
+  return (pool.localVolumes = volumes);
+}
+
+/** Notes which account a source's credentials reach. */
+export async function learnScope(
+  scope: { clock: Clock; signal: AbortSignal },
+  source: Source,
+  describe = () => describeProvider(scope, source),
+): Promise<void> {
+  const { provider } = source;
+  try {
+    source.scope = provider.scope
+      ? await callProvider(scope, READ_TIMEOUT_MS, async (signal) => provider.scope?.(signal))
+      : (await describe()).scope;
+  } catch (error) {
+    source.scopeFailure = error;
+  }
 }
 
 async function openSources(request: PoolRequest, record: PoolRecord): Promise<{ current: Source; sources: Source[] }> {
@@ -95,6 +150,12 @@ async function openSources(request: PoolRequest, record: PoolRecord): Promise<{ 
   // An interrupted replacement notes machines under ids of its own, so any of our settings may be theirs.
   const isUnclear = !record.exists || [...used].some((other) => !known.has(other));
   const older = [...known].filter(([other]) => other !== id && (used.has(other) || isUnclear));
+  for (const other of [...used].filter((other) => !known.has(other))) {
+    const location = record.data.locations?.[other];
+    const settings = location && relocate(request.settings, location);
+    const isCovered = settings && idOfSettings(new Map([[id, request.settings], ...older]), settings);
+    if (settings && !isCovered) older.push([relocatedId(other), settings]);
+  }
   const current = { id, settings: request.settings, provider: await request.openProvider(request.settings) };
   const open = async ([id, settings]: [string, MachineSettings]): Promise<Source> => ({
     id,

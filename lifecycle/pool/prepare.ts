@@ -1,17 +1,20 @@
 import { InputError } from "../../inputs/parse.js";
 import { sleep } from "../clock.js";
 import { restoreDisplaced } from "../drain/displace.js";
+import { CANNOT_LIST_VOLUMES } from "../drain/localVolumes.js";
 import { abridged } from "../log.js";
 import { stateOf } from "../machine/nodeState.js";
 import { markNode } from "../machine/nodeWrites.js";
 import { callProvider, WRITE_TIMEOUT_MS } from "../machine/providerCall.js";
 import { step } from "../machine/report.js";
 import { isOfUnknownSource, relist } from "./census.js";
+import { describeLocation, locationOf, relocate } from "./locations.js";
 import { infoOf, isOverruled, type Member } from "./member.js";
-import { observeAll, REPAIR_WINDOW_MS, wantedOf } from "./observe.js";
+import { keepsLocalData, observeAll, REPAIR_WINDOW_MS, wantedOf, whyDrifted } from "./observe.js";
 import type { Plan } from "./plan.js";
 import { planPool } from "./planner.js";
-import type { Pool } from "./pool.js";
+import { learnLocalVolumes, type Pool } from "./pool.js";
+import { recordName } from "./record.js";
 import { checkInPlace, refuseForbidden } from "./refusals.js";
 import type { Run } from "./run.js";
 import { seal } from "./sources.js";
@@ -23,10 +26,15 @@ const OVERRULED_WAIT_MS = 60_000;
 const RELIST_MS = 3000;
 
 /** The plan for a pool as it stands, or an error if its inputs forbid it. */
-export function firstPlan(pool: Pool): Plan {
-  const machines = observeAll(pool);
+export async function firstPlan(pool: Pool): Promise<Plan> {
   const wanted = wantedOf(pool, false);
-  const plan = planPool(wanted, machines);
+  let machines = observeAll(pool);
+  let plan = planPool(wanted, machines);
+  if (plan.heldBack.length > 0 || plan.intents.some(({ action }) => action === "retire")) {
+    await learnLocalVolumes(pool, pool.roster.all());
+    machines = observeAll(pool);
+    plan = planPool(wanted, machines);
+  }
   if (pool.purpose === "update") refuseForbidden(pool, wanted, machines, plan);
   return plan;
 }
@@ -35,7 +43,7 @@ export const hasWork = (plan: Plan): boolean => plan.intents.length > 0 || plan.
 
 export function describeOverruled(members: Member[]): string {
   return (
-    `The provider does not list ${abridged(members.map(({ name }) => name))}, but each has a Ready Node. That usually ` +
+    `The provider does not list ${abridged(members.map(({ name }) => name))}, but the kubelet of each still reports. That usually ` +
     `means credentials for the wrong account, or settings for another region.`
   );
 }
@@ -49,12 +57,63 @@ export async function verify(run: Run): Promise<void> {
   // Until a list shows a machine of other settings, there is no telling whether the present ones reach it.
   const mayHaveMoved = run.roster.all().some((member) => isOverruled(member) && member.entry.source !== run.current.id);
   if (mayHaveMoved) await settleOverruled(run);
-  const plan = firstPlan(run);
+  requireFindable(run);
+  const plan = await firstPlan(run);
+  for (const warning of standingWarnings(run, plan)) run.log.warn(warning);
   if (plan.missing > 0 || plan.intents.some(({ action }) => action === "upgrade")) {
     const skew = versionSkew(run.spec.version, await run.api.serverVersion());
     if (skew) throw new InputError([{ property: "version", reason: skew.reason }]);
   }
   if (hasWork(plan)) await settleOverruled(run);
+}
+
+export function describeCopies(copies: string[]): string {
+  return `${abridged(copies)} carry the pool's tags, but are copies that Muster did not make and will not delete. Delete them, or remove their muster tags.`;
+}
+
+/** What both preview and `up` say of the pool as it is. */
+export function standingWarnings(pool: Pool, plan: Plan): string[] {
+  const { record, localVolumes, roster } = pool;
+  const removes = plan.intents.some(({ action }) => action === "retire");
+  const unknown = roster
+    .all()
+    .filter(({ entry, health }) => entry.phase === "serving" && health.status === "unknown" && health.message)
+    .map(({ name, health }) => `${name}: ${health.message}`);
+  return [
+    record.data.copies && pool.purpose !== "delete" && describeCopies(record.data.copies),
+    removes && keepsLocalData(pool) && localVolumes?.isComplete === false && CANNOT_LIST_VOLUMES,
+    unknown.length > 0 && `The health of these machines is unknown:\n  ${abridged(unknown, 5, "\n  ")}`,
+  ].filter((warning) => typeof warning === "string");
+}
+
+/** Refuses to take machines for gone where the lists may have looked in the wrong place. */
+function requireFindable(run: Run): void {
+  const { roster, record, current, settings, owner } = run;
+  const members = roster.all();
+  const bySource = Map.groupBy(
+    members.filter((member) => isOfUnknownSource(run, member)),
+    ({ entry }) => entry.source,
+  );
+  for (const [source, made] of bySource) {
+    const location = record.data.locations?.[source];
+    if (!location || relocate(settings, location) || made.some(({ listed }) => listed)) continue;
+    throw new Error(
+      `An interrupted run asked for ${abridged(made.map(({ name }) => name))} under other settings ` +
+        `(${describeLocation(location)}), which never reached the state. Nothing was changed. Run pulumi up once with those ` +
+        `settings, or delete the machines tagged with the owner ${owner} there and then the ConfigMap kube-system/${recordName(owner)}.`,
+    );
+  }
+  const unlisted = members.filter(
+    ({ entry, listed, node }) => entry.phase === "serving" && !listed && node && !entry.scope,
+  );
+  if (unlisted.length === 0 || members.some(({ listed }) => listed) || unlisted.some(isOverruled)) return;
+  const doubt = `The provider lists none of the pool's machines (${abridged(unlisted.map(({ name }) => name))})`;
+  if (current.scope === undefined)
+    return run.log.warn(`${doubt}. If its credentials are for another account, they are still there.`);
+  throw new Error(
+    `${doubt} in ${current.scope}, and their account is not on record. Nothing was changed. Run again with the ` +
+      `credentials that made them. If they are really gone, delete their Nodes.`,
+  );
 }
 
 // Deleting such a machine would seem to succeed, and it would be lost.
@@ -79,6 +138,11 @@ export async function openRecord(run: Run): Promise<void> {
   const isUnclear = run.roster.all().some((member) => isOfUnknownSource(run, member));
   const sealed = unsaved.map(({ id, settings }) => [id, seal(run.vault, settings)] as const);
   data.sealed = { ...(isUnclear && data.sealed), ...Object.fromEntries(sealed) };
+  const used = new Set(run.roster.all().map(({ entry }) => entry.source));
+  data.locations = Object.fromEntries([
+    ...Object.entries(data.locations ?? {}).filter(([id]) => used.has(id)),
+    ...run.sources.map(({ id, settings }) => [id, locationOf(settings)] as const),
+  ]);
   data.repairs = data.repairs.filter((at) => run.clock.now() - at < REPAIR_WINDOW_MS);
   if (run.purpose !== "repair") Object.assign(data, { urn: run.urn, unfinished: run.purpose });
   await run.record.save(run.api);
@@ -115,13 +179,16 @@ async function updateMachine(run: Run, member: Member): Promise<void> {
     const update = async (signal: AbortSignal) => source.provider.update?.(infoOf(run.owner, member), signal);
     await step(member, "update", run.signal, () => run.limitCreates(() => callProvider(run, WRITE_TIMEOUT_MS, update)));
   }
-  entry.source = source.id;
+  // Only the settings that made it can show that it is the new ones that call it drifted.
+  if (whyDrifted(run, member)?.cause !== "settings") entry.source = source.id;
 }
 
 function warnOfStranded(run: Run, members: Member[]): void {
   // A region is seldom part of the template, so a machine of the present revision may be elsewhere too.
   const stranded = members
-    .filter((member) => !member.listed && isOfUnknownSource(run, member))
+    .filter(
+      (member) => !member.listed && isOfUnknownSource(run, member) && !run.record.data.locations?.[member.entry.source],
+    )
     .filter(({ entry }) => entry.phase === "starting" || entry.revision !== run.template.revision);
   if (stranded.length === 0) return;
   run.log.warn(

@@ -1,22 +1,24 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import { explainRefusal } from "../drain/budgets.js";
+import { describeCosts } from "../drain/costs.js";
 import { singleReplicaDeployment } from "../drain/displace.js";
 import { drainFacts } from "../drain/drain.js";
 import { judgePod } from "../drain/podRules.js";
-import { Workloads } from "../drain/workloads.js";
 import { isReady } from "../health/conditions.js";
 import { keyOf, nameOf } from "../kube/kinds.js";
-import { lazily } from "../lazily.js";
 import { abridged, plural } from "../log.js";
-import { nodePatch, taintKey } from "../machine/nodeState.js";
-import { declaredFor } from "../machine/nodeWrites.js";
-import { budgetsConfinedTo, forgetsReadiness } from "../upgrade/readinessGaps.js";
+import { servicesAtRisk } from "../machine/kubeletRestart.js";
+import { nodePatch } from "../machine/nodeState.js";
+import { declaredFor, isOutOfService } from "../machine/nodeWrites.js";
+import { toleratesNewTaints } from "../machine/taints.js";
+import { confinedTo } from "../upgrade/readinessGaps.js";
+import { givesUpRoom } from "./capacity.js";
 import { isOverruled, type Member } from "./member.js";
-import { versionOf } from "./observe.js";
 import type { Plan, Step } from "./plan.js";
 import type { Pool } from "./pool.js";
-import { describeOverruled, firstPlan, hasWork, staleTokens } from "./prepare.js";
-import { minorsAhead } from "./versions.js";
+import { describeOverruled, firstPlan, hasWork, staleTokens, standingWarnings } from "./prepare.js";
+import { describeBlocked, failsTheRun } from "./refusals.js";
+import { minorsAhead, versionOf } from "./versions.js";
 
 const MOST_MACHINES_LISTED = 20;
 const MOST_WARNINGS = 10;
@@ -32,32 +34,44 @@ export interface Preview {
 
 /** What `up` would do to the pool, and what would stand in its way. It writes nothing. */
 export async function previewPool(pool: Pool): Promise<Preview> {
-  const plan = firstPlan(pool);
+  const plan = await firstPlan(pool);
   const members = pool.roster.all();
   const edited = members.filter((member) => needsNodeEdit(pool, member));
   const overruled = members.filter(isOverruled);
-  const workloads = lazily(() => Workloads.read(pool.api, { watch: false }));
-  const { moving, blockers } = await forecastDrains(pool, plan, workloads);
+  const { moving, blockers } = await forecastDrains(pool, plan);
   const lines = [
     ...describeSteps(plan, moving),
     ...(edited.length > 0 ? [`update the labels, annotations or taints of ${plural(edited.length, "Node")}`] : []),
   ];
+  const blocked = plan.blocked.map(
+    (step) => `${describeBlocked(pool, step)}${failsTheRun(step) ? " Until then the update fails." : ""}`,
+  );
   const warnings = [
     ...(blockers.length > 0 ? [`A drain would wait on:\n  ${abridged(blockers, MOST_WARNINGS, "\n  ")}`] : []),
+    ...(blocked.length > 0 ? [abridged(blocked, MOST_WARNINGS, "\n")] : []),
     ...(plan.repairHold ? [`Repair holds off, since ${plan.repairHold}.`] : []),
     ...(overruled.length > 0 ? [`${describeOverruled(overruled)} They are left as they are.`] : []),
-    ...noExecuteWarnings(pool, edited),
-    ...(await kubeletRestartWarnings(pool, plan, workloads)),
+    ...standingWarnings(pool, plan),
+    ...(await costWarnings(pool, plan, [...moving.values()].flat())),
   ];
-  const needsUpdate = hasWork(plan) || edited.length > 0 || staleTokens(pool).length > 0;
+  const needsUpdate =
+    hasWork(plan) || plan.blocked.some(failsTheRun) || edited.length > 0 || staleTokens(pool).length > 0;
   return { needsUpdate, lines: needsUpdate ? lines : [], warnings };
 }
 
-function needsNodeEdit(pool: Pool, { node, entry, name }: Member): boolean {
-  return !!node && entry.phase === "serving" && !!nodePatch(node, {}, declaredFor(pool, name));
+function needsNodeEdit(pool: Pool, member: Member): boolean {
+  const { node, entry, name } = member;
+  const marks = { outOfService: isOutOfService(pool, member) };
+  return !!node && entry.phase === "serving" && !!nodePatch(node, marks, declaredFor(pool, name, node));
 }
 
-const VERBS = { resume: "wait for", restart: "restart", upgrade: "upgrade", retire: "remove" };
+const VERBS = {
+  resume: "wait for",
+  restart: "restart",
+  upgrade: "upgrade",
+  retire: "remove",
+  taint: "drain and taint",
+};
 
 function describeSteps({ intents, missing, heldBack }: Plan, moving: Map<string, V1Pod[]>): string[] {
   const replaced = new Set(intents.filter(({ action }) => action === "retire").slice(0, missing));
@@ -88,23 +102,18 @@ function summariseRows(rows: Row[]): string[] {
   });
 }
 
-async function forecastDrains(
-  pool: Pool,
-  plan: Plan,
-  read: () => Promise<Workloads>,
-): Promise<{ moving: Map<string, V1Pod[]>; blockers: string[] }> {
+async function forecastDrains(pool: Pool, plan: Plan): Promise<{ moving: Map<string, V1Pod[]>; blockers: string[] }> {
   const moving = new Map<string, V1Pod[]>();
   const blockers: string[] = [];
-  const drained = plan.intents.flatMap((step) => {
-    const member = pool.roster.get(step.name);
-    return member && isDrainedFor(pool, member, step) ? [member] : [];
-  });
-  if (drained.length === 0) return { moving, blockers };
-
   const { api, spec, clock } = pool;
-  const workloads = await read();
-  for (const { name, node } of drained) {
-    const pods = workloads.podsOn(nameOf(node ?? {}));
+  for (const step of plan.intents) {
+    const member = pool.roster.get(step.name);
+    if (!member?.node || !(await isDrainedFor(pool, member, step))) continue;
+    const { name, node } = member;
+    const workloads = await pool.workloads();
+    const pods = workloads
+      .podsOn(nameOf(node))
+      .filter((pod) => step.action !== "taint" || !toleratesNewTaints(spec, node, pod));
     await workloads.learnDaemonSets(pods);
     const facts = drainFacts(node, spec.drain, workloads, clock.now());
     const evicted: V1Pod[] = [];
@@ -123,29 +132,25 @@ async function forecastDrains(
   return { moving, blockers };
 }
 
-function isDrainedFor({ spec }: Pool, { node, listed }: Member, { action }: Step): boolean {
-  if (action === "upgrade") return minorsAhead(spec.version, versionOf(node) ?? "") !== 0;
-  return action === "restart" ? isReady(node) : action === "retire" && !!node && listed;
+async function isDrainedFor(pool: Pool, { node, listed }: Member, { action }: Step): Promise<boolean> {
+  if (!node || action === "resume") return false;
+  if (action !== "upgrade") return action === "restart" ? isReady(node) : action === "taint" || listed;
+  if (minorsAhead(pool.spec.version, versionOf(node) ?? "") !== 0) return true;
+  return confinedTo(await servicesAtRisk(pool, nameOf(node)), [nameOf(node)]).length > 0;
 }
 
-function noExecuteWarnings({ spec }: Pool, edited: Member[]): string[] {
-  const lacks = (key: string) =>
-    edited.some(({ node }) => !node?.spec?.taints?.some((taint) => taintKey(taint) === key));
-  return spec.taints
-    .filter((taint) => taint.effect === "NoExecute" && lacks(taintKey(taint)))
-    .map(({ key }) => `The NoExecute taint ${key} makes Kubernetes remove pods at once, whatever their budgets say.`);
-}
-
-async function kubeletRestartWarnings(pool: Pool, plan: Plan, read: () => Promise<Workloads>): Promise<string[]> {
-  const undrained = plan.intents.flatMap((step) => {
-    const member = step.action === "upgrade" ? pool.roster.get(step.name) : undefined;
-    return member?.node && !isDrainedFor(pool, member, step) ? [nameOf(member.node)] : [];
-  });
-  if (undrained.length === 0 || !forgetsReadiness(pool.spec.version)) return [];
-  const confined = budgetsConfinedTo(await read(), undrained);
-  if (confined.length === 0) return [];
+async function costWarnings(pool: Pool, plan: Plan, moving: V1Pod[]): Promise<string[]> {
+  const removed = plan.intents.flatMap(({ action, name }) =>
+    action === "retire" ? (pool.roster.get(name)?.node ?? []) : [],
+  );
+  const claims = removed.flatMap((node) => pool.localVolumes?.claimsOn(node) ?? []);
+  const removedNames = new Set(removed.map(nameOf));
+  const costs = moving.length > 0 ? describeCosts(await pool.workloads(), moving, pool.spec.drain, removedNames) : [];
   return [
-    `A kubelet before 1.35 may report pods with a readiness probe as not Ready for a moment when it restarts, and ` +
-      `these budgets have Ready pods on one node only: ${abridged(confined, MOST_WARNINGS)}. Spread them first.`,
+    ...(claims.length > 0 ? [`The local volumes of these claims are lost: ${abridged(claims, 50)}.`] : []),
+    ...costs,
+    ...(moving.length > 0 && givesUpRoom(pool)
+      ? ["The pool is left with no machine, so pods without room elsewhere stay Pending."]
+      : []),
   ];
 }

@@ -5,6 +5,7 @@ import { LABEL } from "../join/labels.js";
 import type { KubeApi } from "../kube/api.js";
 import { ConfigMaps, SYSTEM_NAMESPACE } from "../kube/kinds.js";
 import { hasStatus } from "../kube/transport.js";
+import type { Location } from "./locations.js";
 import { Pace } from "./pace.js";
 import { digest } from "./revision.js";
 
@@ -26,6 +27,12 @@ export interface Entry {
   /** Set once a list has shown it, after which its absence means that it is gone. */
   listed?: boolean;
   restartedAt?: number;
+  /** As a list gave it. It tells the machine from a copy that has its tags. */
+  providerId?: string;
+  /** The account that it is in. */
+  scope?: string;
+  /** Whether it was made or upgraded for a rollout that has not finished. */
+  staged?: boolean;
 }
 
 export interface RecordData {
@@ -45,6 +52,16 @@ export interface RecordData {
   sealed: Record<string, string>;
   /** When sick machines were replaced. */
   repairs: number[];
+  /** Where each set of settings points, for a run that cannot unseal them. */
+  locations?: Record<string, Location>;
+  /** The provider ids of other people's copies of the pool's machines. */
+  copies?: string[];
+  /** A digest of where the holder's stack keeps its state. */
+  backend?: string;
+  /** Set from the first outdated machine until none is left. */
+  rollingOut?: boolean;
+  /** The template and version on which evicted pods did not run. */
+  failedCanary?: string;
 }
 
 export const recordName = (owner: string): string => `muster-pool-${owner}`;
@@ -78,6 +95,15 @@ export class PoolRecord {
       const taken = await api.get(ConfigMaps, refOf(owner));
       if (!taken || decode(taken).urn === urn) return owner;
     }
+  }
+
+  /** The records of the cluster's other pools in the same Pulumi stack, by owner. */
+  static async siblingsOf(api: KubeApi, owner: string, urn: string): Promise<Map<string, RecordData>> {
+    const stack = (text = "") => text.split("::", 2).join("::");
+    const { items } = await api.list(ConfigMaps, { namespace: SYSTEM_NAMESPACE, labelSelector: URN_LABEL });
+    const ownerOf = ({ metadata }: V1ConfigMap) => metadata?.labels?.[LABEL.pool] ?? "";
+    const siblings = items.filter((item) => ownerOf(item) !== owner && stack(item.data?.urn) === stack(urn));
+    return new Map(siblings.map((item) => [ownerOf(item), decode(item)]));
   }
 
   get exists(): boolean {

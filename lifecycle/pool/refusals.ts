@@ -1,16 +1,15 @@
 import { InputError } from "../../inputs/parse.js";
 import { abridged } from "../log.js";
-import type { ObservedMachine, Plan, Wanted } from "./plan.js";
+import { type BlockedStep, isProgramCause, type ObservedMachine, type Plan, type Wanted } from "./plan.js";
 import type { Pool } from "./pool.js";
 
 /** Throws, in preview and again before anything is made, if the inputs forbid what the plan needs. */
 export function refuseForbidden(pool: Pool, wanted: Wanted, machines: ObservedMachine[], plan: Plan): void {
-  const { spec, template } = pool;
-  const outdated = new Map(machines.map((machine) => [machine.name, machine.joined ? machine.outdated : undefined]));
-  const replaced = plan.intents.filter(({ action, name, reason }) => {
-    const why = outdated.get(name);
-    return action === "retire" && why?.reason === reason && why.kind !== "machine";
-  });
+  const { spec } = pool;
+  const joined = new Set(machines.filter((machine) => machine.joined).map(({ name }) => name));
+  const replaced = plan.intents.filter(
+    ({ action, name, cause }) => action === "retire" && joined.has(name) && isProgramCause(cause),
+  );
   const refuse = (property: string, reason: string, steps = replaced) => {
     const examples = steps.map((step) => `${step.name} (${step.reason})`);
     throw new InputError([{ property, reason: `${reason}: ${abridged(examples, 3)}` }]);
@@ -20,10 +19,9 @@ export function refuseForbidden(pool: Pool, wanted: Wanted, machines: ObservedMa
     refuse("rollout.allowReplace", "is false, but this change would replace machines");
   }
   if (wanted.inPlace) {
-    const retemplated = replaced.filter(({ name }) => pool.roster.get(name)?.entry.revision !== template.revision);
+    const retemplated = replaced.filter(({ cause }) => cause === "template" || plan.missing > 0);
     if (retemplated.length > 0) {
-      const reason =
-        'inPlace changes only the version; use "replace" for a change to machine, join, kubelet or trigger';
+      const reason = 'inPlace changes only the version; use "replace" for a change that needs new machines';
       refuse("rollout.strategy", reason, retemplated);
     }
     const upgrades = plan.intents.filter(({ action }) => action === "upgrade");
@@ -34,6 +32,22 @@ export function refuseForbidden(pool: Pool, wanted: Wanted, machines: ObservedMa
   if (wanted.surge === 0 && wanted.unavailable === 0 && replaced.length > 0 && plan.missing > plan.create) {
     refuse("rollout.maxUnavailable", "is 0 and the provider has no spare machine, so these cannot be replaced");
   }
+}
+
+/** Whether the run has not done what the program asks for as long as this step is blocked. */
+export function failsTheRun({ by, cause }: BlockedStep): boolean {
+  return by === "localVolume" && (isProgramCause(cause) || cause === "surplus" || cause === "lost");
+}
+
+export function describeBlocked({ roster, localVolumes }: Pool, { name, by, reason }: BlockedStep): string {
+  if (by === "maintenance") return `${name} is left alone, since it has muster/maintenance=true (${reason}).`;
+  if (by === "cordoned")
+    return `${name} is not repaired, since someone has cordoned it (${reason}). Uncordon it to allow that.`;
+  const claims = localVolumes?.claimsOn(roster.get(name)?.node) ?? [];
+  return (
+    `${name} is not deleted (${reason}), since it holds the local volume of PersistentVolumeClaim ${abridged(claims)}. ` +
+    `Move the data and delete the claim, or set drain.deleteLocalData to lose it.`
+  );
 }
 
 /** Refuses `inPlace` where the image owns the kubelet. */

@@ -3,22 +3,24 @@ import { describeHealth, updateHealth } from "../health/check.js";
 import { badConditions, describeReadiness, isReady } from "../health/conditions.js";
 import { keyOf, nameOf } from "../kube/kinds.js";
 import { abridged, messageOf } from "../log.js";
-import { hasRejoined, markNode } from "../machine/nodeWrites.js";
+import { hasRejoined, markNode, needsOutOfServiceChange } from "../machine/nodeWrites.js";
 import { provisionMachine } from "../machine/provision.js";
 import { recordEvent, StepFailure } from "../machine/report.js";
 import { newMachineName } from "../machine/request.js";
 import { restartMachine } from "../machine/restart.js";
+import { taintMachine } from "../machine/retaint.js";
 import { retireMachine } from "../machine/retire.js";
 import { upgradeMachine } from "../machine/upgrade.js";
 import { Wakeup } from "../wakeup.js";
 import { relist } from "./census.js";
 import { type Member, newMember } from "./member.js";
 import { freeNames, observeAll, wantedOf } from "./observe.js";
-import { isAvailable } from "./order.js";
+import { countZones, isAvailable } from "./order.js";
 import { Pace } from "./pace.js";
-import type { Action, ObservedMachine, Plan, Step } from "./plan.js";
+import { type Action, isProgramCause, type ObservedMachine, type Plan, type Step } from "./plan.js";
 import { planPool } from "./planner.js";
 import { Progress } from "./progress.js";
+import { describeBlocked } from "./refusals.js";
 import type { Run } from "./run.js";
 
 const RECHECK_MS = 5000;
@@ -28,6 +30,7 @@ const ACTIONS: Record<Action, (run: Run, member: Member, step: Step) => Promise<
   retire: retireMachine,
   restart: restartMachine,
   upgrade: upgradeMachine,
+  taint: taintMachine,
 };
 
 /** Plans, starts the steps, and plans again whenever something changes. Failures end up in `run.failures`. */
@@ -40,6 +43,8 @@ export class Rollout {
   private recheck = { at: 0, running: false };
   /** The latest plan. */
   plan: Plan | undefined;
+  /** Whether the program has outdated a machine that is still there. */
+  hasOutdated = false;
 
   constructor(private readonly run: Run) {
     this.wakeup = new Wakeup(run.clock);
@@ -77,12 +82,16 @@ export class Rollout {
     run.halted.throwIfAborted();
     const machines = observeAll(run);
     const plan = (this.plan = planPool({ ...wantedOf(run, run.proven), budgetsOn: this.budgetsOn }, machines));
-    const held = new Set(plan.heldBack);
+    const held = new Set([...plan.heldBack, ...plan.blocked.map(({ name }) => name)]);
+    this.hasOutdated = machines.some(({ outdated, joined }) => joined && isProgramCause(outdated?.cause));
+    if (this.hasOutdated) run.record.data.rollingOut = true;
     run.rolling = machines.some(({ outdated, joined, name }) => outdated && joined && !held.has(name));
     this.haltOnSickNewcomer(machines);
     this.progress.note(plan);
 
     run.placer.zones = plan.zones;
+    if (plan.create > 0)
+      run.placer.presentZones = countZones(machines.filter(({ busy, lost }) => busy !== "retire" && !lost));
     for (let made = 0; made < plan.create; made++) this.beginMachine();
     if (await this.steerPods(plan)) {
       this.wakeup.wake();
@@ -106,9 +115,19 @@ export class Rollout {
     const placement = run.placer.choose(requestedAt);
     if (!placement) throw new Error(`Cannot begin another machine: ${run.placer.describeRefusals()}`);
     const { template, current, spec } = run;
-    const entry = { revision: template.revision, source: current.id, version: spec.version, requestedAt, placement };
+    const staged = run.buildsStable ? undefined : run.record.data.rollingOut;
+    const { revision } = template;
+    const entry = {
+      revision,
+      source: current.id,
+      scope: current.scope,
+      version: spec.version,
+      requestedAt,
+      placement,
+      staged,
+    };
     const member = run.roster.add({ ...newMember(name, { phase: "starting", ...entry }, current), fresh: true });
-    this.start(member, { action: "resume", name, reason: "the pool needs another machine" });
+    this.start(member, { action: "resume", name, cause: "starting", reason: "the pool needs another machine" });
   }
 
   private start(member: Member, step: Step): void {
@@ -119,7 +138,7 @@ export class Rollout {
         this.run.fail(error);
       })
       .finally(() => {
-        Object.assign(member, { busy: undefined, status: undefined });
+        Object.assign(member, { busy: undefined, status: undefined, drain: undefined });
         this.tasks.delete(task);
         this.wakeup.wake();
       });
@@ -129,11 +148,18 @@ export class Rollout {
   /** Steers new pods away from every Node that is to be drained, before the first one is. True if it took time. */
   private async steerPods(plan: Plan): Promise<boolean> {
     const { run } = this;
-    const leaving = new Set(plan.intents.flatMap(({ action, name }) => (/retire|upgrade/.test(action) ? [name] : [])));
+    const leaving = new Set(
+      plan.intents.flatMap(({ action, name }) => (/retire|upgrade|taint/.test(action) ? [name] : [])),
+    );
     const changed = run.roster
       .all()
       .filter(({ node, busy }) => node && !busy)
-      .filter((member) => !!member.marks.avoided !== leaving.has(member.name) || hasRejoined(member));
+      .filter(
+        (member) =>
+          !!member.marks.avoided !== leaving.has(member.name) ||
+          hasRejoined(member) ||
+          needsOutOfServiceChange(run, member),
+      );
     if (changed.length === 0) return false;
     const marksOf = ({ marks, name }: Member) => ({
       ...marks,
@@ -143,6 +169,7 @@ export class Rollout {
     [this.workloads] = await Promise.all([
       run.workloads(),
       run.attachments(),
+      run.disruptions(),
       ...changed.map((member) => markNode(run, member, marksOf(member))),
     ]);
     return true;
@@ -150,7 +177,8 @@ export class Rollout {
 
   private readonly budgetsOn = (name: string): string[] => {
     const { workloads } = this;
-    const pods = workloads?.podsOn(nameOf(this.run.roster.get(name)?.node ?? {})) ?? [];
+    const node = this.run.roster.get(name)?.node;
+    const pods = (node && workloads?.podsOn(nameOf(node))) ?? [];
     return pods.flatMap((pod) => workloads?.budgetsOf(pod).map(keyOf) ?? []);
   };
 
@@ -166,7 +194,7 @@ export class Rollout {
   private failIfStuck(machines: ObservedMachine[], plan: Plan): void {
     const { clock, spec, roster } = this.run;
     const unavailable = machines.filter((machine) => !isAvailable(machine));
-    const awaitsVerdict = unavailable.some((machine) => !machine.sick);
+    const awaitsVerdict = unavailable.some((machine) => !machine.sick && !machine.handsOff);
     this.idleSince ??= clock.now();
     if (awaitsVerdict && clock.now() - this.idleSince < spec.health.unhealthyAfter + 3 * RECHECK_MS) return;
     const states = unavailable.map(({ name }) => {
@@ -177,6 +205,7 @@ export class Rollout {
       `The pool cannot go on within rollout.maxSurge and rollout.maxUnavailable. ` +
         (states.length > 0 ? `Not available: ${abridged(states)}. ` : "") +
         (plan.repairHold ? `Repair holds off, since ${plan.repairHold}. ` : "") +
+        plan.blocked.map((blocked) => `${describeBlocked(this.run, blocked)} `).join("") +
         `Mend those machines, annotate their Nodes with muster/replace=true, or raise rollout.maxUnavailable.`,
     );
   }

@@ -44,6 +44,10 @@ export class Roster {
     return this.members.get(name);
   }
 
+  ofNode(node: V1Node | undefined): Member | undefined {
+    return node && this.byNode.get(uidOf(node));
+  }
+
   hasNode(node: V1Node): boolean {
     return this.byNode.has(uidOf(node)) || this.removedNodes.has(uidOf(node));
   }
@@ -107,6 +111,7 @@ export class Roster {
     if (!member) return;
     this.byNode.delete(uidOf(node));
     member.node = undefined;
+    member.lostNode = true;
     this.findNode(member);
     this.announce(member);
   }

@@ -1,13 +1,17 @@
 import { setMaxListeners } from "node:events";
+import { Disruptions } from "../drain/disruptions.js";
+import { EvictionStore } from "../drain/evictionStore.js";
 import type { Attachments } from "../drain/volumes.js";
-import { Workloads } from "../drain/workloads.js";
+import type { Workloads } from "../drain/workloads.js";
 import { discoverEndpoint, type JoinEndpoint } from "../join/discovery.js";
 import { ensureBootstrapRbac } from "../join/rbac.js";
 import { Informer } from "../kube/informer.js";
 import { VolumeAttachments } from "../kube/kinds.js";
 import { lazily } from "../lazily.js";
 import { type Limiter, limiter } from "../limiter.js";
+import { resolveAmount } from "./limits.js";
 import { DrainSlots, lockPool, SUPERVISOR } from "./locks.js";
+import type { Member } from "./member.js";
 import { Placer } from "./placement.js";
 import { lookAtPool, type Pool, type PoolRequest } from "./pool.js";
 import { Overtaken } from "./record.js";
@@ -34,8 +38,17 @@ export interface Run extends Pool {
   slots?: DrainSlots;
   limitCreates: Limiter;
   limitDeletes: Limiter;
+  /** Until when the count of available machines need not be taken again. */
+  enoughAvailableUntil: number;
+  /** The one drain that may exceed `drain.maxUnavailable` for lack of room. */
+  exceedsLimit?: Member;
+  /** The Nodes whose kubelet is restarting under its pods. */
+  restartingKubelets: Set<string>;
+  watchedPods?: Workloads;
+  openDisruptions?: Disruptions;
   /** These start on first use. */
-  workloads(): Promise<Workloads>;
+  evictionStore(): Promise<EvictionStore>;
+  disruptions(): Promise<Disruptions>;
   attachments(): Promise<Attachments>;
   joinEndpoint(): Promise<JoinEndpoint>;
   /** Writes that nothing waits for until the run ends. */
@@ -57,7 +70,7 @@ export async function withRun<T>(request: PoolRequest, work: (run: Run) => Promi
     onWanted: () => ended.abort(new GaveWay("it gave way to pulumi up")),
   });
   try {
-    const pool = await lookAtPool(scope, { watch: true });
+    const pool = await lookAtPool({ ...scope, api: scope.api.guardedBy(lease.confirm) }, { watch: true });
     pool.record.data.writer = holder;
     return await work(newRun(pool, holder));
   } finally {
@@ -84,7 +97,7 @@ function newRun(pool: Pool, holder: string): Run {
   watched(pool.nodes);
   const onLost = () => fail(new Error("This run could not renew its share of rollout.budget. Run pulumi up again."));
   const { budget } = spec.rollout;
-  return {
+  const run: Run = {
     ...pool,
     halted,
     startsHalted: linked(pool.signal, haltingStarts.signal),
@@ -93,10 +106,22 @@ function newRun(pool: Pool, holder: string): Run {
     proven: false,
     rolling: false,
     placer: new Placer(template.traits.placements ?? []),
-    slots: budget && new DrainSlots(api.with({ signal: halted }), budget, holder, { onLost }),
+    slots: budget && new DrainSlots(api.with({ signal: halted }), budget, holder, { onLost }, pool.keepWhileBlocked),
     limitCreates: limiter(MOST_CREATES_AT_ONCE),
     limitDeletes: limiter(MOST_DELETES_AT_ONCE),
-    workloads: lazily(() => Workloads.read(api, { watch: true }).then(watched)),
+    enoughAvailableUntil: 0,
+    restartingKubelets: new Set(),
+    workloads: lazily(async () => (run.watchedPods = watched(await pool.workloads()))),
+    evictionStore: lazily(() => new EvictionStore().read(api)),
+    disruptions: lazily(async () => {
+      const [workloads, store] = await Promise.all([run.workloads(), run.evictionStore()]);
+      const scope = {
+        ...{ api, clock, workloads, owner: pool.owner, drainTimeout: spec.drain.timeout },
+        nodeNamed: (name: string) => pool.nodes.get(name),
+        maxUnavailable: (replicas: number) => resolveAmount(spec.drain.maxUnavailable, replicas, Math.ceil),
+      };
+      return (run.openDisruptions = new Disruptions(scope, store));
+    }),
     attachments: lazily(() =>
       new Informer(api, VolumeAttachments, { index: ({ spec }) => spec.nodeName }).start().then(watched),
     ),
@@ -110,6 +135,7 @@ function newRun(pool: Pool, holder: string): Run {
     background: new Set(),
     onStatus: () => {},
   };
+  return run;
 }
 
 export function usesToken({ template: { join } }: Pick<Pool, "template">): boolean {

@@ -1,6 +1,7 @@
 import { createCipheriv, createDecipheriv, randomBytes } from "node:crypto";
 import type { MachineProvider } from "../../providers/contract.js";
 import { canonical } from "./revision.js";
+import type { PoolSpec } from "./spec.js";
 
 /** The `machine` input: one provider's key, and its settings. */
 export type MachineSettings = Record<string, unknown>;
@@ -10,6 +11,18 @@ export interface Source {
   id: string;
   settings: MachineSettings;
   provider: MachineProvider;
+  /** The account that its credentials reach now, where the provider tells. */
+  scope?: string;
+  /** Why the provider could not tell. */
+  scopeFailure?: unknown;
+}
+
+/** What a machine is built from, beyond what can change on a live Node. */
+export interface StoredTemplate extends Pick<PoolSpec, "version" | "join" | "kubelet"> {
+  trigger?: string;
+  revision: string;
+  /** The id of its provider settings. */
+  source: string;
 }
 
 /** Kept as a secret in the stack's state. */
@@ -19,6 +32,10 @@ export interface Vault {
   /** The id of the settings last applied. */
   current?: string;
   settings: Record<string, MachineSettings>;
+  /** The account that the settings last applied reached. */
+  scope?: string;
+  /** The template that was last rolled out to every machine. */
+  stable?: StoredTemplate;
 }
 
 export function newVault(): Vault {

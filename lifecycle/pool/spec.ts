@@ -11,6 +11,7 @@ export interface PoolSpec {
   labels: Record<string, string>;
   annotations: Record<string, string>;
   taints: V1Taint[];
+  startupTaints: V1Taint[];
   rollout: RolloutSpec;
   drain: DrainSpec;
   health: HealthSpec;
@@ -32,6 +33,9 @@ export interface RolloutSpec {
 export interface DrainSpec {
   timeout: number;
   force: boolean;
+  maxUnavailable: Amount;
+  awaitWorkloads: boolean;
+  deleteLocalData: boolean;
   startReplacementFirst: boolean;
   evictUnmanaged: boolean;
   loadBalancerDelay: number;

@@ -1,8 +1,8 @@
 import type { Health } from "../../providers/contract.js";
 import { nameOf } from "../kube/kinds.js";
 import type { Member } from "./member.js";
-import { versionOf } from "./observe.js";
 import type { Pool } from "./pool.js";
+import { versionOf } from "./versions.js";
 
 /** One entry of the `machines` output. */
 export interface MachineStatus {

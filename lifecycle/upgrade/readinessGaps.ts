@@ -1,21 +1,54 @@
-import { isPodReady } from "../drain/podRules.js";
+import type { V1Pod } from "@kubernetes/client-node";
+import { selects } from "../drain/budgets.js";
+import { workloadOf } from "../drain/controllers.js";
+import { isDaemon, isMirror, isPodReady, isTerminating } from "../drain/podRules.js";
+import { hasProbe } from "../drain/podStatus.js";
 import type { Workloads } from "../drain/workloads.js";
-import { keyOf } from "../kube/kinds.js";
+import type { KubeApi } from "../kube/api.js";
+import { keyOf, Services } from "../kube/kinds.js";
+import { ignoring } from "../kube/transport.js";
 import { minorsAhead } from "../pool/versions.js";
 
 /** An older kubelet forgets its probes' results when it restarts, and reports those pods as not Ready for a moment. */
 export const forgetsReadiness = (version: string): boolean => minorsAhead(version, "1.35") < 0;
 
-/** Each budget whose Ready pods are all on one of these Nodes, as `namespace/budget on node`. */
-export function budgetsConfinedTo(workloads: Workloads, nodeNames: string[]): string[] {
-  const homes = new Map<string, Set<string>>();
-  for (const pod of workloads.pods.all().filter(isPodReady)) {
-    for (const budget of workloads.budgetsOf(pod).map(keyOf)) {
-      homes.set(budget, (homes.get(budget) ?? new Set()).add(pod.spec?.nodeName ?? ""));
+/** A Service, and the Nodes of its Ready pods. */
+export interface Endpoints {
+  name: string;
+  nodes: Set<string | undefined>;
+}
+
+const serves = (pod: V1Pod) => isPodReady(pod) && !isTerminating(pod);
+
+/** The Services with a pod on this Node whose readiness a restart of its kubelet would reset, and that a drain can move. */
+export async function endpointsAtRisk(api: KubeApi, workloads: Workloads, nodeName: string): Promise<Endpoints[]> {
+  const probed = workloads
+    .podsOn(nodeName)
+    .filter((pod) => serves(pod) && hasProbe(pod) && workloadOf(pod) && !isDaemon(pod) && !isMirror(pod));
+  // A pod without a probe stays Ready wherever it is.
+  const nodesOf = (pods: V1Pod[]) =>
+    new Set(pods.filter(serves).map((pod) => (hasProbe(pod) ? pod.spec?.nodeName : undefined)));
+  const found: Endpoints[] = [];
+  for (const [namespace, pods] of Map.groupBy(probed, (pod) => pod.metadata?.namespace)) {
+    const services = await api.list(Services, { namespace }).catch(ignoring(403));
+    for (const name of services ? [] : new Set(pods.flatMap((pod) => workloadOf(pod) ?? []))) {
+      const unknown = `a Service of ${name}, if it has one (Muster lacks the permission to list services)`;
+      found.push({ name: unknown, nodes: nodesOf(workloads.podsOf(name)) });
+    }
+    for (const service of services?.items ?? []) {
+      const matchLabels = service.spec?.selector ?? {};
+      const isSelected = ({ metadata }: V1Pod) =>
+        metadata?.namespace === namespace && selects({ matchLabels }, metadata?.labels);
+      if (Object.keys(matchLabels).length === 0 || service.spec?.publishNotReadyAddresses || !pods.some(isSelected))
+        continue;
+      found.push({ name: `Service ${keyOf(service)}`, nodes: nodesOf(workloads.pods.all().filter(isSelected)) });
     }
   }
-  const restarted = new Set(nodeNames);
-  return [...homes].flatMap(([budget, [home = "", ...others]]) =>
-    others.length === 0 && restarted.has(home) ? [`${budget} on ${home}`] : [],
-  );
+  return found;
+}
+
+/** Those that would have no endpoint while the kubelets of these Nodes restart. */
+export function confinedTo(endpoints: Endpoints[], nodeNames: Iterable<string>): string[] {
+  const restarting = new Set<string | undefined>(nodeNames);
+  return endpoints.filter(({ nodes }) => [...nodes].every((node) => restarting.has(node))).map(({ name }) => name);
 }

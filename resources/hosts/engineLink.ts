@@ -1,5 +1,5 @@
 import { EngineClient } from "@pulumi/pulumi/proto/engine_grpc_pb";
-import { LogRequest, LogSeverity } from "@pulumi/pulumi/proto/engine_pb";
+import { GetRootResourceRequest, LogRequest, LogSeverity } from "@pulumi/pulumi/proto/engine_pb";
 import { setMaxListeners } from "node:events";
 import { createRequire } from "node:module";
 import { setTimeout as delay } from "node:timers/promises";
@@ -48,6 +48,19 @@ export class EngineLink {
     const result = work().finally(() => this.logged);
     this.running.add(result);
     return result.finally(() => this.running.delete(result));
+  }
+
+  /** Only a program registers the stack's root resource. */
+  programRan(): Promise<boolean> {
+    return new Promise((resolve, reject) => {
+      this.client.getRootResource(new GetRootResourceRequest(), (error, root) =>
+        error ? reject(error) : resolve(!!root.getUrn()),
+      );
+    });
+  }
+
+  backend(): string | undefined {
+    return undefined;
   }
 
   /** Aborts the operations under way, and any that follow. */

@@ -50,8 +50,9 @@ export function serve(
     return link.track(async () => {
       try {
         const { handler } = await handlers[kind]();
+        const run = { deployment: link, programRan: () => link.programRan(), backend: () => link.backend() };
         return await withCustomTimeout(properties, timed, link.signal, (signal) =>
-          work(handler, { signal, log, componentUrn, stackSetting }),
+          work(handler, { signal, log, componentUrn, stackSetting, ...run }),
         );
       } catch (error) {
         throw forEngine(error, properties);

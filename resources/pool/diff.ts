@@ -7,13 +7,14 @@ import { previewPool } from "../../lifecycle/pool/preview.js";
 import { type MachineStatus, statusOf } from "../../lifecycle/pool/status.js";
 import type { Difference, Operation, Properties, Stored } from "../handler.js";
 import { changedInputs } from "../hosts/serve.js";
+import { DeploymentPools } from "./deployment.js";
 import { type Cluster, parsePoolInputs, poolRequest, withCluster, type World } from "./session.js";
-import { type PoolState, poolStateOf } from "./state.js";
+import { type PoolState, poolStateOf, previousTemplate } from "./state.js";
 
 /** How long a read waits for an API server before it calls the pool's health unknown. */
 export const READ_PATIENCE_MS = 2000;
 /** Inputs whose value the plan can do without. */
-const INCIDENTAL = ["labels", "annotations", "taints", "hooks", "hookCode"];
+const INCIDENTAL = ["labels", "annotations", "taints", "startupTaints", "hooks", "hookCode"];
 
 export const isOutOfReach = (error: unknown): boolean => isTransient(error) || error instanceof ProviderUnreachable;
 
@@ -39,6 +40,7 @@ export async function diffPool(
 ): Promise<Difference> {
   const { log, signal } = operation;
   const state = poolStateOf(stored);
+  DeploymentPools.of(operation).noteStaying(operation, { ...state, id: stored.id });
   const changed = changedInputs(stored.inputs, news);
   const unknown = changed.filter((key) => hasUnknowns(news[key]));
   if (unknown.some((key) => !INCIDENTAL.includes(key))) {
@@ -53,12 +55,15 @@ export async function diffPool(
       if (cluster.uid !== state.clusterUid && replaces.length > 0)
         return moveToOtherCluster(inputs, replaces, operation);
       requireSameCluster(state, cluster);
-      const request = await poolRequest(world, operation, cluster, inputs, { ...state, purpose: "update" });
+      const previous = previousTemplate(stored);
+      const request = await poolRequest(world, operation, cluster, inputs, { ...state, purpose: "update", previous });
       const pool = await lookAtPool(request, { watch: false });
       const { needsUpdate, lines, warnings } = await previewPool(pool);
       if (lines.length > 0) log.info(lines.join("\n"));
       for (const warning of warnings) log.warn(warning);
-      return { changes: changed.length > 0 || needsUpdate || isStateStale(stored.id, state, pool) };
+      return {
+        changes: changed.length > 0 || needsUpdate || isStateStale(stored.id, state, pool) || hasMoved(pool, operation),
+      };
     });
   } catch (error) {
     if (!isOutOfReach(error)) throw error;
@@ -76,9 +81,15 @@ function moveToOtherCluster(inputs: Properties, replaces: string[], { log }: Ope
   return { changes: true, replaces };
 }
 
+// The record has to learn of a new backend, or a later `up --replace` would look like another stack's create.
+function hasMoved({ record: { data } }: Pool, operation: Operation): boolean {
+  return data.backend !== undefined && data.backend !== (operation.backend() ?? data.backend);
+}
+
 function isStateStale(id: string, state: PoolState, pool: Pool): boolean {
   const { holder, applied, unfinished } = pool.record.data;
   if (holder !== id || applied !== state.applied || unfinished || pool.current.id !== state.vault.current) return true;
+  if (pool.current.scope !== undefined && pool.current.scope !== state.vault.scope) return true;
   const stored = new Map(state.machines.map((machine) => [machine.name, machine]));
   const machines = statusOf(pool);
   return machines.length !== stored.size || machines.some((machine) => differs(stored.get(machine.name), machine));

@@ -29,9 +29,20 @@ const taint = z
     effect: z
       .enum(["NoSchedule", "PreferNoSchedule", "NoExecute"])
       .meta({ typeName: "TaintEffect" })
-      .describe("What it does to pods that do not tolerate it. `NoExecute` removes them whatever their budgets say."),
+      .describe(
+        "What it does to pods that do not tolerate it. A new `NoExecute` taint is applied Node by Node, after a drain.",
+      ),
   })
   .meta({ typeName: "Taint" });
+
+const taints = () =>
+  z
+    .array(taint)
+    .refine(
+      (all) => new Set(all.map(({ key, effect }) => `${key}:${effect}`)).size === all.length,
+      "two taints have the same key and effect",
+    )
+    .prefault([]);
 
 /** What a pool keeps on its Nodes. */
 export const nodeInputs = {
@@ -44,12 +55,8 @@ export const nodeInputs = {
     .refine((all) => Buffer.byteLength(JSON.stringify(all)) <= MOST_ANNOTATION_BYTES, "expected at most 200 kB in all")
     .prefault({})
     .describe("Annotations of each Node, changed on live Nodes. Other people's annotations stay."),
-  taints: z
-    .array(taint)
-    .refine(
-      (all) => new Set(all.map(({ key, effect }) => `${key}:${effect}`)).size === all.length,
-      "two taints have the same key and effect",
-    )
-    .prefault([])
-    .describe("Taints of each Node, changed on live Nodes. Other people's taints stay."),
+  taints: taints().describe("Taints of each Node, changed on live Nodes. Other people's taints stay."),
+  startupTaints: taints().describe(
+    "Taints that a Node registers with, and that something else lifts, such as a network agent. They are never put back.",
+  ),
 };

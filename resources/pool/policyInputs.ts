@@ -62,7 +62,27 @@ export const rolloutInputs = z
 
 export const drainInputs = z
   .strictObject({
-    timeout: aboveZero().prefault("15m").describe("How long the drain of one Node may take."),
+    timeout: aboveZero()
+      .prefault("15m")
+      .describe("How long the drain of one Node may take, and then the wait for its pods to run elsewhere."),
+    maxUnavailable: amount()
+      .refine(
+        (value) => !isZero(value),
+        "must be above 0; to keep a workload's pods in place, give it a PodDisruptionBudget",
+      )
+      .meta({ schemaType: "string" })
+      .prefault("25%")
+      .describe(
+        "How many pods of a workload without a PodDisruptionBudget may be down at once: a count, or a percentage that rounds up.",
+      ),
+    awaitWorkloads: flag()
+      .prefault(true)
+      .describe(
+        "False turns off `maxUnavailable`, and deletes a drained machine without waiting for its pods to run elsewhere.",
+      ),
+    deleteLocalData: flag()
+      .prefault(false)
+      .describe("Lets a machine be deleted although a bound local PersistentVolume is on it. The data is lost."),
     force: flag()
       .prefault(false)
       .describe("At the time-out, delete the pods that are left, whatever their budgets say. Otherwise the run stops."),

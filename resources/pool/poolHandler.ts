@@ -1,18 +1,20 @@
 import type { z } from "zod";
+import { InputError } from "../../inputs/parse.js";
 import { messageOf } from "../../lifecycle/log.js";
-import { applyPool, deletePool, deleteUndrained } from "../../lifecycle/pool/operations.js";
+import { applyPool, type Holder } from "../../lifecycle/pool/operations.js";
 import { lookAtPool, type PoolRequest } from "../../lifecycle/pool/pool.js";
 import { PoolRecord } from "../../lifecycle/pool/record.js";
 import { newVault } from "../../lifecycle/pool/sources.js";
 import { statusOf } from "../../lifecycle/pool/status.js";
 import { type Operation, PartialFailure, type Properties, type ResourceHandler, type Stored } from "../handler.js";
 import { checkPool } from "./check.js";
-import { diffPool, isOutOfReach, READ_PATIENCE_MS, requireSameCluster } from "./diff.js";
-import { environmentOf, poolRequest, realWorld, withCluster, type World } from "./session.js";
-import { POOL_STATE_KEYS, poolOutputs, poolStateOf } from "./state.js";
+import { deletePoolResource } from "./delete.js";
+import { DeploymentPools } from "./deployment.js";
+import { diffPool, isOutOfReach, OtherCluster, READ_PATIENCE_MS, requireSameCluster } from "./diff.js";
+import { poolRequest, realWorld, withCluster, type World } from "./session.js";
+import { POOL_STATE_KEYS, poolOutputs, poolStateOf, previousTemplate } from "./state.js";
 
 const WRITE_PATIENCE_MS = 60_000;
-const DELETE_PATIENCE_MS = 10_000;
 
 export function poolHandler(schema: z.ZodType, world: World = realWorld()): ResourceHandler {
   return {
@@ -24,27 +26,28 @@ export function poolHandler(schema: z.ZodType, world: World = realWorld()): Reso
         const owner = await PoolRecord.ownerFor(cluster.api, cluster.uid, operation.componentUrn);
         const id = `${owner}-${world.randomText(6)}`;
         const pool = { purpose: "update", owner, vault: newVault() } as const;
-        return {
-          id,
-          outputs: await apply(await poolRequest(world, operation, cluster, inputs, pool), cluster.uid, id, true),
-        };
+        DeploymentPools.of(operation).noteStaying(operation, { id, owner, clusterUid: cluster.uid });
+        const request = await poolRequest(world, operation, cluster, inputs, pool);
+        return { id, outputs: await apply(request, cluster.uid, { id, isCreate: true, backend: operation.backend() }) };
       }),
     update: (stored, inputs, operation) =>
       withCluster(world, inputs, { ...operation, patienceMs: WRITE_PATIENCE_MS }, async (cluster) => {
         const state = poolStateOf(stored);
         requireSameCluster(state, cluster);
-        const request = await poolRequest(world, operation, cluster, inputs, { ...state, purpose: "update" });
-        return apply(request, cluster.uid, stored.id, false);
+        DeploymentPools.of(operation).noteStaying(operation, { ...state, id: stored.id });
+        const previous = previousTemplate(stored);
+        const request = await poolRequest(world, operation, cluster, inputs, { ...state, purpose: "update", previous });
+        return apply(request, cluster.uid, { id: stored.id, isCreate: false, backend: operation.backend() });
       }),
     read: (stored, operation) => read(world, stored, operation),
-    delete: (stored, operation) => remove(world, stored, operation),
+    delete: (stored, operation) => deletePoolResource(world, stored, operation),
   };
 }
 
-async function apply(request: PoolRequest, clusterUid: string, id: string, isCreate: boolean): Promise<Properties> {
-  const { failure, ...applied } = await applyPool(request, id, isCreate);
+async function apply(request: PoolRequest, clusterUid: string, holder: Holder): Promise<Properties> {
+  const { failure, ...applied } = await applyPool(request, holder);
   const outputs = poolOutputs({ ...applied, owner: request.owner, clusterUid });
-  if (failure) throw new PartialFailure(id, outputs, failure);
+  if (failure) throw new PartialFailure(holder.id, outputs, failure);
   return outputs;
 }
 
@@ -59,34 +62,14 @@ async function read(world: World, stored: Stored, operation: Operation): Promise
       return poolOutputs({ ...state, machines: statusOf(await lookAtPool(request, { watch: false })) });
     });
   } catch (error) {
-    if (!isOutOfReach(error)) throw error;
+    // A provider that cannot describe its settings just now says nothing about the machines.
+    const isUndescribed =
+      error instanceof InputError &&
+      !(error instanceof OtherCluster) &&
+      error.failures.every(({ property }) => property.startsWith("machine."));
+    if (!isOutOfReach(error) && !isUndescribed) throw error;
     const health = { status: "unknown", reason: "Unreachable", message: messageOf(error) } as const;
     operation.log.warn(`The pool's health is unknown: ${health.message}`);
     return poolOutputs({ ...state, machines: state.machines.map((machine) => ({ ...machine, health })) });
-  }
-}
-
-async function remove(world: World, stored: Stored, operation: Operation): Promise<void> {
-  const state = poolStateOf(stored);
-  let reached = false;
-  try {
-    await withCluster(world, stored.inputs, { ...operation, patienceMs: DELETE_PATIENCE_MS }, async (cluster) => {
-      requireSameCluster(state, cluster);
-      reached = true;
-      const pool = { ...state, purpose: "delete", settingsAsApplied: true } as const;
-      await deletePool(await poolRequest(world, operation, cluster, stored.inputs, pool), stored.id);
-    });
-  } catch (error) {
-    if (reached || operation.signal.aborted) throw error;
-    if (process.env.MUSTER_DELETE_UNREACHABLE?.toLowerCase() !== "true") {
-      throw new Error(
-        `The pool cannot be drained, since its cluster cannot be reached: ${messageOf(error)}. No machine was deleted. ` +
-          `If the cluster is gone for good, run again with MUSTER_DELETE_UNREACHABLE=true to delete them with no drain.`,
-        { cause: error },
-      );
-    }
-    const environment = environmentOf(operation, undefined, state.clusterUid);
-    const openProvider = (settings: Properties) => world.openProvider(settings, environment, world.folder);
-    await deleteUndrained({ ...operation, ...state, clock: world.clock, openProvider });
   }
 }

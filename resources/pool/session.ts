@@ -4,9 +4,9 @@ import { randomText } from "../../lifecycle/join/token.js";
 import { KubeApi } from "../../lifecycle/kube/api.js";
 import { httpTransport } from "../../lifecycle/kube/httpTransport.js";
 import { type ClusterChoice, type Kubeconfig, loadKubeconfig } from "../../lifecycle/kube/kubeconfig.js";
+import { threadKeeper } from "../../lifecycle/kube/leaseKeeper.js";
 import type { Transport } from "../../lifecycle/kube/transport.js";
 import type { PoolRequest } from "../../lifecycle/pool/pool.js";
-import type { Vault } from "../../lifecycle/pool/sources.js";
 import type { ProviderEnvironment } from "../../providers/builtIn.js";
 import { openProvider, pinSettings } from "../../providers/registry.js";
 import type { Operation, Properties } from "../handler.js";
@@ -20,6 +20,7 @@ export interface World {
   loadKubeconfig: typeof loadKubeconfig;
   transport: (kubeconfig: Kubeconfig) => Transport;
   openProvider: typeof openProvider;
+  leaseKeeper?: typeof threadKeeper;
   /** Where relative paths start. */
   folder: string;
 }
@@ -30,6 +31,7 @@ export const realWorld = (folder = process.cwd()): World => ({
   loadKubeconfig,
   transport: httpTransport,
   openProvider,
+  leaseKeeper: threadKeeper,
   folder,
 });
 
@@ -75,14 +77,14 @@ export async function poolRequest(
   operation: Operation,
   cluster: Cluster,
   inputs: Properties,
-  pool: { purpose: PoolRequest["purpose"]; owner: string; vault: Vault; settingsAsApplied?: boolean },
+  pool: Pick<PoolRequest, "purpose" | "owner" | "vault" | "previous"> & { settingsAsApplied?: boolean },
 ): Promise<PoolRequest> {
   const { spec, hookCode } = parsePoolInputs(inputs);
-  const { purpose, owner, vault } = pool;
+  const { purpose, owner, vault, previous } = pool;
   const environment = environmentOf(operation, cluster);
   const applied = pool.settingsAsApplied ? vault.settings[vault.current ?? ""] : undefined;
   return {
-    ...{ purpose, owner, vault, spec },
+    ...{ purpose, owner, vault, previous, spec },
     name: operation.componentUrn.split("::").slice(3).join("::"),
     urn: operation.componentUrn,
     settings: applied ?? (await pinSettings(inputs.machine as Properties, environment)),
@@ -90,6 +92,7 @@ export async function poolRequest(
     openProvider: (settings) => world.openProvider(settings, environment, world.folder),
     cluster: cluster.kubeconfig.cluster,
     api: cluster.api,
+    keepWhileBlocked: world.leaseKeeper?.(cluster.kubeconfig),
     clock: world.clock,
     randomText: world.randomText,
     signal: operation.signal,

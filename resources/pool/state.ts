@@ -1,5 +1,7 @@
 import type { Applied } from "../../lifecycle/pool/operations.js";
+import type { StoredTemplate } from "../../lifecycle/pool/sources.js";
 import type { Properties, Stored } from "../handler.js";
+import { parsePoolInputs } from "./session.js";
 
 const FORMAT = 1;
 
@@ -24,4 +26,10 @@ export function poolStateOf({ outputs }: Stored): PoolState {
     );
   }
   return outputs as unknown as PoolState;
+}
+
+export function previousTemplate(stored: Stored): StoredTemplate {
+  const { revision, vault } = poolStateOf(stored);
+  const { version, join, kubelet, rollout } = parsePoolInputs(stored.inputs).spec;
+  return { version, join, kubelet, trigger: rollout.trigger, revision, source: vault.current ?? "" };
 }

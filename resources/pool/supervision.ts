@@ -1,11 +1,14 @@
-import { lookAtPool } from "../../lifecycle/pool/pool.js";
+import { needsOutOfServiceChange } from "../../lifecycle/machine/nodeWrites.js";
+import { lookAtPool, type Pool, type PoolRequest } from "../../lifecycle/pool/pool.js";
 import { repairPool, whyNotRepairable } from "../../lifecycle/pool/operations.js";
 import { firstPlan, hasWork } from "../../lifecycle/pool/prepare.js";
+import { describeBlocked } from "../../lifecycle/pool/refusals.js";
+import { lacksProvenTemplate, stableRequest } from "../../lifecycle/pool/stable.js";
 import { type MachineStatus, statusOf } from "../../lifecycle/pool/status.js";
 import type { Operation, Stored } from "../handler.js";
 import { READ_PATIENCE_MS, requireSameCluster } from "./diff.js";
 import { poolRequest, withCluster, type World } from "./session.js";
-import { poolStateOf } from "./state.js";
+import { poolStateOf, previousTemplate } from "./state.js";
 
 export type Outcome =
   /** Nothing needs repair. */
@@ -24,17 +27,37 @@ export function supervisePool(
   const state = poolStateOf(stored);
   return withCluster(world, stored.inputs, { ...operation, patienceMs: READ_PATIENCE_MS }, async (cluster) => {
     requireSameCluster(state, cluster);
-    const asApplied = { ...state, purpose: "repair", settingsAsApplied: true } as const;
-    const request = await poolRequest(world, operation, cluster, stored.inputs, asApplied);
-    const pool = await lookAtPool(request, { watch: false });
-    const plan = firstPlan(pool);
-    const reason = whyNotRepairable(pool.record, state.applied) ?? (hasWork(plan) ? undefined : plan.repairHold);
+    const asApplied = {
+      ...state,
+      purpose: "repair",
+      settingsAsApplied: true,
+      previous: previousTemplate(stored),
+    } as const;
+    const target = await poolRequest(world, operation, cluster, stored.inputs, asApplied);
+    const { request, pool } = await lookForRepair(target);
+    const plan = await firstPlan(pool);
+    const unfenced = pool.roster.all().filter((member) => needsOutOfServiceChange(pool, member));
+    const isDue = hasWork(plan) || unfenced.length > 0;
+    const [blocked] = plan.blocked;
+    const reason =
+      whyNotRepairable(pool.record, state.applied) ??
+      (plan.missing > 0 && lacksProvenTemplate(pool)
+        ? "the template last applied has not passed its canary; run pulumi up"
+        : undefined) ??
+      (isDue ? undefined : (plan.repairHold ?? (blocked && describeBlocked(pool, blocked))));
     if (reason) return { type: "heldOff", reason };
-    if (!hasWork(plan)) return { type: "checked", machines: statusOf(pool) };
+    if (!isDue) return { type: "checked", machines: statusOf(pool) };
 
     const reasons = plan.intents.map(({ name, reason }) => `${name}: ${reason}`);
+    if (!hasWork(plan)) reasons.push(...unfenced.map(({ name }) => `${name}: its out-of-service taint is out of date`));
     onRepair(reasons.length > 0 ? reasons : [`the pool is ${plan.missing} short of its size`]);
     const machines = await repairPool(request, state.applied);
     return machines ? { type: "repaired", machines } : { type: "heldOff", reason: "the pool was updated meanwhile" };
   });
+}
+
+async function lookForRepair(target: PoolRequest): Promise<{ request: PoolRequest; pool: Pool }> {
+  const pool = await lookAtPool(target, { watch: false });
+  const request = stableRequest(target, pool);
+  return request ? { request, pool: await lookAtPool(request, { watch: false }) } : { request: target, pool };
 }

@@ -11,11 +11,14 @@ function drivePool(name = "workers") {
     output: "",
     id: undefined,
     state: undefined,
-    resource(signal = new AbortController().signal) {
+    backend: "file",
+    resource(signal = new AbortController().signal, programRan = true) {
       const say = (message) => (pool.output += `${message}\n`);
       return serve("Pool", {
         signal,
         track: (work) => work(),
+        programRan: async () => programRan,
+        backend: () => pool.backend,
         logFor: () => ({ progress: say, info: say, warn: say }),
       });
     },
@@ -45,7 +48,7 @@ function drivePool(name = "workers") {
       pool.state = (await pool.resource().read(pool.id, pool.state)).props;
       return pool.state.machines;
     },
-    destroy: () => pool.resource().delete(pool.id, pool.state),
+    destroy: () => pool.resource(undefined, false).delete(pool.id, pool.state),
   };
   return pool;
 }

@@ -1,0 +1,158 @@
+import type { V1Pod } from "@kubernetes/client-node";
+import type { KubeApi } from "../kube/api.js";
+import { nameOf } from "../kube/kinds.js";
+import { Pace } from "../pool/pace.js";
+import { type Controller, topControllerOf, workloadName } from "./controllers.js";
+import type { EvictionStore, StoredEvictions } from "./evictionStore.js";
+import { EVICTION_LAPSES_MS, MoveTracker, type TrackerScope } from "./moveTracker.js";
+import { type Eviction, evictionsAllowed, keepsPodNames, type Move, podId, storedForm } from "./moves.js";
+
+// A successor that has been Ready stays on watch, in case it crashes.
+const WATCH_SUCCESSOR_MS = 300_000;
+const FORGET_DELETED_WORKLOAD_MS = 86_400_000;
+// A ConfigMap holds a megabyte. Above the first number only what is needed is stored, and at the second evictions wait.
+const MANY_EVICTIONS = 2000;
+const MOST_EVICTIONS = 20_000;
+
+export interface EvictionRequest {
+  pod: V1Pod;
+  /** Whether `drain.maxUnavailable` applies. */
+  paced: boolean;
+  bound: boolean;
+  /** Called when the answer may have changed. */
+  wake: () => void;
+}
+
+/** Grants evictions within `drain.maxUnavailable`, stores each before it happens, and follows it to its successor. */
+export class Disruptions {
+  readonly tracker: MoveTracker;
+  failure: Error | undefined;
+  private requests = new Map<string, EvictionRequest & { controller: Controller }>();
+  private writing: Promise<void> | undefined;
+  private readonly pace = new Pace();
+  private count = 0;
+
+  constructor(
+    private readonly scope: TrackerScope & { maxUnavailable: (replicas: number) => number },
+    private readonly store: EvictionStore,
+  ) {
+    this.tracker = new MoveTracker(scope, store.workloads);
+  }
+
+  get isCrowded(): boolean {
+    return this.count > MANY_EVICTIONS;
+  }
+
+  movesOf(workload: string): Move[] {
+    const stored = this.store.workloads[workload];
+    return stored ? this.tracker.movesOf(stored) : [];
+  }
+
+  /** The moves that this pool's drains began, in this run or an earlier one. */
+  ownMoves(): Move[] {
+    const moves = Object.keys(this.store.workloads).flatMap((name) => this.movesOf(name));
+    return moves.filter(({ eviction }) => eviction.pool === this.scope.owner);
+  }
+
+  movesFrom(nodeName: string): Move[] {
+    const isFrom = ({ node }: Eviction) => node === nodeName;
+    return Object.values(this.store.workloads)
+      .filter(({ evictions }) => evictions.some(isFrom))
+      .flatMap((stored) => this.tracker.movesOf(stored).filter(({ eviction }) => isFrom(eviction)));
+  }
+
+  /** Never blocks: `storing` turns into `granted` a moment later, unless another pool was quicker. */
+  request(request: EvictionRequest): "granted" | "storing" | "refused" {
+    const { pod, paced } = request;
+    const controller = topControllerOf(pod);
+    if (!controller) return "granted";
+    const { clock, workloads, maxUnavailable } = this.scope;
+    const workload = workloadName(controller);
+    const moves = this.movesOf(workload);
+    const own = moves.find(({ eviction, state }) => state === "evicting" && eviction.pod === podId(pod));
+    if (own && clock.now() - own.eviction.at < EVICTION_LAPSES_MS / 3) return "granted";
+    const pods = workloads.podsOf(workload);
+    if (!own && paced && evictionsAllowed({ controller, moves, pods }, maxUnavailable, clock.now()) <= 0)
+      return "refused";
+    this.requests.set(podId(pod), { ...request, controller });
+    this.writing ??= this.writeRequests();
+    return "storing";
+  }
+
+  /** Frees the share of a pod that is not going to be evicted after all. */
+  abandon(pod: V1Pod): void {
+    this.requests.delete(podId(pod));
+    this.tracker.abandoned.add(podId(pod));
+  }
+
+  /** Ends a run. Moves that it left open stay stored for the next one, unless it has accepted them. */
+  async close(api: KubeApi, { accepted }: { accepted: boolean }): Promise<void> {
+    await this.writing;
+    if (this.ownMoves().length === 0) return;
+    const keep = (move: Move) => move.eviction.pool !== this.scope.owner || (!accepted && move.state !== "ready");
+    await this.store.update(api, (stored) => this.withRequests(stored, [], keep));
+  }
+
+  private async writeRequests(): Promise<void> {
+    const { api } = this.scope;
+    do {
+      await this.pace.turn(api.options, this.count).catch(() => {});
+      const requests = [...this.requests.values()];
+      this.requests = new Map();
+      await this.store
+        .update(api, (stored) => this.withRequests(stored, requests))
+        .catch((error: Error) => void (this.failure ??= error));
+      for (const { wake } of requests) wake();
+    } while (this.requests.size > 0 && !this.failure);
+    this.writing = undefined;
+  }
+
+  private withRequests(
+    stored: StoredEvictions,
+    requests: (EvictionRequest & { controller: Controller })[],
+    keep = (move: Move) => this.isWorthKeeping(move),
+  ): StoredEvictions {
+    const { clock, workloads, owner, maxUnavailable } = this.scope;
+    const now = clock.now();
+    const asked = Map.groupBy(requests, ({ controller }) => workloadName(controller));
+    const result: StoredEvictions = {};
+    let count = 0;
+    for (const workload of new Set([...Object.keys(stored), ...asked.keys()])) {
+      const wanted = asked.get(workload) ?? [];
+      const controller = stored[workload]?.controller ?? wanted[0]?.controller;
+      if (!controller) continue;
+      const before = stored[workload] ?? { controller, evictions: [], after: 0, seen: [], candidates: [] };
+      const pods = workloads.podsOf(workload);
+      const moves = this.tracker.movesOf(before).filter((move) => move.state !== "over" && keep(move));
+      const entry = storedForm(before, moves, pods, now);
+      let allowed = wanted.length > 0 ? evictionsAllowed({ controller, moves, pods }, maxUnavailable, now) : 0;
+      for (const { pod, paced, bound } of wanted) {
+        const id = podId(pod);
+        const isRenewal = entry.evictions.some((eviction) => eviction.pod === id);
+        if (!isRenewal && ((paced && allowed-- <= 0) || Math.max(count, this.count) >= MOST_EVICTIONS)) continue;
+        const name = keepsPodNames(controller) ? nameOf(pod) : undefined;
+        // A successor that moves again is followed from here.
+        entry.evictions = entry.evictions.filter((eviction) => eviction.pod !== id && eviction.successor !== id);
+        entry.evictions.push({
+          pod: id,
+          name,
+          node: pod.spec?.nodeName ?? "",
+          pool: owner,
+          at: now,
+          bound: bound || undefined,
+        });
+        this.tracker.abandoned.delete(id);
+      }
+      count += entry.evictions.length;
+      if (entry.evictions.length > 0) result[workload] = entry;
+    }
+    this.count = count;
+    return result;
+  }
+
+  private isWorthKeeping({ state, eviction, controller }: Move): boolean {
+    const age = this.scope.clock.now() - eviction.at;
+    if (state === "ready") return age < WATCH_SUCCESSOR_MS && !this.isCrowded;
+    return age < FORGET_DELETED_WORKLOAD_MS || this.scope.workloads.podsOf(workloadName(controller)).length > 0;
+  }
+}

@@ -1,0 +1,151 @@
+import type { V1Node, V1PersistentVolume, V1Pod } from "@kubernetes/client-node";
+import type { KubeApi } from "../kube/api.js";
+import { Informer } from "../kube/informer.js";
+import { nameOf, uidOf, VolumeClaims, Volumes } from "../kube/kinds.js";
+import { meetsNodeSelector } from "../kube/scheduling.js";
+import { hasStatus, ignoring } from "../kube/transport.js";
+import { controllerOf } from "./podRules.js";
+import type { Workloads } from "./workloads.js";
+
+export const CANNOT_LIST_VOLUMES =
+  "Muster lacks the permission to list and watch persistentvolumes, so it protects only the local volumes that a pod " +
+  "uses. Apply docs/rbac.yaml again to protect the others too.";
+
+const ANY_NODE = "";
+
+/** The bound PersistentVolumes that only one Node can reach, so that their data goes with its machine. */
+export class LocalVolumes {
+  /** False where the volumes cannot be listed, and are found through the pods that use them. */
+  isComplete = true;
+  private readonly volumes = new Map<string, V1PersistentVolume>();
+  private byLabel: Map<string, V1PersistentVolume[]> | undefined;
+  /** Claims that go with their pod, or are gone. */
+  private readonly ephemeral = new Set<string>();
+  private readonly soleNodes = new Map<string, string>();
+
+  private constructor(
+    private readonly api: KubeApi,
+    private readonly nodes: () => V1Node[],
+    private readonly workloads: () => Promise<Workloads>,
+  ) {}
+
+  static async read(
+    api: KubeApi,
+    { watch, nodes, workloads }: { watch: boolean; nodes: () => V1Node[]; workloads: () => Promise<Workloads> },
+  ): Promise<LocalVolumes> {
+    const local = new LocalVolumes(api, nodes, workloads);
+    const informer = new Informer(api, Volumes, { trim: trimVolume });
+    informer.subscribe((volume, previous) => local.store(nameOf(volume ?? previous ?? {}), volume));
+    local.isComplete = !!(await (watch ? informer.start() : informer.load()).catch(ignoring(403)));
+    informer.ended.catch(() => (local.isComplete = false));
+    return local;
+  }
+
+  /** Brings what `claimsOn` says of these Nodes up to date. */
+  async refresh(nodes: V1Node[]): Promise<void> {
+    if (!this.isComplete) {
+      const workloads = await this.workloads();
+      const unscheduled = workloads.pods.all().filter((pod) => !pod.spec?.nodeName);
+      const pods = [...unscheduled, ...nodes.flatMap((node) => workloads.podsOn(nameOf(node)))];
+      await Promise.all([...new Set(pods.flatMap(claimsOf))].map((claim) => this.readVolumeOf(claim)));
+    }
+    const claims = nodes.flatMap((node) => this.volumesOn(node).map(claimOf));
+    await Promise.all(claims.map((claim) => this.classify(claim)));
+  }
+
+  /** Each as `namespace/name`. */
+  claimsOn(node: V1Node | undefined): string[] {
+    const claims = node && this.volumes.size > 0 ? this.volumesOn(node).map(claimOf) : [];
+    return claims.filter((claim) => !this.ephemeral.has(claim));
+  }
+
+  binds(pod: V1Pod, node: V1Node | undefined): boolean {
+    return claimsOf(pod).some((claim) => this.claimsOn(node).includes(claim));
+  }
+
+  private store(name: string, volume: V1PersistentVolume | undefined): void {
+    if (volume && isBoundToNodes(volume)) this.volumes.set(name, volume);
+    else if (!this.volumes.delete(name)) return;
+    this.byLabel = undefined;
+  }
+
+  private async readVolumeOf(key: string): Promise<void> {
+    const name = (await this.api.get(VolumeClaims, claimRef(key)))?.spec?.volumeName;
+    if (name) this.store(name, await this.api.get(Volumes, { name }));
+  }
+
+  private async classify(key: string): Promise<void> {
+    try {
+      const claim = await this.api.get(VolumeClaims, claimRef(key));
+      if (!claim || controllerOf(claim)?.kind === "Pod") this.ephemeral.add(key);
+      else this.ephemeral.delete(key);
+    } catch (error) {
+      if (!hasStatus(error, 403)) throw error;
+    }
+  }
+
+  private volumesOn(node: V1Node): V1PersistentVolume[] {
+    const labels = Object.entries(node.metadata?.labels ?? {}).map(([key, value]) => `${key}=${value}`);
+    const candidates = new Set([ANY_NODE, ...labels].flatMap((label) => this.index().get(label) ?? []));
+    return [...candidates].filter((volume) => this.isOnlyOn(volume, node));
+  }
+
+  // A verdict stands for the run, since a new machine with the same labels does not have the data.
+  private isOnlyOn(volume: V1PersistentVolume, node: V1Node): boolean {
+    const affinity = volume.spec?.nodeAffinity?.required;
+    if (!affinity || !meetsNodeSelector(affinity, node)) return false;
+    const known = this.soleNodes.get(uidOf(volume));
+    if (known) return known === nameOf(node);
+    if (this.nodes().some((other) => nameOf(other) !== nameOf(node) && meetsNodeSelector(affinity, other)))
+      return false;
+    this.soleNodes.set(uidOf(volume), nameOf(node));
+    return true;
+  }
+
+  /** By a label that a Node must have, so that thousands of Nodes need not each try every volume. */
+  private index(): Map<string, V1PersistentVolume[]> {
+    if (this.byLabel) return this.byLabel;
+    this.byLabel = new Map();
+    for (const volume of this.volumes.values()) {
+      for (const { matchExpressions } of volume.spec?.nodeAffinity?.required?.nodeSelectorTerms ?? []) {
+        const needed = matchExpressions?.find(({ key, operator }) => operator === "In" && !isZoneKey(key));
+        for (const label of needed?.values?.map((value) => `${needed.key}=${value}`) ?? [ANY_NODE]) {
+          this.byLabel.set(label, [...(this.byLabel.get(label) ?? []), volume]);
+        }
+      }
+    }
+    return this.byLabel;
+  }
+}
+
+const isZoneKey = (key: string) => /(zone|zone-id|region|location)$/i.test(key);
+
+// A cloud disk names its zone. It outlives that zone's last Node, and attaches to the next one.
+function isBoundToNodes({ spec, status }: V1PersistentVolume): boolean {
+  const terms = spec?.nodeAffinity?.required?.nodeSelectorTerms;
+  if (!terms || !spec.claimRef || ["Released", "Failed"].includes(status?.phase ?? "")) return false;
+  const keys = terms.flatMap(({ matchExpressions = [], matchFields = [] }) => [...matchExpressions, ...matchFields]);
+  return !!(spec.local ?? spec.hostPath) || !keys.every(({ key }) => isZoneKey(key));
+}
+
+function trimVolume({ metadata, spec, status }: V1PersistentVolume): V1PersistentVolume {
+  const { claimRef, nodeAffinity, local, hostPath } = spec ?? {};
+  return {
+    metadata: { name: metadata?.name, uid: metadata?.uid },
+    spec: { claimRef, nodeAffinity, local, hostPath },
+    status,
+  };
+}
+
+const claimOf = ({ spec }: V1PersistentVolume) => `${spec?.claimRef?.namespace}/${spec?.claimRef?.name}`;
+
+function claimRef(key: string) {
+  const [namespace, name = ""] = key.split("/");
+  return { namespace, name };
+}
+
+function claimsOf({ metadata, spec }: V1Pod): string[] {
+  return (spec?.volumes ?? []).flatMap(({ persistentVolumeClaim: claim }) =>
+    claim ? [`${metadata?.namespace}/${claim.claimName}`] : [],
+  );
+}

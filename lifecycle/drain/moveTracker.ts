@@ -1,0 +1,116 @@
+import type { V1Node, V1Pod } from "@kubernetes/client-node";
+import type { Clock } from "../clock.js";
+import { isUnreachable } from "../health/conditions.js";
+import type { KubeApi } from "../kube/api.js";
+import { type Controller, readReplicas, type Replicas, workloadName } from "./controllers.js";
+import { type Eviction, followMoves, keepsPodNames, type Move, podId, type WorkloadEvictions } from "./moves.js";
+import { describeUnready, isUnschedulable } from "./podStatus.js";
+import type { Workloads } from "./workloads.js";
+
+/** An eviction that was stored this long ago and has not happened was given up, perhaps by a run that died. */
+export const EVICTION_LAPSES_MS = 60_000;
+// A controller is asked what it wants only when a successor is late, which is rare.
+const LATE_MS = 1000;
+const LOOK_UP_EVERY_MS = 3000;
+// A controller that cannot be read gets this long to create a successor. A Job waits ten seconds first.
+const UNKNOWN_CONTROLLER_GRACE_MS = 20_000;
+const MEMO_MS = 250;
+
+export interface TrackerScope {
+  api: KubeApi;
+  clock: Clock;
+  owner: string;
+  drainTimeout: number;
+  workloads: Workloads;
+  nodeNamed: (name: string) => V1Node | undefined;
+}
+
+/** Supplies `followMoves` with what it needs from the cluster, and remembers its answers until something changes. */
+export class MoveTracker {
+  /** Pods that this run's drains have stopped trying to evict. */
+  readonly abandoned = new Set<string>();
+  readonly startedAt: number;
+  private readonly unschedulableBefore = new Map<string, number>();
+  private readonly absentSince = new Map<string, number>();
+  private readonly replicas = new Map<string, { askedAt: number; answer?: Replicas; answeredFor?: number }>();
+  private readonly memo = new WeakMap<WorkloadEvictions, { pods: V1Pod[]; at: number; moves: Move[] }>();
+
+  constructor(
+    private readonly scope: TrackerScope,
+    stored: Record<string, WorkloadEvictions>,
+  ) {
+    this.startedAt = scope.clock.now();
+    for (const workload of scope.workloads.names()) {
+      const count = scope.workloads.podsOf(workload).filter(isUnschedulable).length;
+      if (count === 0) continue;
+      const moves = stored[workload] ? this.follow(stored[workload], scope.workloads.podsOf(workload)) : [];
+      const ours = moves.filter(({ successor }) => successor && isUnschedulable(successor));
+      this.unschedulableBefore.set(workload, count - ours.length);
+    }
+  }
+
+  movesOf(stored: WorkloadEvictions): Move[] {
+    const pods = this.scope.workloads.podsOf(workloadName(stored.controller));
+    const at = this.scope.clock.now();
+    const before = this.memo.get(stored);
+    if (before?.pods === pods && at - before.at < MEMO_MS) return before.moves;
+    const moves = this.follow(stored, pods);
+    this.memo.set(stored, { pods, at, moves });
+    return moves;
+  }
+
+  describe({ controller, eviction, successor, state }: Move): string {
+    const workload = workloadName(controller);
+    if (successor) return `${workload}: ${describeUnready(successor)}`;
+    if (state === "evicting") return `${workload}: a pod is being evicted from ${eviction.node}`;
+    const permission = `${controller.kind.toLowerCase()}s`;
+    const hint =
+      this.replicas.get(workload)?.answer === "forbidden"
+        ? `Muster cannot tell whether it was scaled down without the permission to get ${permission}`
+        : "see its events";
+    return `${workload} has not replaced the pod evicted from ${eviction.node}; ${hint}`;
+  }
+
+  private follow(stored: WorkloadEvictions, pods: V1Pod[]): Move[] {
+    const { clock, owner, nodeNamed } = this.scope;
+    const now = clock.now();
+    const moves = followMoves(stored, pods, {
+      now,
+      nodeState: (name) => (!nodeNamed(name) ? "gone" : isUnreachable(nodeNamed(name)) ? "unreachable" : "reporting"),
+      isAbandoned: ({ pod, pool, at }) =>
+        this.abandoned.has(pod) || now - at > EVICTION_LAPSES_MS || (pool === owner && at < this.startedAt),
+      expectsSuccessor: (eviction, others) => this.expectsSuccessor(stored.controller, eviction, others, pods),
+      unschedulableBefore: this.unschedulableBefore.get(workloadName(stored.controller)) ?? 0,
+    });
+    for (const { eviction, successor } of moves) if (successor) this.absentSince.delete(eviction.pod);
+    return moves;
+  }
+
+  private expectsSuccessor(controller: Controller, eviction: Eviction, others: number, pods: V1Pod[]): boolean {
+    const now = this.scope.clock.now();
+    const isTerminating = pods.some((pod) => podId(pod) === eviction.pod);
+    if (isTerminating && this.scope.nodeNamed(eviction.node)) return true;
+    const since = this.absentSince.get(eviction.pod) ?? now;
+    this.absentSince.set(eviction.pod, since);
+    const replicas = now - since >= LATE_MS ? this.replicasSince(controller, since) : undefined;
+    if (typeof replicas === "number") return others < replicas;
+    if (replicas === undefined || (replicas === "forbidden" && keepsPodNames(controller))) return true;
+    return now - since < Math.min(UNKNOWN_CONTROLLER_GRACE_MS, this.scope.drainTimeout / 2);
+  }
+
+  /** The latest answer to a question asked after `since`. It asks again in the background. */
+  private replicasSince(controller: Controller, since: number): Replicas | undefined {
+    const now = this.scope.clock.now();
+    const known = this.replicas.get(workloadName(controller)) ?? { askedAt: -Infinity };
+    this.replicas.set(workloadName(controller), known);
+    if (now - known.askedAt >= LOOK_UP_EVERY_MS) {
+      known.askedAt = now;
+      readReplicas(this.scope.api, controller).then(
+        (answer) => Object.assign(known, { answer, answeredFor: now }),
+        // Without an answer the successor is waited for, and the question is asked again.
+        () => {},
+      );
+    }
+    return (known.answeredFor ?? -Infinity) >= since ? known.answer : undefined;
+  }
+}

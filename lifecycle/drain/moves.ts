@@ -1,0 +1,142 @@
+// Follows evicted pods to their successors. Everything here is a function of the stored evictions and the pods.
+import type { V1Pod } from "@kubernetes/client-node";
+import { nameOf, timeOf, uidOf } from "../kube/kinds.js";
+import type { Controller } from "./controllers.js";
+import { isFinished, isTerminating } from "./podRules.js";
+import { hasStarted, isServing, isUnschedulable } from "./podStatus.js";
+
+/** A Ready pod that a drain is about to evict, or has evicted. */
+export interface Eviction {
+  pod: string;
+  /** Where the successor takes the same name. */
+  name?: string;
+  node: string;
+  /** The owner of the pool whose drain it is. */
+  pool: string;
+  at: number;
+  /** Whether it can run on that Node only. */
+  bound?: boolean;
+  successor?: string;
+}
+
+export interface WorkloadEvictions {
+  controller: Controller;
+  evictions: Eviction[];
+  /** A successor was created after this time by the API server's clock, or at it and is not among `seen`. */
+  after: number;
+  seen: string[];
+  /** Earlier pods that may yet turn out to be successors. */
+  candidates: string[];
+}
+
+export type MoveState =
+  | "evicting"
+  /** The controller has not created a successor. */
+  | "absent"
+  | "unscheduled"
+  | "starting"
+  | "ready"
+  /** The successor needs a Node that is gone. It counts against its workload, but is not waited for. */
+  | "stranded"
+  /** There is nothing to follow. */
+  | "over";
+
+export interface Move {
+  controller: Controller;
+  eviction: Eviction;
+  state: MoveState;
+  successor?: V1Pod;
+}
+
+export interface MoveFacts {
+  now: number;
+  nodeState(name: string): "gone" | "unreachable" | "reporting";
+  /** Whether the drain gave this eviction up. */
+  isAbandoned(eviction: Eviction): boolean;
+  /** Whether a successor may still be created, given how many pods the workload has or is owed already. */
+  expectsSuccessor(eviction: Eviction, others: number): boolean;
+  /** How many of the workload's pods had no room before any drain. */
+  unschedulableBefore: number;
+}
+
+/** The end of a UID is enough within one workload, and keeps the stored evictions small. */
+export const podId = (pod: V1Pod): string => uidOf(pod).slice(-12);
+export const keepsPodNames = ({ kind }: Controller): boolean => kind === "StatefulSet";
+export const isOpen = ({ state }: Move): boolean => state !== "ready" && state !== "over";
+
+const createdAt = (pod: V1Pod) => timeOf(pod.metadata?.creationTimestamp) ?? 0;
+const isLive = (pod: V1Pod) => !isTerminating(pod) && pod.status?.phase !== "Failed";
+
+/** The live pods that came after the stored evictions and belong to none yet, the furthest along first. */
+function newcomers({ evictions, after, seen, candidates }: WorkloadEvictions, live: V1Pod[], now: number): V1Pod[] {
+  const taken = new Set([...seen, ...evictions.flatMap(({ pod, successor }) => [pod, successor])]);
+  const earlier = new Set(candidates);
+  const progress = (pod: V1Pod) => (hasStarted(pod, now) ? 2 : pod.spec?.nodeName ? 1 : 0);
+  return live
+    .filter((pod) => earlier.has(podId(pod)) || (createdAt(pod) >= after && !taken.has(podId(pod))))
+    .sort((a, b) => progress(b) - progress(a));
+}
+
+/** Replicas are interchangeable, so the earliest eviction gets the successor that is furthest along. */
+export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: MoveFacts): Move[] {
+  const { controller } = stored;
+  const live = pods.filter(isLive);
+  const byId = new Map(live.map((pod) => [podId(pod), pod]));
+  const free = newcomers(stored, live, facts.now);
+  let counted = live.filter((pod) => !isFinished(pod)).length;
+
+  const follow = (eviction: Eviction): Omit<Move, "controller" | "eviction"> => {
+    if (byId.has(eviction.pod)) return { state: facts.isAbandoned(eviction) ? "over" : "evicting" };
+    const namesake = () => live.find((pod) => nameOf(pod) === eviction.name);
+    const successor = eviction.name ? namesake() : (byId.get(eviction.successor ?? "") ?? free.shift());
+    const isStranded = eviction.bound && facts.nodeState(eviction.node) === "gone";
+    if (!successor) return { state: !isStranded && facts.expectsSuccessor(eviction, counted++) ? "absent" : "over" };
+    const nodeName = successor.spec?.nodeName;
+    if (!nodeName) return { state: isStranded ? "stranded" : "unscheduled", successor };
+    const isOnDeadNode = facts.nodeState(nodeName) !== "reporting";
+    return { state: isOnDeadNode ? "over" : hasStarted(successor, facts.now) ? "ready" : "starting", successor };
+  };
+  const boundLast = stored.evictions.toSorted((a, b) => Number(!!a.bound) - Number(!!b.bound));
+  const moves = boundLast.map((eviction) => ({ controller, eviction, ...follow(eviction) }));
+
+  // A pod that was waiting for room has taken a new machine's, so the workload is no worse off.
+  const waiting = moves.filter(
+    ({ state, successor }) => state === "unscheduled" && successor && isUnschedulable(successor),
+  );
+  const excused = facts.unschedulableBefore - (live.filter(isUnschedulable).length - waiting.length);
+  for (const move of waiting.slice(0, Math.max(0, excused))) move.state = "over";
+  return moves;
+}
+
+/** What to store so that these moves, and no others, are followed from here. */
+export function storedForm(stored: WorkloadEvictions, moves: Move[], pods: V1Pod[], now: number): WorkloadEvictions {
+  const awaitsSuccessor = moves.some(({ state }) => ["unscheduled", "starting", "stranded"].includes(state));
+  const unready = newcomers(stored, pods.filter(isLive), now).filter((pod) => !hasStarted(pod, now));
+  const after = pods.reduce((latest, pod) => Math.max(latest, createdAt(pod)), stored.after);
+  const seen = pods.filter((pod) => createdAt(pod) === after).map(podId);
+  return {
+    controller: stored.controller,
+    evictions: moves.map(({ eviction, state, successor }) =>
+      state === "ready" && successor ? { ...eviction, successor: podId(successor) } : eviction,
+    ),
+    after,
+    seen: [...new Set([...seen, ...(after === stored.after ? stored.seen : [])])],
+    candidates: awaitsSuccessor ? unready.map(podId) : [],
+  };
+}
+
+/** How many more Ready pods of a workload without a PodDisruptionBudget may be evicted now. */
+export function evictionsAllowed(
+  { controller, moves, pods }: { controller: Controller; moves: Move[]; pods: V1Pod[] },
+  maxUnavailable: (replicas: number) => number,
+  now: number,
+): number {
+  const open = moves.filter(isOpen);
+  const ours = new Set(open.flatMap(({ eviction, successor }) => [eviction.pod, successor && podId(successor)]));
+  // A StatefulSet does not replace a pod until it is gone.
+  const others = pods.filter(
+    (pod) => !isFinished(pod) && !ours.has(podId(pod)) && (!isTerminating(pod) || keepsPodNames(controller)),
+  );
+  const isDegraded = others.some((pod) => isTerminating(pod) || !isServing(pod, now));
+  return (isDegraded ? 1 : Math.max(1, maxUnavailable(others.length + open.length))) - open.length;
+}

@@ -1,0 +1,51 @@
+import type { V1Pod } from "@kubernetes/client-node";
+import { isUnreachable } from "../health/conditions.js";
+import { type Budget, disruptionsAllowed } from "./budgets.js";
+import { workloadOf } from "./controllers.js";
+import type { Obstacle } from "./evictions.js";
+import { isOpen, type Move } from "./moves.js";
+import { isDaemon } from "./podRules.js";
+import { isServing, isUnschedulable } from "./podStatus.js";
+import type { DrainScope } from "./scope.js";
+
+const RECHECK_MS = 1000;
+export const STORING = "its eviction is being recorded";
+
+/** Whether evicting this pod takes anything from its workload, so that its successor is followed. */
+export function isFollowed(scope: DrainScope, pod: V1Pod): boolean {
+  return isServing(pod, scope.clock.now()) && !isDaemon(pod) && !isUnreachable(scope.node());
+}
+
+export function lacksRoom(moves: Move[]): boolean {
+  return moves.some(({ state, successor }) => state === "unscheduled" && successor && isUnschedulable(successor));
+}
+
+/** Holds a pod back until its eviction is stored and, without a PodDisruptionBudget, within `drain.maxUnavailable`. */
+export function pacePod(scope: DrainScope, pod: V1Pod, budgets: Budget[], wake: () => void): Obstacle | undefined {
+  const { disruptions, clock } = scope;
+  const workload = workloadOf(pod);
+  if (!disruptions || !workload || !isFollowed(scope, pod)) return undefined;
+  // Storing it while its budget is still closed saves the write later, when it would delay the eviction.
+  if (disruptions.isCrowded && budgets.some((budget) => disruptionsAllowed(budget) === 0)) return undefined;
+
+  const request = { pod, wake, bound: scope.isBound(pod), paced: budgets.length === 0 };
+  let answer = disruptions.request(request);
+  if (answer === "refused" && cannotRecover(scope, disruptions.movesOf(workload).filter(isOpen))) {
+    answer = disruptions.request({ ...request, paced: false });
+  }
+  if (answer === "granted") return undefined;
+  const reason =
+    answer === "storing" ? STORING : `${workload} has as many pods unavailable as drain.maxUnavailable allows`;
+  return { pod, reason, retryAt: clock.now() + RECHECK_MS };
+}
+
+/** Whether waiting for these moves would wait for the end of this very drain, or for room that was given up. */
+function cannotRecover(scope: DrainScope, open: Move[]): boolean {
+  if (open.every(({ eviction }) => eviction.bound && eviction.node === scope.nodeName)) return true;
+  if (scope.givesUpRoom) {
+    const hasWaited = scope.clock.now() - scope.startedAt >= scope.spec.timeout / 2;
+    return hasWaited || lacksRoom(open) || open.some(({ state }) => state === "stranded") || scope.budgetsAreHopeless();
+  }
+  const isRecovering = open.some(({ state }) => state === "starting");
+  return lacksRoom(open) && !isRecovering && scope.onNoRoom() === "proceed" && scope.mayExceedLimit();
+}

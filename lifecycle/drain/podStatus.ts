@@ -1,0 +1,117 @@
+import type { V1ContainerStatus, V1Pod, V1PodSpec, V1PodStatus } from "@kubernetes/client-node";
+import { keyOf, timeOf } from "../kube/kinds.js";
+import { controllerOf, DO_NOT_DISRUPT, isDaemon, isPinned, isPodReady, MIRROR } from "./podRules.js";
+
+// A container without a readiness probe is Ready between its crashes.
+const STEADY_AFTER_RESTART_MS = 30_000;
+const CRASH_LOOP_RESTARTS = 3;
+const LONGEST_QUOTE = 400;
+
+function restartedLately(pod: V1Pod, restarts: number, now: number): boolean {
+  return (pod.status?.containerStatuses ?? []).some(
+    ({ restartCount, state }) =>
+      restartCount >= restarts && now - (timeOf(state?.running?.startedAt) ?? 0) < STEADY_AFTER_RESTART_MS,
+  );
+}
+
+/** Ready, and not between two crashes. */
+export const isServing = (pod: V1Pod, now: number): boolean =>
+  isPodReady(pod) && !restartedLately(pod, CRASH_LOOP_RESTARTS, now);
+
+/** For a new pod, whose first restart may be the start of a crash loop. */
+export const hasStarted = (pod: V1Pod, now: number): boolean =>
+  pod.status?.phase === "Succeeded" || (isPodReady(pod) && !restartedLately(pod, 1, now));
+
+export const hasProbe = (pod: V1Pod): boolean =>
+  pod.spec?.containers.some(({ readinessProbe, startupProbe }) => readinessProbe ?? startupProbe) ?? false;
+
+const refusalOf = (status: V1PodStatus | undefined) =>
+  status?.conditions?.find(({ type, status }) => type === "PodScheduled" && status === "False");
+
+export const isUnschedulable = (pod: V1Pod): boolean => !pod.spec?.nodeName && refusalOf(pod.status) !== undefined;
+
+/** Why a pod is not Ready, in the scheduler's or the kubelet's own words. */
+export function describeUnready(pod: V1Pod): string {
+  const { nodeName } = pod.spec ?? {};
+  const refusal = refusalOf(pod.status);
+  if (!nodeName)
+    return `pod ${keyOf(pod)} is Pending: ${refusal?.message ?? refusal?.reason ?? "it is not scheduled yet"}`;
+  const { containerStatuses = [], message, phase } = pod.status ?? {};
+  const cause = containerStatuses.map(describeContainer).join("; ") || message;
+  const probing =
+    phase === "Running" && hasProbe(pod) ? "its readiness probe does not pass" : `its phase is ${phase ?? "unknown"}`;
+  return `pod ${keyOf(pod)} is not Ready on ${nodeName}: ${cause ?? probing}`;
+}
+
+function describeContainer({ name, state, lastState, restartCount }: V1ContainerStatus): string {
+  const exit = state?.terminated ?? lastState?.terminated;
+  const facts = [
+    state?.waiting?.reason,
+    state?.waiting?.message,
+    exit && `${exit.reason ?? "exited"} with exit code ${exit.exitCode}`,
+    restartCount > 0 && `restart count ${restartCount}`,
+  ];
+  return `container ${name}: ${facts.filter(Boolean).join(", ")}`;
+}
+
+/** Only the fields that a drain reads, since a large cluster's pods would not fit in memory whole. */
+export function trimPod(pod: V1Pod): V1Pod {
+  const { name, namespace, uid, resourceVersion, labels, creationTimestamp, deletionTimestamp } = pod.metadata ?? {};
+  const annotations = Object.entries(pod.metadata?.annotations ?? {}).filter(
+    ([key]) => key.startsWith("muster/") || key === MIRROR || key === DO_NOT_DISRUPT,
+  );
+  const controller = controllerOf(pod);
+  return {
+    metadata: {
+      ...{ name, namespace, uid, resourceVersion, labels, creationTimestamp, deletionTimestamp },
+      annotations: annotations.length > 0 ? Object.fromEntries(annotations) : undefined,
+      ownerReferences: controller && [controller],
+    },
+    spec: trimSpec(pod),
+    status: trimStatus(pod),
+  };
+}
+
+const PROBED = [{ name: "", readinessProbe: {} }];
+
+function trimSpec(pod: V1Pod): V1PodSpec {
+  const { nodeName, terminationGracePeriodSeconds, tolerations, volumes, nodeSelector, affinity } = pod.spec ?? {};
+  const containers = hasProbe(pod) ? PROBED : [];
+  const kept = volumes?.filter(
+    (volume) => volume.emptyDir ?? volume.hostPath ?? volume.persistentVolumeClaim ?? volume.ephemeral,
+  );
+  const spec = { containers, nodeName, terminationGracePeriodSeconds, volumes: kept };
+  if (isDaemon(pod)) return spec;
+  // This drops the two that every pod gets, and any other that runs out.
+  const lasting = tolerations?.filter(({ tolerationSeconds }) => tolerationSeconds === undefined);
+  return { ...spec, tolerations: lasting, ...(isPinned(pod) && { nodeSelector, affinity }) };
+}
+
+function trimStatus({ status }: V1Pod): V1PodStatus {
+  const refusal = refusalOf(status);
+  const failing = (container: V1ContainerStatus) => container.state?.waiting ?? container.state?.terminated?.exitCode;
+  const troubled = [
+    ...(status?.initContainerStatuses ?? []).filter(failing),
+    ...(status?.containerStatuses ?? []).filter((container) => failing(container) || container.restartCount > 0),
+  ];
+  return {
+    phase: status?.phase,
+    message: status?.message?.slice(0, LONGEST_QUOTE),
+    conditions: isPodReady({ status }) ? [{ type: "Ready", status: "True" }] : refusal && [refusal],
+    containerStatuses: troubled.length > 0 ? troubled.map(trimContainer) : undefined,
+  };
+}
+
+// A termination message is left out, since it is the program's own output and may hold a secret.
+function trimContainer({ name, ready, restartCount, state, lastState }: V1ContainerStatus): V1ContainerStatus {
+  const exit = state?.terminated ?? lastState?.terminated;
+  const waiting = state?.waiting && {
+    reason: state.waiting.reason,
+    message: state.waiting.message?.slice(0, LONGEST_QUOTE),
+  };
+  return {
+    ...{ name, ready, restartCount, image: "", imageID: "" },
+    state: { running: state?.running, waiting },
+    lastState: exit && { terminated: { exitCode: exit.exitCode, reason: exit.reason } },
+  };
+}

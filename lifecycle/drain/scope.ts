@@ -1,0 +1,53 @@
+import type { V1Node, V1Pod } from "@kubernetes/client-node";
+import type { Clock } from "../clock.js";
+import type { KubeApi } from "../kube/api.js";
+import type { Log } from "../log.js";
+import type { DrainSpec } from "../pool/spec.js";
+import type { Disruptions } from "./disruptions.js";
+import type { Workloads } from "./workloads.js";
+
+/** What to do about evicted pods that the scheduler cannot place. */
+export type NoRoomPolicy =
+  /** There should be room, so wait for it until the time-out. */
+  | "wait"
+  /** Another machine is on its way, and the time-out starts once it serves. */
+  | "waitForMachine"
+  /** Room comes only after this drain, or its loss was asked for. */
+  | "proceed";
+
+/** What following successors needs. */
+export interface SuccessorScope {
+  clock: Clock;
+  signal: AbortSignal;
+  spec: DrainSpec;
+  workloads: Workloads;
+  /** Absent when `drain.awaitWorkloads` is off. */
+  disruptions?: Disruptions;
+  /** The same text for Nodes of this pool that run the same template and version. Nothing for other Nodes. */
+  templateOf(nodeName: string): string | undefined;
+  onNoRoom(): NoRoomPolicy;
+  /** Throws if the step should be called off. */
+  checkpoint(): void;
+  onProgress(status: string): void;
+}
+
+export interface DrainScope extends SuccessorScope {
+  api: KubeApi;
+  log: Log;
+  owner: string;
+  nodeName: string;
+  startedAt: number;
+  /** Whether the user asked for the pool's room to go: by `size: 0`, a destroy, or the delete of the last pool. */
+  givesUpRoom: boolean;
+  /** The Node as it is now. */
+  node(): V1Node | undefined;
+  onNodeChange(listener: () => void): () => void;
+  /** Whether the pod can run on this Node only. */
+  isBound(pod: V1Pod): boolean;
+  /** Whether what follows the drain does the pod no harm. */
+  mayStay(pod: V1Pod): boolean;
+  /** Asks to be the one drain that exceeds `drain.maxUnavailable` for lack of room. */
+  mayExceedLimit(): boolean;
+  /** True when no worker is left that pods could move to, so that no budget can ever be met. */
+  budgetsAreHopeless(): boolean;
+}

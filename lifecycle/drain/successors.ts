@@ -1,0 +1,61 @@
+import type { V1Pod } from "@kubernetes/client-node";
+import { formatDuration } from "../../inputs/fields.js";
+import { abridged, plural } from "../log.js";
+import { Wakeup } from "../wakeup.js";
+import { workloadName } from "./controllers.js";
+import { isOpen, type Move } from "./moves.js";
+import { lacksRoom } from "./pacing.js";
+import { isTerminating } from "./podRules.js";
+import { hasProbe, hasStarted } from "./podStatus.js";
+import type { SuccessorScope } from "./scope.js";
+
+// Without a probe, a container that crashes at its start is Ready for a moment.
+const UNPROBED_SETTLE_MS = 3000;
+const RECHECK_MS = 500;
+
+/** Whether the successor is scheduled, and Ready too unless its workload already runs on that kind of Node. */
+export function hasLanded(scope: SuccessorScope, { controller, state, successor }: Move): boolean {
+  if (state === "over" || state === "stranded") return true;
+  if (!successor?.spec?.nodeName) return false;
+  const { workloads, clock } = scope;
+  const runs = (pod: V1Pod) =>
+    hasStarted(pod, clock.now()) &&
+    !isTerminating(pod) &&
+    (hasProbe(pod) || clock.now() - workloads.readySince(pod) >= UNPROBED_SETTLE_MS);
+  if (runs(successor)) return true;
+  const template = scope.templateOf(successor.spec.nodeName);
+  const isAlike = (pod: V1Pod) => scope.templateOf(pod.spec?.nodeName ?? "") === template;
+  return template !== undefined && workloads.podsOf(workloadName(controller)).some((pod) => isAlike(pod) && runs(pod));
+}
+
+export function isBack(scope: SuccessorScope, move: Move): boolean {
+  return move.state === "stranded" || (!isOpen(move) && hasLanded(scope, move));
+}
+
+/** Waits until `awaited` returns no move. At `drain.timeout` it throws with each pod's reason. */
+export async function awaitSuccessors(scope: SuccessorScope, awaited: () => Move[]): Promise<void> {
+  const { clock, spec, workloads, disruptions, signal } = scope;
+  const wakeup = new Wakeup(clock);
+  const names = new Set(awaited().map(({ controller }) => workloadName(controller)));
+  const subscriptions = [...names].map((name) => workloads.onWorkload(name, wakeup.wake));
+  let deadline = clock.now() + spec.timeout;
+  try {
+    for (let moves; disruptions && (moves = awaited()).length > 0; await wakeup.wait(RECHECK_MS, signal)) {
+      scope.checkpoint();
+      const policy = lacksRoom(moves) ? scope.onNoRoom() : "wait";
+      if (policy === "proceed" && moves.every(({ state }) => state !== "starting")) return;
+      if (policy === "waitForMachine") deadline = clock.now() + spec.timeout;
+      const reasons = moves.filter(isOpen).map((move) => disruptions.tracker.describe(move));
+      // The moment for which a Ready pod is watched is never a reason to fail.
+      if (clock.now() >= deadline && reasons.length > 0) {
+        const summary = `${plural(reasons.length, "evicted pod")} not running again after ${formatDuration(spec.timeout)}`;
+        throw new Error(`${summary}\n  ${abridged(reasons, 10, "\n  ")}\n`);
+      }
+      const cause = lacksRoom(moves) ? " (Pending)" : "";
+      const waitedFor = [...new Set(moves.map(({ controller }) => workloadName(controller)))];
+      scope.onProgress(`waiting for ${plural(moves.length, "pod")} of ${abridged(waitedFor, 2)} to start${cause}`);
+    }
+  } finally {
+    for (const unsubscribe of subscriptions) unsubscribe();
+  }
+}

@@ -1,0 +1,91 @@
+// What a run owes the pods that it moved, once it has no more steps to take.
+import { requestEviction } from "../drain/eviction.js";
+import { isOpen, type Move } from "../drain/moves.js";
+import { lacksRoom } from "../drain/pacing.js";
+import { awaitSuccessors, isBack } from "../drain/successors.js";
+import { abridged, messageOf } from "../log.js";
+import { markNode } from "../machine/nodeWrites.js";
+import { WAYS_OUT } from "../machine/report.js";
+import { retireMachine } from "../machine/retire.js";
+import { successorScope } from "../machine/vacate.js";
+import { givesUpRoom } from "./capacity.js";
+import type { Member } from "./member.js";
+import { observe } from "./observe.js";
+import type { Run } from "./run.js";
+import { targetOf, templateName } from "./stable.js";
+
+const RETURN_TIMEOUT_MS = 30_000;
+
+async function hasEvictions(run: Run): Promise<boolean> {
+  const { workloads } = await run.evictionStore();
+  return Object.values(workloads).some(({ evictions }) => evictions.some(({ pool }) => pool === run.owner));
+}
+
+/** A run succeeds only once the pods that the pool's drains moved, in a failed run too, are Ready again. */
+export async function awaitMovedPods(run: Run): Promise<void> {
+  if (!(await hasEvictions(run))) return;
+  const scope = await successorScope(run, run.halted);
+  const { disruptions } = scope;
+  if (!disruptions) return;
+  // A repair is not to blame for what an update left.
+  const moves = () =>
+    disruptions
+      .ownMoves()
+      .filter(({ eviction }) => run.purpose !== "repair" || eviction.at >= disruptions.tracker.startedAt);
+  if (!givesUpRoom(run)) {
+    await awaitSuccessors(scope, () => moves().filter((move) => !isBack(scope, move))).catch((cause: unknown) => {
+      run.halted.throwIfAborted();
+      throw new Error(`The pool's machines are in order, but ${messageOf(cause)}${WAYS_OUT.workloads}`, { cause });
+    });
+  }
+  const left = moves().filter(({ state }) => state === "stranded" || state === "unscheduled");
+  const reasons = left.map((move) => disruptions.tracker.describe(move));
+  if (left.length > 0) run.log.warn(`These evicted pods have no Node to run on:\n  ${abridged(reasons, 10, "\n  ")}`);
+}
+
+/** The moves that have had time enough to show that the new machines cannot run them. */
+export function stuckMoves(run: Run): Move[] {
+  if (run.signal.aborted || run.purpose !== "update" || !run.record.data.rollingOut) return [];
+  const isStuck = (move: Move) => lacksRoom([move]) || (move.state === "starting" && !!newHostOf(run, move));
+  const longAgo = run.clock.now() - run.spec.drain.timeout / 2;
+  return run.openDisruptions?.ownMoves().filter((move) => move.eviction.at <= longAgo && isStuck(move)) ?? [];
+}
+
+const isNew = (run: Run, member: Member) =>
+  member.entry.phase === "serving" && !!member.entry.staged && !observe(run, member).outdated;
+
+function newHostOf(run: Run, { successor }: Move): Member | undefined {
+  const host = run.roster.ofNode(run.nodes.get(successor?.spec?.nodeName ?? ""));
+  return host && isNew(run, host) ? host : undefined;
+}
+
+/** With the old Nodes back in service, sends the stuck pods back to them and removes the surge machines. */
+export async function withdrawCanary(failed: Run, stuck: Move[]): Promise<void> {
+  const run = { ...failed, halted: failed.signal, slots: undefined };
+  run.record.data.failedCanary = templateName(targetOf(run));
+  await run.record.save(run.api);
+  const hosts = new Set(stuck.flatMap((move) => newHostOf(run, move) ?? []));
+  const serving = run.roster.all().filter(({ entry }) => entry.phase === "serving");
+  const newest = serving.filter((member) => isNew(run, member)).reverse();
+  const surplus = [...new Set([...hosts, ...newest])].slice(0, Math.max(0, serving.length - run.spec.size));
+  await Promise.all(newest.map((member) => markNode(run, member, { avoided: true })));
+
+  for (const move of stuck) {
+    const host = newHostOf(run, move);
+    if (move.successor && host && !surplus.includes(host)) await requestEviction(run.api, move.successor);
+  }
+  const retirements = surplus.map(async (member) => {
+    const reason = "evicted pods do not run on the new machines";
+    run.log.info(`Removing ${member.name}, since ${reason}.`);
+    member.busy = "retire";
+    await retireMachine(run, member, { action: "retire", name: member.name, cause: "failedCanary", reason });
+  });
+  await Promise.allSettled(retirements);
+  await Promise.all(retirements);
+
+  // The new Nodes stay second choice until the scheduler has placed the pods again.
+  const scope = await successorScope(run, run.signal);
+  const isOnItsWay = (move: Move) => isOpen(move) && (!move.successor?.spec?.nodeName || !!newHostOf(run, move));
+  const spec = { ...scope.spec, timeout: Math.min(scope.spec.timeout, RETURN_TIMEOUT_MS) };
+  await awaitSuccessors({ ...scope, spec }, () => scope.disruptions?.ownMoves().filter(isOnItsWay) ?? []);
+}

@@ -1,0 +1,60 @@
+// What a drain asks of its pool while it runs.
+import { isDaemon, isPodReady } from "../drain/podRules.js";
+import type { NoRoomPolicy } from "../drain/scope.js";
+import { nameOf } from "../kube/kinds.js";
+import type { Member } from "./member.js";
+import { observe, observeAll, wantedOf } from "./observe.js";
+import { isAvailable } from "./order.js";
+import type { Pool } from "./pool.js";
+import type { Run } from "./run.js";
+
+const MACHINES_PER_MS = 10;
+
+/** `size: 0`, a destroy and the delete of the last pool ask for the loss of the pool's room. */
+export function givesUpRoom({ purpose, spec, isLastPool }: Pool): boolean {
+  return purpose === "delete" ? !!isLastPool : spec.size === 0;
+}
+
+/** Whether the machine would be available if no step were working on it. */
+export function isInService(pool: Pool, member: Member): boolean {
+  return isAvailable({ ...observe(pool, member), busy: undefined });
+}
+
+/** Whether enough other machines are still available for this one to be out of service. */
+export function canSpare(run: Run, member: Member): boolean {
+  const now = run.clock.now();
+  if (now < run.enoughAvailableUntil || !isInService(run, member)) return true;
+  const { size, unavailable } = wantedOf(run, run.proven);
+  const members = run.roster.all();
+  const available = observeAll(run).filter((machine) => machine.joined && isAvailable(machine)).length;
+  const returning = members.filter(({ drain }) => drain === "calledOff").length;
+  if (available + returning < size - unavailable) return false;
+  // Counting a large pool for every event of every drain would take longer than the drains.
+  run.enoughAvailableUntil = now + Math.floor(members.length / MACHINES_PER_MS);
+  return true;
+}
+
+export function noRoomPolicy(run: Run, member: Member | undefined): NoRoomPolicy {
+  const others = run.roster.all().filter((other) => other !== member);
+  const { size, surge } = wantedOf(run, run.proven);
+  const isDraining = member?.drain === "evicting";
+  if (isDraining && member.busy === "restart" && surge > 0) throw new Error("its pods have no room on other Nodes");
+  if (!run.halted.aborted && others.some(bringsRoom)) return "waitForMachine";
+  if (!isDraining || member.busy === "taint" || member.entry.phase !== "serving") return "wait";
+  if (others.filter(({ drain }) => drain !== "evicting").length >= size) return "wait";
+  return member.busy === "retire" && surge > 0 && newMachinesTakeNoPod(run) ? "wait" : "proceed";
+}
+
+function bringsRoom({ busy, drain, entry }: Member): boolean {
+  return busy === "resume" || (!!busy && (drain === "done" || entry.phase === "deleting"));
+}
+
+// More machines of a template that takes no pod would not help, so no old one is given up for them.
+function newMachinesTakeNoPod(run: Run): boolean {
+  const machines = observeAll(run).filter(({ joined, outdated, staged }) => joined && staged && !outdated);
+  const runsPods = ({ name }: { name: string }) => {
+    const node = run.roster.get(name)?.node;
+    return !!node && !!run.watchedPods?.podsOn(nameOf(node)).some((pod) => isPodReady(pod) && !isDaemon(pod));
+  };
+  return machines.length > 0 && !machines.some(runsPods);
+}

@@ -1,0 +1,81 @@
+import { hasStatus, isNetworkFailure } from "../../lifecycle/kube/transport.js";
+import { messageOf } from "../../lifecycle/log.js";
+import { deletePool, deleteUndrained } from "../../lifecycle/pool/deletion.js";
+import { PoolRecord } from "../../lifecycle/pool/record.js";
+import type { Operation, Properties, Stored } from "../handler.js";
+import { DeploymentPools, type PoolResource } from "./deployment.js";
+import { requireSameCluster } from "./diff.js";
+import { type Cluster, environmentOf, poolRequest, withCluster, type World } from "./session.js";
+import { poolStateOf } from "./state.js";
+
+const DELETE_PATIENCE_MS = 10_000;
+
+export function deletePoolResource(world: World, stored: Stored, operation: Operation): Promise<void> {
+  const state = poolStateOf(stored);
+  const resource = { id: stored.id, owner: state.owner, clusterUid: state.clusterUid };
+  const pools = DeploymentPools.of(operation);
+  return pools.delete(resource, async () => {
+    let reached = false;
+    try {
+      await withCluster(world, stored.inputs, { ...operation, patienceMs: DELETE_PATIENCE_MS }, async (cluster) => {
+        requireSameCluster(state, cluster);
+        reached = true;
+        const holder = await holderToDelete(cluster, resource, operation);
+        if (!holder) return operation.log.info("The pool's machines stay, since a newer resource holds them.");
+        const pool = { ...state, purpose: "delete", settingsAsApplied: true } as const;
+        const request = await poolRequest(world, operation, cluster, stored.inputs, pool);
+        await deletePool({ ...request, isLastPool: await pools.isLast(resource, cluster.api, operation) }, holder);
+      });
+    } catch (error) {
+      if (reached || operation.signal.aborted) throw error;
+      requireUndrainedDelete(error, resource, pools);
+      const environment = environmentOf(operation, undefined, state.clusterUid);
+      const openProvider = (settings: Properties) => world.openProvider(settings, environment, world.folder);
+      await deleteUndrained({ ...operation, ...state, clock: world.clock, openProvider }, state.machines);
+    }
+  });
+}
+
+/** The holder in whose name this resource deletes the machines. Nothing if another resource of the stack sees to them. */
+async function holderToDelete(
+  { api }: Cluster,
+  resource: PoolResource,
+  operation: Operation,
+): Promise<string | undefined> {
+  const pools = DeploymentPools.of(operation);
+  const { holder = resource.id, backend } = (await PoolRecord.read(api, resource.owner, operation.componentUrn)).data;
+  if (pools.successorOf(resource)) return undefined;
+  if (holder === resource.id) return holder;
+  // The holder is this stack's own, but the state never learned of it, or was restored from before it.
+  if (backend !== undefined && backend === operation.backend() && !(await operation.programRan())) return holder;
+  if (await pools.deletes(holder, api.options)) return undefined;
+  throw new Error(
+    `The pool's machines were not deleted, since another resource (${holder}) holds them, which this run has not seen. ` +
+      `If they are this stack's, run pulumi up and then destroy again. If they are another stack's, drop this resource ` +
+      `with pulumi state delete.`,
+  );
+}
+
+/** Throws unless `MUSTER_DELETE_UNREACHABLE` covers this pool and this failure. */
+function requireUndrainedDelete(cause: unknown, resource: PoolResource, pools: DeploymentPools): void {
+  const refuse = (advice: string) =>
+    new Error(`The pool cannot be drained: ${messageOf(cause)}. No machine was deleted. ${advice}`, { cause });
+  // A load balancer or proxy in front of a cluster that is gone answers in its place.
+  if (!isNetworkFailure(cause) && !hasStatus(cause, 502, 503, 504)) {
+    throw refuse(
+      `Mend the kubeconfig; MUSTER_DELETE_UNREACHABLE applies only to a network failure. If the cluster is gone, delete ` +
+        `the machines tagged with the owner ${resource.owner} and drop the pool with pulumi state delete.`,
+    );
+  }
+  if (pools.successorOf(resource)) {
+    throw refuse(
+      "MUSTER_DELETE_UNREACHABLE is refused, since a newer resource holds them. Run again when the cluster answers.",
+    );
+  }
+  const allowed = (process.env.MUSTER_DELETE_UNREACHABLE ?? "").toLowerCase().split(/[\s,]+/);
+  if (allowed.includes("true") || allowed.includes(resource.owner)) return;
+  throw refuse(
+    `If the cluster is gone for good, run again with MUSTER_DELETE_UNREACHABLE=${resource.owner} to delete them with no ` +
+      `drain, or MUSTER_DELETE_UNREACHABLE=true for every pool of the stack.`,
+  );
+}

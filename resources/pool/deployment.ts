@@ -1,0 +1,68 @@
+// Pulumi tells a resource nothing of why it is deleted. But in an `up`, deletes come after every other operation, and
+// one process serves all of a run's pools, so the pools that it has seen by then are the ones that stay.
+import { type Clock, sleep } from "../../lifecycle/clock.js";
+import type { KubeApi } from "../../lifecycle/kube/api.js";
+import { type Limiter, limiter } from "../../lifecycle/limiter.js";
+import { PoolRecord } from "../../lifecycle/pool/record.js";
+import type { Operation } from "../handler.js";
+
+/** How long the deletes that the engine starts together may take to arrive. */
+const CONCURRENT_DELETES_MS = 2000;
+
+export interface PoolResource {
+  id: string;
+  owner: string;
+  clusterUid: string;
+}
+
+const deployments = new WeakMap<object, DeploymentPools>();
+
+/** The pools that one Pulumi run has shown this process. */
+export class DeploymentPools {
+  /** By URN, so that a replacement takes the place of the resource that it replaces. */
+  private readonly staying = new Map<string, PoolResource>();
+  private readonly deleting = new Map<string, PoolResource>();
+  private readonly turns = new Map<string, Limiter>();
+
+  static of({ deployment }: Operation): DeploymentPools {
+    const pools = deployments.get(deployment) ?? new DeploymentPools();
+    deployments.set(deployment, pools);
+    return pools;
+  }
+
+  noteStaying({ componentUrn }: Operation, { id, owner, clusterUid }: PoolResource): void {
+    this.staying.set(componentUrn, { id, owner, clusterUid });
+  }
+
+  /** Two resources of one owner, such as a pool and its replacement in a destroy, are deleted one after the other. */
+  delete(pool: PoolResource, work: () => Promise<void>): Promise<void> {
+    this.deleting.set(pool.id, pool);
+    const turn = this.turns.get(pool.owner) ?? limiter(1);
+    this.turns.set(pool.owner, turn);
+    return turn(work);
+  }
+
+  /** The resource that stays in the stack with the same machines. */
+  successorOf({ id, owner }: PoolResource): PoolResource | undefined {
+    return [...this.staying.values()].find((other) => other.owner === owner && other.id !== id);
+  }
+
+  /** Whether this run is deleting that resource too. */
+  async deletes(id: string, { clock, signal }: { clock: Clock; signal: AbortSignal }): Promise<boolean> {
+    if (!this.deleting.has(id)) await sleep(clock, CONCURRENT_DELETES_MS, signal);
+    return this.deleting.has(id);
+  }
+
+  /** Whether the stack keeps no other pool in this cluster. */
+  async isLast(pool: PoolResource, api: KubeApi, operation: Operation): Promise<boolean> {
+    const isOther = ({ owner, clusterUid }: PoolResource) => clusterUid === pool.clusterUid && owner !== pool.owner;
+    if ([...this.staying.values()].some(isOther)) return false;
+    if (!(await operation.programRan())) return true;
+    // An `up --target` shows no pool that it leaves out.
+    const siblings = await PoolRecord.siblingsOf(api, pool.owner, operation.componentUrn);
+    const holders = [...siblings.values()].flatMap(({ holder, unfinished }) =>
+      unfinished === "delete" ? [] : (holder ?? []),
+    );
+    return (await Promise.all(holders.map((id) => this.deletes(id, api.options)))).every(Boolean);
+  }
+}
