@@ -566,6 +566,12 @@ export interface KubeletSettingsArgs {
   config?: Input<Record<string, unknown>>;
   /** More command-line flags, by name. */
   flags?: Input<Record<string, Input<string | boolean | number>>>;
+  /**
+   * Approves a kubelet's request for a serving certificate, for its own name and addresses only, so that
+   * metrics-server can verify it. New machines get `serverTLSBootstrap`. Changing it replaces no machine. Default:
+   * false.
+   */
+  approveServingCertificates?: Input<boolean | string>;
 }
 
 export interface JoinArgs {
@@ -598,6 +604,11 @@ export interface KubeletJoinArgs {
   mirror?: Input<string>;
   /** The pause image, for a machine whose containerd nobody has configured. Default: containerd's. */
   sandboxImage?: Input<string>;
+  /**
+   * Whether a machine needs the reference CNI plugins. Turn it off where they cannot be installed and the network
+   * plugin brings its own. Changing it replaces no machine. Default: true.
+   */
+  cniPlugins?: Input<boolean | string>;
   /** What a Node is named after. A cloud controller may need `hostname` or `fqdn`. Default: machine. */
   nodeName?: Input<"machine" | "hostname" | "fqdn">;
 }
@@ -621,6 +632,11 @@ export interface KubeadmJoinArgs {
   mirror?: Input<string>;
   /** The pause image, for a machine whose containerd nobody has configured. Default: containerd's. */
   sandboxImage?: Input<string>;
+  /**
+   * Whether a machine needs the reference CNI plugins. Turn it off where they cannot be installed and the network
+   * plugin brings its own. Changing it replaces no machine. Default: true.
+   */
+  cniPlugins?: Input<boolean | string>;
   /** What a Node is named after. A cloud controller may need `hostname` or `fqdn`. Default: machine. */
   nodeName?: Input<"machine" | "hostname" | "fqdn">;
   /** The version of kubeadm, which may be newer than the kubelet's. Default: the control plane's minor version. */

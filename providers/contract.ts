@@ -100,7 +100,11 @@ export interface MachineRequest {
     /** The cluster's name at its cloud, where the join method has it. */
     clusterName?: string;
     /** The pool's `kubelet` input, for a provider that starts the kubelet itself. */
-    kubelet?: { config?: Record<string, unknown>; flags?: Record<string, string> };
+    kubelet?: {
+      config?: Record<string, unknown>;
+      flags?: Record<string, string>;
+      approveServingCertificates?: boolean;
+    };
   };
 }
 

@@ -12,6 +12,8 @@ export interface JoinEndpoint {
   serverVersion: string;
   /** The addresses of the cluster's DNS Service, which a plain kubelet cannot find out. */
   clusterDns?: string[];
+  /** What the kubelet configuration of a kubeadm cluster says. */
+  failCgroupV1?: boolean;
 }
 
 type ClusterEntry = Kubeconfig["cluster"];
@@ -23,10 +25,11 @@ export async function discoverEndpoint(
   own: ClusterEntry,
 ): Promise<JoinEndpoint> {
   const given: Partial<JoinEndpoint> = Object.values(join ?? {}).find(Boolean) ?? {};
-  const [published, serverVersion, dns] = await Promise.all([
+  const [published, serverVersion, dns, failCgroupV1] = await Promise.all([
     given.server && given.caCertificate ? undefined : publishedCluster(api),
     api.serverVersion(),
     join?.kubelet && api.get(Services, { namespace: SYSTEM_NAMESPACE, name: "kube-dns" }),
+    join?.kubeadm && clusterFailCgroupV1(api),
   ]);
   const authority = published?.["certificate-authority-data"] || own["certificate-authority-data"];
   const caCertificate = given.caCertificate ?? Buffer.from(authority ?? "", "base64").toString();
@@ -35,7 +38,15 @@ export async function discoverEndpoint(
     throw new InputError([{ property: "join", reason }]);
   }
   const server = given.server ?? (published?.server || own.server || "");
-  return { server, caCertificate, serverVersion, clusterDns: dns?.spec?.clusterIPs };
+  return { server, caCertificate, serverVersion, clusterDns: dns?.spec?.clusterIPs, failCgroupV1 };
+}
+
+/** `failCgroupV1` of the kubelet configuration that kubeadm hands to every Node. */
+export async function clusterFailCgroupV1(api: KubeApi): Promise<boolean | undefined> {
+  const shared = await api
+    .get(ConfigMaps, { namespace: SYSTEM_NAMESPACE, name: "kubelet-config" })
+    .catch(ignoring(403));
+  return (parse(shared?.data?.kubelet ?? "") as { failCgroupV1?: boolean } | null)?.failCgroupV1;
 }
 
 async function publishedCluster(api: KubeApi): Promise<ClusterEntry | undefined> {

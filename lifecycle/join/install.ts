@@ -1,3 +1,5 @@
+import { containerdStep } from "./containerd.js";
+import { crictlCheck, joinCgroupCheck } from "./hostChecks.js";
 import { type JoinRequest, userFlags } from "./request.js";
 import { DEFAULT_MIRROR, type JoinMethod } from "./settings.js";
 import { quote, RELEASES, writeFile } from "./shell.js";
@@ -8,6 +10,7 @@ type Installing = JoinMethod<"kubelet">;
 export const KUBELET_CONFIG = "/var/lib/kubelet/config.yaml";
 export const KUBECONFIG = "/etc/kubernetes/kubelet.conf";
 export const BOOTSTRAP_KUBECONFIG = "/etc/kubernetes/bootstrap-kubelet.conf";
+export const PROGRAM_FOLDERS = "/usr/local/bin /usr/bin /opt/bin";
 
 export function mirrorOf(method: { mirror?: string } | undefined): string {
   return (method?.mirror ?? DEFAULT_MIRROR).replace(/\/+$/, "");
@@ -15,18 +18,27 @@ export function mirrorOf(method: { mirror?: string } | undefined): string {
 
 /** Brings a stock image as far as the given programs, each at its version. Sets `$node` to the Node's name. */
 export function installSteps(request: JoinRequest, method: Installing, programs: Record<string, string>): Step[] {
-  return [checkStep(request, method), KERNEL, runtimeStep(method), programsStep(method, programs)];
+  return [
+    checkStep(request, method, programs.kubeadm),
+    KERNEL,
+    containerdStep(request, method),
+    programsStep(method, programs),
+  ];
 }
 
-function checkStep({ name }: JoinRequest, { nodeName = "machine" }: Installing): Step {
+function checkStep(request: JoinRequest, { nodeName = "machine" }: Installing, kubeadmVersion?: string): Step {
   const lowerCase = (command: string) => `$(${command} | tr A-Z a-z)`;
-  const node = { machine: quote(name), hostname: lowerCase("uname -n"), fqdn: lowerCase("hostname -f") }[nodeName];
+  const node = { machine: quote(request.name), hostname: lowerCase("uname -n"), fqdn: lowerCase("hostname -f") }[
+    nodeName
+  ];
   return {
     name: "check",
     commands: `[ -d /run/systemd/system ] || fail "this join method needs systemd"
 [ ! -e ${KUBECONFIG} ] || [ -e "$progress/begun" ] || fail "this machine already belongs to a cluster: ${KUBECONFIG} exists"
 node=${node}
-[ -n "$node" ] || fail "this machine has no ${nodeName} to name its Node after"`,
+[ -n "$node" ] || fail "this machine has no ${nodeName} to name its Node after"
+${joinCgroupCheck(request)}
+${crictlCheck(kubeadmVersion, request)}`,
   };
 }
 
@@ -42,48 +54,6 @@ ${writeFile(
 sysctl -qe -p /etc/sysctl.d/90-muster.conf`,
 };
 
-// A configuration that someone wrote is kept. The package's own has the wrong cgroup driver and folder for plugins.
-// apt is tried several times because a cloud image runs its own updates at first boot.
-function runtimeStep({ sandboxImage }: Installing): Step {
-  const cri = 'plugins."io.containerd.grpc.v1.cri"';
-  const config = `version = 2
-[${cri}]
-${sandboxImage ? `sandbox_image = "${sandboxImage}"\n` : ""}[${cri}.cni]
-bin_dir = "/opt/cni/bin"
-[${cri}.containerd.runtimes.runc]
-runtime_type = "io.containerd.runc.v2"
-[${cri}.containerd.runtimes.runc.options]
-SystemdCgroup = true
-`;
-  return {
-    name: "containerd",
-    commands: `config=/etc/containerd/config.toml
-if [ ! -e $config ] || dpkg-query -Wf '\${Conffiles}\\n' 'containerd*' 2>/dev/null | grep -qF "$config $(md5sum <$config | cut -c-32)"; then
-  ${writeFile("$config", config)}
-  systemctl try-restart containerd 2>/dev/null || true
-fi
-packages=
-has containerd || packages="containerd containernetworking-plugins"
-has curl || packages="$packages curl ca-certificates"
-for tool in iptables conntrack; do has $tool || ! has apt-get || packages="$packages $tool"; done
-if [ -n "$packages" ]; then
-  has apt-get || fail "install these in the image, or use Debian or Ubuntu: $packages"
-  export DEBIAN_FRONTEND=noninteractive
-  for pause in 2 5 15 30 60 none; do
-    dpkg --force-confold --configure -a && apt-get -qq update &&
-      apt-get -qqy --no-install-recommends -o DPkg::Lock::Timeout=300 -o Dpkg::Options::=--force-confold install $packages </dev/null && break
-    [ $pause != none ] || fail "cannot install $packages"
-    sleep $pause
-  done
-fi
-mkdir -p /opt/cni/bin
-for plugin in /usr/lib/cni/*; do
-  [ ! -f "$plugin" ] || [ -e "/opt/cni/bin/\${plugin##*/}" ] || { put "/opt/cni/bin/\${plugin##*/}" 755 <"$plugin"; }
-done
-systemctl -q enable --now containerd`,
-  };
-}
-
 // A program of the image's own is used if it fits, through a link that an upgrade can replace.
 function programsStep(method: Installing, programs: Record<string, string>): Step {
   const calls = Object.entries(programs).map(([name, version]) => `provide ${name} ${quote(version)}`);
@@ -93,9 +63,9 @@ function programsStep(method: Installing, programs: Record<string, string>): Ste
 ${RELEASES}
 provide() {
   mkdir -p /usr/local/bin
-  for found in /usr/local/bin/$1 /usr/bin/$1 /opt/bin/$1; do
-    is_version $found $2 || continue
-    [ $found = /usr/local/bin/$1 ] || ln -sf $found /usr/local/bin/$1
+  for folder in ${PROGRAM_FOLDERS}; do
+    is_version $folder/$1 $2 || continue
+    [ $folder = /usr/local/bin ] || ln -sf $folder/$1 /usr/local/bin/$1
     return
   done
   download $1 $2 /usr/local/bin/$1

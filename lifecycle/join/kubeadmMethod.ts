@@ -1,6 +1,7 @@
+import { minorOf } from "./hostChecks.js";
 import { installSteps, KUBECONFIG, serviceStep } from "./install.js";
 import { type JoinRequest, labelList, publicKeyPins, refuse, tokenOf } from "./request.js";
-import type { JoinMethod } from "./settings.js";
+import { type JoinMethod, kubeletConfigOf } from "./settings.js";
 import { writeFile, writeSecret } from "./shell.js";
 import type { Step } from "./steps.js";
 
@@ -11,8 +12,6 @@ const NODE_NAME = "@NODE@";
 const FIRST_WITH_KUBELET_PATCHES = 25;
 const FIRST_WITH_V1BETA4 = 31;
 const MOST_MINORS_BEHIND = 3;
-
-const minorOf = (version: string) => Number(version.split(".")[1]);
 
 /** kubeadm has to be of the control plane's minor version, although the kubelet may trail it. */
 export function kubeadmVersionFor(method: JoinMethod<"kubeadm">, kubelet: string, serverVersion = ""): string {
@@ -36,7 +35,7 @@ export function kubeadmSteps(request: JoinRequest, method: JoinMethod<"kubeadm">
 [ ! -e "$progress/begun" ] || { systemctl stop kubelet; rm -f ${KUBECONFIG} /etc/kubernetes/pki/ca.crt; }
 touch "$progress/begun"
 mkdir -p /etc/kubernetes/manifests
-${writeFile(`${PATCHES}/kubeletconfiguration+merge.json`, JSON.stringify(request.kubelet?.config ?? {}))}
+${writeFile(`${PATCHES}/kubeletconfiguration+merge.json`, JSON.stringify(kubeletConfigOf(request.kubelet)))}
 ${writeSecret(CONFIG_FILE, config)}
 sed -i "s/${NODE_NAME}/$node/" ${CONFIG_FILE}
 kubeadm join --config ${CONFIG_FILE} </dev/null || { rm -f ${CONFIG_FILE}; exit 1; }

@@ -1,7 +1,7 @@
 import { isRecord } from "../../inputs/parse.js";
 import { BOOTSTRAP_KUBECONFIG, installSteps, KUBECONFIG, KUBELET_CONFIG, serviceStep } from "./install.js";
 import { type JoinRequest, registrationFlags, tokenOf } from "./request.js";
-import type { JoinMethod } from "./settings.js";
+import { type JoinMethod, kubeletConfigOf } from "./settings.js";
 import { writeFile, writeSecret } from "./shell.js";
 import type { Step } from "./steps.js";
 
@@ -51,7 +51,7 @@ function kubeletConfig({ kubelet, clusterDns }: JoinRequest): Record<string, unk
     containerRuntimeEndpoint: "unix:///run/containerd/containerd.sock",
     rotateCertificates: true,
   };
-  return merged(defaults, kubelet?.config ?? {});
+  return merged(defaults, kubeletConfigOf(kubelet));
 }
 
 function merged(base: Record<string, unknown>, changes: Record<string, unknown>): Record<string, unknown> {

@@ -19,6 +19,8 @@ export interface JoinRequest {
   serverVersion?: string;
   /** The addresses of the cluster's DNS Service, which a plain kubelet cannot find out. */
   clusterDns?: string[];
+  /** What the kubelet configuration of a kubeadm cluster says. */
+  failCgroupV1?: boolean;
 }
 
 export interface RenderedJoin {

@@ -1,3 +1,4 @@
+import { k3sCaHash } from "./k3s.js";
 import {
   base64,
   type JoinRequest,
@@ -9,10 +10,9 @@ import {
   tokenOf,
   userFlags,
 } from "./request.js";
-import type { JoinMethod } from "./settings.js";
+import { type JoinMethod, kubeletConfigOf } from "./settings.js";
 import { quote, unixText } from "./shell.js";
 import { stepScript, userStep, userSteps } from "./steps.js";
-import { createHash } from "node:crypto";
 
 const PROPERTY = "join.script.template";
 
@@ -21,14 +21,18 @@ const PLACEHOLDERS: Record<string, (request: JoinRequest) => string> = {
   version: ({ version }) => version,
   server: ({ server }) => server,
   token: tokenOf,
-  k3sToken: (request) => `K10${createHash("sha256").update(request.caCertificate).digest("hex")}::${tokenOf(request)}`,
+  k3sToken: (request) => `K10${k3sCaHash(request.caCertificate)}::${tokenOf(request)}`,
   caCertificateBase64: ({ caCertificate }) => base64(caCertificate),
   caCertHash: (request) => publicKeyPins(request).join(","),
   labels: labelList,
   taints: taintList,
   kubeletConfigBase64: ({ kubelet }) =>
     base64(
-      JSON.stringify({ apiVersion: "kubelet.config.k8s.io/v1beta1", kind: "KubeletConfiguration", ...kubelet?.config }),
+      JSON.stringify({
+        apiVersion: "kubelet.config.k8s.io/v1beta1",
+        kind: "KubeletConfiguration",
+        ...kubeletConfigOf(kubelet),
+      }),
     ),
   kubeletFlags: (request) => userFlags(request).map(quote).join(" "),
 };

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { flag, kubernetesVersion, looseText, oneKeyOf } from "../../inputs/fields.js";
+import { intendedField } from "./kubeletFields.js";
 
 // These settings are hashed into a pool's revision, so none of them has a default filled in.
 
@@ -36,6 +37,13 @@ const installing = {
     .optional()
     .describe("The pause image, for a machine whose containerd nobody has configured.")
     .meta({ defaultText: "containerd's" }),
+  cniPlugins: flag()
+    .optional()
+    .describe(
+      "Whether a machine needs the reference CNI plugins. Turn it off where they cannot be installed and the " +
+        "network plugin brings its own. Changing it replaces no machine.",
+    )
+    .meta({ defaultText: "true" }),
   nodeName: z
     .enum(["machine", "hostname", "fqdn"])
     .meta({ typeName: "NodeNameSource" })
@@ -110,10 +118,10 @@ const SET_ELSEWHERE: Record<string, string> = {
 
 const withoutDashes = (name: string) => name.replace(/^--?/, "");
 
-function kubeletKey(pattern: RegExp, accepted: string) {
+function kubeletKey(pattern: RegExp, accepted: (key: string) => string) {
   return z.string().superRefine((key, context) => {
     const name = withoutDashes(key);
-    if (!pattern.test(key)) context.addIssue(`expected ${accepted}`);
+    if (!pattern.test(key)) context.addIssue(`expected ${accepted(key)}`);
     else if (Object.hasOwn(SET_ELSEWHERE, name)) context.addIssue(`cannot be set here: ${SET_ELSEWHERE[name]}`);
   });
 }
@@ -121,19 +129,48 @@ function kubeletKey(pattern: RegExp, accepted: string) {
 export const kubeletSettings = z
   .strictObject({
     config: z
-      .record(kubeletKey(/^[a-z][A-Za-z\d]*$/, 'a KubeletConfiguration field such as "maxPods"'), z.unknown())
+      .record(
+        kubeletKey(
+          /^[a-z][A-Za-z\d]*$/,
+          (key) => `a KubeletConfiguration field such as "${intendedField(key) ?? "maxPods"}"`,
+        ),
+        z.unknown(),
+      )
       .optional()
       .describe("KubeletConfiguration fields, such as `maxPods`."),
     flags: z
-      .record(kubeletKey(/^-{0,2}[a-z][a-z\d_-]*$/, 'the name of a flag, such as "cloud-provider"'), looseText())
+      .record(
+        kubeletKey(/^-{0,2}[a-z][a-z\d_-]*$/, () => 'the name of a flag, such as "cloud-provider"'),
+        looseText(),
+      )
       .transform((flags) =>
         Object.fromEntries(Object.entries(flags).map(([name, value]) => [withoutDashes(name), value])),
       )
       .optional()
       .describe("More command-line flags, by name."),
+    approveServingCertificates: flag()
+      .optional()
+      .describe(
+        "Approves a kubelet's request for a serving certificate, for its own name and addresses only, so that " +
+          "metrics-server can verify it. New machines get `serverTLSBootstrap`. Changing it replaces no machine.",
+      )
+      .meta({ defaultText: "false" }),
   })
   .meta({ typeName: "KubeletSettings" });
 
 export type JoinSettings = z.output<typeof joinSettings>;
 export type KubeletSettings = z.output<typeof kubeletSettings>;
 export type JoinMethod<Name extends keyof JoinSettings> = NonNullable<JoinSettings[Name]>;
+
+/** A kubelet asks for a serving certificate only with `serverTLSBootstrap`. */
+export function kubeletConfigOf(kubelet: KubeletSettings | undefined): Record<string, unknown> {
+  return { ...(kubelet?.approveServingCertificates && { serverTLSBootstrap: true }), ...kubelet?.config };
+}
+
+/** `join` and `kubelet` without the settings that need no new machine, for the revision. */
+export function hashedInputs({ join, kubelet }: { join?: JoinSettings; kubelet?: KubeletSettings }) {
+  const methods = Object.entries(join ?? {}).map(
+    ([name, method]) => [name, method && { ...method, cniPlugins: undefined }] as const,
+  );
+  return { join: Object.fromEntries(methods), kubelet: { ...kubelet, approveServingCertificates: undefined } };
+}

@@ -103,7 +103,7 @@ export class KubeApi {
   }
 
   /** A JSON merge patch: `null` removes a key, and a list is replaced whole. */
-  patch<T extends KubeObject>(kind: Kind<T>, ref: Ref, patch: object, subresource?: "status"): Promise<T> {
+  patch<T extends KubeObject>(kind: Kind<T>, ref: Ref, patch: object, subresource?: "status" | "approval"): Promise<T> {
     return this.send({ method: "PATCH", kind, ...ref, subresource, body: patch });
   }
 

@@ -10,7 +10,7 @@ export function cacheFolder(): string {
 
 // The marker is written last, so an install that was cut short is done again.
 const INSTALL = `test -e "$1/.installed" || {
-  rm -rf "$1" && micromamba create -y -q -p "$1" --override-channels -c conda-forge "$2" && touch "$1/.installed"
+  rm -rf "$1" && micromamba create -y -p "$1" --override-channels -c conda-forge "$2" >/dev/null && touch "$1/.installed"
 }`;
 
 /** The folder that holds a conda-forge package, which is installed into the user's cache on first use. */
@@ -22,6 +22,9 @@ export async function condaPrefix(name: string, version: string, signal?: AbortS
   const command = [join(folder, ".lock"), "sh", "-c", INSTALL, "install", prefix, `${name}=${version}`];
   await promisify(execFile)("flock", command, { signal }).catch(
     (cause: Error & { code?: unknown; stderr?: string }) => {
+      if (/does not exist \(perhaps a typo/.test(cause.stderr ?? "")) {
+        throw new Error(`Version ${version} of ${name} does not exist on conda-forge`, { cause });
+      }
       const reason = cause.code === 127 ? "micromamba is not on PATH" : cause.stderr?.trim() || cause.message;
       throw new Error(`Cannot install ${name} ${version} from conda-forge: ${reason}`, { cause });
     },

@@ -72,6 +72,12 @@ describe("the host of a LocalCluster", () => {
     });
   });
 
+  it("says that a version does not exist", async () => {
+    await assert.rejects(kubernetesProgram("kubelet", "1.34.33", signal), {
+      message: "Version 1.34.33 of kubernetes-node does not exist on conda-forge",
+    });
+  });
+
   it("needs kwok or Go for simulated machines, and passes on what Go says", async () => {
     bareHost("flock", "sh", "rm", "tail");
     await assert.rejects(kwokProgram(signal), /need kwok 0\.8\.0 on PATH or at .*cache\/bin\/kwok-0\.8\.0, or Go/);

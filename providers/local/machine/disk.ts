@@ -109,6 +109,7 @@ function kubeletConfig(cluster: ClusterRecord, { name, join }: MachineRequest) {
     localStorageCapacityIsolation: false,
     imageGCHighThresholdPercent: 100,
     evictionHard: { "nodefs.available": "0%" },
+    serverTLSBootstrap: join.kubelet?.approveServingCertificates,
     ...join.kubelet?.config,
     registerWithTaints: join.taints,
   };

@@ -1,0 +1,41 @@
+import { z } from "zod";
+import { InputError, type InputFailure, isRecord } from "../../inputs/parse.js";
+import type { JoinEndpoint } from "../../lifecycle/join/discovery.js";
+import { checkJoin, checkKubeletConfig, warnOfJoinAddress } from "../../lifecycle/join/review.js";
+import type { Log } from "../../lifecycle/log.js";
+import type { PoolSpec } from "../../lifecycle/pool/spec.js";
+import type { Template } from "../../lifecycle/pool/template.js";
+import type { Properties } from "../handler.js";
+import { nodePoolInputs } from "./inputs.js";
+
+const { version, join, rollout } = nodePoolInputs.shape;
+const joinInputs = z.object({ version, join, rollout });
+
+/** The keys are known in a preview even where their values are not. */
+export function checkKubeletKeys(inputs: Properties, olds: Properties | undefined, log: Log): InputFailure[] {
+  const configOf = (kubelet: unknown) => (isRecord(kubelet) ? kubelet.config : undefined);
+  return checkKubeletConfig(configOf(inputs.kubelet), configOf(olds?.kubelet), log);
+}
+
+/** Throws `InputError` for a join that is new and cannot work. */
+export function reviewJoin(
+  { spec, template }: { spec: PoolSpec; template: Template },
+  endpoint: JoinEndpoint,
+  olds: Properties | undefined,
+  log: Log,
+): void {
+  const method = template.traits.defaultJoin ?? "kubelet";
+  const summary = ({
+    version,
+    join,
+    rollout,
+  }: Pick<PoolSpec, "version" | "join"> & { rollout: { strategy: string } }) => ({
+    version,
+    join: join ?? { [method]: {} },
+    inPlace: rollout.strategy === "inPlace",
+  });
+  const stored = joinInputs.safeParse(olds).data;
+  warnOfJoinAddress(template.join, endpoint, log);
+  const failures = checkJoin(summary(spec), stored && summary(stored), endpoint.serverVersion, log);
+  if (failures.length > 0) throw new InputError(failures);
+}
