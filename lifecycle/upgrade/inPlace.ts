@@ -1,6 +1,8 @@
 import type { V1Node } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
 import { type Clock, sleep, withDeadline } from "../clock.js";
+import { clusterFailCgroupV1 } from "../join/discovery.js";
+import { whyNotContainerd1 } from "../join/hostChecks.js";
 import { mirrorOf } from "../join/install.js";
 import { kubeadmVersionFor } from "../join/kubeadmMethod.js";
 import type { JoinSettings } from "../join/settings.js";
@@ -29,42 +31,59 @@ export interface KubeletUpgrade {
 const LONGEST_START_MS = 120_000;
 const DELIVERIES = 3;
 
+const startTimeOf = ({ timeoutMs }: KubeletUpgrade) => Math.min(timeoutMs, LONGEST_START_MS);
+
+/** Downloads the new programs and checks that the machine can run them, so that no Node is drained in vain. */
+export async function prepareUpgrade(upgrade: KubeletUpgrade): Promise<void> {
+  await carryOut(upgrade, "prepare");
+}
+
 /**
  * Swaps a machine's kubelet, and resolves once its Node is Ready at the new version. On failure the old kubelet is put
  * back. The machine sees an order through by itself, so an abort or a kill leaves it at one version or the other.
  */
 export async function upgradeKubelet(upgrade: KubeletUpgrade): Promise<void> {
-  const { api, nodes, nodeName, version, join, timeoutMs, signal } = upgrade;
-  const startMs = Math.min(timeoutMs, LONGEST_START_MS);
-  const order: UpgradeOrder = {
-    action: "upgrade",
-    nodeName,
-    version,
-    mirror: mirrorOf(join?.kubeadm ?? join?.kubelet),
-    kubeadmVersion: kubeadmVersionFor(join?.kubeadm ?? {}, version, await api.serverVersion()),
-    patienceSeconds: Math.ceil(startMs / 1000),
-  };
-  const failure = (cause: string) => new Error(`The upgrade of ${nodeName} to ${version} failed: ${cause}`);
-  const rethrow = (error: unknown): never => {
-    signal.throwIfAborted();
-    throw failure(messageOf(error));
-  };
-
-  const verdict = await deliver(upgrade, order).catch(rethrow);
-  if (!verdict.succeeded) throw failure(verdict.log);
+  const { nodes, nodeName, version } = upgrade;
+  const startMs = startTimeOf(upgrade);
+  const order = await carryOut(upgrade, "upgrade");
 
   const late = new Error(`its Node was not Ready at that version after ${formatDuration(startMs)}`);
   try {
     const ready = (within: AbortSignal) => nodes.until(() => isReadyAt(nodes.get(nodeName), version), within);
     await withDeadline(upgrade, startMs, () => late, ready);
   } catch (error) {
-    if (error !== late) rethrow(error);
+    if (error !== late) fail(upgrade, error);
     const undone = await deliver(upgrade, { ...order, action: "undo" }).then(
       ({ log }) => log,
       (cause: unknown) => `the old kubelet could not be put back: ${messageOf(cause)}`,
     );
-    rethrow(`${late.message}\n${undone}`);
+    fail(upgrade, `${late.message}\n${undone}`);
   }
+}
+
+async function carryOut(upgrade: KubeletUpgrade, action: UpgradeOrder["action"]): Promise<UpgradeOrder> {
+  const { api, nodes, nodeName, version, join } = upgrade;
+  const runtime = nodes.get(nodeName)?.status?.nodeInfo?.containerRuntimeVersion ?? "";
+  const tooOld = /^containerd:\/\/v?1\./.test(runtime) && whyNotContainerd1(version, join?.kubeadm);
+  if (tooOld) fail(upgrade, tooOld);
+  const order: UpgradeOrder = {
+    action,
+    nodeName,
+    version,
+    mirror: mirrorOf(join?.kubeadm ?? join?.kubelet),
+    kubeadmVersion: kubeadmVersionFor(join?.kubeadm ?? {}, version, await api.serverVersion()),
+    ignorePreflightErrors: join?.kubeadm?.ignorePreflightErrors ?? [],
+    allowsCgroupV1: join?.kubeadm !== undefined && (await clusterFailCgroupV1(api)) === false,
+    patienceSeconds: Math.ceil(startTimeOf(upgrade) / 1000),
+  };
+  const verdict = await deliver(upgrade, order).catch((error: unknown) => fail(upgrade, error));
+  if (!verdict.succeeded) fail(upgrade, verdict.log);
+  return order;
+}
+
+function fail({ nodeName, version, signal }: KubeletUpgrade, cause: unknown): never {
+  signal.throwIfAborted();
+  throw new Error(`The upgrade of ${nodeName} to ${version} failed: ${messageOf(cause)}`);
 }
 
 /** An order whose answer is lost is sent again; the machine then waits for the first and finds the work done. */

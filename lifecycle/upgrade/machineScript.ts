@@ -1,14 +1,19 @@
+import { cgroupCheck, HAS_CGROUP_V2, minorOf } from "../join/hostChecks.js";
 import { KUBECONFIG } from "../join/install.js";
 import { PATCHES } from "../join/kubeadmMethod.js";
 import { PRELUDE, quote, RELEASES, writeFile } from "../join/shell.js";
 
 export interface UpgradeOrder {
-  action: "upgrade" | "undo";
+  /** `prepare` downloads and checks what `upgrade` needs, and touches nothing that runs. */
+  action: "prepare" | "upgrade" | "undo";
   nodeName: string;
   version: string;
   mirror: string;
   /** For a machine that joined by kubeadm. */
   kubeadmVersion: string;
+  ignorePreflightErrors: string[];
+  /** Whether the configuration that kubeadm will fetch lets a kubelet start on cgroup v1. */
+  allowsCgroupV1: boolean;
   /** How long the machine gives a kubelet to come up. */
   patienceSeconds: number;
 }
@@ -19,6 +24,7 @@ export interface Verdict {
 }
 
 const FOLDER = "/var/lib/muster/upgrade";
+const FIRST_WITHOUT_POD_INFRA_FLAG = 35;
 
 // A local machine has no systemd, only a stand-in for `systemctl`, and a program that hands out kubelets.
 const SERVICE = String.raw`if [ -d /run/systemd/system ]; then
@@ -29,6 +35,8 @@ else
   kubelet_pid() { grep -lsx kubelet /proc/[0-9]*/comm | cut -d/ -f3 | head -n 1; }
 fi
 kubelet_log() { tail -n 8 /var/log/kubelet.log 2>/dev/null || journalctl -u kubelet -n 8 -o cat 2>/dev/null; }
+kubelet_words() { tr '\0' '\n' 2>/dev/null <"/proc/$1/cmdline" | sed 1d; }
+kubelet_flag() { kubelet_words "$1" | sed -n "s/^--$2=//p;/^--$2\$/{n;p;}" | tail -n 1; }
 restart_kubelet() { systemctl reset-failed kubelet >/dev/null 2>&1 || true; systemctl restart kubelet; }
 fetch_kubelet() {
   has muster-kubelet-source || { download kubelet "$1" "$2"; return; }
@@ -40,7 +48,7 @@ fetch_kubelet() {
 // that would put the old one back. Where the credentials are not a certificate, the kubelet's own health has to do.
 const JUDGE = String.raw`setting() { sed -n "s/^ *$1: *//p" "$kubeconfig" 2>/dev/null | head -n 1; }
 reports_ready() {
-  kubeconfig=$(tr '\0' '\n' 2>/dev/null <"/proc/$2/cmdline" | sed -n 's/^--kubeconfig=//p;/^--kubeconfig$/{n;p;}' | tail -n 1)
+  kubeconfig=$(kubelet_flag "$2" kubeconfig)
   [ -n "$kubeconfig" ] || kubeconfig=${KUBECONFIG}
   certificate=$(setting client-certificate)
   if [ -z "$certificate" ]; then curl -fs -m 3 --noproxy '*' http://127.0.0.1:10248/healthz >/dev/null; return; fi
@@ -66,6 +74,47 @@ comes_up() {
   return 1
 }`;
 
+// A kubelet reads its flags before it prints its version, so that finds any flag which the new one has dropped.
+// kubeadm judges cgroup v1 for the minor version after the installed one, so check_cgroups does that in its place.
+const PREPARE = String.raw`flags_file=/var/lib/kubelet/kubeadm-flags.env
+accepts_cgroup_v1() {
+  [ "$(kubelet_flag "$(kubelet_pid)" fail-cgroupv1)" = false ] ||
+    grep -qsE '^[^#]*failCgroupV1"?: *false' "$(kubelet_flag "$(kubelet_pid)" config)"
+}
+has_obsolete_flag() { [ -n "$obsolete_flag" ] && grep -qse "$obsolete_flag=" $flags_file; }
+check_flags() {
+  kubelet_words "$(kubelet_pid)" >"$folder/new/flags" || return 0
+  ! has_obsolete_flag || sed -i "/^$obsolete_flag=/d" "$folder/new/flags"
+  said=$(xargs -d '\n' -a "$folder/new/flags" timeout 20 "$folder/new/kubelet" --version 2>&1) ||
+    fail "kubelet $version does not accept this machine's flags: $(echo "$said" | tail -n 1 | cut -c-300)"
+}
+${HAS_CGROUP_V2} || [ "$ignored" = all ] || ignored=SystemVerification$(echo "$ignored" | sed 's/./,&/')
+kubeadm_upgrade() {
+  program=$1
+  shift
+  timeout "$patience" "$program" upgrade node "$@" --ignore-preflight-errors="$ignored" >"$folder/kubeadm.log" 2>&1 ||
+    { echo "kubeadm upgrade node $* failed:"; tail -n 8 "$folder/kubeadm.log"; return 1; }
+}
+is_upgraded() { [ ! -e "$folder/pending" ] && is_version "/proc/$(kubelet_pid)/exe" "$version"; }
+prepare() {
+  ! is_upgraded || return 0
+  check_cgroups
+  rm -rf "$folder/new"
+  mkdir "$folder/new"
+  fetch_kubelet "$version" "$folder/new/kubelet"
+  check_flags
+  if [ -n "$kubeadm_version" ]; then
+    program=$kubeadm
+    if ! is_version "$kubeadm" "$(echo "$kubeadm_version" | cut -d. -f1,2)"; then
+      program=$folder/new/kubeadm
+      download kubeadm "$kubeadm_version" "$program"
+    fi
+    kubeadm_upgrade "$program" phase preflight || exit 1
+  fi
+  sync "$folder"/new/*
+  echo "$version $kubeadm_version" >"$folder/new/prepared"
+}`;
+
 // "pending" holds the new version from before the first change until the outcome is settled, so an order that follows
 // one that a power cut ended never takes the half-upgraded files for the old ones.
 const WORK = String.raw`kubelet=$(kubelet_path 2>/dev/null) || true
@@ -76,9 +125,10 @@ installed() { "$kubelet" --version | sed 's/.* v//; s/[^0-9.].*//'; }
 replace() { rm -f "$2.new"; cp -Pp "$1" "$2.new" && sync "$2.new" && mv -f "$2.new" "$2"; }
 each_file() {
   "$1" kubelet "$kubelet" || return 1
+  "$1" kubeadm-flags.env $flags_file || return 1
   [ -n "$kubeadm_version" ] || return 0
   "$1" kubeadm "$kubeadm" || return 1
-  for file in config.yaml instance-config.yaml kubeadm-flags.env; do "$1" $file /var/lib/kubelet/$file || return 1; done
+  for file in config.yaml instance-config.yaml; do "$1" $file /var/lib/kubelet/$file || return 1; done
 }
 save() { [ ! -e "$2" ] || cp -Pp "$2" "$folder/old/$1"; }
 restore() { [ ! -e "$folder/old/$1" ] || replace "$folder/old/$1" "$2"; }
@@ -93,9 +143,9 @@ undo() {
 switch() {
   if [ -n "$kubeadm_version" ]; then
     [ ! -e "$folder/new/kubeadm" ] || replace "$folder/new/kubeadm" "$kubeadm" || return 1
-    timeout "$patience" "$kubeadm" upgrade node --patches=${PATCHES} >"$folder/kubeadm.log" 2>&1 ||
-      { echo "kubeadm upgrade node failed:"; tail -n 8 "$folder/kubeadm.log"; return 1; }
+    kubeadm_upgrade "$kubeadm" --patches=${PATCHES} || return 1
   fi
+  ! has_obsolete_flag || { sed -i "s/ *$obsolete_flag=[^ \"]*//" $flags_file && sync $flags_file; } || return 1
   replace "$folder/new/kubelet" "$kubelet" || return 1
   restart_kubelet && comes_up "$version" || { kubelet_log | cut -c-300; return 1; }
 }
@@ -103,13 +153,9 @@ upgrade() {
   if [ -s "$folder/pending" ] && is_version "/proc/$(kubelet_pid)/exe" "$(cat "$folder/pending")" && comes_up "$(installed)"; then
     rm "$folder/pending"
   fi
-  if [ ! -e "$folder/pending" ] && is_version "/proc/$(kubelet_pid)/exe" "$version"; then return; fi
-  rm -rf "$folder/new"
-  mkdir "$folder/new"
-  fetch_kubelet "$version" "$folder/new/kubelet"
-  if [ -n "$kubeadm_version" ] && ! is_version "$kubeadm" "$(echo "$kubeadm_version" | cut -d. -f1,2)"; then
-    download kubeadm "$kubeadm_version" "$folder/new/kubeadm"
-  fi
+  ! is_upgraded || return 0
+  grep -qsxF "$version $kubeadm_version" "$folder/new/prepared" || prepare
+  rm "$folder/new/prepared"
   if [ ! -e "$folder/pending" ]; then
     rm -rf "$folder/old"
     mkdir "$folder/old"
@@ -127,12 +173,18 @@ upgrade() {
  * cuts it short. The script waits for it, and prints its log and a last line for `readVerdict`.
  */
 export function machineScript(order: UpgradeOrder): string {
+  // Only kubeadm 1.35 takes this flag out, and a machine goes straight to the control plane's kubeadm.
+  const obsoleteFlag = minorOf(order.version) >= FIRST_WITHOUT_POD_INFRA_FLAG ? "--pod-infra-container-image" : "";
+  const ignored = order.ignorePreflightErrors.join(",").toLowerCase();
   const worker = `${PRELUDE}
 node=${quote(order.nodeName)} version=${quote(order.version)} kubeadm_version=${quote(order.kubeadmVersion)}
 folder=${FOLDER} mirror=${quote(order.mirror)} patience=${order.patienceSeconds}
+obsolete_flag=${obsoleteFlag} ignored=${quote(ignored)}
+check_cgroups() { ${(!order.allowsCgroupV1 && cgroupCheck(order.version, "accepts_cgroup_v1")) || "true"}; }
 ${RELEASES}
 ${SERVICE}
 ${JUDGE}
+${PREPARE}
 ${WORK}
 ${order.action}
 `;

@@ -1,26 +1,42 @@
 const assert = require("node:assert/strict");
 const { systemClock } = require("../../dist/lifecycle/clock");
 const { renderJoin } = require("../../dist/lifecycle/join/render");
+const { connect } = require("../../dist/lifecycle/kube/api");
 const { Informer } = require("../../dist/lifecycle/kube/informer");
 const { defineKind, Nodes, Pods } = require("../../dist/lifecycle/kube/kinds");
-const { upgradeKubelet } = require("../../dist/lifecycle/upgrade/inPlace");
+const { loadKubeconfig } = require("../../dist/lifecycle/kube/kubeconfig");
+const { prepareUpgrade, upgradeKubelet } = require("../../dist/lifecycle/upgrade/inPlace");
 const { eventually } = require("../support/eventually");
 const { startHosts } = require("../support/hosts");
 const { isReady, startLocalCluster } = require("../support/localCluster");
+const { kubeconfigUnder } = require("../support/rbac");
 const { deployWeb } = require("../support/workload");
-const { brokenKubelet } = require("./brokenKubelet");
+const { brokenKubelet, patchedKubelet } = require("./brokenKubelet");
 
 describe("a stock Debian host that cloud-init joins, upgraded through a privileged pod", () => {
   const AWKWARD = `a b'c"d\\e$HOME$(touch /run/ran)%n;é`;
-  let cluster, hosts, host, nodes, join;
+  // As unattended-upgrades does at first boot. It lets go only once apt is waiting for it.
+  const HOLD_DPKG_LOCK = `cat >/run/hold.py <<END
+import fcntl, os, time
+lock = open("/var/lib/dpkg/lock-frontend", "w")
+fcntl.lockf(lock, fcntl.LOCK_EX)
+open("/run/held", "w")
+while os.system("pgrep -f '^apt-get .* install'"): time.sleep(0.5)
+time.sleep(1)
+END
+systemd-run -q python3 /run/hold.py
+until [ -e /run/held ]; do sleep 0.1; done`;
+  let cluster, api, hosts, host, nodes, join;
 
   before(async () => {
     cluster = await startLocalCluster();
     hosts = await startHosts(cluster);
-    nodes = await new Informer(cluster.api, Nodes).start();
+    const kubeconfig = await kubeconfigUnder(cluster, "rbac.yaml", "rbac-in-place.yaml");
+    api = connect(loadKubeconfig({ kubeconfig }), { signal: cluster.api.options.signal });
+    nodes = await new Informer(api, Nodes).start();
     const after = ["systemctl is-active kubelet >/run/after"];
     // Long enough for the user data to be compressed.
-    const before = [`${"# padding\n".repeat(2000)}! command -v containerd >/run/before`];
+    const before = [`${"# padding\n".repeat(2000)}! command -v containerd >/run/before`, HOLD_DPKG_LOCK];
     join = { kubelet: { ...hosts.join, before, after } };
     const { userData } = renderJoin({
       ...cluster,
@@ -50,9 +66,9 @@ describe("a stock Debian host that cloud-init joins, upgraded through a privileg
 
   const node = () => nodes.get("stock");
   const installed = () => host.exec("/proc/$(systemctl show -p MainPID --value kubelet)/exe --version");
-  const upgrade = (version, options) =>
-    upgradeKubelet({
-      ...{ api: cluster.api, nodes, clock: systemClock, signal: cluster.api.options.signal, timeoutMs: 90_000 },
+  const upgrade = (version, options, action = upgradeKubelet) =>
+    action({
+      ...{ api, nodes, clock: systemClock, signal: cluster.api.options.signal, timeoutMs: 90_000 },
       ...{ nodeName: "stock", version, join, image: cluster.image, ...options },
     });
 
@@ -70,10 +86,16 @@ describe("a stock Debian host that cloud-init joins, upgraded through a privileg
   it("changes nothing when the image is missing, or the download is missing or damaged", async () => {
     const before = await host.exec("pidof kubelet");
     await assert.rejects(upgrade("1.34.3", { image: "not/an:image:" }), /InvalidImageName.*rollout.inPlaceImage/s);
-    await assert.rejects(upgrade("1.34.0"), /cannot download .*v1.34.0/);
+    await assert.rejects(upgrade("1.34.0"), /Kubernetes 1.34.0 does not exist at the mirror/);
     hosts.mirror.publish("1.34.1", "kubelet", () => brokenKubelet("1.34.1"), "0".repeat(64));
     await assert.rejects(upgrade("1.34.1"), /does not match its checksum/);
     assert.equal(await host.exec("pidof kubelet"), before);
+  });
+
+  it("refuses 1.38 on containerd 1.x, and a kubelet that has dropped one of its flags", async () => {
+    await assert.rejects(upgrade("1.38.0", {}, prepareUpgrade), /needs containerd 2.0 or later/);
+    hosts.mirror.publish("1.34.5", "kubelet", () => patchedKubelet("1.34.5", "provider-id"));
+    await assert.rejects(upgrade("1.34.5", {}, prepareUpgrade), /does not accept .* unknown flag: --provider-id/);
   });
 
   it("puts the old kubelet back by itself when the run is stopped and the new one never reports", async () => {
