@@ -47,6 +47,13 @@ rules:
   - { apiGroups: [""], resources: [events], verbs: [create] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: { name: muster, namespace: kube-node-lease }
+rules:
+  # The heartbeat of an SSH host that was declared dead. Without this it is removed only once its Node is Unknown.
+  - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: { name: muster }
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: muster }
@@ -61,5 +68,11 @@ subjects: [{ kind: ServiceAccount, name: muster, namespace: kube-system }]
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: { name: muster, namespace: default }
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: muster }
+subjects: [{ kind: ServiceAccount, name: muster, namespace: kube-system }]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: { name: muster, namespace: kube-node-lease }
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: muster }
 subjects: [{ kind: ServiceAccount, name: muster, namespace: kube-system }]

@@ -129,13 +129,22 @@ need_go_tool() {
   export PATH=$links:$PATH
 }
 
+# For one of the test hosts. It stays off PATH, where it would take the place of Debian's.
+need_containerd_2() {
+  local name PATH=$PATH
+  for name in containerd containerd-shim-runc-v2 ctr; do
+    need_go_tool $name 2.2.10 github.com/containerd/containerd/v2/cmd/$name
+  done
+}
+
 need_test_tools() {
   need_machine_packages
-  need_debian debootstrap systemd-container docker-registry git openssl python3
+  need_debian debootstrap systemd-container docker-registry nftables git openssl python3
   need_modules
   need_pulumi
   need_go_tool pulumi 3.277.0 github.com/pulumi/pulumi/pkg/v3/cmd/pulumi \
     "-X github.com/pulumi/pulumi/sdk/v3/go/common/version.Version=3.277.0"
   need_go_tool pulumi-language-yaml 1.36.0 github.com/pulumi/pulumi-yaml/cmd/pulumi-language-yaml
   need_go_tool kwok 0.8.0 sigs.k8s.io/kwok/cmd/kwok
+  need_containerd_2
 }

@@ -9,6 +9,8 @@ export interface Claim {
   revision: string;
   cluster: string;
   createdAt: string;
+  /** After a failed join: whether a kubelet or a container runs all the same. */
+  runsPods: boolean;
   /** The end of what a failed join printed. */
   log: string;
 }
@@ -38,10 +40,11 @@ if [ -e "$folder/deleting" ]; then state=deleting
 elif [ -e "$folder/joined" ]; then state=running
 elif ! flock -n "$folder/active" true; then state=creating
 elif [ -e "$folder/joined" ]; then state=running
+elif grep -qsE '^(kubelet|containerd-shim|k3s|rke2)' /proc/[0-9]*/comm; then state=failed-running
 else state=failed
 fi
 echo "$state $(cat "$folder/claim")"
-[ $state != failed ] || tail -n 20 "$folder/join.log" 2>/dev/null | cut -c-400`;
+[ \${state%-running} != failed ] || tail -n 20 "$folder/join.log" 2>/dev/null | cut -c-400`;
 
 export const READ_CLAIM = `${PRELUDE}\n${REPORT}`;
 
@@ -52,7 +55,8 @@ export function parseClaim(output: string): Claim | undefined {
   const [first = "", ...log] = output.trim().split("\n");
   const [state, owner = "", name = "", revision = "", cluster = "", createdAt = ""] = first.split(" ");
   const known = (["creating", "running", "deleting"] as const).find((candidate) => candidate === state);
-  return { state: known ?? "failed", owner, name, revision, cluster, createdAt, log: log.join("\n") };
+  const runsPods = state === "failed-running";
+  return { state: known ?? "failed", owner, name, revision, cluster, createdAt, runsPods, log: log.join("\n") };
 }
 
 const RUNNER = `exec 7>"$1/turn"; flock 7

@@ -14,7 +14,7 @@ import type {
 } from "../contract.js";
 import { AWAIT_JOIN, type Claim, claimAndJoin, parseClaim, READ_CLAIM } from "./claim.js";
 import { hasCode } from "./connection.js";
-import { kubeletIsAlive } from "./heartbeat.js";
+import { howToDeclareDead, isDeclaredDead, isReporting, whyNotAbandoned } from "./fencing.js";
 import { Host } from "./host.js";
 import { readKnownHosts } from "./hostKeys.js";
 import { preflightScript } from "./preflight.js";
@@ -26,6 +26,9 @@ const LOGINS_AT_ONCE = { bastion: 8, direct: 64 };
 const RECONNECT_PACE = { firstMs: 500, longestMs: 5000 };
 const AWAY = ["Unreachable", "Disconnected", "Throttled"];
 const BOOT_ID = "cat /proc/sys/kernel/random/boot_id";
+const STOPPED_SERVICES = `units="kubelet containerd"
+for unit in k3s-agent rke2-agent; do ! systemctl -q is-enabled $unit 2>/dev/null || units=$unit; done
+for unit in $units; do systemctl -q is-active $unit || echo "$unit is not running"; done`;
 const TOKEN = /\b([a-z\d]{6})\.[a-z\d]{16}\b/g;
 
 export function createProvider(settings: SshSettings, environment: ProviderEnvironment): MachineProvider {
@@ -35,6 +38,8 @@ export function createProvider(settings: SshSettings, environment: ProviderEnvir
 class SshProvider implements MachineProvider {
   private readonly hosts: Host[];
   private readonly limit;
+  /** Hosts whose create failed before a claim was sent, so that there is nothing on them to reset. */
+  private readonly unclaimed = new Set<string>();
 
   constructor(
     private readonly settings: SshSettings,
@@ -71,13 +76,16 @@ class SshProvider implements MachineProvider {
     const { script, server } = request.join;
     if (!script) throw new ProviderError("a host needs a join method that makes a script", "InvalidRequest");
     await this.limit(async () => {
+      this.unclaimed.add(host.name);
       const claim = parseClaim(await host.run(READ_CLAIM, signal));
       if (claim) this.requireOwn(host, claim, request);
+      if (claim) this.unclaimed.delete(host.name);
       if (claim?.state === "deleting") await host.run(resetScript(request, this.settings.resetCommands), signal);
       if (!claim || claim.state === "deleting") {
         const findings = (await host.run(preflightScript(server, this.settings.ignorePreflight), signal)).trim();
         if (findings) throw new ProviderError(`${host.address} is not fit to join:\n${findings}`, "Preflight");
       }
+      this.unclaimed.delete(host.name);
       // Another pool may have been quicker.
       const held = parseClaim(await host.run(claimAndJoin(request, script, this.cluster.uid), signal));
       this.requireOwn(host, held, request);
@@ -100,10 +108,9 @@ class SshProvider implements MachineProvider {
       });
     } catch (error) {
       if (!hasCode(error, "Unreachable")) throw error;
-      // A dead host cannot be reset, and must not hold up its pool.
-      if (!(await kubeletIsAlive(this.cluster.kubeconfig, machine.name, signal))) return;
-      const way = "Its kubelet is alive, so it has to be reset: make it reachable, or switch it off";
-      throw new ProviderError(`${error.message}. ${way}`, error.code);
+      if (this.unclaimed.has(machine.name)) return;
+      const reason = await whyNotAbandoned(this.cluster.kubeconfig, machine, signal);
+      if (reason) throw new ProviderError(`${error.message}. ${reason}`, error.code);
     }
   }
 
@@ -125,15 +132,29 @@ class SshProvider implements MachineProvider {
     await pollUntil(rebooted, RECONNECT_PACE, signal);
   }
 
-  /** The Node decides. The host is only asked why. */
-  async onHealthCheck({ machine, signal }: HealthCheck, next: () => Promise<Health>): Promise<Health> {
+  /** The Node decides, and the host is asked why. One that is silent to both is not repaired, since it may be fine. */
+  async onHealthCheck({ machine, node, signal }: HealthCheck, next: () => Promise<Health>): Promise<Health> {
     const health = await next();
     if (health.status === "healthy") return health;
-    const services = `for unit in kubelet containerd; do systemctl -q is-active $unit || echo "$unit is not running"; done`;
-    const finding = await this.limit(() => this.hostOf(machine).run(services, signal)).catch(messageOf);
-    signal.throwIfAborted();
-    const message = [health.message, ...finding.split("\n")].filter(Boolean).join("; ");
-    return message ? { ...health, message } : health;
+    const described = (...findings: string[]) => [health.message, ...findings].filter(Boolean).join("; ") || undefined;
+    let silence = "SSH does not reach it";
+    try {
+      // The list has waited for this host already, and a health check has less time than that.
+      if (machine.state !== "unknown") {
+        const stopped = await this.limit(() => this.hostOf(machine).run(STOPPED_SERVICES, signal));
+        return { ...health, message: described(...stopped.split("\n")) };
+      }
+    } catch (error) {
+      signal.throwIfAborted();
+      silence = messageOf(error);
+    }
+    const message = described(silence);
+    if (isReporting(node) || isDeclaredDead(machine.name, node)) return { ...health, message };
+    return {
+      status: "unknown",
+      reason: "HostUnreachable",
+      message: `${message}. ${howToDeclareDead(machine.name, node)}`,
+    };
   }
 
   private async awaitJoin(host: Host, request: MachineRequest, signal: AbortSignal): Promise<MachineInfo> {
@@ -174,8 +195,10 @@ class SshProvider implements MachineProvider {
   }
 }
 
-function machineOn({ address }: Host, { name, owner, revision, state, createdAt }: Claim): MachineInfo {
+function machineOn({ address }: Host, { name, owner, revision, state, createdAt, runsPods }: Claim): MachineInfo {
   // A loopback address is the end of a tunnel, and says nothing about the Node.
   const addresses = isIP(address) && !/^(127\.|::1$)/.test(address) ? [address] : [];
-  return { name, owner, revision, state: state === "failed" ? "stopped" : state, addresses, createdAt };
+  // "stopped" lets the pool take a Node's volumes away, and a join can fail after its kubelet has started.
+  const afterFailure = runsPods ? "running" : "stopped";
+  return { name, owner, revision, state: state === "failed" ? afterFailure : state, addresses, createdAt };
 }

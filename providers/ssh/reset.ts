@@ -13,6 +13,7 @@ if ${KUBELET_LISTENS}; then
 fi`;
 
 // Only Kubernetes' containers go. containerd is restarted so that it forgets their sandboxes; others' keep running.
+// containerd 2 also keeps sandboxes in a store of their own, for which ctr 1.6 has no command.
 // `ctr tasks delete` would wait for ever on the output of a container that Kubernetes started.
 const REMOVE_PODS = `if systemctl -q is-active containerd && command -v ctr >/dev/null; then
   ctr="timeout 30 ctr -n k8s.io"
@@ -23,11 +24,11 @@ const REMOVE_PODS = `if systemctl -q is-active containerd && command -v ctr >/de
     for task in $tasks; do $ctr tasks kill --all --signal KILL $task 2>/dev/null || true; done
     sleep 1
   done
+  sandboxes=$($ctr sandboxes list 2>/dev/null | sed -n '2,$s/ .*//p')
+  [ -z "$sandboxes" ] || $ctr sandboxes remove --force $sandboxes
   containers=$($ctr containers list -q)
-  if [ -n "$containers" ]; then
-    $ctr containers delete $containers
-    systemctl restart containerd
-  fi
+  [ -z "$containers" ] || $ctr containers delete $containers
+  [ -z "$sandboxes$containers" ] || systemctl restart containerd
 fi
 if command -v ip >/dev/null; then
   for namespace in /run/netns/cni-*; do [ ! -e "$namespace" ] || ip netns delete "\${namespace##*/}" || true; done

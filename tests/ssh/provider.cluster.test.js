@@ -4,21 +4,27 @@ const os = require("node:os");
 const path = require("node:path");
 const { checkProvider, sampleRequest } = require("pulumi-muster/testing");
 const { parseInputs } = require("../../dist/inputs/parse");
+const { containerdStep } = require("../../dist/lifecycle/join/containerd");
 const { renderJoin } = require("../../dist/lifecycle/join/render");
+const { PRELUDE } = require("../../dist/lifecycle/join/shell");
+const { defineKind, Nodes } = require("../../dist/lifecycle/kube/kinds");
 const { createProvider } = require("../../dist/providers/ssh");
 const { sshSettings } = require("../../dist/providers/ssh/settings");
 const { eventually } = require("../support/eventually");
 const { startHosts } = require("../support/hosts");
 const { startLocalCluster } = require("../support/localCluster");
+const { kubeconfigUnder } = require("../support/rbac");
 
 describe("the ssh provider, on real hosts", () => {
   const { signal } = new AbortController();
   const PASSWORD = `it's "a" $ecret`;
-  let cluster, hosts, one, two, folder;
+  let cluster, hosts, one, two, folder, underRbac;
 
   before(async () => {
     folder = fs.mkdtempSync(path.join(os.tmpdir(), "muster-ssh-"));
     cluster = await startLocalCluster();
+    const kubeconfig = await kubeconfigUnder(cluster, "rbac.yaml");
+    underRbac = { cluster: { ...cluster.environment.cluster, kubeconfig } };
     hosts = await startHosts(cluster);
     [one, two] = await Promise.all(["one", "two"].map((name) => hosts.boot({ name })));
     await one.exec(`useradd -m -G sudo admin; useradd -m guest; cp -r /root/.ssh /home/admin/; chown -R admin /home/admin
@@ -30,7 +36,7 @@ describe("the ssh provider, on real hosts", () => {
     fs.rmSync(folder, { recursive: true });
   });
 
-  const provider = (settings, environment = cluster.environment) =>
+  const provider = (settings, environment = underRbac) =>
     createProvider(
       parseInputs(sshSettings, { hosts: [one.entry], privateKey: hosts.privateKey, ...settings }),
       environment,
@@ -214,16 +220,113 @@ describe("the ssh provider, on real hosts", () => {
       assert.equal(health.status, "unhealthy");
     }));
 
-  it("lists a dead host as unknown, and still removes it", async () => {
-    const { entry } = await hosts.boot({ name: "doomed" });
-    const settings = { hosts: [entry], connectTimeout: "500ms" };
-    const wanted = request("true", { name: "doomed" });
-    const machine = await (await provider({ hosts: [entry] }).beginCreate(wanted, signal)).wait(signal);
-    const deadBastion = { ...settings, bastion: { address: one.address, port: 23, hostKey: one.hostKey } };
-    await assert.rejects(provider(deadBastion).delete(machine, signal), { code: "Bastion" });
-    await hosts.remove("doomed");
-    assert.equal((await provider(settings).list(wanted.owner, signal))[0].state, "unknown");
-    await assert.rejects(provider(settings).beginCreate(wanted, signal), { code: "Unreachable" });
-    await provider(settings).delete(machine, signal);
+  it("names the service of k3s on a host that runs that", () =>
+    withMachine(provider(), request(), async (machine) => {
+      const unit = "/etc/systemd/system/k3s-agent.service";
+      await one.exec(`printf '[Service]\\nExecStart=true\\n[Install]\\nWantedBy=multi-user.target\\n' >${unit}
+        systemctl -q enable k3s-agent`);
+      const health = await provider().onHealthCheck({ machine, signal }, async () => ({ status: "unhealthy" }));
+      await one.exec(`systemctl -q disable k3s-agent; rm ${unit}`);
+      assert.equal(health.message, "k3s-agent is not running");
+    }));
+
+  it("does not call a host stopped whose join failed after its kubelet had started", async () => {
+    const wanted = request(
+      "cp /bin/sleep /opt/kubelet; systemd-run -q -u kubelet -p Type=exec /opt/kubelet 1000; false",
+    );
+    const promise = await provider().beginCreate(wanted, signal);
+    await assert.rejects(promise.wait(signal), { code: "JoinFailed" });
+    const [{ state }] = await provider().list(wanted.owner, signal);
+    await one.exec("systemctl stop kubelet");
+    await promise.cleanup(signal);
+    assert.equal(state, "running");
+  });
+
+  describe("a host that has containerd already", () => {
+    const setUp = (method, first = "") =>
+      two.exec(`${PRELUDE}\n${first}\n${containerdStep({ version: "1.34.3", join: {} }, method).commands}`);
+    const sandboxImage = () => two.exec("sed -n 's/^sandbox_image = //p' /etc/containerd/config.toml");
+
+    it("gets the CNI plugins, or fails where they cannot be had and are needed", async () => {
+      await two.exec("dpkg -r containernetworking-plugins");
+      const withoutApt = 'has() { [ "$1" != apt-get ]; }';
+      await assert.rejects(setUp({}, withoutApt), ({ stderr }) =>
+        /in the image.*containernetworking-plugins/.test(stderr),
+      );
+      await setUp({ cniPlugins: false }, withoutApt);
+      assert.equal(await two.exec("ls /opt/cni/bin"), "");
+      await setUp({});
+      assert.match(await two.exec("ls /opt/cni/bin"), /bridge.*host-local.*loopback.*portmap/s);
+    });
+
+    it("gets a new sandboxImage, unless someone has edited its configuration", async () => {
+      await setUp({ sandboxImage: "pause:1" }, "systemctl reset-failed");
+      await setUp({ sandboxImage: "pause:2" });
+      assert.equal(await sandboxImage(), '"pause:2"');
+      await setUp({ sandboxImage: "pause:3" }, "echo '# edited' >>/etc/containerd/config.toml");
+      assert.equal(await sandboxImage(), '"pause:2"');
+    });
+  });
+
+  describe("a host that does not answer", () => {
+    const wanted = sampleRequest({ name: "silent" });
+    const node = { name: "silent" };
+    const sick = async () => ({ status: "unhealthy", reason: "NodeNotReady" });
+    let settings, machine;
+    const remove = (environment) => provider(settings, environment).delete(machine, signal);
+    const setReady = (status) =>
+      cluster.api.patch(Nodes, node, { status: { conditions: [{ type: "Ready", status }] } }, "status");
+    const health = async () =>
+      provider(settings).onHealthCheck({ machine, signal, node: await cluster.api.get(Nodes, node) }, sick);
+
+    before(async () => {
+      const { entry } = await hosts.boot({ name: "silent" });
+      settings = { hosts: [entry], connectTimeout: "500ms" };
+      machine = await (await provider({ hosts: [entry] }).beginCreate(request("true", wanted), signal)).wait(signal);
+      await hosts.remove("silent");
+    });
+    afterEach(() => delete process.env.MUSTER_ABANDON_HOSTS);
+
+    it("is listed as unknown, and needs no reset after a create that never reached it", async () => {
+      const ssh = provider(settings);
+      assert.equal((await ssh.list(wanted.owner, signal))[0].state, "unknown");
+      await assert.rejects(ssh.beginCreate(request("true", wanted), signal), { code: "Unreachable" });
+      await ssh.delete(machine, signal);
+    });
+
+    it("with no Node, or no cluster, is given up only by name", async () => {
+      for (const environment of [underRbac, { cluster: { uid: "gone", kubeconfig: "" } }]) {
+        process.env.MUSTER_ABANDON_HOSTS = "other";
+        await assert.rejects(remove(environment), /may still be running.*MUSTER_ABANDON_HOSTS=silent/);
+        process.env.MUSTER_ABANDON_HOSTS = "other, silent";
+        await remove(environment);
+      }
+      const bastion = { address: one.address, port: 23, hostKey: one.hostKey };
+      await assert.rejects(provider({ ...settings, bastion }).delete(machine, signal), { code: "Bastion" });
+    });
+
+    it("is neither repaired nor deleted until its own Node has the out-of-service taint", async () => {
+      const spec = { taints: [{ key: "node.kubernetes.io/out-of-service", effect: "NoExecute" }] };
+      const labels = (owner) => ({ "muster/pool": owner, "muster/machine": "silent" });
+      await cluster.api.create(Nodes, { metadata: { name: "namesake", labels: labels("another") }, spec });
+      await cluster.api.create(Nodes, { metadata: { ...node, labels: labels(wanted.owner) } });
+      await setReady("Unknown");
+      const way = /kubectl taint node silent node.kubernetes.io\/out-of-service=nodeshutdown:NoExecute/;
+      await assert.rejects(remove(), way);
+      const { status, message } = await health();
+      assert.equal(status, "unknown");
+      assert.match(message, way);
+
+      await cluster.api.patch(Nodes, node, { spec });
+      assert.equal((await health()).status, "unhealthy");
+      await remove();
+    });
+
+    it("is kept, and the permission is named, while its Node is Ready and its Lease cannot be read", async () => {
+      const RoleBindings = defineKind("rbac.authorization.k8s.io/v1", "RoleBinding");
+      await cluster.api.delete(RoleBindings, { namespace: "kube-node-lease", name: "muster" });
+      await setReady("True");
+      await assert.rejects(remove(), /grant get on leases in the namespace kube-node-lease/);
+    });
   });
 });

@@ -74,6 +74,14 @@ async function prepareForKubeadm({ record, server, kubeconfigPath }, folder) {
   }
 }
 
+/** As containerd's own release archive installs it: in /usr/local/bin, ahead of Debian's. */
+function addContainerd2(root) {
+  fs.mkdirSync(path.join(root, "usr/local/bin"), { recursive: true });
+  for (const name of ["containerd", "containerd-shim-runc-v2", "ctr"]) {
+    fs.copyFileSync(path.join(cacheFolder(), "bin", `${name}-2.2.10`), path.join(root, "usr/local/bin", name));
+  }
+}
+
 function findInit(pid) {
   if (fs.readFileSync(`/proc/${pid}/comm`, "utf8") === "systemd\n") return pid;
   const children = fs.readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8").split(" ").filter(Boolean);
@@ -98,12 +106,13 @@ async function startHosts(cluster) {
   const running = new Map();
 
   /** Resolves once sshd answers. cloud-init runs `userData`. A `stock` host has no containerd yet. */
-  async function boot({ name, userData, stock = false }) {
+  async function boot({ name, userData, stock = false, containerd2 = false }) {
     const { address, podRange } = cluster.freeAddress();
     const slot = Number(address.split(".")[3]);
     const home = path.join(folder, `${slot}`, name);
     const aptUrl = mirror.aptUrl;
     writeImage(path.join(home, "upper"), { name, address, podRange, authorizedKey, aptUrl, imageArchive, userData });
+    if (containerd2) addContainerd2(path.join(home, "upper"));
     const layers = (stock ? ["stock"] : ["runtime", "stock"]).map((layer) => path.join(root, layer)).join(":");
     const namespaces = ["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"];
     const command = ["unshare", ...namespaces, "sh", path.join(__dirname, "hostsBoot.sh"), home, layers, address];
@@ -133,7 +142,9 @@ async function startHosts(cluster) {
     };
     const hostKey = fs.readFileSync(path.join(home, "upper/etc/ssh/ssh_host_ed25519_key.pub"), "utf8").trim();
     const logs = () => exec("tail -n 40 /var/log/cloud-init-output.log 2>&1 || true; journalctl -n 60 --no-pager");
-    return { name, address, hostKey, folder: home, exec, logs, entry: { name, address, hostKey } };
+    /** Cuts the host off, or plugs it in again. It keeps running. */
+    const setLink = (state) => runProgram("ip", ["link", "set", link, state]);
+    return { name, address, hostKey, folder: home, exec, logs, setLink, entry: { name, address, hostKey } };
   }
 
   /** Pulls the plug. */

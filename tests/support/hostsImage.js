@@ -31,7 +31,7 @@ exec /lib/systemd/systemd
 const NESTED_CONTAINERD = String.raw`#!/bin/sh
 sed '/^ *\[plugins."io.containerd.grpc.v1.cri"\]$/a restrict_oom_score_adj = true\ndisable_apparmor = true\ndisable_hugetlb_controller = true' \
   /etc/containerd/config.toml >/run/containerd.toml
-exec /usr/bin/containerd --config /run/containerd.toml
+exec containerd --config /run/containerd.toml
 `;
 
 // No datasource but the seed on the disk, so no metadata address is ever asked, and no module that touches disks.
@@ -63,7 +63,7 @@ function writeImage(root, { name, address, podRange, authorizedKey, aptUrl, imag
 ExecStartPre=
 ExecStart=
 ExecStart=/usr/local/sbin/nested-containerd
-ExecStartPost=/usr/bin/ctr -n k8s.io images import /opt/busybox.tar
+ExecStartPost=ctr -n k8s.io images import /opt/busybox.tar
 `,
   );
   const ipam = { type: "host-local", subnet: podRange, routes: [{ dst: "0.0.0.0/0" }] };

@@ -1,24 +1,34 @@
 const assert = require("node:assert/strict");
+const fs = require("node:fs");
 const muster = require("pulumi-muster");
 const { parseInputs } = require("../../dist/inputs/parse");
-const { Nodes, nameOf, Pods, refOf, uidOf } = require("../../dist/lifecycle/kube/kinds");
+const { systemClock } = require("../../dist/lifecycle/clock");
+const { Informer } = require("../../dist/lifecycle/kube/informer");
+const { ConfigMaps, Deployments, Nodes, nameOf, Pods, refOf, uidOf } = require("../../dist/lifecycle/kube/kinds");
+const { prepareUpgrade, upgradeKubelet } = require("../../dist/lifecycle/upgrade/inPlace");
 const { createProvider } = require("../../dist/providers/ssh");
 const { sshSettings } = require("../../dist/providers/ssh/settings");
 const { newStack } = require("../support/engine");
 const { eventually } = require("../support/eventually");
 const { startHosts } = require("../support/hosts");
 const { isReady, startLocalCluster } = require("../support/localCluster");
+const { kubeconfigUnder } = require("../support/rbac");
 const { deployWeb, sendRequests, untilAvailable } = require("../support/workload");
-const { brokenKubelet } = require("./brokenKubelet");
+const { brokenKubelet, patchedKubelet } = require("./brokenKubelet");
 
-describe("a pool of SSH hosts, through the engine", function () {
+describe("a pool of SSH hosts, through the engine and with the documented RBAC", function () {
   this.bail(true);
-  let cluster, hosts, stack, a, b, spare;
+  let cluster, kubeconfig, hosts, stack, a, b, spare;
 
   before(async () => {
-    cluster = await startLocalCluster();
+    cluster = await startLocalCluster({
+      controllerManagerFlags: ["--node-monitor-grace-period=20s", "--node-monitor-period=1s"],
+    });
+    kubeconfig = await kubeconfigUnder(cluster, "rbac.yaml", "rbac-serving-certificates.yaml");
     hosts = await startHosts(cluster);
-    [a, b, spare] = await Promise.all(["a", "b", "spare"].map((name) => hosts.boot({ name })));
+    [a, b, spare] = await Promise.all(
+      ["a", "b", "spare"].map((name) => hosts.boot({ name, containerd2: name === "a" })),
+    );
     stack = await newStack();
   });
   after(async () => {
@@ -27,16 +37,17 @@ describe("a pool of SSH hosts, through the engine", function () {
     await cluster?.stop();
   });
 
-  const up = (version, list = [a, b, spare]) =>
+  const up = (version, { list = [a, b, spare], ...args } = {}) =>
     stack.up(async () => {
       new muster.NodePool("workers", {
-        kubeconfig: cluster.kubeconfig,
+        kubeconfig,
         size: 2,
         version,
-        machine: { ssh: { hosts: list.map(({ entry }) => entry), privateKey: hosts.privateKey } },
+        machine: { ssh: { hosts: list.map(({ entry }) => entry), privateKey: hosts.privateKey, connectTimeout: "4s" } },
         join: { kubeadm: hosts.kubeadmJoin },
-        kubelet: { config: { ...hosts.kubelet.config, maxPods: 17 } },
+        kubelet: { config: { ...hosts.kubelet.config, maxPods: 17 }, approveServingCertificates: true },
         rollout: { strategy: "inPlace", joinTimeout: "2m" },
+        ...args,
       });
     });
 
@@ -73,8 +84,15 @@ describe("a pool of SSH hosts, through the engine", function () {
     });
   }
 
+  const ssh = (entry) =>
+    createProvider(parseInputs(sshSettings, { hosts: [entry], privateKey: hosts.privateKey }), {
+      cluster: { ...cluster.environment.cluster, kubeconfig },
+    });
+  const machineOn = async ({ name }) => ({ name, owner: (await nodes())[0].metadata.labels["muster/pool"] });
+
   const tracesOn = (host) =>
     host.exec(`pgrep -l 'kubelet|httpd|containerd-shim' || true; ctr -n k8s.io containers list -q; ip netns
+      ctr -n k8s.io sandboxes list 2>/dev/null | sed 1d
       find /var/lib/kubelet /var/lib/muster /etc/kubernetes /etc/systemd/system/kubelet* -type f 2>/dev/null || true`);
 
   it("joins by kubeadm, and keeps the key out of plain state", async () => {
@@ -83,6 +101,13 @@ describe("a pool of SSH hosts, through the engine", function () {
     assert.equal(await a.exec("kubeadm version -o short"), "v1.34.3");
     assert.ok(!(stdout + stack.stateText()).includes(hosts.privateKey.split("\n")[1]));
     await deployWeb(cluster.api);
+  });
+
+  it("runs one host on containerd 2, and one on 1.x", async () => {
+    const runtimes = (await nodes()).map(({ status }) => status.nodeInfo.containerRuntimeVersion);
+    assert.match(runtimes.join(" "), /^containerd:..2\.\S+ containerd:..1\./);
+    const { items } = await cluster.api.list(Pods, { namespace: "default" });
+    assert.deepEqual([...new Set(items.map(({ spec }) => spec.nodeName))].sort(), ["a", "b"]);
   });
 
   it("upgrades in place from 1.33.4 to 1.34.3 with no failed request", async () => {
@@ -111,25 +136,85 @@ describe("a pool of SSH hosts, through the engine", function () {
     );
   });
 
-  it("does not take a host for dead while its kubelet is heard from", async () => {
-    const settings = parseInputs(sshSettings, { hosts: [{ ...b.entry, port: 23 }], privateKey: hosts.privateKey });
-    const removal = createProvider(settings, cluster.environment).delete(
-      { name: "b", owner: "any" },
-      cluster.api.options.signal,
-    );
-    await assert.rejects(removal, /cannot be reached.*Its kubelet is alive/);
+  it("does not give a host up while its kubelet is heard from, whoever says that it is dead", async () => {
+    process.env.MUSTER_ABANDON_HOSTS = "b";
+    const removal = ssh({ ...b.entry, port: 23 }).delete(await machineOn(b), cluster.api.options.signal);
+    await assert
+      .rejects(removal, /cannot be reached.*Its kubelet is alive/)
+      .finally(() => delete process.env.MUSTER_ABANDON_HOSTS);
   });
 
   it("drains and resets a host that is taken off the list, and uses the spare", async () => {
     assert.notEqual(await tracesOn(a), "");
-    await withoutFailedRequests(() => up("1.34.3", [b, spare]));
+    await withoutFailedRequests(() => up("1.34.3", { list: [b, spare] }));
     await expectServing(["b", "spare"], "1.34.3");
+    assert.equal(await tracesOn(a), "");
+    await cluster.api.delete(Deployments, { namespace: "default", name: "web" });
+  });
+
+  it("leaves a partitioned host as it is, although there is a spare", async () => {
+    const before = (await nodes()).map(uidOf);
+    await spare.setLink("down");
+    await eventually("its Node is not Ready", async () => !(await nodes()).every(isReady));
+    await up("1.34.3", { health: { unhealthyAfter: "1s" } });
+    assert.deepEqual((await nodes()).map(uidOf), before);
+    assert.doesNotMatch(JSON.stringify((await nodes()).map(({ spec }) => spec)), /out-of-service|unschedulable/);
     assert.equal(await tracesOn(a), "");
   });
 
-  it("resets its hosts on destroy", async () => {
-    await stack.destroy();
-    assert.deepEqual(await nodes(), []);
-    assert.deepEqual(await Promise.all([b, spare].map(tracesOn)), ["", ""]);
+  // Such a pool would be ahead of this API server, so these go around it.
+  describe("an upgrade to 1.35 that does not meet kubeadm 1.35", () => {
+    let upgrade;
+    before(async () => {
+      const { api } = cluster;
+      const machine = await machineOn(b);
+      hosts.mirror.publish("1.35.0", "kubelet", () => patchedKubelet("1.35.0", "pod-infra-container-image"));
+      upgrade = {
+        ...{ api, clock: systemClock, signal: api.options.signal, timeoutMs: 90_000, nodeName: "b", version: "1.35.0" },
+        nodes: await new Informer(api, Nodes).start(),
+        join: { kubeadm: { ...hosts.kubeadmJoin, kubeadmVersion: "1.34.3" } },
+        run: (script, signal) => ssh(b.entry).run(machine, script, signal),
+      };
+    });
+
+    it("is refused beforehand on cgroup v1, and only there", async () => {
+      const preparing = prepareUpgrade(upgrade);
+      if (fs.existsSync("/sys/fs/cgroup/cgroup.controllers")) await preparing;
+      else await assert.rejects(preparing, /kubelet 1.35.0 does not start on cgroup v1/);
+    });
+
+    it("passes ignorePreflightErrors on, and takes out the flag that the kubelet has dropped", async () => {
+      const ref = { namespace: "kube-system", name: "kubelet-config" };
+      const { data } = await cluster.api.get(ConfigMaps, ref);
+      await cluster.api.patch(ConfigMaps, ref, { data: { kubelet: `${data.kubelet}failCgroupV1: false\n` } });
+      await b.exec(`cd /usr/local/bin; mv kubeadm /opt/kubeadm
+        printf '#!/bin/sh\\necho "$*" >>/run/kubeadm-calls; exec /opt/kubeadm "$@"\\n' >kubeadm; chmod +x kubeadm`);
+      const flags = () => b.exec("cat /var/lib/kubelet/kubeadm-flags.env");
+      const before = await flags();
+      await upgradeKubelet(upgrade);
+      assert.equal(upgrade.nodes.get("b").status.nodeInfo.kubeletVersion, "v1.35.0");
+      assert.match(before, /--pod-infra-container-image=/);
+      assert.equal(await flags(), before.replace(/ --pod-infra-container-image=[^ "]*/, ""));
+      assert.match(
+        await b.exec("cat /run/kubeadm-calls"),
+        /phase preflight .*,swap\n.*--patches\S+ --ignore-preflight-errors=\S*,swap$/s,
+      );
+    });
+  });
+
+  describe("a destroy", () => {
+    it("fails while a host is partitioned, and resets it once it is back", async () => {
+      await assert.rejects(stack.destroy(), /may still be running.*kubectl taint node spare/);
+      assert.ok((await nodes()).map(nameOf).includes("spare"));
+      await spare.setLink("up");
+      await eventually("it is back", () =>
+        ssh(spare.entry)
+          .list("any", cluster.api.options.signal)
+          .then(({ length }) => length === 0),
+      );
+      await stack.destroy();
+      assert.deepEqual(await nodes(), []);
+      assert.deepEqual(await Promise.all([b, spare].map(tracesOn)), ["", ""]);
+    });
   });
 });
