@@ -17,10 +17,22 @@ const MOST_IN_FLIGHT = 200;
 const isReady = (object) =>
   object?.status?.conditions?.some(({ type, status }) => type === "Ready" && status === "True") ?? false;
 
-/** Makes a Deployment, its Service and its budget, and resolves once every replica is available. */
+/**
+ * Makes a Deployment, its Service and, unless that is null, its budget, and resolves once every replica is available.
+ * `prelude` is a shell command that each pod runs before it serves.
+ */
 async function deployWeb(
   api,
-  { name = "web", namespace = "default", replicas = 4, budget = { maxUnavailable: 1 }, podSpec, wait = true } = {},
+  {
+    name = "web",
+    namespace = "default",
+    replicas = 4,
+    budget = { maxUnavailable: 1 },
+    podSpec,
+    wait = true,
+    prelude = "true",
+    stopSeconds = 2,
+  } = {},
 ) {
   const metadata = { name, namespace };
   const labels = { app: name };
@@ -28,16 +40,16 @@ async function deployWeb(
   const container = {
     name: "web",
     image: BUSYBOX_IMAGE,
-    command: ["sh", "-c", SERVE],
+    command: ["sh", "-c", `${prelude}; ${SERVE}`],
     readinessProbe: { httpGet: { port: PORT }, periodSeconds: 1, timeoutSeconds: 5 },
     // As behind any proxy: a pod serves on until its removal from the endpoints has reached the clients.
-    lifecycle: { preStop: { sleep: { seconds: 2 } } },
+    lifecycle: { preStop: { sleep: { seconds: stopSeconds } } },
   };
   const spread = { maxSkew: 1, topologyKey: "kubernetes.io/hostname", whenUnsatisfiable: "ScheduleAnyway" };
   const spec = { containers: [container], topologySpreadConstraints: [{ ...spread, labelSelector: selector }] };
   const template = { metadata: { labels }, spec: { ...spec, ...podSpec } };
   await api.create(Services, { metadata, spec: { selector: labels, ports: [{ port: 80, targetPort: PORT }] } });
-  await api.create(Budgets, { metadata, spec: { selector, ...budget } });
+  if (budget) await api.create(Budgets, { metadata, spec: { selector, ...budget } });
   await api.create(Deployments, { metadata, spec: { replicas, selector, template } });
   if (wait) await untilAvailable(api, metadata);
 }
@@ -94,12 +106,10 @@ async function sendRequests(api, { name = "web", namespace = "default", perSecon
   };
 }
 
-async function fetchGreeting(host) {
+async function fetchGreeting(host, port = PORT) {
   try {
     const response = await new Promise((resolve, reject) => {
-      http
-        .get({ host, port: PORT, agent: false, signal: AbortSignal.timeout(TIMEOUT_MS) }, resolve)
-        .on("error", reject);
+      http.get({ host, port, agent: false, signal: AbortSignal.timeout(TIMEOUT_MS) }, resolve).on("error", reject);
     });
     const body = (await response.toArray()).join("");
     if (response.statusCode !== 200 || !body.startsWith(GREETING)) throw new Error(`status ${response.statusCode}`);
@@ -109,4 +119,4 @@ async function fetchGreeting(host) {
   }
 }
 
-module.exports = { PORT, deployWeb, isReady, sendRequests, untilAvailable };
+module.exports = { PORT, deployWeb, fetchGreeting, isReady, sendRequests, untilAvailable };
