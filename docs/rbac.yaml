@@ -14,9 +14,15 @@ rules:
   - { apiGroups: [""], resources: [pods], verbs: [list, watch, delete, patch] }
   - { apiGroups: [""], resources: [pods/eviction], verbs: [create] }
   - { apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch] }
-  - { apiGroups: [apps], resources: [daemonsets, replicasets, deployments], verbs: [get] }
-  - { apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get] }
+  # How many replicas a workload wants, and so which evicted pods have a successor to wait for.
+  - { apiGroups: [apps], resources: [daemonsets, replicasets, deployments, statefulsets], verbs: [get] }
+  - { apiGroups: [batch], resources: [jobs], verbs: [get] }
+  # Local volumes, which keep their machine, and attached ones, which a drain waits for.
+  - { apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get] }
+  - { apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch] }
   - { apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch] }
+  # Which Services a kubelet's restart could leave without an endpoint.
+  - { apiGroups: [""], resources: [services], verbs: [list] }
   # Where machines join, and their DNS.
   - { apiGroups: [""], resources: [configmaps], resourceNames: [cluster-info], verbs: [get] }
   - { apiGroups: [""], resources: [services], resourceNames: [kube-dns], verbs: [get] }
@@ -34,7 +40,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: { name: muster, namespace: kube-system }
 rules:
-  # The pool's record, its lease, and each machine's bootstrap token.
+  # The pool's record and the ConfigMap muster-evictions, the pool's lease, and each machine's bootstrap token.
   - { apiGroups: [""], resources: [configmaps], verbs: [get, list, create, update, delete] }
   - { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, create, update, patch, delete] }
   - { apiGroups: [""], resources: [secrets], verbs: [get, list, create, patch, delete] }

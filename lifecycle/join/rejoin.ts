@@ -48,13 +48,14 @@ ${[joinCgroupCheck(request), ...checks].join("\n")}
 export async function requireRejoinable(
   scope: { clock: Clock; signal: AbortSignal },
   request: JoinRequest,
-  machines: { provider: MachineProvider; info: MachineInfo }[],
+  provider: MachineProvider,
+  machines: MachineInfo[],
 ): Promise<void> {
   const script = rejoinScript(request);
   if (!script) return;
   const limit = limiter(MOST_CHECKS_AT_ONCE);
   const findings = await Promise.all(
-    machines.map(async ({ provider, info }) => {
+    machines.map(async (info) => {
       const check = () => callProvider(scope, CHECK_TIMEOUT_MS, async (signal) => provider.run?.(info, script, signal));
       const finding = /^muster: unfit: (.*)/m.exec(
         (await limit(check).catch(() => scope.signal.throwIfAborted())) ?? "",
@@ -63,6 +64,6 @@ export async function requireRejoinable(
     }),
   );
   if (findings.flat().length === 0) return;
-  const problem = "There is no spare host, and these could not join again after their reset. No Node was drained.";
+  const problem = "The pool has no surge, and these hosts could not join again after their reset. No Node was drained.";
   throw new Error(`${problem}\n  ${abridged(findings.flat(), 5, "\n  ")}`);
 }

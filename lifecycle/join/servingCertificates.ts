@@ -6,6 +6,7 @@ import { type Clock, withDeadline } from "../clock.js";
 import type { KubeApi } from "../kube/api.js";
 import { Informer } from "../kube/informer.js";
 import { defineKind, nameOf, refOf, Services, timeOf } from "../kube/kinds.js";
+import type { Kubeconfig } from "../kube/kubeconfig.js";
 import { hasStatus, ignoring } from "../kube/transport.js";
 import { type Log, messageOf } from "../log.js";
 
@@ -13,8 +14,8 @@ type SigningRequest = V1CertificateSigningRequest;
 
 const SigningRequests = defineKind<SigningRequest>("certificates.k8s.io/v1", "CertificateSigningRequest");
 const SERVING = { fieldSelector: "spec.signerName=kubernetes.io/kubelet-serving" };
-/** A kubelet asks as soon as its Node has an address. */
-const REQUEST_WAIT_MS = 30_000;
+/** A kubelet asks as soon as its Node has an address, which a cloud controller may have to give it first. */
+const REQUEST_WAIT_MS = 60_000;
 
 export interface ApprovalScope {
   api: KubeApi;
@@ -22,7 +23,7 @@ export interface ApprovalScope {
   log: Log;
   /** Every Node of the cluster. */
   nodes: Informer<V1Node>;
-  cluster: { server?: string };
+  cluster: Kubeconfig["cluster"];
 }
 
 /** One of the pool's machines. */
@@ -83,7 +84,7 @@ export async function approveNewMachine(scope: ApprovalScope, machine: Requester
   const isIts = ({ spec, metadata }: SigningRequest) =>
     spec.username === userOf(node) && (timeOf(metadata?.creationTimestamp) ?? 0) >= joinedAt;
   const late = new Error(
-    `${nameOf(node)} has asked for no serving certificate. Its kubelet needs serverTLSBootstrap: true.`,
+    `${nameOf(node)} has asked for no serving certificate. Its kubelet needs serverTLSBootstrap: true, and its Node an address. A later pulumi up approves the request.`,
   );
   const done = new AbortController();
   const api = scope.api.with({ signal: AbortSignal.any([signal, done.signal]) });

@@ -1,4 +1,5 @@
 import { isReady } from "../health/conditions.js";
+import { approveNewMachine } from "../join/servingCertificates.js";
 import { messageOf } from "../log.js";
 import { lookFor } from "../pool/census.js";
 import type { Member } from "../pool/member.js";
@@ -24,6 +25,8 @@ export async function provisionMachine(run: Run, member: Member): Promise<void> 
     await step(member, "join", signal, async () => {
       try {
         await admitNode(run, member, deadline());
+        // A DaemonSet that scrapes the kubelet may not be Ready without the certificate.
+        if (spec.kubelet?.approveServingCertificates) await approveNewMachine(run, member, signal);
         await awaitSteady(run, member, deadline(), signal);
       } catch (error) {
         throw clock.now() < deadline() || isReady(member.node) ? error : await launch.withConsole(error);

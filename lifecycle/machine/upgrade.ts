@@ -3,7 +3,7 @@ import { infoOf, type Member } from "../pool/member.js";
 import type { Step } from "../pool/plan.js";
 import type { Run } from "../pool/run.js";
 import { minorsAhead, versionOf } from "../pool/versions.js";
-import { upgradeKubelet } from "../upgrade/inPlace.js";
+import { type KubeletUpgrade, prepareUpgrade, upgradeKubelet } from "../upgrade/inPlace.js";
 import { restartsUnderPods } from "./kubeletRestart.js";
 import { markNode } from "./nodeWrites.js";
 import { backingOff } from "./providerCall.js";
@@ -21,28 +21,32 @@ export async function upgradeMachine(run: Run, member: Member, planned: Step): P
   const nodeName = nameOf(node);
   const { provider } = member.source;
   const onMachine = provider.run?.bind(provider, infoOf(run.owner, member));
+  const order = (signal: AbortSignal): KubeletUpgrade => ({
+    ...{ api, nodes, clock, signal },
+    nodeName,
+    version: spec.version,
+    join: run.template.join,
+    run: onMachine && ((script, signal) => backingOff({ clock, signal }, () => onMachine(script, signal))),
+    image: spec.rollout.inPlaceImage,
+    timeoutMs: spec.rollout.joinTimeout,
+  });
   const upgrade = () =>
     step(member, "upgrade", signal, async () => {
       setStatus(run, member, `upgrading ${member.name} in place`);
       const taintsBefore = [...(member.node?.spec?.taints ?? []), CORDON_TAINT];
       member.entry.staged = true;
       await run.record.save(api);
-      await upgradeKubelet({
-        ...{ api, nodes, clock, signal },
-        nodeName,
-        version: spec.version,
-        join: run.template.join,
-        run: onMachine && ((script, signal) => backingOff({ clock, signal }, () => onMachine(script, signal))),
-        image: spec.rollout.inPlaceImage,
-        timeoutMs: spec.rollout.joinTimeout,
-      });
+      await upgradeKubelet(order(signal));
       await awaitSteady(run, member, clock.now() + spec.rollout.joinTimeout, signal, taintsBefore);
       await requireHealth(run, member, signal);
       member.fresh = run.proven = true;
       recordEvent(run, member, "Upgraded", `Upgraded in place: ${planned.reason}.`);
     });
   const isPatch = minorsAhead(spec.version, versionOf(node) ?? "") === 0;
-  if (!isPatch || !(await restartsUnderPods(run, member, nodeName, upgrade)))
+  if (!isPatch || !(await restartsUnderPods(run, member, nodeName, upgrade))) {
+    setStatus(run, member, `preparing the upgrade of ${member.name}`);
+    await step(member, "upgrade", run.halted, () => prepareUpgrade(order(run.halted)));
     await whileVacated(run, member, planned, upgrade);
+  }
   await markNode(run, member, {});
 }

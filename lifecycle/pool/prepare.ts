@@ -2,12 +2,14 @@ import { InputError } from "../../inputs/parse.js";
 import { sleep } from "../clock.js";
 import { restoreDisplaced } from "../drain/displace.js";
 import { CANNOT_LIST_VOLUMES } from "../drain/localVolumes.js";
+import { approveRequests } from "../join/servingCertificates.js";
 import { abridged } from "../log.js";
 import { stateOf } from "../machine/nodeState.js";
 import { markNode } from "../machine/nodeWrites.js";
 import { callProvider, WRITE_TIMEOUT_MS } from "../machine/providerCall.js";
 import { step } from "../machine/report.js";
 import { isOfUnknownSource, relist } from "./census.js";
+import { checkHostsCanRejoin } from "./hostCheck.js";
 import { describeLocation, locationOf, relocate } from "./locations.js";
 import { infoOf, isOverruled, type Member } from "./member.js";
 import { keepsLocalData, observeAll, REPAIR_WINDOW_MS, wantedOf, whyDrifted } from "./observe.js";
@@ -65,6 +67,7 @@ export async function verify(run: Run): Promise<void> {
     if (skew) throw new InputError([{ property: "version", reason: skew.reason }]);
   }
   if (hasWork(plan)) await settleOverruled(run);
+  await checkHostsCanRejoin(run, plan);
 }
 
 export function describeCopies(copies: string[]): string {
@@ -164,6 +167,7 @@ export async function tidy(run: Run): Promise<void> {
       return markNode(run, member, { draining: phase === "deleting" }, { declare });
     }),
   ]);
+  if (run.purpose !== "delete" && run.spec.kubelet?.approveServingCertificates) await approveRequests(run, members);
   if (run.purpose === "update") await Promise.all(members.map((member) => updateMachine(run, member)));
 }
 

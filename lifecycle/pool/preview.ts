@@ -5,6 +5,7 @@ import { singleReplicaDeployment } from "../drain/displace.js";
 import { drainFacts } from "../drain/drain.js";
 import { judgePod } from "../drain/podRules.js";
 import { isReady } from "../health/conditions.js";
+import { approvableRequests } from "../join/servingCertificates.js";
 import { keyOf, nameOf } from "../kube/kinds.js";
 import { abridged, plural } from "../log.js";
 import { servicesAtRisk } from "../machine/kubeletRestart.js";
@@ -39,9 +40,11 @@ export async function previewPool(pool: Pool): Promise<Preview> {
   const edited = members.filter((member) => needsNodeEdit(pool, member));
   const overruled = members.filter(isOverruled);
   const { moving, blockers } = await forecastDrains(pool, plan);
+  const requests = pool.spec.kubelet?.approveServingCertificates ? await approvableRequests(pool, members) : [];
   const lines = [
     ...describeSteps(plan, moving),
     ...(edited.length > 0 ? [`update the labels, annotations or taints of ${plural(edited.length, "Node")}`] : []),
+    ...(requests.length > 0 ? [`approve ${plural(requests.length, "serving certificate request")}`] : []),
   ];
   const blocked = plan.blocked.map(
     (step) => `${describeBlocked(pool, step)}${failsTheRun(step) ? " Until then the update fails." : ""}`,
@@ -55,7 +58,11 @@ export async function previewPool(pool: Pool): Promise<Preview> {
     ...(await costWarnings(pool, plan, [...moving.values()].flat())),
   ];
   const needsUpdate =
-    hasWork(plan) || plan.blocked.some(failsTheRun) || edited.length > 0 || staleTokens(pool).length > 0;
+    hasWork(plan) ||
+    plan.blocked.some(failsTheRun) ||
+    edited.length > 0 ||
+    staleTokens(pool).length > 0 ||
+    requests.length > 0;
   return { needsUpdate, lines: needsUpdate ? lines : [], warnings };
 }
 

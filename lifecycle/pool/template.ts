@@ -1,7 +1,7 @@
 import { InputError } from "../../inputs/parse.js";
 import type { MachineProvider, ProviderTraits } from "../../providers/contract.js";
 import type { Clock } from "../clock.js";
-import type { JoinSettings } from "../join/settings.js";
+import { hashedInputs, type JoinSettings } from "../join/settings.js";
 import { messageOf } from "../log.js";
 import { callProvider, READ_TIMEOUT_MS } from "../machine/providerCall.js";
 import { revisionOf } from "./revision.js";
@@ -36,10 +36,15 @@ export function templateOf(spec: PoolSpec, settings: MachineSettings, traits: Pr
   const provider = providerKeyOf(settings);
   // Where a custom module lies is no part of a machine.
   const all = provider === "custom" ? (settings.custom as { config?: unknown }).config : settings[provider];
-  const { join, kubelet, rollout } = spec;
+  const { join, rollout } = spec;
   const method = traits.defaultJoin ?? "kubelet";
   return {
-    revision: revisionOf({ provider, template: traits.template ?? all, join, kubelet, trigger: rollout.trigger }),
+    revision: revisionOf({
+      provider,
+      template: traits.template ?? all,
+      ...hashedInputs(spec),
+      trigger: rollout.trigger,
+    }),
     traits,
     join: method === "managed" ? undefined : (join ?? { [method]: {} }),
   };

@@ -10,6 +10,7 @@ import { pinSettings } from "../../providers/registry.js";
 import type { Operation, Properties } from "../handler.js";
 import { loadHooks } from "./hooks.js";
 import { nodePoolInputs } from "./inputs.js";
+import { checkKubeletKeys, reviewJoin } from "./joinCheck.js";
 import { type Cluster, environmentOf, parsePoolInputs, withCluster, type World } from "./session.js";
 
 const SAMPLE_TOKEN = "000000.0000000000000000";
@@ -21,16 +22,18 @@ export async function checkPool(
   schema: z.ZodType,
   inputs: Properties,
   operation: Operation,
+  olds?: Properties,
 ): Promise<InputFailure[]> {
   const { hookCode, ...declared } = inputs;
   const failures = checkInputs(schema, declared);
+  if (failures.length === 0) failures.push(...checkKubeletKeys(declared, olds, operation.log));
   if (failures.length > 0) return failures;
   const { kubeconfig, context, ...rest } = declared;
   const checkKnown = async (cluster?: Cluster) => {
     const apiServer = hasUnknowns(rest.version) ? undefined : await cluster?.api.serverVersion();
     const skew = apiServer ? checkSkew(rest.version, apiServer, operation) : [];
     if (skew.length === 0 && !hasUnknowns([rest, hookCode])) {
-      await checkMachines(world, { ...rest, hookCode }, operation, cluster);
+      await checkMachines(world, { ...rest, hookCode }, operation, cluster, olds);
     }
     return skew;
   };
@@ -53,6 +56,7 @@ async function checkMachines(
   inputs: Properties,
   operation: Operation,
   cluster: Cluster | undefined,
+  olds: Properties | undefined,
 ): Promise<void> {
   const { spec, hookCode } = parsePoolInputs(inputs);
   await loadHooks(spec.hooks.module, hookCode, world.folder);
@@ -66,5 +70,6 @@ async function checkMachines(
   checkInPlace({ spec, template });
   if (!cluster) return;
   const endpoint = await discoverEndpoint(cluster.api, template.join, cluster.kubeconfig.cluster);
+  reviewJoin({ spec, template }, endpoint, olds, operation.log);
   joinFor({ spec, template, owner: "0".repeat(16) }, "sample", endpoint, SAMPLE_TOKEN);
 }

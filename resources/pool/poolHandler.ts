@@ -19,7 +19,7 @@ const WRITE_PATIENCE_MS = 60_000;
 export function poolHandler(schema: z.ZodType, world: World = realWorld()): ResourceHandler {
   return {
     outputKeys: [...POOL_STATE_KEYS],
-    check: (inputs, operation) => checkPool(world, schema, inputs, operation),
+    check: (inputs, operation, olds) => checkPool(world, schema, inputs, operation, olds),
     diff: (stored, inputs, operation) => diffPool(world, stored, inputs, operation),
     create: (inputs, operation) =>
       withCluster(world, inputs, { ...operation, patienceMs: WRITE_PATIENCE_MS }, async (cluster) => {

@@ -51,6 +51,7 @@ describe("stored formats", () => {
         hooks: { module: "x" },
         kubelet: { config: {} },
       },
+      { kubelet: { approveServingCertificates: true } },
       { machine: { custom: { config: { disks: [10, 20], image: "a" }, module: "./moved.js" } } },
     ];
     for (const inputs of same) assert.equal(revision(inputs), revision());

@@ -1,10 +1,21 @@
 const assert = require("node:assert/strict");
 const fs = require("node:fs");
+const { once } = require("node:events");
+const tls = require("node:tls");
 const muster = require("pulumi-muster");
 const { parseInputs } = require("../../dist/inputs/parse");
 const { systemClock } = require("../../dist/lifecycle/clock");
 const { Informer } = require("../../dist/lifecycle/kube/informer");
-const { ConfigMaps, Deployments, Nodes, nameOf, Pods, refOf, uidOf } = require("../../dist/lifecycle/kube/kinds");
+const {
+  ConfigMaps,
+  defineKind,
+  Deployments,
+  Nodes,
+  nameOf,
+  Pods,
+  refOf,
+  uidOf,
+} = require("../../dist/lifecycle/kube/kinds");
 const { prepareUpgrade, upgradeKubelet } = require("../../dist/lifecycle/upgrade/inPlace");
 const { createProvider } = require("../../dist/providers/ssh");
 const { sshSettings } = require("../../dist/providers/ssh/settings");
@@ -108,6 +119,35 @@ describe("a pool of SSH hosts, through the engine and with the documented RBAC",
     assert.match(runtimes.join(" "), /^containerd:..2\.\S+ containerd:..1\./);
     const { items } = await cluster.api.list(Pods, { namespace: "default" });
     assert.deepEqual([...new Set(items.map(({ spec }) => spec.nodeName))].sort(), ["a", "b"]);
+  });
+
+  it("approves each kubelet's serving certificate, and the next one", async () => {
+    const serialOf = async ({ address }) => {
+      const socket = tls.connect({ host: address, port: 10250, ca: cluster.caCertificate });
+      await once(socket, "secureConnect");
+      const { serialNumber } = socket.getPeerCertificate();
+      socket.destroy();
+      return serialNumber;
+    };
+    const [, first] = await eventually("the cluster's authority vouches for both", () =>
+      Promise.all([a, b].map(serialOf)),
+    );
+    await b.exec("rm /var/lib/kubelet/pki/kubelet-server-*; systemctl restart kubelet");
+    await eventually("it has asked again", async () => {
+      const { items } = await cluster.api.list(defineKind("certificates.k8s.io/v1", "CertificateSigningRequest"));
+      return items.some(({ status }) => !status.conditions);
+    });
+    assert.match((await up("1.33.4")).stdout, /approve 1 serving certificate request/);
+    assert.notEqual(await eventually("it serves again", () => serialOf(b)), first);
+  });
+
+  it("drains no host for a version that does not exist, in place or with no spare", async () => {
+    const pods = await podsOf();
+    const absent = /Kubernetes 1.34.99 does not exist at the mirror/;
+    await assert.rejects(up("1.34.99"), absent);
+    await assert.rejects(up("1.34.99", { list: [a, b], rollout: {} }), absent);
+    await expectServing(["a", "b"], "1.33.4");
+    assert.deepEqual(await podsOf(), pods);
   });
 
   it("upgrades in place from 1.33.4 to 1.34.3 with no failed request", async () => {

@@ -64,8 +64,11 @@ class Cloud {
         }),
       delete: (info) => call(`delete ${info.name}`, () => remove(find(info))),
       restart: restarts ? restart : undefined,
+      // The checks before a drain change nothing, and find no fault.
       run: (info, script) =>
-        call(`upgrade ${info.name}`, () => this.#upgrade(find(info), / version='?([\d.]+)/.exec(script)[1], run)),
+        /^upgrade$|^undo$/m.test(script)
+          ? call(`upgrade ${info.name}`, () => this.#upgrade(find(info), / version='?([\d.]+)/.exec(script)[1], run))
+          : call(`check ${info.name}`, () => "muster: succeeded"),
     };
   }
 
