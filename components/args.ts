@@ -468,8 +468,8 @@ export interface AzureMachineArgs {
   /** Whether the host encrypts temporary disks and disk caches. Default: false. */
   encryptionAtHost?: Input<boolean | string>;
   /**
-   * The subscription that holds the machines. Default: `azure-native:subscriptionId`, else `ARM_GUID`, else the
-   * subnet's.
+   * The subscription that holds the machines. Default: `azure-native:subscriptionId`, else `ARM_SUBSCRIPTION_ID`, else
+   * the subnet's.
    */
   subscriptionId?: Input<string>;
   /** Which of Azure's clouds to use. Default: `azure-native:environment`, else `ARM_ENVIRONMENT`, else `public`. */
@@ -535,8 +535,8 @@ export interface AksMachineArgs {
   /** Whether the host encrypts temporary disks and disk caches. Default: false. */
   encryptionAtHost?: Input<boolean | string>;
   /**
-   * The subscription that holds the machines. Default: `azure-native:subscriptionId`, else `ARM_GUID`, else the
-   * subnet's.
+   * The subscription that holds the machines. Default: `azure-native:subscriptionId`, else `ARM_SUBSCRIPTION_ID`, else
+   * the subnet's.
    */
   subscriptionId?: Input<string>;
   /** Which of Azure's clouds to use. Default: `azure-native:environment`, else `ARM_ENVIRONMENT`, else `public`. */

@@ -64,6 +64,13 @@ export const checks: Record<string, Check> = {
     await trial.expectListed([], "After delete");
     await trial.delete(machine);
     await trial.delete(byNameOnly(await trial.request({ name: machine.name })));
+
+    const successor = await trial.create(await trial.request({ name: machine.name }));
+    // An id that follows from the name cannot tell the two apart.
+    if (successor.providerId === machine.providerId) return;
+    const { name, owner, revision, state, providerId } = machine;
+    await trial.delete({ name, owner, revision, state, providerId });
+    await trial.expectListed([successor], "After a delete with the providerId of an earlier machine of that name");
   },
 
   async "delete by name alone"(trial) {
@@ -127,26 +134,55 @@ export const checks: Record<string, Check> = {
   async "a stable description"(trial) {
     if (!trial.provider.describe) return "the provider has no describe";
     await trial.startNewRun();
-    const { template, placements } = await trial.provider.describe(trial.signal);
+    const { template, placements, scope } = await trial.provider.describe(trial.signal);
     expectSame(template, trial.traits.template, "the template, whose change replaces every machine,");
     expectSame(placements, trial.traits.placements, "the list of placements");
+    expectSame(scope, trial.traits.scope, "the scope, whose change stops every run,");
+    assert.ok(scope === undefined || (typeof scope === "string" && scope), "the scope should be text, or absent");
+    if (!trial.provider.scope || scope === undefined) return;
+    expectSame(await trial.provider.scope(trial.signal), scope, "what the scope method gives");
   },
 
   async "health and update"(trial) {
     const { provider, signal } = trial;
-    if (!provider.onHealthCheck && !provider.update && !provider.drifted) return "the provider has neither";
+    const members = ["onHealthCheck", "update", "drifted", "outdated", "console"] as const;
+    if (!members.some((member) => member in provider)) return "the provider has neither";
     const request = await trial.request();
     const machine = await trial.create(request);
     await provider.update?.(machine, signal);
     for (const listed of await trial.expectListed([machine], "After update")) {
       expectAsRequested(listed, request, "list, after update,");
       expectSame(provider.drifted?.(listed), undefined, "drifted, for a new machine,");
+      expectSame(provider.outdated?.(listed), undefined, "outdated, for a machine of the present settings,");
+    }
+    if (provider.console) {
+      const text = await provider.console(machine.name, signal);
+      const { token } = request.join;
+      expectSame(typeof text, "string", "the type of what console gives");
+      assert.ok(!token || !text.includes(token), "what console gives holds the join token");
     }
     const sickNode: Health = { status: "unhealthy", reason: "NotReady" };
     const health = await provider.onHealthCheck?.({ machine, signal }, () => Promise.resolve(sickNode));
     assert.notEqual(health?.status, "healthy", "onHealthCheck calls a machine healthy whose Node is not");
   },
 };
+
+export async function checkCopy(trial: Trial): Promise<void> {
+  const machine = await trial.create();
+  const removeCopy = await trial.options.copyMachine?.(machine);
+  let survived;
+  try {
+    await trial.startNewRun();
+    for (const listed of await trial.expectListed([machine], "After the machine was copied")) {
+      expectSame(listed.providerId, machine.providerId, "the providerId that list gives");
+    }
+    await trial.delete(byNameOnly(await trial.request({ name: machine.name })));
+    await trial.expectListed([], "After the original was deleted");
+  } finally {
+    survived = await removeCopy?.();
+  }
+  assert.ok(survived, "the delete of a machine took its copy too");
+}
 
 function byNameOnly({ name, owner, revision, placement }: MachineRequest): MachineInfo {
   return { name, owner, revision, placement, state: "unknown" };

@@ -1,6 +1,6 @@
 import { systemClock, withDeadline } from "../lifecycle/clock.js";
 import { messageOf } from "../lifecycle/log.js";
-import { type Check, checks } from "./checks.js";
+import { type Check, checkCopy, checks } from "./checks.js";
 import { type ConformanceOptions, Trial } from "./trial.js";
 
 export interface ConformanceReport {
@@ -23,7 +23,8 @@ export class ConformanceError extends Error {
 export async function checkProvider(options: ConformanceOptions): Promise<ConformanceReport> {
   validate(options);
   const report: ConformanceReport = { passed: [], skipped: [], failed: [] };
-  for (const [name, check] of Object.entries(checks)) {
+  const all: Record<string, Check> = { ...checks, ...(options.copyMachine && { "a copied machine": checkCopy }) };
+  for (const [name, check] of Object.entries(all)) {
     try {
       const reason = await run(check, options);
       if (reason) report.skipped.push({ check: name, reason });

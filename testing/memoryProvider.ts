@@ -75,8 +75,9 @@ export class MemoryProvider implements MachineProvider {
     found.state = "running";
   }
 
-  private find({ name, owner }: { name: string; owner: string }): MachineInfo | undefined {
-    return this.machines.find((machine) => machine.name === name && machine.owner === owner);
+  private find({ name, owner, providerId }: Pick<MachineInfo, "name" | "owner" | "providerId">) {
+    const named = this.machines.filter((machine) => machine.name === name && machine.owner === owner);
+    return named.find((machine) => !providerId || machine.providerId === providerId);
   }
 
   private boot(request: MachineRequest): MachineInfo {

@@ -8,6 +8,11 @@ export interface ConformanceOptions {
   provider: () => MachineProvider | Promise<MachineProvider>;
   /** Makes the platform accept the next create and fail it afterwards. Without it, that check is skipped. */
   failNextCreate?: () => unknown;
+  /**
+   * Copies a machine, tags and all, as a person can in the platform's console. Resolves to a function that removes the
+   * copy, and says whether it was still there. Without it, that check is left out.
+   */
+  copyMachine?: (machine: MachineInfo) => Promise<() => boolean | Promise<boolean>>;
   /** How many machines the paging check makes. Choose more than one page of your platform holds. Default: 3. */
   machines?: number;
   /** How long `list` may take to show a change. Default: 0. */

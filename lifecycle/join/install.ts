@@ -101,7 +101,7 @@ export function serviceStep(request: JoinRequest, flags: string[]): Step {
 EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
 EnvironmentFile=-/etc/default/kubelet
 ${keepsSwap ? "" : "ExecStartPre=-/sbin/swapoff -a\n"}ExecStart=
-ExecStart=/usr/local/bin/kubelet --config=${KUBELET_CONFIG} --kubeconfig=${KUBECONFIG} --bootstrap-kubeconfig=${BOOTSTRAP_KUBECONFIG} $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS ${words}
+ExecStart=/usr/local/bin/kubelet --config=${KUBELET_CONFIG} --kubeconfig=${KUBECONFIG} --bootstrap-kubeconfig=${BOOTSTRAP_KUBECONFIG} $KUBELET_PROVIDER_ARGS $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS ${words}
 `;
   return {
     name: "service",

@@ -2,6 +2,7 @@ import { gzipSync } from "node:zlib";
 import { renderEks } from "./eksMethod.js";
 import { kubeadmSteps } from "./kubeadmMethod.js";
 import { kubeletSteps } from "./kubeletMethod.js";
+import { providerIdSteps } from "./providerId.js";
 import { type JoinRequest, readCertificates, refuse, type RenderedJoin } from "./request.js";
 import { renderScript } from "./scriptMethod.js";
 import { type Step, stepScript, userSteps } from "./steps.js";
@@ -31,6 +32,8 @@ function renderMethod(request: JoinRequest): RenderedJoin {
   if (script) return renderScript(request, script);
   const { before, after } = kubeadm ?? kubelet;
   const steps: Step[] = kubeadm ? kubeadmSteps(request, kubeadm) : kubeletSteps(request, kubelet);
+  // After the first step, which stops on a machine that belongs to a cluster already.
+  steps.splice(1, 0, ...providerIdSteps(request));
   const text = stepScript(request.name, [...userSteps("before", before), ...steps, ...userSteps("after", after)]);
   return { userData: text, script: text };
 }

@@ -21,6 +21,8 @@ export interface JoinRequest {
   clusterDns?: string[];
   /** What the kubelet configuration of a kubeadm cluster says. */
   failCgroupV1?: boolean;
+  /** The provider's `providerId` trait. */
+  providerId?: string;
 }
 
 export interface RenderedJoin {

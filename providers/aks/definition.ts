@@ -24,6 +24,8 @@ const KUBELET_FIELDS = new Map([
   ["topologyManagerPolicy", "topologyManagerPolicy"],
 ]);
 
+export const AKS_KUBELET_KEYS = ["maxPods", ...KUBELET_FIELDS.keys()];
+
 /** The body that creates a Machine. It holds no user data and no token: AKS joins the node. */
 export function defineMachine(request: MachineRequest, settings: AksSettings) {
   const { zone, size, spot } = placementFor(request, settings);
@@ -61,7 +63,7 @@ function formatTaint({ key, value, effect }: V1Taint): string {
 }
 
 function kubeletSettings({ config: { maxPods, ...config } = {}, flags = {} }: MachineRequest["join"]["kubelet"] = {}) {
-  const accepted = ["maxPods", ...KUBELET_FIELDS.keys()].join(", ");
+  const accepted = AKS_KUBELET_KEYS.join(", ");
   const failures = [
     ...Object.keys(config)
       .filter((key) => !KUBELET_FIELDS.has(key))

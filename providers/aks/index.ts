@@ -17,7 +17,8 @@ const LONGEST_NAME = 34;
  * @experimental It rests on a preview API.
  */
 export function createProvider(settings: AksSettings, environment: ProviderEnvironment): MachineProvider {
-  const pool = new AgentPoolMachines(resolveAccount("aks", settings, environment), settings);
+  const account = resolveAccount("aks", settings, environment);
+  const pool = new AgentPoolMachines(account, settings);
   const machines = new NamedMachines(pool.manager, pool);
   return {
     describe: () =>
@@ -39,8 +40,10 @@ export function createProvider(settings: AksSettings, environment: ProviderEnvir
         maxNameLength: LONGEST_NAME,
         defaultJoin: "managed",
         inPlace: false,
+        scope: account.subscriptionId,
       }),
 
+    scope: () => Promise.resolve(account.subscriptionId),
     beginCreate: (request, signal) => machines.beginCreate(request, signal),
     delete: (machine, signal) => machines.delete(machine, signal),
     update: (machine, signal) => machines.updateTags(machine, settings.tags ?? {}, signal),

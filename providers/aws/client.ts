@@ -3,7 +3,7 @@ import { untilAborted } from "../../lifecycle/clock.js";
 import { scrub } from "../cloud/scrub.js";
 import { lazily } from "../../lifecycle/lazily.js";
 import type { MachineRequest } from "../contract.js";
-import { clientSettings, credentialsFor, knownSecrets, stsSettings } from "./credentials.js";
+import { type ClientSettings, clientSettings, credentialsFor, knownSecrets, stsSettings } from "./credentials.js";
 import { toEc2Error } from "./errors.js";
 import type { AwsSettings } from "./settings.js";
 import type { StackSettings } from "./stackSettings.js";
@@ -13,6 +13,8 @@ type Request<T> = (api: EC2, options: { abortSignal: AbortSignal }) => Promise<T
 /** The EC2 API of one region. It connects on first use, and its errors are safe to print. */
 export class Ec2Client {
   private readonly api = lazily(() => this.connect());
+  /** A failure is kept too: in a network without STS, each attempt waits for a time-out. */
+  private knownAccount: Promise<string | undefined> | undefined;
 
   constructor(
     readonly region: string,
@@ -33,6 +35,32 @@ export class Ec2Client {
     }
   }
 
+  /** The account of the credentials. There is none to be had at an endpoint that has no STS. */
+  async account(signal: AbortSignal): Promise<string | undefined> {
+    signal.throwIfAborted();
+    return (await untilAborted((this.knownAccount ??= this.findAccount()), signal)) || undefined;
+  }
+
+  private async findAccount(): Promise<string | undefined> {
+    const { region, settings, stack } = this;
+    const sts = clientSettings("sts", region, settings, stack);
+    const { endpoint } = clientSettings("ec2", region, settings, stack);
+    // Credentials for another EC2 endpoint are never sent to the real STS.
+    const atEc2 = endpoint !== undefined && sts.endpoint === undefined;
+    const api = await this.api();
+    if (!atEc2) return this.askAccount(api, sts);
+    return this.askAccount(api, clientSettings("ec2", region, settings, stack)).catch(() => undefined);
+  }
+
+  private async askAccount({ config }: EC2, where: ClientSettings): Promise<string> {
+    const { STS } = await import("../sdks/aws.js");
+    const sts = new STS({ ...where, credentials: config.credentials, maxAttempts: 2 });
+    const { Account = "" } = await sts.getCallerIdentity({}).catch((error: unknown) => {
+      throw this.failure("check the account", error);
+    });
+    return Account;
+  }
+
   private failure(action: string, error: unknown, join?: MachineRequest["join"]): Error {
     const clean = (message: string) => scrub(message, join, knownSecrets(this.stack));
     return toEc2Error(`Cannot ${action} in ${this.region}`, error, clean);
@@ -47,17 +75,13 @@ export class Ec2Client {
   }
 
   /** Under the wrong account, every machine would look deleted. */
-  private async checkAccount({ config }: EC2): Promise<void> {
+  private async checkAccount(api: EC2): Promise<void> {
     const { "aws:allowedAccountIds": allowed = [], "aws:forbiddenAccountIds": forbidden = [] } = this.stack;
     if (allowed.length + forbidden.length === 0) return;
-    const { STS } = await import("../sdks/aws.js");
-    const sts = new STS({ ...stsSettings(this.region, this.settings, this.stack), credentials: config.credentials });
-    const { Account = "" } = await sts.getCallerIdentity({}).catch((error: unknown) => {
-      throw this.failure("check the account", error);
-    });
-    const whose = `The AWS credentials are for account ${Account}`;
-    if (forbidden.includes(Account)) throw new Error(`${whose}, which is in aws:forbiddenAccountIds`);
-    if (allowed.length && !allowed.includes(Account))
+    const account = await this.askAccount(api, stsSettings(this.region, this.settings, this.stack));
+    const whose = `The AWS credentials are for account ${account}`;
+    if (forbidden.includes(account)) throw new Error(`${whose}, which is in aws:forbiddenAccountIds`);
+    if (allowed.length && !allowed.includes(account))
       throw new Error(`${whose}, which is not in aws:allowedAccountIds`);
   }
 }

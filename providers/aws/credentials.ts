@@ -17,7 +17,12 @@ export interface ClientSettings {
   requestHandler: { connectionTimeout: number; requestTimeout: number; throwOnRequestTimeout: boolean };
 }
 
-export function clientSettings(service: "ec2" | "sts", region: string, own: AwsSettings, stack: StackSettings) {
+export function clientSettings(
+  service: "ec2" | "sts",
+  region: string,
+  own: AwsSettings,
+  stack: StackSettings,
+): ClientSettings {
   const endpoint = endpointOf(service, own, stack);
   return {
     region,
@@ -27,7 +32,7 @@ export function clientSettings(service: "ec2" | "sts", region: string, own: AwsS
     // The mode `auto` would ask the instance metadata service.
     defaultsMode: "standard",
     requestHandler: { connectionTimeout: 10_000, requestTimeout: 60_000, throwOnRequestTimeout: true },
-  } satisfies ClientSettings;
+  };
 }
 
 /** Where to ask STS. With another EC2 endpoint, it must never be the real one by default. */
@@ -40,27 +45,41 @@ export function stsSettings(region: string, own: AwsSettings, stack: StackSettin
 
 /** The credentials that @pulumi/aws would use: the first source that is set, then each role in turn. */
 export async function credentialsFor(region: string, own: AwsSettings, stack: StackSettings): Promise<Credentials> {
-  const roles = stack["aws:assumeRoles"] ?? (stack["aws:assumeRole"] ? [stack["aws:assumeRole"]] : []);
   let credentials = await firstCredentials(region, own, stack);
-  for (const role of roles) {
-    if (!role.roleArn) continue;
+  for (const params of rolesToAssume(stack)) {
+    const clientConfig = stsSettings(region, own, stack);
     credentials = (await providers()).fromTemporaryCredentials({
       masterCredentials: credentials,
-      clientConfig: stsSettings(region, own, stack),
-      params: {
-        RoleArn: role.roleArn,
-        RoleSessionName: role.sessionName ?? "muster",
-        DurationSeconds: secondsOf(role),
-        Policy: role.policy,
-        PolicyArns: role.policyArns?.map((arn) => ({ arn })),
-        ExternalId: role.externalId,
-        SourceIdentity: role.sourceIdentity,
-        Tags: role.tags && Object.entries(role.tags).map(([Key, Value]) => ({ Key, Value })),
-        TransitiveTagKeys: role.transitiveTagKeys,
-      },
+      clientConfig,
+      params,
     });
   }
   return credentials;
+}
+
+/** The `AssumeRole` requests that the stack asks for, in order. */
+export function rolesToAssume(stack: StackSettings) {
+  const roles = stack["aws:assumeRoles"] ?? (stack["aws:assumeRole"] ? [stack["aws:assumeRole"]] : []);
+  return roles
+    .filter(({ roleArn }) => roleArn)
+    .map((role) => ({
+      ...sessionOf(role),
+      ExternalId: role.externalId,
+      SourceIdentity: role.sourceIdentity,
+      Tags: role.tags && Object.entries(role.tags).map(([Key, Value]) => ({ Key, Value })),
+      TransitiveTagKeys: role.transitiveTagKeys,
+    }));
+}
+
+/** What `AssumeRole` and `AssumeRoleWithWebIdentity` both take. */
+export function sessionOf(role: RoleSession) {
+  return {
+    RoleArn: role.roleArn,
+    RoleSessionName: role.sessionName ?? "muster",
+    DurationSeconds: secondsOf(role),
+    Policy: role.policy,
+    PolicyArns: role.policyArns?.map((arn) => ({ arn })),
+  };
 }
 
 /** Every credential that was given as text, to keep it out of errors. */

@@ -4,10 +4,11 @@ import { ProviderError } from "../builtIn.js";
 
 /** The codes of EC2 and the SDK, by the code that the pool acts on. The first match counts. */
 const CLASSES: Record<string, RegExp> = {
+  // vCPU and spot quotas each cover some families of one market, so another placement may have room.
   NoCapacity:
-    /^(Insufficient\w*Capacity|UnfulfillableCapacity|Unsupported|ReservationCapacityExceeded|SpotMaxPriceTooLow|InsufficientFreeAddressesInSubnet)$/,
+    /^(Insufficient\w*Capacity|UnfulfillableCapacity|Unsupported|ReservationCapacityExceeded|SpotMaxPriceTooLow|InsufficientFreeAddressesInSubnet|VcpuLimitExceeded|MaxSpotInstanceCountExceeded)$/,
   Throttled: /^(RequestLimitExceeded|Throttling\w*|InternalError|InternalFailure|(Service)?Unavailable)$/,
-  Quota: /^(\w+LimitExceeded|MaxSpotInstanceCountExceeded)$/,
+  Quota: /^\w+LimitExceeded$/,
   Auth: /^(UnauthorizedOperation|AuthFailure|RequestExpired|ExpiredToken|AccessDenied|InvalidClientTokenId|SignatureDoesNotMatch|CredentialsProviderError)/,
   BadImage: /^InvalidAMIID\./,
   Unreachable: /^(TimeoutError|E(CONN|NOTFOUND|AI_AGAIN|TIMEDOUT|PIPE|HOSTUNREACH|NETUNREACH)\w*)$/,

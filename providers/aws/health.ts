@@ -1,4 +1,4 @@
-import type { InstanceStatus, InstanceStatusSummary } from "@aws-sdk/client-ec2";
+import type { InstanceStatus, InstanceStatusEvent, InstanceStatusSummary } from "@aws-sdk/client-ec2";
 import type { Health } from "../contract.js";
 import { batched, type Lookup } from "./batch.js";
 import type { Ec2Client } from "./client.js";
@@ -40,14 +40,23 @@ export function complaintIn(status: InstanceStatus, now: number): Health | undef
   if (isImpaired(status.InstanceStatus, now)) {
     return unhealthy("InstanceStatusImpaired", "EC2 cannot reach the instance's operating system");
   }
-  const [event] = comingEvents(status);
-  const when = event?.NotBefore ? ` for ${event.NotBefore.toISOString()}` : "";
-  return event && unhealthy("ScheduledEvent", `EC2 has scheduled ${event.Code}${when}`);
+  // A reboot of our own, after a drain, completes this event. Beside another one it would be a wasted drain.
+  const reboot = hostEventIn(status) ? undefined : comingEvents(status)[0];
+  return reboot && unhealthy("ScheduledEvent", describeEvent(reboot));
 }
 
-/** A reboot leaves an instance on its host, so it is no cure for these. */
+/** A coming event that is about the host, which a reboot does not leave. */
+export function hostEventIn(status: InstanceStatus): string | undefined {
+  const event = comingEvents(status).find(({ Code }) => Code !== "instance-reboot");
+  return event && describeEvent(event);
+}
+
 export function hasFailingHost(status: InstanceStatus, now: number): boolean {
-  return isImpaired(status.SystemStatus, now) || comingEvents(status).some(({ Code }) => Code !== "instance-reboot");
+  return isImpaired(status.SystemStatus, now);
+}
+
+function describeEvent({ Code, NotBefore }: InstanceStatusEvent): string {
+  return `EC2 has scheduled ${Code}${NotBefore ? ` for ${NotBefore.toISOString()}` : ""}`;
 }
 
 function comingEvents({ Events = [] }: InstanceStatus) {

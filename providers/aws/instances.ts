@@ -9,6 +9,8 @@ import type { Timing } from "./timing.js";
 
 export interface AwsMachineInfo extends MachineInfo {
   subnetId?: string;
+  /** A scheduled event that only a new instance avoids. */
+  hostEvent?: string;
 }
 
 /** Every state but `terminated`. */
@@ -22,8 +24,12 @@ const STATES: Record<string, MachineInfo["state"]> = {
 
 export const stateOf = (instance: Instance | undefined) => instance?.State?.Name;
 export const isDying = (instance: Instance) => ["shutting-down", "terminated"].includes(stateOf(instance) ?? "");
-export const instanceIdOf = ({ providerId }: MachineInfo) => /\/(i-[0-9a-f]+)$/.exec(providerId ?? "")?.[1];
+export const instanceIdOf = ({ providerId }: Pick<MachineInfo, "providerId">) =>
+  /\/(i-[0-9a-f]+)$/.exec(providerId ?? "")?.[1];
 export const toTagList = (tags: Tags): Tag[] => Object.entries(tags).map(([Key, Value]) => ({ Key, Value }));
+
+/** "Launch more like this" and a restore keep an instance's tags, but not the digest that was its client token. */
+export const isCopy = ({ ClientToken = "" }: Instance) => !/^[0-9a-f]{64}$/.test(ClientToken);
 
 export function tagsOf({ Tags = [] }: { Tags?: Tag[] }): Tags {
   return Object.fromEntries(Tags.map(({ Key = "", Value = "" }) => [Key, Value]));
@@ -88,7 +94,7 @@ export class Instances {
     // Filters take wildcards, so what they match is checked again.
     return (await this.search(filters, signal)).filter((instance) => {
       const identity = identityOf(tagsOf(instance), owner);
-      return identity && (!name || identity.name === name);
+      return identity && !isCopy(instance) && (!name || identity.name === name);
     });
   }
 
@@ -116,6 +122,11 @@ export class Instances {
     // A dying instance may already have lost its tags.
     if (instance && !isDying(instance) && !identityOf(tagsOf(instance), machine.owner)) {
       throw new Error(`Instance ${id} of ${machine.name} no longer has this pool's muster- tags, so it is left alone`);
+    }
+    if (instance && !isDying(instance) && isCopy(instance)) {
+      throw new Error(
+        `Instance ${id} has the tags of ${machine.name}, but Muster did not launch it, so it is left alone`,
+      );
     }
     return instance;
   }

@@ -83,6 +83,7 @@ function subnetsFor({ blueprint: { subnets }, request: { name, placement } }: La
   return inZone.map(({ SubnetId }) => SubnetId);
 }
 
+/** A stored format: `isCopy` knows our instances by its shape. */
 function clientToken({ owner, name, attempt }: MachineRequest, generation: number): string {
   return createHash("sha256").update([owner, name, attempt, generation].join("/")).digest("hex");
 }

@@ -1,4 +1,6 @@
 import type { Instance, InstanceStatus } from "@aws-sdk/client-ec2";
+import { untilAborted } from "../../lifecycle/clock.js";
+import { lazily } from "../../lifecycle/lazily.js";
 import { messageOf } from "../../lifecycle/log.js";
 import type { ProviderEnvironment } from "../builtIn.js";
 import { expandPlacements } from "../cloud/placements.js";
@@ -16,7 +18,9 @@ import type {
 import type { Lookup } from "./batch.js";
 import { type Blueprint, readBlueprint } from "./blueprint.js";
 import { Ec2Client } from "./client.js";
-import { complaintIn, hasFailingHost, statusLookup } from "./health.js";
+import { findClusterName, missingClusterTag, securityGroupProblems } from "./clusterTag.js";
+import { readConsole } from "./console.js";
+import { complaintIn, hasFailingHost, hostEventIn, statusLookup } from "./health.js";
 import { type AwsMachineInfo, instanceIdOf, Instances, isDying, stateOf, tagsOf, toMachine } from "./instances.js";
 import { Launcher } from "./launch.js";
 import type { AwsSettings } from "./settings.js";
@@ -25,6 +29,7 @@ import { TAG_RULES, updateTags, userTagsFor } from "./tagging.js";
 import type { Timing } from "./timing.js";
 
 const EKS_SERVER = /\.(eks\.amazonaws\.com(\.cn)?|eks-cluster\.[a-z0-9-]+\.api\.aws)(:\d+)?\/?$/i;
+const CLUSTER_LOOKUP_MS = 120_000;
 
 export class AwsProvider implements MachineProvider {
   private readonly client: Ec2Client;
@@ -34,6 +39,10 @@ export class AwsProvider implements MachineProvider {
   private readonly defaultTags: Tags | undefined;
   /** As last described, so that a rollout launches what its revision was made from. */
   private blueprint: Blueprint | undefined;
+  private readonly clusterName = lazily(async () => {
+    const { kubeconfig } = this.environment.cluster;
+    return kubeconfig ? findClusterName(kubeconfig, this.instances, AbortSignal.timeout(CLUSTER_LOOKUP_MS)) : undefined;
+  });
 
   constructor(
     private readonly settings: AwsSettings,
@@ -50,8 +59,10 @@ export class AwsProvider implements MachineProvider {
 
   async describe(signal: AbortSignal): Promise<ProviderTraits> {
     this.userTags("any");
-    this.blueprint = await readBlueprint(this.client, this.settings, signal);
-    const { launchTemplate, image, instanceTypes, subnets } = this.blueprint;
+    const blueprint = (this.blueprint = await readBlueprint(this.client, this.settings, signal));
+    // A network may have no way to STS. The pool learns of that from `scope`, and then doubts an empty list.
+    const scope = await this.scope(signal).catch(() => void signal.throwIfAborted());
+    const { launchTemplate, image, instanceTypes, subnets } = blueprint;
     const { instanceProfile, securityGroupIds, keyName, disk, metadata, spot, onDemandFallback } = this.settings;
     const zones = subnets.flatMap(({ AvailabilityZone }) => AvailabilityZone ?? []);
     const onEks = EKS_SERVER.test(this.environment.cluster.server);
@@ -71,7 +82,14 @@ export class AwsProvider implements MachineProvider {
       placements: expandPlacements({ zones, sizes: instanceTypes, spot, onDemandFallback }),
       defaultJoin: onEks ? "eks" : "kubeadm",
       inPlace: !onEks,
+      scope,
+      providerId: "aws:///{zone}/{instanceId}",
+      problems: await securityGroupProblems(this.client, this.settings, blueprint, signal),
     };
+  }
+
+  scope(signal: AbortSignal): Promise<string | undefined> {
+    return this.client.account(signal);
   }
 
   async beginCreate(request: MachineRequest, signal: AbortSignal): Promise<MachinePromise> {
@@ -88,10 +106,11 @@ export class AwsProvider implements MachineProvider {
   }
 
   async list(owner: string, signal: AbortSignal): Promise<MachineInfo[]> {
-    return (await this.instances.ownedBy({ owner }, signal)).flatMap((instance) => {
+    const machines = (await this.instances.ownedBy({ owner }, signal)).flatMap((instance) => {
       const identity = identityOf(tagsOf(instance), owner);
       return identity ? toMachine(instance, identity) : [];
     });
+    return Promise.all(machines.map((machine) => this.withHostEvent(machine, signal)));
   }
 
   delete(machine: MachineInfo, signal: AbortSignal): Promise<void> {
@@ -103,7 +122,9 @@ export class AwsProvider implements MachineProvider {
     const ofNode = await next();
     try {
       const status = id ? await this.statusOf(id, signal) : undefined;
-      return (status && complaintIn(status, Date.now())) ?? ofNode;
+      const event = status && ofNode.status === "healthy" ? hostEventIn(status) : undefined;
+      const noted = event ? { ...ofNode, reason: "ScheduledEvent", message: event } : ofNode;
+      return (status && complaintIn(status, Date.now())) ?? noted;
     } catch (error) {
       signal.throwIfAborted();
       if (ofNode.status === "unhealthy") return ofNode;
@@ -131,10 +152,26 @@ export class AwsProvider implements MachineProvider {
     if (instance && !isDying(instance)) await updateTags(this.client, instance, this.userTags(machine.name), signal);
   }
 
+  console(machine: string, signal: AbortSignal): Promise<string> {
+    return readConsole(this.client, this.instances, machine, signal);
+  }
+
+  drifted({ hostEvent }: AwsMachineInfo): string | undefined {
+    return hostEvent;
+  }
+
   /** A placement knows only the zone, where another subnet may still be listed. */
-  drifted({ subnetId }: AwsMachineInfo): string | undefined {
+  outdated({ subnetId }: AwsMachineInfo): string | undefined {
     const unlisted = subnetId && this.settings.subnetIds?.includes(subnetId) === false;
     return unlisted ? `its subnet ${subnetId} is no longer in subnetIds` : undefined;
+  }
+
+  private async withHostEvent(machine: AwsMachineInfo, signal: AbortSignal): Promise<AwsMachineInfo> {
+    if (machine.state !== "running") return machine;
+    // The list must not fail for this. The health check reports a status that cannot be read.
+    const status = await this.statusOf(instanceIdOf(machine) ?? "", signal).catch(() => signal.throwIfAborted());
+    const hostEvent = status && hostEventIn(status);
+    return hostEvent ? { ...machine, hostEvent } : machine;
   }
 
   private async adopt(request: MachineRequest, signal: AbortSignal): Promise<Instance | undefined> {
@@ -146,8 +183,10 @@ export class AwsProvider implements MachineProvider {
 
   private async launch(request: MachineRequest, signal: AbortSignal): Promise<Instance> {
     const { settings } = this;
-    const tags = tagsForNewMachine(request, this.userTags(request.name), TAG_RULES);
+    const own = tagsForNewMachine(request, this.userTags(request.name), TAG_RULES);
     const blueprint = (this.blueprint ??= await readBlueprint(this.client, settings, signal));
+    const clusterName = async () => request.join.clusterName ?? untilAborted(this.clusterName(), signal);
+    const tags = { ...(await missingClusterTag(own, blueprint, clusterName)), ...own };
     const instance = await this.launcher.launch({ settings, blueprint, request, tags }, signal);
     this.instances.rememberLaunch(request, instance);
     return instance;

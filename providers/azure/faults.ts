@@ -33,15 +33,23 @@ const CLASSES: FaultClass[] = [
         "SkuNotAvailable",
         "SpotPriceGreaterThanProvidedMaxPrice",
         "VMSizeNotSupported",
+        "AvailabilityZoneNotSupported",
       ) ||
-      (hasCode(fault, "BadRequest") && fault.message.includes("is not supported for subscription")),
+      (hasCode(fault, "BadRequest") &&
+        /is not supported for subscription|is not allowed in your subscription/.test(fault.message)),
+  },
+  // Each family of sizes has a quota of its own, and so has spot.
+  {
+    code: "NoCapacity",
+    matches: (fault) =>
+      hasCode(fault, "QuotaExceeded", "OperationNotAllowed") && /Family Cores|LowPriorityCores/i.test(fault.message),
+    advice: "Raise the quota, or list sizes of another family.",
   },
   {
     code: "QuotaExceeded",
     matches: (fault) =>
       hasCode(fault, "QuotaExceeded") ||
-      (hasCode(fault, "OperationNotAllowed") &&
-        /Family Cores|Total Regional Cores|LowPriorityCores/i.test(fault.message)),
+      (hasCode(fault, "OperationNotAllowed") && /Total Regional Cores/i.test(fault.message)),
     advice: "Raise the quota, or lower rollout.maxSurge.",
   },
   {

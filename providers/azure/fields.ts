@@ -6,6 +6,12 @@ import { roomForUserTags, type TagRules } from "../cloud/tags.js";
 export const TAG_RULES: TagRules = { maxValueLength: 256, ignoreCase: true };
 const MOST_TAGS = roomForUserTags(50, TAG_RULES);
 
+/** Tells Azure's cloud controller where to look for a Node's virtual machine. */
+export const RESOURCE_GROUP_LABEL = "kubernetes.azure.com/resource-group";
+
+/** Some names of resource groups are too long for a label's value, or hold other characters. */
+export const fitsLabel = (group: string) => /^[a-z0-9]([\w.-]{0,61}[a-z0-9])?$/i.test(group);
+
 const ANY_GUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}";
 export const GUID = new RegExp(`^${ANY_GUID}$`, "i");
 
@@ -71,7 +77,7 @@ export const accountFields = {
     .regex(GUID, { error: "expected a subscription's id, which is a GUID" })
     .optional()
     .describe("The subscription that holds the machines.")
-    .meta({ defaultText: "`azure-native:subscriptionId`, else `ARM_GUID`, else the subnet's" }),
+    .meta({ defaultText: "`azure-native:subscriptionId`, else `ARM_SUBSCRIPTION_ID`, else the subnet's" }),
   environment: z
     .enum(["public", "usgovernment", "china"])
     .meta({ typeName: "AzureEnvironment" })

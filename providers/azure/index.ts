@@ -4,11 +4,12 @@ import { type ProviderEnvironment, ProviderError } from "../builtIn.js";
 import { expandPlacements } from "../cloud/placements.js";
 import type { Health, HealthCheck, MachineInfo, MachineProvider, MachineRequest, ProviderTraits } from "../contract.js";
 import { type Account, resolveAccount, sourcesOf } from "./account.js";
+import { fitsLabel, RESOURCE_GROUP_LABEL } from "./fields.js";
 import { healthOf } from "./instanceView.js";
 import { NamedMachines, ownedBy } from "./namedMachines.js";
 import { PACE } from "./resourceManager.js";
 import type { AzureSettings } from "./settings.js";
-import { templateOf } from "./template.js";
+import { providerIdOf, templateOf } from "./template.js";
 import { VirtualMachines } from "./virtualMachines.js";
 
 /** The name is also the host's and the Node's. */
@@ -39,7 +40,7 @@ class AzureProvider implements MachineProvider {
 
   constructor(
     private readonly settings: AzureSettings,
-    account: Account,
+    private readonly account: Account,
   ) {
     this.vms = new VirtualMachines(account, settings, locationOf(settings, account));
     this.machines = new NamedMachines(this.vms.manager, this.vms);
@@ -47,11 +48,13 @@ class AzureProvider implements MachineProvider {
 
   /** Asks Azure nothing: in a first preview, the group and the subnet may not exist yet. */
   describe(): Promise<ProviderTraits> {
-    const { settings } = this;
+    const { settings, account } = this;
+    const group = settings.resourceGroup.toLowerCase();
+    const groupId = `/subscriptions/${account.subscriptionId}/resourceGroups/${group}`;
     return Promise.resolve({
       // The subnet's id stands for the subscription and the location.
       template: templateOf({
-        resourceGroup: settings.resourceGroup.toLowerCase(),
+        resourceGroup: group,
         subnetId: settings.subnetId,
         image: settings.image,
         plan: settings.plan,
@@ -72,7 +75,19 @@ class AzureProvider implements MachineProvider {
       placements: expandPlacements(settings),
       maxNameLength: LONGEST_NAME,
       defaultJoin: "kubeadm",
+      scope: account.subscriptionId,
+      providerId: providerIdOf(`${groupId}/providers/Microsoft.Compute/virtualMachines/{name}`),
+      // The cloud controller ignores the group in a provider id, and without this label looks only in its own.
+      nodeLabels: fitsLabel(group) ? { [RESOURCE_GROUP_LABEL]: group } : undefined,
     });
+  }
+
+  scope(): Promise<string> {
+    return Promise.resolve(this.account.subscriptionId);
+  }
+
+  console(machine: string, signal: AbortSignal): Promise<string> {
+    return this.vms.serialLog(machine, { action: `read the console of ${machine}`, signal });
   }
 
   beginCreate(request: MachineRequest, signal: AbortSignal) {

@@ -42,7 +42,7 @@ export function ownedBy(owner: string, sighting: Sighting | undefined): ListedMa
   return sighting && identity?.name === sighting.name.toLowerCase() ? { ...identity, ...sighting.facts } : undefined;
 }
 
-type Target = Pick<ListedMachine, "name" | "owner" | "instanceId">;
+type Target = Pick<ListedMachine, "name" | "owner" | "instanceId" | "providerId">;
 
 /** The steps that both Azure providers take. Each reads first, so none touches a machine of another owner. */
 export class NamedMachines {
@@ -101,8 +101,9 @@ export class NamedMachines {
   async find(target: Target, call: Call): Promise<{ machine: ListedMachine; sighting: Sighting } | undefined> {
     const sighting = await this.collection.read(target.name, call);
     const machine = ownedBy(target.owner, sighting);
-    const isSuccessor = target.instanceId && machine?.instanceId && machine.instanceId !== target.instanceId;
-    return sighting && machine && !isSuccessor ? { machine, sighting } : undefined;
+    const differs = (key: "instanceId" | "providerId") =>
+      target[key] && machine?.[key] && machine[key].toLowerCase() !== target[key].toLowerCase();
+    return sighting && machine && !differs("instanceId") && !differs("providerId") ? { machine, sighting } : undefined;
   }
 
   private async createOrAdopt(request: MachineRequest, call: Call): ReturnType<Collection["create"]> {

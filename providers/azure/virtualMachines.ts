@@ -1,6 +1,7 @@
 import type { VirtualMachine, VirtualMachineInstanceView } from "@azure/arm-compute";
 import type * as Operations from "@azure/arm-compute/api/virtualMachines";
 import { limiter } from "../../lifecycle/limiter.js";
+import { consoleTail } from "../cloud/console.js";
 import type { MachineRequest } from "../contract.js";
 import type { Account } from "./account.js";
 import { defineVirtualMachine } from "./definition.js";
@@ -67,6 +68,17 @@ export class VirtualMachines implements Collection {
 
   async act(verb: "$delete" | "start" | "restart", name: string, call: Call): Promise<Operation> {
     return (await this.begin(call, (vms, client, options) => vms[verb](client, this.group, name, options))).operation;
+  }
+
+  async serialLog(name: string, call: Call): Promise<string> {
+    const links = await this.ask(call, (vms, client, options) =>
+      vms.retrieveBootDiagnosticsData(client, this.group, name, { ...options, sasUriExpirationTimeInMinutes: 5 }),
+    ).catch(ignoreAbsent);
+    if (!links?.serialConsoleLogBlobUri) return "";
+    // The link is its own credential, so it gets no token and goes into no error.
+    const response = await fetch(links.serialConsoleLogBlobUri, { signal: call.signal });
+    if (response.ok) return consoleTail(await response.text());
+    throw this.manager.error({ codes: [], status: response.status, message: "Its storage gave no log." }, call);
   }
 
   /** Azure's list has no tag filter and no power states. */

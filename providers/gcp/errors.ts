@@ -32,6 +32,8 @@ const ADVICE: Record<string, string> = {
 function codeOf({ status, reasons, message }: Fault): string {
   // Zones differ in the machine types they offer, and the next placement may have this one.
   if (/machine type .* does not exist in zone/i.test(message)) return "NoCapacity";
+  // So may one of another family or market, which has a quota of its own. CPUS and CPUS_ALL_REGIONS cover them all.
+  if (/Quota '(\w+_CPUS|PREEMPTIBLE_\w+|CPUS_PER_VM_FAMILY)' exceeded/.test(message)) return "NoCapacity";
   const bare = reasons.map((reason) => reason.replaceAll("_", "").toLowerCase());
   const code = CODES.find(([, pattern]) => bare.some((reason) => pattern.test(reason)))?.[0];
   // A missing project says nothing of whether a machine is gone.

@@ -1,6 +1,7 @@
 import type { MachineProvider } from "../contract.js";
 import { ComputeApi } from "./api.js";
 import { type Blueprint, drawBlueprint } from "./blueprint.js";
+import { readConsole } from "./console.js";
 import { beginCreate } from "./create.js";
 import { findCredentials } from "./credentials.js";
 import { locationOf, projectOf, type Stack, userLabels } from "./defaults.js";
@@ -18,8 +19,17 @@ export function createProvider(settings: GcpSettings, stack: Stack): MachineProv
   return {
     async describe(signal) {
       const { placements } = await blueprint(signal);
-      return { template: templateOf(settings, api.project), placements, maxNameLength: 63, defaultJoin: "kubeadm" };
+      return {
+        template: templateOf(settings, api.project),
+        placements,
+        maxNameLength: 63,
+        uniqueNamePrefix: true,
+        defaultJoin: "kubeadm",
+        providerId: `gce://${api.project}/{zone}/{name}`,
+        scope: api.project,
+      };
     },
+    scope: () => Promise.resolve(api.project),
     beginCreate: (request, signal) => beginCreate(api, () => blueprint(signal), request, signal),
     async list(owner, signal) {
       const instances = await listInstances(api, { action: `list the instances of ${api.project}`, signal }, owner);
@@ -29,6 +39,7 @@ export function createProvider(settings: GcpSettings, stack: Stack): MachineProv
     update: async (machine, signal) => updateLabels(api, machine, userLabels(settings, stack), signal),
     onHealthCheck: (check, next) => checkHealth(api, check, next),
     restart: (machine, signal) => restart(api, machine, signal),
+    console: (machine, signal) => readConsole(api, machine, signal),
     drifted,
   };
 }

@@ -3,9 +3,9 @@ import { tagsForNewMachine } from "../cloud/tags.js";
 import type { MachineRequest, Placement } from "../contract.js";
 import type { Blueprint } from "./blueprint.js";
 import { CLOUD_PLATFORM } from "./credentials.js";
-import { type Instance, isSpot } from "./instances.js";
+import { type Instance, isSpot, originNote } from "./instances.js";
 import { fullPath, NAME, nameIn, regionOfZone } from "./paths.js";
-import { DEFAULT_DISK_GB, JOIN_KEYS, LABEL_RULES } from "./settings.js";
+import { DEFAULT_DISK_GB, JOIN_KEYS, LABEL_RULES, MOST_NETWORK_TAGS } from "./settings.js";
 
 const LONGEST_VALUE_KIB = 256;
 const MOST_METADATA_KIB = 512;
@@ -23,9 +23,10 @@ export function instanceBody(
     throw new Error(`Cannot create ${request.name}: an instance's name must start with a letter, so rename the pool`);
   }
   const { settings, template } = blueprint;
-  const { labels, tags } = template?.properties ?? {};
+  const { labels, tags, description } = template?.properties ?? {};
   return {
     name: request.name,
+    description: [description, originNote(zone)].filter(Boolean).join(" "),
     machineType: `zones/${zone}/machineTypes/${size}`,
     labels: { ...labels, ...tagsForNewMachine(request, blueprint.labels, LABEL_RULES) },
     metadata: metadataOf(blueprint, request),
@@ -33,9 +34,19 @@ export function instanceBody(
     networkInterfaces: interfacesOf(blueprint, zone),
     scheduling: schedulingOf(blueprint, spot),
     canIpForward: settings.canIpForward,
-    tags: settings.networkTags && { items: [...new Set([...(tags?.items ?? []), ...settings.networkTags])] },
+    tags: { items: networkTagsOf(request, [...new Set([...(tags?.items ?? []), ...(settings.networkTags ?? [])])]) },
     ...(settings.serviceAccount && { serviceAccounts: [{ email: settings.serviceAccount, scopes: [CLOUD_PLATFORM] }] }),
   };
+}
+
+/**
+ * Unless it is configured with tags, the cloud controller aims its firewall rules at a tag that starts each instance's
+ * name, and makes no rule while one instance has none. Ours names this pool alone, so no other rule applies by it.
+ */
+function networkTagsOf({ name, owner }: MachineRequest, given: string[]): string[] {
+  if (given.some((tag) => name.startsWith(tag)) || given.length >= MOST_NETWORK_TAGS) return given;
+  const [, prefix = name, unique = ""] = /^(.+-([^-]{6,}))-[^-]+$/.exec(name) ?? [];
+  return [...given, owner.startsWith(unique) ? prefix : name];
 }
 
 function metadataOf({ settings, template }: Blueprint, { name, join }: MachineRequest): compute_v1.Schema$Metadata {

@@ -1,5 +1,5 @@
 import type { compute_v1 } from "@googleapis/compute";
-import { identityOf, TAG } from "../cloud/tags.js";
+import { identityOf, TAG, type Tags } from "../cloud/tags.js";
 import type { MachineInfo } from "../contract.js";
 import type { ComputeApi, Task } from "./api.js";
 import { unlessNotFound } from "./errors.js";
@@ -44,9 +44,17 @@ export function isSpot(scheduling: compute_v1.Schema$Scheduling | undefined): bo
   return scheduling?.provisioningModel === "SPOT" || scheduling?.preemptible === true;
 }
 
-/** A copy of an instance inherits its labels, but not its name. */
+/** A stored format, at the end of an instance's description. */
+export const originNote = (zone: string) => `Made by Muster in ${zone}.`;
+
+/** A copy of an instance inherits its labels and its description, but has another name or is in another zone. */
+export function isOriginal({ name, labels, description, zone, sourceMachineImage }: Instance): boolean {
+  const madeIn = /Made by Muster in ([a-z0-9-]+)\.$/.exec(description ?? "")?.[1] ?? nameIn(zone);
+  return labels?.[TAG.name] === name && madeIn === nameIn(zone) && !sourceMachineImage;
+}
+
 export function isOwnedBy(instance: Instance, owner: string): boolean {
-  return identityOf(instance.labels, owner)?.name === instance.name;
+  return identityOf(instance.labels, owner) !== undefined && isOriginal(instance);
 }
 
 export function machineOf(instance: Instance, project: string): GcpMachine {
@@ -80,8 +88,13 @@ export function getInstance(api: ComputeApi, task: Task, address: Address): Prom
 
 /** The owner's instances in every zone of the project, or those of one name. A list may lag. */
 export async function listInstances(api: ComputeApi, task: Task, owner: string, name?: string): Promise<Instance[]> {
-  const terms = Object.entries({ [TAG.owner]: owner, ...(name && { [TAG.name]: name }) });
-  const filter = terms.map(([key, value]) => `(labels.${key} = ${JSON.stringify(value)})`).join(" ");
+  const labelled = await listLabelled(api, task, { [TAG.owner]: owner, ...(name && { [TAG.name]: name }) });
+  return labelled.filter((instance) => isOwnedBy(instance, owner));
+}
+
+export async function listLabelled(api: ComputeApi, task: Task, labels: Tags): Promise<Instance[]> {
+  const terms = Object.entries(labels).map(([key, value]) => `(labels.${key} = ${JSON.stringify(value)})`);
+  const filter = terms.join(" ");
   const query = { project: api.project, filter, maxResults: 500, returnPartialSuccess: true };
   const pages = await api.pages(
     task,
@@ -96,15 +109,16 @@ export async function listInstances(api: ComputeApi, task: Task, owner: string, 
   if (unreachable.size > 0) {
     throw api.errorFor(task, { reasons: [], message: `no answer came from ${[...unreachable].join(", ")}` });
   }
-  const owned = scopes.flatMap(([, { instances = [] }]) => instances).filter((found) => isOwnedBy(found, owner));
-  return [...new Map(owned.map((instance) => [instance.id, instance])).values()];
+  const found = scopes.flatMap(([, { instances = [] }]) => instances);
+  return [...new Map(found.map((instance) => [instance.id, instance])).values()];
 }
 
 /** The instances that are this machine now. One that no list had shown is looked for in every zone. */
 export async function instancesOf(api: ComputeApi, task: Task, machine: GcpMachine): Promise<Instance[]> {
   const { name, owner, instanceId, placement } = machine;
-  const listed = machine.providerId && placement?.zone ? [] : await listInstances(api, task, owner, name);
-  const zones = new Set([placement?.zone ?? [], listed.map((instance) => addressOf(instance).zone)].flat());
+  const ownZone = machine.providerId?.split("/").at(-2);
+  const listed = ownZone ? [] : await listInstances(api, task, owner, name);
+  const zones = new Set([ownZone ?? placement?.zone ?? [], listed.map((instance) => addressOf(instance).zone)].flat());
   const found = await Promise.all([...zones].map((zone) => getInstance(api, task, { zone, name })));
   return found
     .flatMap((instance) => instance ?? [])

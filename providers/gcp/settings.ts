@@ -6,6 +6,7 @@ import { NAME, PROJECT, regionIn, regionOfZone, withoutOrigin } from "./paths.js
 
 export const DEFAULT_DISK_GB = 50;
 export const MOST_LABELS = 64;
+export const MOST_NETWORK_TAGS = 64;
 export const LABEL_RULES = { maxValueLength: 63 };
 /** The metadata keys from which cloud-init reads the join. */
 export const JOIN_KEYS = ["user-data", "user-data-encoding"];
@@ -134,7 +135,7 @@ export const gcpFields = z.strictObject({
     .meta({ defaultText: "the instance template's, else false" }),
   networkTags: z
     .array(matching(NAME, "a tag of lower-case letters, digits and -"))
-    .max(64)
+    .max(MOST_NETWORK_TAGS)
     .optional()
     .describe("Network tags for firewall rules and routes, added to the instance template's."),
   serviceAccount: accountEmail()

@@ -15,7 +15,7 @@ class Refusal extends Error {
 }
 
 class Ec2Proxy {
-  /** What was launched, by instance id. A test may set `state`, `stateReason` and `status` (XML) on an entry. */
+  /** What was launched, by instance id. A test may set `state`, `stateReason`, `console` and `status` (XML) on an entry. */
   instances = new Map();
 
   constructor(motoUrl, { onBoot, onDelete } = {}) {
@@ -94,11 +94,14 @@ class Ec2Proxy {
     const nameKey = [...form].find(([, value]) => value === "muster-name")?.[0];
     const name = nameKey && form.get(nameKey.replace(/Key$/, "Value"));
     const visibleAt = Date.now() + this.lagMs;
-    const instance = { id, name, token, zone, answer, visibleAt, runningAt: visibleAt + this.pendingMs };
+    const instance = { id, name, token, zone, answer, console: "", visibleAt, runningAt: visibleAt + this.pendingMs };
     this.instances.set(id, Object.assign(instance, { parameters: form.toString() }));
     instance.stateReason = this.lateFailures.shift();
     if (instance.stateReason) await this.terminate(instance, forward);
-    else this.onBoot?.({ name, userData: String(userData[0] === 0x1f ? gunzipSync(userData) : userData) });
+    else if (userData.length > 0) {
+      const metaData = { "instance-id": id, "availability-zone": zone };
+      this.onBoot?.({ name, metaData, userData: String(userData[0] === 0x1f ? gunzipSync(userData) : userData) });
+    }
     return answer;
   }
 
@@ -156,6 +159,11 @@ class Ec2Proxy {
     if (!instances.some(({ status }) => status)) return forward();
     const items = instances.map(({ id, status = "" }) => `<item><instanceId>${id}</instanceId>${status}</item>`);
     return xml("DescribeInstanceStatus", `<instanceStatusSet>${items.join("")}</instanceStatusSet>`);
+  }
+
+  GetConsoleOutput(form) {
+    const output = Buffer.from(this.instances.get(form.get("InstanceId")).console).toString("base64");
+    return xml("GetConsoleOutput", `<output>${output}</output>`);
   }
 
   visible(form) {

@@ -24,6 +24,7 @@ async function startFakeEc2(hooks) {
   const url = await proxy.listen();
   const api = new EC2({ endpoint: moto.url, region: REGION, credentials: { ...KEYS }, defaultsMode: "standard" });
   const { VpcId } = (await api.createVpc({ CidrBlock: "10.0.0.0/16" })).Vpc;
+  const throughProxy = new EC2({ endpoint: url, region: REGION, credentials: { ...KEYS }, defaultsMode: "standard" });
   const subnets = {};
   proxy.zones = {};
   for (const [index, name] of ["a", "b", "a2"].entries()) {
@@ -48,11 +49,19 @@ async function startFakeEc2(hooks) {
     vpcId: VpcId,
     subnets,
     settings,
-    provider(changes = {}, { stack = {}, timing, server = "https://127.0.0.1:6443" } = {}) {
+    provider(changes = {}, { stack = {}, timing, server = "https://127.0.0.1:6443", kubeconfig } = {}) {
       const values = { "aws:accessKey": KEYS.accessKeyId, "aws:secretKey": KEYS.secretAccessKey, ...stack };
       const stackSetting = (key) => (typeof values[key] === "object" ? JSON.stringify(values[key]) : values[key]);
       const parsed = parseInputs(awsSettings, { ...settings, ...changes });
-      return createProvider(parsed, { stackSetting, cluster: { server } }, { ...QUICK, ...timing });
+      return createProvider(parsed, { stackSetting, cluster: { server, kubeconfig } }, { ...QUICK, ...timing });
+    },
+    /** Launches an instance as a person would. Resolves to its id. */
+    async launch(Tags) {
+      const { Instances } = await throughProxy.runInstances({
+        ...{ MinCount: 1, MaxCount: 1, ImageId: IMAGES.first, SubnetId: subnets.a },
+        TagSpecifications: [{ ResourceType: "instance", Tags }],
+      });
+      return Instances[0].InstanceId;
     },
     /** The instances of a machine name that are not terminated. */
     async instancesOf({ name }) {
@@ -61,6 +70,7 @@ async function startFakeEc2(hooks) {
     },
     async stop() {
       api.destroy();
+      throughProxy.destroy();
       proxy.close();
       await moto.stop();
     },

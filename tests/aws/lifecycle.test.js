@@ -18,6 +18,10 @@ describe("the aws provider, against moto", () => {
     const { skipped } = await checkProvider({
       provider: () => ec2.provider(),
       failNextCreate: () => ec2.proxy.failLate(),
+      async copyMachine(machine) {
+        const id = await ec2.launch((await ec2.instancesOf(machine))[0].Tags);
+        return async () => (await ec2.instancesOf(machine)).some(({ InstanceId }) => InstanceId === id);
+      },
       machines: 5,
       listLagMs: 110,
     });
@@ -115,6 +119,32 @@ describe("the aws provider, against moto", () => {
     assert.equal((await ec2.instancesOf(machine)).length, 1);
   });
 
+  it("neither adopts nor deletes a copy that kept the tags, even when it is named by its id", async () => {
+    const request = sampleRequest();
+    const original = await create(ec2.provider(), request);
+    const copy = await ec2.launch((await ec2.instancesOf(original))[0].Tags);
+    const asOurs = { ...original, providerId: `aws:///eu-west-1a/${copy}` };
+    await assert.rejects(ec2.provider().delete(asOurs, signal), /Muster did not launch it/);
+    await ec2.provider().delete(original, signal);
+    const next = await create(ec2.provider(), { ...request, attempt: "second" });
+    assert.deepEqual(
+      (await ec2.instancesOf(request)).map(({ InstanceId }) => InstanceId),
+      [copy, idOf(next)],
+    );
+  });
+
+  it("gives the end of the console without the token, also where EC2 has only buffered output", async () => {
+    const request = sampleRequest();
+    const machine = await create(ec2.provider(), request);
+    const end = `\x1b[31mjoin ${request.join.token}\x1b[0m\r\nmuster: step join failed\r\n`;
+    ec2.proxy.instances.get(idOf(machine)).console = "booting\r\n".repeat(500) + end;
+    const expected = `${"booting\n".repeat(98)}join [hidden]\nmuster: step join failed`;
+    assert.equal(await ec2.provider().console(machine.name, signal), expected);
+    ec2.proxy.fail("GetConsoleOutput", "UnsupportedOperation", { when: ({ Latest }) => Latest });
+    assert.equal(await ec2.provider().console(machine.name, signal), expected);
+    assert.equal(await ec2.provider().console("absent", signal), "");
+  });
+
   it("lists machines of any template, and stopped ones", async () => {
     const request = sampleRequest({ placement: { zone: "eu-west-1b", size: "m5.xlarge", spot: true } });
     const machine = await create(ec2.provider(), request);
@@ -134,9 +164,9 @@ describe("the aws provider, against moto", () => {
       ["ReservationCapacityExceeded", 400, "NoCapacity"],
       ["SpotMaxPriceTooLow", 400, "NoCapacity"],
       ["InsufficientFreeAddressesInSubnet", 400, "NoCapacity"],
-      ["VcpuLimitExceeded", 400, "Quota"],
+      ["VcpuLimitExceeded", 400, "NoCapacity"],
       ["InstanceLimitExceeded", 400, "Quota"],
-      ["MaxSpotInstanceCountExceeded", 400, "Quota"],
+      ["MaxSpotInstanceCountExceeded", 400, "NoCapacity"],
       ["RequestLimitExceeded", 503, "Throttled"],
       ["SomethingNew", 502, "Throttled"],
       ["UnauthorizedOperation", 403, "Auth"],
@@ -213,8 +243,8 @@ describe("the aws provider, against moto", () => {
       const since = `<impairedSince>${new Date(Date.now() - seconds * 1000).toISOString()}</impairedSince>`;
       return `<${kind}><status>impaired</status><details><item>${since}</item></details></${kind}>`;
     };
-    const event = (description) =>
-      `<eventsSet><item><code>instance-retirement</code><description>${description}</description></item></eventsSet>`;
+    const event = (description, code = "instance-reboot") =>
+      `<eventsSet><item><code>${code}</code><description>${description}</description></item></eventsSet>`;
 
     it("follows status checks and scheduled events, and otherwise the Node", async () => {
       const machine = await create(ec2.provider());
@@ -233,6 +263,22 @@ describe("the aws provider, against moto", () => {
         const health = await check(machine);
         assert.deepEqual([health.status, health.reason], [reason ? "unhealthy" : "healthy", reason], status);
       }
+    });
+
+    it("calls an event that no reboot avoids drift, and leaves the machine healthy", async () => {
+      const machine = await create(ec2.provider());
+      const verdict = async (status) => {
+        ec2.proxy.instances.get(idOf(machine)).status = status;
+        const [listed] = await ec2.provider().list(machine.owner, signal);
+        return [ec2.provider().drifted(listed), (await check(listed)).status];
+      };
+      for (const code of ["instance-retirement", "instance-stop", "system-reboot", "system-maintenance"]) {
+        assert.deepEqual(await verdict(event("Degraded", code)), [`EC2 has scheduled ${code}`, "healthy"]);
+        assert.deepEqual(await verdict(event("[Completed] Degraded", code)), [undefined, "healthy"]);
+      }
+      assert.deepEqual(await verdict(event("Soon")), [undefined, "unhealthy"]);
+      ec2.proxy.fail("DescribeInstanceStatus", "UnauthorizedOperation");
+      assert.deepEqual(await verdict(event("Degraded", "instance-stop")), [undefined, "unknown"]);
     });
 
     it("is unknown, not unhealthy, when EC2 does not answer", async () => {
@@ -260,10 +306,8 @@ describe("the aws provider, against moto", () => {
 
     it("does not reboot an instance whose host is the trouble", async () => {
       const machine = await create(ec2.provider());
-      for (const status of [impaired("systemStatus", 130), event("The host is degraded")]) {
-        ec2.proxy.instances.get(idOf(machine)).status = status;
-        await assert.rejects(ec2.provider().restart(machine, signal), /same host/);
-      }
+      ec2.proxy.instances.get(idOf(machine)).status = impaired("systemStatus", 130);
+      await assert.rejects(ec2.provider().restart(machine, signal), /same host/);
       assert.deepEqual(ec2.proxy.sent("RebootInstances"), []);
     });
 

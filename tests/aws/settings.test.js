@@ -100,7 +100,7 @@ describe("the settings of the aws provider", () => {
       const { placements } = await traitsOf(more, options);
       assert.deepEqual([placements.length, placements[0]], [4, (await traitsOf(few)).placements[0]]);
       assert.deepEqual(
-        ec2.proxy.requests.filter(({ Action }) => !Action.startsWith("Describe")),
+        ec2.proxy.requests.filter(({ Action }) => !/^(Describe|Get)/.test(Action)),
         [],
       );
     });
@@ -109,6 +109,24 @@ describe("the settings of the aws provider", () => {
       const { defaultJoin, inPlace } = await traitsOf({}, { server: "https://ABC.gr7.eu-west-1.eks.amazonaws.com" });
       assert.deepEqual([defaultJoin, inPlace], ["eks", false]);
       assert.deepEqual([(await traitsOf()).defaultJoin, (await traitsOf()).inPlace], ["kubeadm", true]);
+    });
+
+    it("finds two security groups with the cluster's tag, where it may look", async () => {
+      const [first, second, plain] = await Promise.all(["tagged-1", "tagged-2", "untagged"].map(securityGroup));
+      await ec2.api.createTags({
+        Resources: [first, second],
+        Tags: [{ Key: "kubernetes.io/cluster/prod", Value: "owned" }],
+      });
+      const problemsOf = async (changes) => (await traitsOf(changes)).problems.map((p) => `${p.property}: ${p.reason}`);
+      const id = await launchTemplate("two-groups", { SecurityGroupIds: [first, second] });
+      assert.match(
+        (await problemsOf({ securityGroupIds: [first, second] }))[0],
+        /securityGroupIds: sg-.* each have the tag/,
+      );
+      assert.match((await problemsOf({ launchTemplate: { id } }))[0], /launchTemplate: sg-.* each have the tag/);
+      assert.deepEqual(await problemsOf({ securityGroupIds: [first, plain] }), []);
+      ec2.proxy.fail("DescribeSecurityGroups", "UnauthorizedOperation");
+      assert.deepEqual(await problemsOf({ securityGroupIds: [first, second] }), []);
     });
 
     it("names the setting that cannot work", async () => {
@@ -242,10 +260,12 @@ describe("the settings of the aws provider", () => {
       assert.equal(ec2.proxy.sent("CreateTags").length, 1);
     });
 
-    it("calls a machine drifted when its subnet is taken off the list", async () => {
+    it("calls a machine outdated, and not drifted, when its subnet is taken off the list", async () => {
       const machine = JSON.parse(JSON.stringify(await create(ec2.provider())));
-      assert.equal(ec2.provider({ subnetIds: [ec2.subnets.a2, ec2.subnets.a] }).drifted(machine), undefined);
-      assert.match(ec2.provider({ subnetIds: [ec2.subnets.a2] }).drifted(machine), /no longer in subnetIds/);
+      assert.equal(ec2.provider({ subnetIds: [ec2.subnets.a2, ec2.subnets.a] }).outdated(machine), undefined);
+      const moved = ec2.provider({ subnetIds: [ec2.subnets.a2] });
+      assert.match(moved.outdated(machine), /no longer in subnetIds/);
+      assert.equal(moved.drifted(machine), undefined);
     });
   });
 
@@ -310,6 +330,25 @@ describe("the settings of the aws provider", () => {
       const credentials = { ...KEYS, accessKeyId: lastKey() };
       const { Arn } = await new STS({ endpoint: ec2.url, region: REGION, credentials }).getCallerIdentity({});
       assert.match(Arn, /assumed-role\/second\/muster$/);
+    });
+
+    it("give their account as the scope, also where the settings cannot work", async () => {
+      const elsewhere = withSts({ "aws:assumeRoles": [{ roleArn: "arn:aws:iam::210987654321:role/other" }] });
+      assert.equal((await traitsOf()).scope, "123456789012");
+      await assert.rejects(traitsOf({}, { stack: elsewhere }), /InvalidSubnetID.NotFound|InvalidAMIID|not visible/);
+      assert.equal(await ec2.provider({}, { stack: elsewhere }).scope(signal), "210987654321");
+    });
+
+    it("have no scope at an endpoint without STS, and one that cannot be told when STS fails", async () => {
+      const scope = (stack) => ec2.provider({}, { stack }).scope(signal);
+      ec2.proxy.fail("GetCallerIdentity", "InvalidAction", { times: 1 });
+      assert.equal(await scope(), undefined);
+      ec2.proxy.fail("GetCallerIdentity", "hangUp", { times: 2 });
+      const cutOff = ec2.provider({}, { stack: withSts() });
+      assert.equal((await cutOff.describe(signal)).scope, undefined);
+      await assert.rejects(cutOff.scope(signal), /Cannot check the account/);
+      ec2.proxy.fail("GetCallerIdentity", "ExpiredToken", { status: 403 });
+      await assert.rejects(scope(withSts()), /Cannot check the account/);
     });
 
     it("must be for an account that the stack allows", async () => {

@@ -1,4 +1,6 @@
 const assert = require("node:assert/strict");
+const { once } = require("node:events");
+const http = require("node:http");
 const { sampleRequest } = require("pulumi-muster/testing");
 const { FakeCompute, SSH_KEY, SUBNET_ID } = require("./fakeCompute");
 const { GROUP_ID, SUBSCRIPTION } = require("./fakeResourceManager");
@@ -12,12 +14,33 @@ const idOf = (path) => `${GROUP_ID}/providers/${path}`;
 
 describe("the azure provider", () => {
   const fake = new FakeCompute();
-  const { provider, begin, create } = useFake("azure", fake);
+  let storageUrl;
+  const { provider, begin, create } = useFake("azure", fake, () => [storageUrl]);
   const lastBody = () => fake.seen(/^PUT/).at(-1).body;
   const listed = async ({ owner }) => (await provider().list(owner, signal))[0];
   const health = (machine, ofNode, one = provider()) => one.onHealthCheck({ machine, signal }, async () => ofNode);
 
   sharedBehaviour(fake, { provider, begin, create });
+
+  it("reads the console from its storage, which gets no token, and keeps the link out of errors", async () => {
+    const storage = http.createServer(({ url, headers }, response) => {
+      const allowed = url.endsWith("sig=valid") && !headers.authorization;
+      response.writeHead(allowed ? 200 : 403).end("join abcdef.0123456789abcdef\r\nfailed\r\n\0\0\0");
+    });
+    await once(storage.listen(0, "127.0.0.1"), "listening");
+    storageUrl = `http://127.0.0.1:${storage.address().port}`;
+    try {
+      const { name } = await create();
+      fake.vms.get(name).serialLog = `${storageUrl}/serialconsole.log?sig=valid`;
+      assert.equal(await provider().console(name, signal), "join [hidden]\nfailed");
+      fake.vms.get(name).serialLog = `${storageUrl}/serialconsole.log?sig=expired`;
+      const { message } = await failureOf(provider().console(name, signal));
+      assert.deepEqual([/HTTP 403/.test(message), /sig=/.test(message)], [true, false]);
+      assert.equal(await provider().console("absent", signal), "");
+    } finally {
+      storage.close().closeAllConnections();
+    }
+  });
 
   describe("a virtual machine", () => {
     it("boots from custom data that cannot be read back, under one name", async () => {

@@ -5,7 +5,8 @@ const { FakeResourceManager, GROUP, GROUP_ID, Refusal } = require("./fakeResourc
 const SUBNET_ID = `${GROUP_ID}/providers/Microsoft.Network/virtualNetworks/cluster/subnets/nodes`;
 const SSH_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
 const SIZES = ["Standard_D4s_v5", "Standard_D4as_v5"];
-const VM_PATH = /\/providers\/Microsoft\.Compute\/virtualMachines(?:\/([^/]+)(?:\/(start|restart))?)?$/;
+const VM_PATH =
+  /\/providers\/Microsoft\.Compute\/virtualMachines(?:\/([^/]+)(?:\/(start|restart|retrieveBootDiagnosticsData))?)?$/;
 
 class FakeCompute extends FakeResourceManager {
   namespace = "Microsoft.Compute";
@@ -58,6 +59,8 @@ class FakeCompute extends FakeResourceManager {
     if (request.method === "DELETE") return vm ? this.#delete(vm) : { status: 204 };
     if (!vm) throw new Refusal(404, "ResourceNotFound", `The Resource '${name}' was not found.`);
     if (request.method === "PATCH") return this.#patch(request, vm);
+    if (action === "retrieveBootDiagnosticsData")
+      return { type: "bootLinks", body: { serialConsoleLogBlobUri: vm.serialLog } };
     if (action) return this.#power(vm, action);
     return { type: "vm", body: this.#show(vm, request.url.searchParams.get("$expand") === "instanceView") };
   }

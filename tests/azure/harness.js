@@ -15,10 +15,10 @@ function parseSettings(kind, inputs) {
 }
 
 /** Call inside a `describe`. Each test gets an empty cloud, its static token, and no other socket. */
-function useFake(kind, fake) {
+function useFake(kind, fake, otherUrls = () => []) {
   before(() => fake.start());
   after(() => fake.stop());
-  guardSockets(() => [fake.url]);
+  guardSockets(() => [fake.url, ...otherUrls()]);
   beforeEach(() => {
     fake.reset();
     Object.assign(process.env, fake.env);

@@ -47,6 +47,7 @@ function computeMisfits(bodies) {
     vm: ["compute.VirtualMachine", models.virtualMachineDeserializer],
     vmUpdate: ["compute.VirtualMachineUpdate", models.virtualMachineDeserializer],
     vmList: ["compute._VirtualMachineListResult", models._virtualMachineListResultDeserializer],
+    bootLinks: ["compute.RetrieveBootDiagnosticsDataResult", models.retrieveBootDiagnosticsDataResultDeserializer],
     error: ["common.CloudError", models.cloudErrorDeserializer],
   };
   const misfits = [];

@@ -4,6 +4,7 @@ const { inspect } = require("node:util");
 const { checkProvider, sampleRequest } = require("pulumi-muster/testing");
 const { eventually } = require("../support/eventually");
 const { ACCESS_TOKEN, Refusal } = require("./fakeResourceManager");
+const { SUBSCRIPTION } = require("./fakeResourceManager");
 const { failureOf, signal } = require("./harness");
 
 const DELETE = /^DELETE|deleteMachines$/;
@@ -17,12 +18,14 @@ const ERRORS = [
   ["NoCapacity", 409, "SpotPriceGreaterThanProvidedMaxPrice"],
   ["NoCapacity", 400, "VMSizeNotSupported"],
   ["NoCapacity", 400, "BadRequest", "Size Standard_D4s_v5 is not supported for subscription 1."],
+  ["NoCapacity", 400, "BadRequest", "The VM size of Standard_D4s_v5 is not allowed in your subscription."],
+  ["NoCapacity", 400, "AvailabilityZoneNotSupported"],
   ["BadRequest", 400, "BadRequest"],
   ["SubnetFull", 400, "SubnetIsFull"],
   ["SubnetFull", 400, "InsufficientSubnetSize"],
-  ["QuotaExceeded", 409, "OperationNotAllowed", "It would exceed the approved standardDSv5Family Cores quota."],
+  ["NoCapacity", 409, "OperationNotAllowed", "It would exceed the approved standardDSv5Family Cores quota."],
   ["QuotaExceeded", 409, "OperationNotAllowed", "It would exceed the approved Total Regional Cores quota."],
-  ["QuotaExceeded", 409, "OperationNotAllowed", "It would exceed the approved LowPriorityCores quota."],
+  ["NoCapacity", 409, "OperationNotAllowed", "It would exceed the approved LowPriorityCores quota."],
   ["QuotaExceeded", 400, "QuotaExceeded"],
   ["OperationNotAllowed", 409, "OperationNotAllowed"],
   ["Throttled", 429, "OperationNotAllowed"],
@@ -42,6 +45,22 @@ function sharedBehaviour(fake, { provider, begin, create }) {
     const report = await checkProvider({ provider, failNextCreate: () => fake.failNextLate(), machines: 5 });
     assert.deepEqual(Object.keys(report.skipped), []);
     assert.deepEqual(fake.names(), []);
+  });
+
+  it("has its subscription as its scope", async () => {
+    assert.deepEqual(
+      [(await provider().describe(signal)).scope, await provider().scope(signal)],
+      [SUBSCRIPTION, SUBSCRIPTION],
+    );
+  });
+
+  it("deletes no machine of that name when it is given the providerId of one in another resource group", async () => {
+    const { name, owner, providerId } = await create();
+    await provider().delete(
+      { name, owner, providerId: providerId.replace(/(resourceGroups\/)[^/]+/, "$1old") },
+      signal,
+    );
+    assert.deepEqual(fake.names(), [name]);
   });
 
   describe("placements", () => {

@@ -7,9 +7,9 @@ async function startBootedCloud(bootable, hosts) {
   const events = [];
   const failure = Promise.withResolvers();
   const cloud = await bootable.start({
-    onBoot({ name, userData }) {
+    onBoot({ name, userData, metaData }) {
       events.push(`boot ${name}`);
-      const booting = hosts.boot({ name, userData }).then((host) => ({ host, userData }));
+      const booting = hosts.boot({ name, userData, metaData }).then((host) => ({ host, userData }));
       boots.set(name, booting);
       booting.catch(failure.reject);
     },
@@ -31,7 +31,9 @@ async function startBootedCloud(bootable, hosts) {
     async expectJoined(machine, nodes) {
       assert.deepEqual(await cloud.names(), [machine.name]);
       const { host, userData } = await boots.get(machine.name);
-      const { status } = nodes.find(({ metadata }) => metadata.name === machine.nodeName);
+      const { spec, status } = nodes.find(({ metadata }) => metadata.name === machine.nodeName);
+      assert.match(spec.providerID, /^(aws|gce|azure):\/\//);
+      assert.equal(spec.providerID, machine.providerId);
       assert.equal(status.conditions.find(({ type }) => type === "Ready").status, "True");
       assert.equal(status.addresses.find(({ type }) => type === "InternalIP").address, host.address);
       assert.equal(status.nodeInfo.kubeletVersion, `v${machine.version}`);

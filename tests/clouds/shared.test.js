@@ -1,4 +1,5 @@
 const assert = require("node:assert/strict");
+const { consoleTail } = require("../../dist/providers/cloud/console");
 const { once } = require("node:events");
 const http = require("node:http");
 const fc = require("fast-check");
@@ -164,5 +165,22 @@ describe("the socket guard of these tests", () => {
       guard.release();
       for (const server of servers) server.close().closeAllConnections();
     }
+  });
+});
+
+describe("a boot console", () => {
+  it("ends with the failed step, and not with the SSH keys that cloud-init prints after it", () => {
+    const failure = "[   41.2] cloud-init[912]: muster: step kubernetes failed";
+    const after = [
+      "ci-info: no authorized SSH keys fingerprints found for user ubuntu.",
+      `<14>Jan  5 10:00:00 cloud-init: ${"#".repeat(61)}`,
+      "<14>Jan  5 10:00:00 cloud-init: -----BEGIN SSH HOST KEY FINGERPRINTS-----",
+      `<14>Jan  5 10:00:00 cloud-init: 256 SHA256:${"a".repeat(43)} root@workers (ED25519)`,
+      "-----BEGIN SSH HOST KEY KEYS-----",
+      "ecdsa-sha2-nistp256 AAAAE2VjZHNh root@workers",
+      "ssh-ed25519 AAAAC3NzaC1l root@workers",
+      "-----END SSH HOST KEY KEYS-----",
+    ];
+    assert.equal(consoleTail([failure, ...after].join("\r\n")), failure);
   });
 });

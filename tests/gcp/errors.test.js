@@ -52,6 +52,14 @@ describe("gcp: errors", () => {
     });
   }
 
+  it("moves on from the quota of one family or of spot, and stops at that of all CPUs", async () => {
+    const codes = { N2_CPUS: "NoCapacity", PREEMPTIBLE_CPUS: "NoCapacity", CPUS_ALL_REGIONS: "QuotaExceeded" };
+    for (const [metric, code] of Object.entries(codes)) {
+      fake.failNextLate("QUOTA_EXCEEDED", `Quota '${metric}' exceeded.  Limit: 8.0 in region europe-west4.`, 403);
+      await assert.rejects(create(provider, sampleRequest()), { code });
+    }
+  });
+
   for (const [status, reason, code] of FAILED_OPERATIONS) {
     it(`reads an operation that ends in ${reason} as ${code}, and quotes no secret`, async () => {
       fake.failNextLate(reason, telltale, status);

@@ -44,6 +44,9 @@ const METHODS = {
   "instances.aggregatedList": aggregatedList,
   "instances.insert": ({ project }, parameters, body) => project.insert(parameters, body),
   "instances.get": ({ project }, parameters) => project.get(parameters),
+  "instances.getSerialPortOutput": ({ project }, parameters) => ({
+    contents: (project.consoles[project.get(parameters).id] ?? "").slice(Number(parameters.start ?? 0)),
+  }),
   "instances.delete": ({ project }, parameters) => project.delete(parameters),
   "instances.setLabels": ({ project }, parameters, body) => project.setLabels(parameters, body),
   "instances.reset": ({ project }, parameters) => project.bringUp("reset", "RUNNING", parameters),
@@ -162,7 +165,7 @@ class FakeCompute {
   }
 }
 
-/** `onBoot({ name, userData })` is called for each instance that will come up, and `onDelete({ name })` awaited. */
+/** `onBoot({ name, userData, metaData })` is called for each instance that will come up, and `onDelete({ name })` awaited. */
 async function startFakeCompute(hooks) {
   const fake = new FakeCompute(await computeDefinition(), hooks);
   await once(fake.server.listen(0, "127.0.0.1"), "listening");

@@ -25,6 +25,8 @@ class FakeProject {
   operations = [];
   /** By path. */
   templates = {};
+  /** Serial output, by instance id. */
+  consoles = {};
   /** Disks that outlived their instance. */
   leakedDisks = [];
   /** The next inserts fail with these, after they were accepted. */
@@ -51,6 +53,13 @@ class FakeProject {
     const found = this.find(instance, zone);
     if (!found) throw notFound(`${zonePath(zone)}/instances/${instance}`);
     return found;
+  }
+
+  /** As "Create similar" does: everything is kept but what `changes` has. */
+  copy(instance, changes) {
+    const copy = { ...structuredClone(instance), id: this.newId(), ...changes };
+    this.instances.push(copy);
+    return copy;
   }
 
   /** Takes an instance away at once, as a preemption does. */
@@ -110,7 +119,8 @@ class FakeProject {
     const exhausted = { code: "ZONE_RESOURCE_POOL_EXHAUSTED", message: `The zone '${zone}' lacks resources.` };
     const failure = this.lateFailures.shift() ?? (hasRoom ? undefined : exhausted);
     const userData = spec.metadata?.items.find(({ key }) => key === "user-data")?.value;
-    if (!failure) void this.onBoot?.({ name: instance.name, userData });
+    const metaData = { "instance-id": instance.id, "availability-zone": zone };
+    if (!failure) void this.onBoot?.({ name: instance.name, userData, metaData });
     return this.operate("insert", instance, requestId, () => {
       if (failure) this.remove(instance);
       else instance.status = "RUNNING";

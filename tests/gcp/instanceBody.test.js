@@ -26,6 +26,8 @@ describe("gcp: what an instance is made of", () => {
       machineType: `zones/${ZONES[0]}/machineTypes/e2-standard-2`,
       labels: { "muster-format": "1", "muster-name": name, "muster-owner": owner, "muster-revision": revision },
       metadata: { items: [{ key: "user-data", value: join.userData }] },
+      description: `Made by Muster in ${ZONES[0]}.`,
+      tags: { items: [request.name] },
       disks: [
         {
           boot: true,
@@ -63,8 +65,18 @@ describe("gcp: what an instance is made of", () => {
       },
     ]);
     assert.deepEqual(body.metadata.items[0], { key: "enable-oslogin", value: "true" });
-    assert.deepEqual([body.canIpForward, body.tags, body.scheduling], [true, { items: ["workers"] }, SPOT]);
+    assert.deepEqual([body.canIpForward, body.tags, body.scheduling], [true, { items: ["workers", body.name] }, SPOT]);
     assert.equal(body.serviceAccounts[0].email, "nodes@muster-test.iam.gserviceaccount.com");
+  });
+
+  it("has a network tag that starts its name and that no other pool has, unless it is given one", async () => {
+    const tagsOf = async (name, networkTags) => {
+      await create(harness.provider({ networkTags }), sampleRequest({ name, owner: "3fa9c20011223344" }));
+      return harness.sent().tags.items;
+    };
+    assert.deepEqual(await tagsOf("web-3fa9c2-x7k2q"), ["web-3fa9c2"]);
+    assert.deepEqual(await tagsOf("http-server-x7k2q"), ["http-server-x7k2q"]);
+    assert.deepEqual(await tagsOf("web-3fa9c2-m4n8p", ["web"]), ["web"]);
   });
 
   it("has a disk large enough for its image", async () => {
@@ -91,11 +103,11 @@ describe("gcp: what an instance is made of", () => {
 
     it("keeps the template's labels, metadata and tags beside its own, and overrides nothing else", async () => {
       const body = await bodyFor({ ...bare, labels: { team: "shop" }, networkTags: ["workers"] });
-      assert.deepEqual(Object.keys(body).sort(), ["labels", "machineType", "metadata", "name", "tags"]);
+      assert.deepEqual(Object.keys(body).sort(), ["description", "labels", "machineType", "metadata", "name", "tags"]);
       assert.match(body.machineType, /n2-standard-4$/);
       assert.deepEqual(
         [body.labels.team, body.labels.source, body.tags.items],
-        ["shop", "template", ["base", "workers"]],
+        ["shop", "template", ["base", "workers", body.name]],
       );
       assert.deepEqual(
         body.metadata.items.map(({ key }) => key),

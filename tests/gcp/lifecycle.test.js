@@ -16,6 +16,11 @@ describe("gcp: the life of a machine", () => {
     const report = await checkProvider({
       provider: () => harness.provider({ labels: { team: "shop" } }),
       failNextCreate: () => fake.failNextLate(),
+      async copyMachine({ name }) {
+        const original = fake.project.find(name);
+        const copy = fake.project.copy(original, { zone: original.zone.replace(ZONE_A, ZONE_B) });
+        return () => fake.project.instances.includes(copy) && (fake.project.remove(copy), true);
+      },
       machines: 5,
     });
     assert.deepEqual(report.skipped, []);

@@ -1,6 +1,6 @@
 const assert = require("node:assert/strict");
 const { sampleRequest } = require("pulumi-muster/testing");
-const { create, signal, useFakeCompute } = require("./harness.js");
+const { PROJECT, create, signal, useFakeCompute } = require("./harness.js");
 
 const HEALTHY = { status: "healthy" };
 const NOT_READY = { status: "unhealthy", reason: "NotReady" };
@@ -18,6 +18,32 @@ describe("gcp: a live machine", () => {
     return provider.onHealthCheck({ machine: listed, signal }, async () => ofNode);
   }
   const labels = () => Object.fromEntries(Object.entries(instance.labels).filter(([key]) => !/^muster-/.test(key)));
+
+  it("is in the scope of its project", async () => {
+    assert.deepEqual([(await provider.describe(signal)).scope, await provider.scope(signal)], [PROJECT, PROJECT]);
+  });
+
+  it("shows the end of its console, without a token", async () => {
+    fake.project.consoles[instance.id] = `${"x".repeat(100_000)}\r\njoin abcdef.0123456789abcdef\r\nfailed\r\n`;
+    assert.match(await provider.console(machine.name, signal), /\njoin \[hidden\]\nfailed$/);
+    assert.equal(await provider.console("absent", signal), "");
+  });
+
+  it("is told from its copies, also when it is from before instances had a description", async () => {
+    delete instance.description;
+    const zone = instance.zone.replace(/-a$/, "-b");
+    fake.project.copy(instance, { name: "similar" });
+    fake.project.copy(instance, { zone, sourceMachineImage: "global/machineImages/backup" });
+    assert.deepEqual(await provider.list(machine.owner, signal), [machine]);
+  });
+
+  it("goes alone when a delete gives its providerId, although its name is in another zone too", async () => {
+    delete instance.description;
+    const twin = fake.project.copy(instance, { zone: instance.zone.replace(/-a$/, "-b") });
+    const { name, owner, providerId } = machine;
+    await provider.delete({ name, owner, providerId }, signal);
+    assert.deepEqual(fake.project.instances, [twin]);
+  });
 
   describe("labels", () => {
     it("are added, changed and removed, and other people's stay", async () => {

@@ -106,12 +106,21 @@ async function startHosts(cluster) {
   const running = new Map();
 
   /** Resolves once sshd answers. cloud-init runs `userData`. A `stock` host has no containerd yet. */
-  async function boot({ name, userData, stock = false, containerd2 = false }) {
+  async function boot({ name, userData, metaData, stock = false, containerd2 = false }) {
     const { address, podRange } = cluster.freeAddress();
     const slot = Number(address.split(".")[3]);
     const home = path.join(folder, `${slot}`, name);
     const aptUrl = mirror.aptUrl;
-    writeImage(path.join(home, "upper"), { name, address, podRange, authorizedKey, aptUrl, imageArchive, userData });
+    writeImage(path.join(home, "upper"), {
+      name,
+      address,
+      podRange,
+      authorizedKey,
+      aptUrl,
+      imageArchive,
+      userData,
+      metaData,
+    });
     if (containerd2) addContainerd2(path.join(home, "upper"));
     const layers = (stock ? ["stock"] : ["runtime", "stock"]).map((layer) => path.join(root, layer)).join(":");
     const namespaces = ["--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"];

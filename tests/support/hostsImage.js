@@ -43,7 +43,7 @@ const CLOUD_INIT = {
   cloud_final_modules: ["scripts-user"],
 };
 
-function writeImage(root, { name, address, podRange, authorizedKey, aptUrl, imageArchive, userData }) {
+function writeImage(root, { name, address, podRange, authorizedKey, aptUrl, imageArchive, userData, metaData }) {
   const write = (file, content, mode = 0o644) => {
     fs.mkdirSync(path.dirname(path.join(root, file)), { recursive: true });
     fs.writeFileSync(path.join(root, file), content, { mode });
@@ -75,7 +75,7 @@ ExecStartPost=ctr -n k8s.io images import /opt/busybox.tar
   const cloudInit = Object.entries(CLOUD_INIT).map(([key, value]) => `${key}: ${JSON.stringify(value)}\n`);
   write("etc/cloud/cloud.cfg.d/99-test.cfg", cloudInit.join("").replace('["NoCloud"]', "[ NoCloud ]"));
   if (userData === undefined) return write("etc/cloud/cloud-init.disabled", "");
-  write("var/lib/cloud/seed/nocloud/meta-data", `instance-id: ${name}\n`);
+  write("var/lib/cloud/seed/nocloud/meta-data", JSON.stringify({ "instance-id": name, ...metaData }));
   write("var/lib/cloud/seed/nocloud/user-data", userData, 0o600);
 }
 

@@ -72,6 +72,11 @@ const FLAWS = {
         named(cloud, machine) ? cloud.delete(machine, signal) : Promise.reject(new Error("404")),
     }),
   ],
+  "deletes by name although it is given a providerId": [
+    "repeated delete",
+    /providerId of an earlier machine/,
+    (cloud) => ({ delete: (machine, signal) => cloud.delete({ ...machine, providerId: undefined }, signal) }),
+  ],
   "needs a providerId to delete": [
     "delete by name alone",
     /gave no providerId/,
@@ -131,6 +136,25 @@ const FLAWS = {
     /replaces every machine/,
     (cloud) => ({ describe: async () => ({ template: cloud.calls.push({}) }) }),
   ],
+  "names another scope on each run": [
+    "a stable description",
+    /the scope, whose change/,
+    (cloud) => ({ describe: async () => ({ scope: `session-${cloud.calls.push({})}` }) }),
+  ],
+  "has two answers for its scope": [
+    "a stable description",
+    /what the scope method gives/,
+    () => ({ describe: async () => ({ scope: "one" }), scope: async () => "another" }),
+  ],
+  "calls a new machine outdated": ["health and update", /outdated, for a machine/, () => ({ outdated: () => "old" })],
+  "shows the join token on its console": [
+    "health and update",
+    /console gives holds the join token/,
+    (cloud) => ({
+      beginCreate: (request, signal) => cloud.beginCreate((cloud.last = request), signal),
+      console: async () => cloud.last.join.userData,
+    }),
+  ],
   "overrules a sick Node": [
     "health and update",
     /whose Node is not/,
@@ -154,6 +178,21 @@ describe("the conformance suite", () => {
       assert.ok(error.report.failed.some((failure) => failure.check === check));
     });
   }
+
+  it("fails a provider that lists a copy of a machine, or deletes it", async () => {
+    const check = async (flaw) => {
+      const cloud = new MemoryProvider({ traits });
+      const copies = new Set();
+      const copyMachine = async (machine) => (copies.add(machine), () => copies.delete(machine));
+      const report = await checkWith(() => flaw(cloud, copies), cloud, { copyMachine }).catch(({ report }) => report);
+      return report.failed.map(({ check, error }) => `${check}: ${error.message}`).join();
+    };
+    const listing = (cloud, copies) => ({ list: async (...given) => [...(await cloud.list(...given)), ...copies] });
+    const deleting = (cloud, copies) => ({ delete: (...given) => (copies.clear(), cloud.delete(...given)) });
+    assert.equal(await check(() => ({})), "");
+    assert.match(await check(listing), /^a copied machine: After the machine was copied/);
+    assert.match(await check(deleting), /^a copied machine: the delete of a machine took its copy/);
+  });
 
   it("keeps to a fixed inventory, and says what it skipped", async () => {
     const cloud = new MemoryProvider({ traits: { names: ["one", "two"] } });
