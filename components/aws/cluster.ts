@@ -1,7 +1,6 @@
 import * as aws from "@pulumi/aws";
 import * as pulumi from "@pulumi/pulumi";
 import { InputError } from "../../inputs/parse.js";
-import { readStackSettings } from "../../providers/aws/stackSettings.js";
 
 /** What nodes need to know of an EKS cluster. */
 export interface EksCluster {
@@ -29,30 +28,6 @@ export function toEksCluster(found: aws.eks.GetClusterResult): EksCluster {
   const [, partition = "", , region = ""] = found.arn.split(":");
   const { vpcId, clusterSecurityGroupId: securityGroupId } = vpcConfig;
   return { name, partition, region, server: endpoint, caCertificate, serviceCidr, vpcId, securityGroupId };
-}
-
-/** Holds no token, which would have expired by the time of a destroy. */
-export function kubeconfigOf({ name, region, server, caCertificate }: EksCluster, ownProfile?: string): string {
-  const stack = readStackSettings({ stackSetting: (key) => pulumi.runtime.getConfig(key) });
-  const profile = ownProfile ?? stack["aws:profile"];
-  const role = stack["aws:assumeRoles"]?.at(-1)?.roleArn;
-  const exec = {
-    apiVersion: "client.authentication.k8s.io/v1beta1",
-    command: "aws",
-    args: [
-      ...["eks", "get-token", "--cluster-name", name, "--region", region, "--output", "json"],
-      ...(profile ? ["--profile", profile] : []),
-      ...(role ? ["--role-arn", role] : []),
-    ],
-  };
-  return JSON.stringify({
-    apiVersion: "v1",
-    kind: "Config",
-    "current-context": name,
-    clusters: [{ name, cluster: { server, "certificate-authority-data": caCertificate } }],
-    users: [{ name, user: { exec } }],
-    contexts: [{ name, context: { cluster: name, user: name } }],
-  });
 }
 
 /** The image that AWS recommends today. */

@@ -3,12 +3,21 @@ import * as pulumi from "@pulumi/pulumi";
 import { InputError, parseInputs } from "../../inputs/parse.js";
 import { blaming, checkEarly, isEventual } from "../earlyCheck.js";
 import { NodePool } from "../nodePool/index.js";
-import { within } from "../preset.js";
+import { checkPreset, within } from "../preset.js";
 import { optionsForPool } from "../presetOptions.js";
-import { kubeconfigOf, recommendedImage, toEksCluster } from "./cluster.js";
+import { recommendedImage, toEksCluster } from "./cluster.js";
 import { createIdentity } from "./identity.js";
-import { type EksNodePoolArgs, eksNodePoolInputs, imageChoice, machineShape, poolShape } from "./inputs.js";
+import {
+  type EksNodePoolArgs,
+  eksNodePoolInputs,
+  groupChoice,
+  imageChoice,
+  machineShape,
+  poolShape,
+} from "./inputs.js";
+import { kubeconfigOf } from "./kubeconfig.js";
 import { createSecurityGroup } from "./network.js";
+import { chooseSecurityGroups } from "./securityGroups.js";
 
 /** Self-managed nodes for an EKS cluster that exists, with their role, access entry and security group. */
 export class EksNodePool extends pulumi.ComponentResource {
@@ -30,6 +39,10 @@ export class EksNodePool extends pulumi.ComponentResource {
       .apply((found) => blamed(() => toEksCluster(found)));
     const { role, profile, grants } = createIdentity(name, cluster, args.policyArns ?? {}, this);
     const { group, rules } = createSecurityGroup(name, cluster.vpcId, args.ingress ?? {}, this);
+    // Apart from the pool's own group, whose id a first preview does not know.
+    const chosen = pulumi
+      .all([cluster, pulumi.output(within(args, groupChoice.shape))])
+      .apply(([found, choice]) => chooseSecurityGroups(this, name, found, choice));
 
     // Whatever this adds to the template, the disk or the join is in the revision: changing it replaces users' nodes.
     const template = new aws.ec2.LaunchTemplate(
@@ -37,8 +50,8 @@ export class EksNodePool extends pulumi.ComponentResource {
       {
         iamInstanceProfile: { arn: profile.arn },
         vpcSecurityGroupIds: pulumi
-          .all([cluster.securityGroupId, group.id, pulumi.output(args.securityGroupIds)])
-          .apply(([ofCluster, own, more = []]) => [...new Set([ofCluster, own, ...more])]),
+          .all([chosen, group.id])
+          .apply(([{ ofCluster, given }, own]) => [...new Set([...ofCluster, own, ...given])]),
         metadataOptions: { httpEndpoint: "enabled", httpTokens: "required", httpPutResponseHopLimit: 1 },
       },
       { parent: this },
@@ -65,7 +78,7 @@ export class EksNodePool extends pulumi.ComponentResource {
       return { ...commands, clusterName, serviceCidr, server, caCertificate };
     });
     const ownKubeconfig = () =>
-      pulumi.all([cluster, args.profile]).apply(([found, profile]) => blamed(() => kubeconfigOf(found, profile)));
+      pulumi.all([cluster, args.profile]).apply(([found, profile]) => blamed(() => kubeconfigOf(this, found, profile)));
 
     this.pool = new NodePool(
       name,
@@ -98,7 +111,8 @@ function layoutOf({ imageId }: EksNodePoolArgs) {
 }
 
 function check(args: EksNodePoolArgs): void {
-  checkEarly(eksNodePoolInputs, args);
+  checkPreset(eksNodePoolInputs, args);
+  checkEarly(groupChoice, args);
   if (!args.imageId) checkEarly(imageChoice, args);
   const reason = "its keys name resources, so only its values may be Outputs";
   const eventual = (["policyArns", "ingress"] as const).filter((key) => isEventual(args[key]));

@@ -1,6 +1,6 @@
 import type { Input } from "@pulumi/pulumi";
 import { z } from "zod";
-import { count, kubernetesVersion } from "../../inputs/fields.js";
+import { count, flag, kubernetesVersion } from "../../inputs/fields.js";
 import { joinSettings } from "../../lifecycle/join/settings.js";
 import { awsSettings } from "../../providers/aws/settings.js";
 import { nodePoolInputs } from "../../resources/pool/inputs.js";
@@ -24,6 +24,11 @@ export interface EksNodePoolArgs extends Omit<NodePoolArgs, "machine" | "join">,
   architecture?: Input<"x86_64" | "arm64">;
   /** Security groups beside the cluster's and the pool's own. */
   securityGroupIds?: Input<Input<string>[]>;
+  /**
+   * Whether the nodes are in the security group that EKS made for the cluster. Set it to false where the other nodes
+   * have a group of their own, and give that group in `securityGroupIds`. Default: true.
+   */
+  clusterSecurityGroup?: Input<boolean>;
   /** More policies for the nodes' role, each under a name of your choice. */
   policyArns?: Record<string, Input<string>>;
   /** Traffic to let in from outside the cluster, each rule under a name of your choice. */
@@ -70,12 +75,20 @@ export const machineShape = {
   ...{ imageId, profile, keyName, disk, metadata, spot, onDemandFallback, tags },
 };
 
+/** What chooses the nodes' security groups. */
+export const groupChoice = z
+  .object({ securityGroupIds, clusterSecurityGroup: flag().optional() })
+  .refine((choice) => choice.clusterSecurityGroup !== false || choice.securityGroupIds, {
+    path: ["securityGroupIds"],
+    error: "is required when clusterSecurityGroup is false, since the pool's own group lets no traffic out",
+  });
+
 export const eksNodePoolInputs = z.strictObject({
   clusterName: z.string().min(1, { error: "expected a name" }),
   ...poolShape,
   ...machineShape,
   architecture: architecture.optional(),
-  securityGroupIds,
+  ...groupChoice.shape,
   policyArns: z.record(z.string(), z.string().startsWith("arn:", { error: "expected a policy's ARN" })).optional(),
   ingress: z.record(z.string(), ingressRule).optional(),
   join: z.strictObject({ before, after }).optional(),

@@ -6,15 +6,16 @@ import { z } from "zod";
 import { InputError, parseInputs } from "../../inputs/parse.js";
 import { subscriptionOf } from "../../providers/azure/fields.js";
 import type { AzureMachineArgs, NodePoolArgs } from "../args.js";
-import { blaming, checkEarly, isEventual } from "../earlyCheck.js";
+import { blaming, isEventual } from "../earlyCheck.js";
 import { NodePool } from "../nodePool/index.js";
-import { within } from "../preset.js";
+import { checkPreset, within } from "../preset.js";
 import { optionsForPool } from "../presetOptions.js";
 import {
   azureNodePoolInputs,
   type InboundRule,
   inboundRules,
   machineShape,
+  plainInputs,
   poolShape,
   ROLE_IDS,
   type RoleGrant,
@@ -22,6 +23,11 @@ import {
 } from "./inputs.js";
 
 const FIRST_PRIORITY = 100;
+const BLOCKS_LOAD_BALANCERS =
+  "The pool's own network security group drops the traffic of public LoadBalancer Services, since Azure's cloud " +
+  "controller opens their ports only in the cluster's group. Set networkSecurityGroupId to that group, or " +
+  "attachSecurityGroup to false if it is on the subnet. To keep the pool's group, set attachSecurityGroup to true " +
+  "and list the ports in inbound.";
 
 export interface AzureNodePoolArgs
   extends
@@ -33,6 +39,13 @@ export interface AzureNodePoolArgs
   location?: pulumi.Input<string>;
   /** The roles of the machines' identity, each under a name of your choice. Default: none. */
   roles?: Record<string, RoleGrant>;
+  /**
+   * Whether the machines are in the pool's own network security group. With false and no `networkSecurityGroupId`, the
+   * subnet's group alone decides what reaches them. Default: true, unless `networkSecurityGroupId` is set.
+   */
+  attachSecurityGroup?: boolean;
+  /** A group to put the machines in instead, such as the one in which the cloud controller opens Service ports. */
+  networkSecurityGroupId?: pulumi.Input<string>;
   /** What may reach the machines, beyond the virtual network and Azure's load balancer probes. */
   inbound?: pulumi.Input<pulumi.Input<InboundRule>[]>;
 }
@@ -48,11 +61,13 @@ export class AzureNodePool extends pulumi.ComponentResource {
   readonly machines: NodePool["machines"];
   /** What the machines run as. */
   readonly identity: UserAssignedIdentity;
+  /** Made even when it is not attached, since older machines may still be in it. */
   readonly securityGroup: NetworkSecurityGroup;
 
   constructor(name: string, args: AzureNodePoolArgs, options?: pulumi.ComponentResourceOptions) {
     super("muster:azure:AzureNodePool", name, {}, options);
-    blaming(this, name, () => check(args));
+    const attach = blaming(this, name, () => check(args)).attachSecurityGroup;
+    if (attach === undefined && !args.networkSecurityGroupId) void pulumi.log.warn(BLOCKS_LOAD_BALANCERS, this);
     // An Output is checked once it is known.
     const checked = <Shape extends z.ZodType>(shape: Shape, part: object) =>
       pulumi.output(part).apply((known) => blaming(this, name, () => parseInputs(shape, known)));
@@ -85,7 +100,7 @@ export class AzureNodePool extends pulumi.ComponentResource {
       location: args.location ?? this.identity.location,
       subscriptionId: this.identity.id.apply(subscriptionOf),
       identityIds: pulumi.all([this.identity.id, args.identityIds]).apply(([own, more = []]) => [own, ...more]),
-      networkSecurityGroupId: this.securityGroup.id,
+      networkSecurityGroupId: args.networkSecurityGroupId ?? (attach === false ? undefined : this.securityGroup.id),
     };
     // The dependency also keeps the roles until the last machine is drained.
     this.pool = new NodePool(
@@ -104,15 +119,26 @@ function layoutOf({ image }: AzureNodePoolArgs) {
   return {
     inputs: azureNodePoolInputs,
     provider: "azure",
-    machineKeys: Object.keys(machineShape).filter((key) => !ofIdentity.includes(key)),
+    machineKeys: [...Object.keys(machineShape).filter((key) => !ofIdentity.includes(key)), "networkSecurityGroupId"],
+    renamed: { attachSecurityGroup: "machine.azure.networkSecurityGroupId" },
     derived: { sizes: !image && "machine.azure.image" },
   };
 }
 
-function check(args: AzureNodePoolArgs): void {
-  checkEarly(azureNodePoolInputs, args);
-  if (!isEventual(args.roles)) return;
-  throw new InputError([{ property: "roles", reason: "its keys name resources, so only its values may be Outputs" }]);
+function check(args: AzureNodePoolArgs) {
+  checkPreset(azureNodePoolInputs, args);
+  const refusal = (property: string, reason: string) => new InputError([{ property, reason }]);
+  if (isEventual(args.roles)) throw refusal("roles", "its keys name resources, so only its values may be Outputs");
+  if (isEventual(args.attachSecurityGroup))
+    throw refusal("attachSecurityGroup", "expected a plain value, not an Output");
+  const plain = parseInputs(plainInputs, args);
+  if (plain.attachSecurityGroup && args.networkSecurityGroupId) {
+    throw refusal("networkSecurityGroupId", "a machine is in one group only, and attachSecurityGroup is true");
+  }
+  if (args.inbound && (plain.attachSecurityGroup === false || args.networkSecurityGroupId)) {
+    throw refusal("inbound", "would have no effect, since the machines are not in the pool's own security group");
+  }
+  return plain;
 }
 
 function securityRule({ from, ports, protocol }: z.output<typeof inboundRules>[number], index: number) {

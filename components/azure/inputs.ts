@@ -1,6 +1,6 @@
 import type * as pulumi from "@pulumi/pulumi";
 import { z } from "zod";
-import { looseText } from "../../inputs/fields.js";
+import { flag, looseText } from "../../inputs/fields.js";
 import { GUID } from "../../providers/azure/fields.js";
 import { azureSettings } from "../../providers/azure/settings.js";
 import { nodePoolInputs } from "../../resources/pool/inputs.js";
@@ -62,9 +62,13 @@ export const machineShape = z
 /** What goes to the pool as given. */
 export const poolShape = z.object(nodePoolInputs.shape).omit({ machine: true }).shape;
 
+export const plainInputs = z.object({ attachSecurityGroup: flag().optional() });
+
 export const azureNodePoolInputs = z.strictObject({
   ...poolShape,
   ...machineShape,
+  ...plainInputs.shape,
+  networkSecurityGroupId: azureSettings.shape.networkSecurityGroupId,
   roles: z.record(z.string().min(1), roleGrant).optional(),
   inbound: inboundRules.optional(),
 });

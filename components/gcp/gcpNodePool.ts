@@ -2,9 +2,9 @@ import * as gcp from "@pulumi/gcp";
 import * as pulumi from "@pulumi/pulumi";
 import { hasUnknowns, InputError, parseInputs } from "../../inputs/parse.js";
 import type { GcpMachineArgs, NodePoolArgs } from "../args.js";
-import { blaming, checkEarly, isEventual, plainPartOf } from "../earlyCheck.js";
+import { blaming, isEventual, plainPartOf } from "../earlyCheck.js";
 import { NodePool } from "../nodePool/index.js";
-import { within } from "../preset.js";
+import { checkPreset, within } from "../preset.js";
 import { optionsForPool } from "../presetOptions.js";
 import { createIdentity } from "./identity.js";
 import { gcpNodePoolInputs, machineShape, plainInputs, poolShape } from "./inputs.js";
@@ -101,8 +101,7 @@ function layoutOf({ image }: GcpNodePoolArgs) {
 }
 
 function readPlainInputs(args: GcpNodePoolArgs) {
-  // Hooks may be functions, which the pool checks itself.
-  checkEarly(gcpNodePoolInputs, { ...args, hooks: undefined });
+  checkPreset(gcpNodePoolInputs, args);
   const plain = within(args, plainInputs.shape);
   const eventual = Object.entries(plain).flatMap(([key, value]) => (hasUnknowns(plainPartOf(value)) ? key : []));
   if (isEventual(args.template)) eventual.push("template");

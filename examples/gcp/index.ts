@@ -9,6 +9,7 @@ const workers = new GcpNodePool("workers", {
   size: config.get("size") ?? 3,
   subnetwork: config.require("subnetwork"),
   machineTypes: ["n2-standard-4", "e2-standard-4"],
+  disk: { type: "pd-balanced" },
   spot: true,
   nat: config.getBoolean("nat"),
 });

@@ -8,6 +8,7 @@ import { checkTemplate, describeProvider, providerKeyOf, templateOf } from "../.
 import { versionSkew } from "../../lifecycle/pool/versions.js";
 import { pinSettings } from "../../providers/registry.js";
 import type { Operation, Properties } from "../handler.js";
+import { checkAgainstTraits, checkCloudInputs } from "./cloudChecks.js";
 import { loadHooks } from "./hooks.js";
 import { nodePoolInputs } from "./inputs.js";
 import { checkKubeletKeys, reviewJoin } from "./joinCheck.js";
@@ -28,6 +29,7 @@ export async function checkPool(
   const failures = checkInputs(schema, declared);
   if (failures.length === 0) failures.push(...checkKubeletKeys(declared, olds, operation.log));
   if (failures.length > 0) return failures;
+  checkCloudInputs(declared, olds, operation.log);
   const { kubeconfig, context, ...rest } = declared;
   const checkKnown = async (cluster?: Cluster) => {
     const apiServer = hasUnknowns(rest.version) ? undefined : await cluster?.api.serverVersion();
@@ -67,6 +69,7 @@ async function checkMachines(
   const traits = await describeProvider({ clock: world.clock, signal: operation.signal }, { provider, settings });
   const template = templateOf(spec, settings, traits);
   checkTemplate(spec, template);
+  checkAgainstTraits(inputs, olds, traits, operation.log);
   checkInPlace({ spec, template });
   if (!cluster) return;
   const endpoint = await discoverEndpoint(cluster.api, template.join, cluster.kubeconfig.cluster);

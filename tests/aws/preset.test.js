@@ -1,22 +1,17 @@
 const pulumi = require("@pulumi/pulumi");
 const assert = require("node:assert/strict");
+const { spawnSync } = require("node:child_process");
+const fs = require("node:fs");
+const os = require("node:os");
+const path = require("node:path");
 const { EksNodePool } = require("pulumi-muster/aws");
 const { toEksCluster } = require("../../dist/components/aws/cluster");
+const { chooseSecurityGroups } = require("../../dist/components/aws/securityGroups");
 const { checkInputs } = require("../../dist/inputs/parse");
 const { nodePoolInputs } = require("../../dist/resources/pool/inputs");
-const { declareUnderMocks, exampleProgram } = require("../clouds/mocks");
+const { exampleProgram } = require("../clouds/mocks");
+const { CLUSTER, IDS, declare } = require("./presetMocks");
 
-const CLUSTER = {
-  name: "production",
-  arn: "arn:aws:eks:eu-west-1:123456789012:cluster/production",
-  status: "ACTIVE",
-  endpoint: "https://cluster.invalid",
-  certificateAuthorities: [{ data: "Y2E=" }],
-  accessConfigs: [{ authenticationMode: "API" }],
-  kubernetesNetworkConfigs: [{ ipFamily: "ipv4", serviceIpv4Cidr: "10.100.0.0/16" }],
-  vpcConfig: { vpcId: "vpc-0000000c", clusterSecurityGroupId: "sg-0000000c" },
-};
-const IDS = { SecurityGroup: "sg-00000001", LaunchTemplate: "lt-00000001" };
 const ARGS = {
   clusterName: "production",
   size: 3,
@@ -24,24 +19,6 @@ const ARGS = {
   instanceTypes: ["m7i.large"],
   subnetIds: ["subnet-00000001"],
 };
-
-async function declare(program, { cluster, config } = {}) {
-  const lookUps = [];
-  const declared = await declareUnderMocks(program, {
-    config,
-    // So the pool comes after these only if it waits for them.
-    slow: /AccessEntry|Attachment|Rule/,
-    resource: (kind, name) => ({
-      id: IDS[kind],
-      state: { name: `${name}-1234`, arn: `arn:${kind}`, latestVersion: 7 },
-    }),
-    call({ token, inputs }) {
-      lookUps.push(inputs.name);
-      return token.includes("getCluster") ? { ...CLUSTER, ...cluster } : { value: "ami-0000000f" };
-    },
-  });
-  return { ...declared, lookUps };
-}
 
 const declarePool = (args, options) => declare(() => new EksNodePool("workers", { ...ARGS, ...args }), options);
 
@@ -145,12 +122,87 @@ describe("EksNodePool, under mocks", () => {
     assert.match(lookUps.join(), /\/1\.33\/amazon-linux-2023\/arm64\//);
   });
 
+  describe("beside nodes that have a security group of their own", () => {
+    const [PRIMARY, OF_NODES] = ["sg-0000000c", "sg-0000000d"];
+    const taggedGroups = [PRIMARY, OF_NODES];
+    const instances = { "i-1": [OF_NODES] };
+
+    it("warns that their pods are out of reach, until the user has chosen", async () => {
+      assert.match((await declarePool({}, { taggedGroups, instances })).warnings.join(), /one of sg-0000000d/);
+      assert.deepEqual((await declarePool({ clusterSecurityGroup: true }, { taggedGroups, instances })).warnings, []);
+      assert.deepEqual((await declarePool({}, { taggedGroups, instances: { "i-1": [PRIMARY] } })).warnings, []);
+    });
+
+    it("joins that group in place of the cluster's", async () => {
+      const args = { clusterSecurityGroup: false, securityGroupIds: [pulumi.output(OF_NODES)] };
+      const { LaunchTemplate, warnings } = await declarePool(args, { taggedGroups, instances });
+      assert.deepEqual([LaunchTemplate[0].vpcSecurityGroupIds, warnings], [[IDS.SecurityGroup, OF_NODES], []]);
+      assert.match((await declarePool(args, { taggedGroups: [PRIMARY] })).warnings.join(), /none has the tag/);
+    });
+
+    it("refuses both groups together, but only warns a pool that runs in both already", async () => {
+      const message = /securityGroupIds: sg-0000000c and sg-0000000d each have the tag .*clusterSecurityGroup to false/;
+      const cluster = toEksCluster(CLUSTER);
+      const args = { securityGroupIds: [OF_NODES] };
+      const running = { taggedGroups, instances: { "i-2": taggedGroups } };
+      assert.match((await declarePool(args, running)).warnings.join(), message);
+      // Called directly: under mocks, an Output that fails is an unhandled rejection.
+      await declarePool({}, { taggedGroups, instances });
+      const parent = new pulumi.ComponentResource("test:index:Parent", "workers");
+      await assert.rejects(chooseSecurityGroups(parent, "workers", cluster, args), message);
+    });
+  });
+
+  describe("with roles that `aws eks get-token` cannot assume by itself", () => {
+    const STUB = `#!/bin/sh
+echo "\${AWS_ACCESS_KEY_ID:-nobody} $*" >>"$0.log"
+case "$*" in *denied*) exit 254 ;; sts*) printf 'KEY%s\\tsecret\\ttoken\\n' "$(wc -l <"$0.log")" ;; *) echo token ;; esac`;
+
+    /** Each call of the AWS CLI that the kubeconfig makes, after the access key that it has. */
+    async function callsWith(stack) {
+      const config = Object.fromEntries(Object.entries(stack).map(([key, value]) => [key, JSON.stringify(value)]));
+      const { command, args } = JSON.parse((await declarePool({}, { config })).pool.kubeconfig).users[0].user.exec;
+      const folder = fs.mkdtempSync(path.join(os.tmpdir(), "muster-aws-"));
+      try {
+        fs.writeFileSync(path.join(folder, "aws"), STUB, { mode: 0o700 });
+        spawnSync(command, args, { env: { PATH: `${folder}:/usr/bin:/bin` } });
+        return fs.readFileSync(path.join(folder, "aws.log"), "utf8").trim().split("\n");
+      } finally {
+        fs.rmSync(folder, { recursive: true });
+      }
+    }
+
+    it("assumes each in turn, with its external id, after the web identity", async () => {
+      const calls = await callsWith({
+        "aws:assumeRoleWithWebIdentity": { roleArn: "arn:ci", webIdentityTokenFile: "/run/my token" },
+        "aws:assumeRoles": [{ roleArn: "arn:first", externalId: "it's $HOME" }, { roleArn: "arn:second" }],
+      });
+      assert.equal(calls.length, 4);
+      assert.match(calls[0], /^nobody sts assume-role-with-web-identity .*"arn:ci".* file:\/\/\/run\/my token --query/);
+      assert.match(calls[1], /^KEY1 sts assume-role .*"arn:first".*"ExternalId":"it's \$HOME"/);
+      assert.match(calls[2], /^KEY2 sts assume-role .*"arn:second"/);
+      assert.equal(calls[3], "KEY3 eks get-token --cluster-name production --region eu-west-1 --output json");
+    });
+
+    it("asks for no token as someone else when a role is refused", async () => {
+      assert.equal((await callsWith({ "aws:assumeRole": { roleArn: "arn:denied", externalId: "id" } })).length, 1);
+    });
+
+    it("stores no web identity token, and says so", async () => {
+      const config = { "aws:assumeRoleWithWebIdentity": '{"roleArn":"arn:ci","webIdentityToken":"opensesame"}' };
+      const { pool, warnings } = await declarePool({}, { config });
+      assert.doesNotMatch(pool.kubeconfig, /opensesame/);
+      assert.match(warnings.join(), /token cannot be stored/);
+    });
+  });
+
   it("refuses bad inputs by name", async () => {
     for (const [args, message] of [
       [{ subnetIds: undefined }, /workers: subnetIds: is required/],
       [{ instanceType: "m7i.large" }, /unknown key "instanceType"; accepted: clusterName, .*instanceTypes/],
       [{ version: "1.34.3" }, /version: the recommended image brings its own patch/],
       [{ ingress: { ssh: { port: 22, from: "office" } } }, /ingress.ssh.from: expected an address range/],
+      [{ clusterSecurityGroup: false }, /securityGroupIds: is required when clusterSecurityGroup is false/],
       [{ policyArns: pulumi.output({}) }, /policyArns: its keys name resources/],
     ]) {
       await assert.rejects(declarePool(args), message);

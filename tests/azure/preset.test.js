@@ -3,13 +3,12 @@ const assert = require("node:assert/strict");
 const { AzureNodePool } = require("pulumi-muster/azure");
 const { checkInputs } = require("../../dist/inputs/parse");
 const { nodePoolInputs } = require("../../dist/resources/pool/inputs");
-const { declareUnderMocks, exampleProgram } = require("../clouds/mocks");
+const { exampleProgram } = require("../clouds/mocks");
 const { guardSockets } = require("../clouds/socketGuard");
 const { SSH_KEY, SUBNET_ID } = require("./fakeCompute");
 const { GROUP_ID, SUBSCRIPTION } = require("./fakeResourceManager");
+const { IDENTITY_ID, SECURITY_GROUP_ID, declare } = require("./presetMocks");
 
-const IDENTITY_ID = `${GROUP_ID}/providers/Microsoft.ManagedIdentity/userAssignedIdentities/workers`;
-const SECURITY_GROUP_ID = `${GROUP_ID}/providers/Microsoft.Network/networkSecurityGroups/workers`;
 const KUBECONFIG = JSON.stringify({
   clusters: [{ name: "c", cluster: { server: "https://127.0.0.1:1" } }],
   users: [{ name: "c", user: { token: "t" } }],
@@ -18,16 +17,6 @@ const KUBECONFIG = JSON.stringify({
 });
 const MACHINE = { resourceGroup: "nodes", subnetId: SUBNET_ID, sshPublicKey: SSH_KEY, sizes: ["Standard_D4s_v5"] };
 const POOL = { kubeconfig: KUBECONFIG, size: 3, version: "1.34.3" };
-const ANSWERS = {
-  UserAssignedIdentity: { id: IDENTITY_ID, state: { principalId: "principal", location: "northeurope" } },
-  NetworkSecurityGroup: { id: SECURITY_GROUP_ID },
-  ResourceGroup: { id: GROUP_ID, state: { name: "workers1234" } },
-};
-
-function declare(program, settings = {}) {
-  const config = Object.fromEntries(Object.entries(settings).map(([key, value]) => [`muster:${key}`, value]));
-  return declareUnderMocks(program, { resource: (kind) => ANSWERS[kind], slow: /RoleAssignment/, config });
-}
 const declarePool = (args) => declare(() => new AzureNodePool("workers", { ...POOL, ...MACHINE, ...args }));
 
 describe("AzureNodePool, under mocks", () => {
@@ -107,11 +96,26 @@ describe("AzureNodePool, under mocks", () => {
     assert.deepEqual(securityRules, [rule(0, "Tcp", "Internet", "443"), rule(1, "*", "10.244.0.0/16", "*")]);
   });
 
+  it("warns that its own security group blocks load balancers, and takes the cluster's group or none", async () => {
+    const ofCluster = `${SECURITY_GROUP_ID}-cluster`;
+    for (const [args, group, warned] of [
+      [{}, SECURITY_GROUP_ID, true],
+      [{ attachSecurityGroup: true }, SECURITY_GROUP_ID, false],
+      [{ attachSecurityGroup: false }, undefined, false],
+      [{ networkSecurityGroupId: pulumi.output(ofCluster) }, ofCluster, false],
+    ]) {
+      const { pool, warnings } = await declarePool(args);
+      assert.deepEqual([pool.machine.azure.networkSecurityGroupId, /LoadBalancer/.test(warnings)], [group, warned]);
+    }
+  });
+
   it("refuses bad inputs by their path", async () => {
     const cases = [
       [{ size: -1 }, /^workers: size: /],
       [{ zone: "1" }, /^workers: zone: unknown key/],
-      [{ networkSecurityGroupId: SECURITY_GROUP_ID }, /unknown key "networkSecurityGroupId"/],
+      [{ networkSecurityGroupId: SECURITY_GROUP_ID, attachSecurityGroup: true }, /networkSecurityGroupId: .*one group/],
+      [{ networkSecurityGroupId: SECURITY_GROUP_ID, inbound: [] }, /inbound: would have no effect/],
+      [{ attachSecurityGroup: "false", inbound: [] }, /inbound: would have no effect/],
       [{ subnetId: undefined }, /subnetId: is required/],
       [
         { roles: { a: { role: "Owner", scope: GROUP_ID } } },
@@ -128,11 +132,11 @@ describe("AzureNodePool, under mocks", () => {
 describe("the Azure examples, under mocks", () => {
   guardSockets(() => []);
 
-  it("examples/azure declares a valid pool in its own resource group", async () => {
+  it("examples/azure declares a valid pool in the cluster's resource group", async () => {
     const config = { kubeconfig: KUBECONFIG, version: "1.33.4", subnetId: SUBNET_ID, sshPublicKey: `${SSH_KEY} me\n` };
-    const { pool } = await declare(exampleProgram("examples/azure"), config);
+    const { pool } = await declare(exampleProgram("examples/azure"), { ...config, resourceGroup: "cluster" });
     assert.deepEqual(checkInputs(nodePoolInputs, pool), []);
-    assert.deepEqual([pool.size, pool.version, pool.machine.azure.resourceGroup], [3, "1.33.4", "workers1234"]);
+    assert.deepEqual([pool.size, pool.version, pool.machine.azure.resourceGroup], [3, "1.33.4", "cluster"]);
   });
 
   it("examples/aks declares a valid pool", async () => {

@@ -1,4 +1,5 @@
 const pulumi = require("@pulumi/pulumi");
+const engineLog = require("@pulumi/pulumi/log");
 const fs = require("node:fs");
 const path = require("node:path");
 const { setTimeout: delay } = require("node:timers/promises");
@@ -11,10 +12,10 @@ const unwrap = (_, value) => (pulumi.runtime.isRpcSecret(value) ? value.value : 
  *
  * A kind is the last word of a type. `resource(kind, name, inputs)` may give an `id` and more `state`, `call` answers
  * look-ups, and kinds that match `slow` finish late. Resolves to the inputs of each resource by kind, with `pool` for
- * the NodePool's and `finished` for the order of the kinds.
+ * the NodePool's, `finished` for the order of the kinds, and `warnings`.
  */
 async function declareUnderMocks(program, { resource, call, slow, config = {} }) {
-  const declared = { finished: [] };
+  const declared = { finished: [], warnings: [] };
   async function newResource({ type, name, inputs }) {
     const kind = type.split(":").at(-1);
     (declared[kind] ??= []).push(JSON.parse(JSON.stringify(inputs), unwrap));
@@ -25,10 +26,12 @@ async function declareUnderMocks(program, { resource, call, slow, config = {} })
   }
   await pulumi.runtime.setMocks({ newResource, call }, "muster", "test", false);
   pulumi.runtime.setAllConfig(config);
+  const { warn } = engineLog;
+  engineLog.warn = async (message) => declared.warnings.push(message);
   try {
     await new Promise((resolve) => program().machines.apply(resolve));
   } finally {
-    await pulumi.runtime.waitForRPCs();
+    await pulumi.runtime.waitForRPCs().finally(() => (engineLog.warn = warn));
   }
   const pool = Object.entries(declared.Pool[0]).filter(([key]) => key !== "__provider" && key !== "componentUrn");
   return { ...declared, pool: Object.fromEntries(pool) };

@@ -5,9 +5,10 @@ const { sampleRequest } = require("pulumi-muster/testing");
 const { checkInputs } = require("../../dist/inputs/parse.js");
 const { nodePoolInputs } = require("../../dist/resources/pool/inputs.js");
 const { declareUnderMocks, exampleProgram } = require("../clouds/mocks.js");
+const { ORIGIN } = require("./fakeProject.js");
 const { PROJECT, create, useFakeCompute } = require("./harness.js");
+const { call, resource } = require("./presetMocks.js");
 
-const ORIGIN = "https://www.googleapis.com/compute/v1";
 const UBUNTU = "projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts";
 const KUBECONFIG = JSON.stringify({
   "current-context": "test",
@@ -16,29 +17,6 @@ const KUBECONFIG = JSON.stringify({
   users: [{ name: "test", user: { token: "test" } }],
 });
 const BASE = { kubeconfig: KUBECONFIG, size: 3, version: "1.34.3", subnetwork: "nodes", machineTypes: ["e2-medium"] };
-
-function call({ token, inputs }) {
-  if (token.endsWith(":getClientConfig")) return { project: PROJECT, accessToken: pulumi.secret("ya29.declarative") };
-  assert.equal(token, "gcp:compute/getSubnetwork:getSubnetwork");
-  const { project, region = "us-central1", name } = inputs;
-  return {
-    project,
-    region,
-    selfLink: `${ORIGIN}/projects/${project}/regions/${region}/subnetworks/${name}`,
-    network: `${ORIGIN}/projects/${project}/global/networks/vpc`,
-    ipCidrRange: "10.164.0.0/20",
-    secondaryIpRanges: [{ rangeName: "pods", ipCidrRange: "10.200.0.0/14" }],
-  };
-}
-
-function resource(kind, _, { project, accountId, namePrefix }) {
-  const template = `${ORIGIN}/projects/${project}/global/instanceTemplates/${namePrefix}1?uniqueId=42`;
-  const states = {
-    Account: { email: `${accountId}@${project}.iam.gserviceaccount.com` },
-    InstanceTemplate: { selfLinkUnique: template },
-  };
-  return { state: states[kind] };
-}
 
 async function run(program, options) {
   const declared = await declareUnderMocks(program, { resource, call, ...options });
