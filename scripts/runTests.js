@@ -85,6 +85,7 @@ async function main(argv) {
   // The compiler writes what the tests load, so it goes first. A removed source must leave nothing in there.
   fs.rmSync(path.join(ROOT, "dist"), { recursive: true, force: true });
   await Promise.all([lane([check("tsc"), bundle]), lane([check("prettier", "--check", "--log-level", "warn", ".")])]);
+  others.push({ ...check("tsc", "--project", "tests/simulation"), name: "tsc on the simulation" });
   others.push(check("eslint", "--max-warnings", "0", "."));
   await Promise.all([lane(clusters, others), lane(others)]);
 

@@ -21,6 +21,7 @@ function interruptAt(boundary, how, { first, spec, change, replace, destroy, mad
   return new World(1, { delays, traits: { managed } }).play(async (world) => {
     const { stack, cluster, clock, cloud } = world;
     const wanted = { ...START, ...spec, ...change };
+    cluster.addOutsider();
     if (!first) {
       assertSucceeded(await stack.up({ ...START, ...spec }));
       cluster.workloads.deploy("web", { replicas: 2, maxUnavailable: 1 });

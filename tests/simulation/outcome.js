@@ -1,6 +1,22 @@
 const assert = require("node:assert/strict");
-const { isReady, OUTSIDER } = require("./world/cluster.js");
+const { isCurrent } = require("./referee/limits.js");
+const { AGENT_TAINTS, HOSTNAME, isReady, OUTSIDER } = require("./world/objects.js");
 
+const LABELS = [
+  HOSTNAME,
+  "muster/machine",
+  "muster/pool",
+  "node-role.kubernetes.io/worker",
+  "topology.kubernetes.io/zone",
+];
+
+/** Without the taints that a controller or an agent is about to lift. */
+const lastingKeys = (taints = []) =>
+  taints
+    .map(({ key }) => key)
+    .filter(
+      (key) => !AGENT_TAINTS.includes(key) && !/\/(not-ready|unreachable|unschedulable|disk-pressure)$/.test(key),
+    );
 const namesOf = (items) => items.map((item) => item.name ?? item.metadata.name).sort();
 const poolNodes = ({ nodes }) => nodes.all().filter(({ metadata }) => metadata.name !== OUTSIDER);
 
@@ -12,15 +28,18 @@ function assertInOrder({ cloud, cluster, stack, referee }, spec) {
   assert.deepEqual(namesOf(poolNodes(cluster)), names, "rule 1: the Nodes are not those of the machines");
   assert.deepEqual(Object.keys(cluster.recorded).sort(), names, "rule 3: the record has other machines");
   assert.deepEqual(namesOf(stack.state.outputs.machines), names, "rule 1: the state has other machines");
-  const outdated = machines.filter((machine) => !referee.isCurrent(machine, spec));
+  const outdated = machines.filter((machine) => !isCurrent(machine, spec));
   assert.ok(outdated.length <= (spec.holdBack ?? 0), `rule 5: ${namesOf(outdated).join(", ")} stayed outdated`);
   for (const node of poolNodes(cluster)) {
     const { name, uid, labels } = node.metadata;
     assert.ok(isReady(node) && !cloud.machines.get(name).harm, `rule 12: ${name} was not repaired`);
-    assert.equal(!!node.spec.unschedulable, referee.foreignCordons.has(uid), `rule 9: the cordon of ${name} is wrong`);
-    assert.deepEqual(node.spec.taints, [], `rule 9: ${name} is tainted`);
-    const expected = ["muster/machine", "muster/pool", "node-role.kubernetes.io/worker"];
-    assert.deepEqual(Object.keys(labels).sort(), expected, `rule 9: ${name} has the wrong labels`);
+    assert.equal(
+      !!node.spec.unschedulable,
+      referee.nodes.foreignCordons.has(uid),
+      `rule 9: the cordon of ${name} is wrong`,
+    );
+    assert.deepEqual(lastingKeys(node.spec.taints), lastingKeys(spec.taints), `rule 9: ${name} has the wrong taints`);
+    assert.deepEqual(Object.keys(labels).sort(), LABELS, `rule 9: ${name} has the wrong labels`);
   }
   assert.deepEqual(namesOf(cluster.store("Secret").all()), [], "rule 6: a token is left");
 }

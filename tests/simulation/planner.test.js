@@ -4,7 +4,7 @@ const { Placer } = require("../../dist/lifecycle/pool/placement.js");
 const { planPool } = require("../../dist/lifecycle/pool/planner.js");
 
 const amount = (value) => (typeof value === "string" ? { percent: parseInt(value) } : { count: value });
-const OUTDATED = { kind: "template", reason: "template a → b" };
+const OUTDATED = { cause: "template", reason: "template a → b" };
 const current = (name, more) => ({ name, joined: true, ready: true, ...more });
 const old = (name, more) => current(name, { outdated: OUTDATED, ...more });
 const starting = (name) => ({ name, joined: false, ready: false, busy: "resume" });

@@ -49,7 +49,7 @@ class ModelPool {
   }
 
   oldMachine(index) {
-    const outdated = { kind: this.strategy === "inPlace" ? "version" : "template", reason: "it is old" };
+    const outdated = { cause: this.strategy === "inPlace" ? "version" : "template", reason: "it is old" };
     const { restartable, zones } = this;
     return { name: `old-${index}`, zone: `z${index % zones}`, joined: true, ready: true, restartable, outdated };
   }

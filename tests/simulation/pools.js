@@ -2,11 +2,18 @@ const { assertSucceeded } = require("./outcome.js");
 const { World } = require("./world/index.js");
 
 const SPEC = { size: 3, version: "1.33.4", image: "first", region: "north" };
+const APPS = { web: { replicas: 3, maxUnavailable: 1 } };
 
-/** Plays a story that starts from a pool in order, with pods of these apps on it. */
-function withPool({ seed = 1, spec: given, apps = { web: { replicas: 3, maxUnavailable: 1 } }, ...options }, story) {
+/**
+ * Plays a story that starts from a pool in order, with pods of these apps on it. Unless `alone` is set, a Node outside
+ * the pool has room for them all.
+ * @param {{ seed?: number, spec?: object, apps?: object, alone?: boolean } & ConstructorParameters<typeof World>[1]} options
+ * @param {(world: World, spec: any) => Promise<any>} story
+ */
+function withPool({ seed = 1, spec: given, apps = APPS, alone, ...options }, story) {
   const spec = { ...SPEC, ...given };
   return new World(seed, options).play(async (world) => {
+    if (!alone) world.cluster.addOutsider();
     assertSucceeded(await world.stack.up(spec));
     for (const [name, app] of Object.entries(apps)) world.cluster.workloads.deploy(name, app);
     await world.clock.sleep(5000);

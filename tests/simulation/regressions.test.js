@@ -1,17 +1,13 @@
 const assert = require("node:assert/strict");
-const { KubeError } = require("../../dist/lifecycle/kube/transport.js");
+const { gunzipSync, gzipSync } = require("node:zlib");
+const { KubeError } = require("./product.js");
 const { assertInOrder, assertSucceeded } = require("./outcome.js");
 const { SPEC, withPool } = require("./pools.js");
-const { cloudError } = require("./world/cloud.js");
+const { when } = require("./story/mishaps.js");
 const { World } = require("./world/index.js");
+const { cloudError } = require("./world/provider.js");
 
 const LAGGING = { listLag: [25_000, 25_000] };
-
-/** Faults for a run that act once, at the first step boundary where the condition holds. */
-function when(condition, act) {
-  let done = false;
-  return { at: { get: () => (run) => !done && condition() && ((done = true), act(run)) } };
-}
 
 async function assertNextUpFinishes(world, spec) {
   assertSucceeded(await world.stack.up(spec));
@@ -80,10 +76,15 @@ describe("faults that the simulation has found", () => {
 
   it("does not make, past its own limit, a machine that a stopped run had only named", () =>
     withPool({}, async (world, spec) => {
-      const { stack } = world;
-      // The join endpoint is looked up between naming a machine and asking for it.
-      beforeRequests(world, ({ name }) => name === "cluster-info" && stack.runs.length === 2 && stack.runs[1].stop());
-      await stack.up({ ...spec, version: "1.34.3" });
+      await world.stack.up(
+        { ...spec, version: "1.34.3" },
+        when(() => inPhase(world, "starting"), kill),
+      );
+      const records = world.cluster.store("ConfigMap");
+      const [{ metadata, binaryData }] = records.all();
+      const record = gunzipSync(Buffer.from(binaryData["record.json.gz"], "base64")).toString();
+      const onlyNamed = gzipSync(record.replace(/,"attempt":"\w+"/, "")).toString("base64");
+      records.patch(metadata.name, { binaryData: { "record.json.gz": onlyNamed } });
       assert.ok(inPhase(world, "starting") && world.cloud.made === 3);
       await assertNextUpFinishes(world, { ...spec, size: 1, version: "1.34.3" });
     }));
@@ -137,12 +138,12 @@ describe("faults that the simulation has found", () => {
     ));
 
   it("removes a dead machine without a turn in rollout.budget, which a drain that waits for its pods may hold", () => {
-    const apps = { db: { replicas: 3, maxUnavailable: 1, stateful: true } };
+    const apps = { db: { replicas: 3, maxUnavailable: 1, kind: "StatefulSet" } };
     const shared = { maxUnavailable: 2, budget: { name: "shared", maxDraining: 1 } };
     return withPool({ traits: { restarts: true }, spec: shared, apps }, async (world, spec) => {
       const [dead, unwanted] = world.cloud.all();
       world.cloud.harm(dead, "broken");
-      unwanted.unwanted = true;
+      unwanted.annotated = true;
       world.cluster.nodes.patch(unwanted.name, { metadata: { annotations: { "muster/replace": "true" } } });
       await world.clock.sleep(60_000);
       await assertNextUpFinishes(world, spec);
@@ -204,7 +205,7 @@ describe("faults that the simulation has found", () => {
       await clock.sleep(60_000);
       const recover = () => {
         recovering.harm = undefined;
-        cluster.setCondition(recovering.name, "DiskPressure", "False");
+        cluster.kubelets.setCondition(recovering.name, "DiskPressure", "False");
       };
       const faults = when(() => inPhase(world, "starting"), recover);
       const drains = [];
@@ -238,11 +239,11 @@ describe("faults that the simulation has found", () => {
       }
     }));
 
-  it("refuses a hand-over to settings that do not reach the machines", () =>
+  it("moves the machines in a hand-over to another region", () =>
     withPool({}, async (world, spec) => {
       const moved = { ...spec, region: "south" };
-      assert.match((await world.stack.up(moved, { replace: true })).error.message, /Nothing was changed/);
-      await assertNextUpFinishes(world, moved);
+      assertSucceeded(await world.stack.up(moved, { replace: true }));
+      assertInOrder(world, moved);
     }));
 
   it("keeps the settings of a machine that no list has shown since a hand-over", () =>
@@ -273,25 +274,20 @@ describe("faults that the simulation has found", () => {
       await assertNextUpFinishes(world, { ...south, region: "west" });
     }));
 
-  for (const [change, isStranded] of [
-    [{ region: "south" }, true],
-    [{ region: "south", image: "second" }, true],
-    [{ credentials: "new" }, false],
+  for (const [change, made] of [
+    [{ region: "south" }, 2],
+    [{ region: "south", image: "second" }, 2],
+    [{ credentials: "new" }, 1],
   ]) {
-    it(`${isStranded ? "names" : "adopts"} the machine of a killed first run after ${JSON.stringify(change)}`, () =>
-      new World(1).play(async ({ cloud, stack }) => {
-        // A Ready Node would stop the next run outright.
-        const spec = { ...SPEC, size: 1, ...(isStranded && { image: "neverJoins" }) };
-        await stack.up(
+    it(`finds the machine of a killed first run after ${JSON.stringify(change)}`, () =>
+      new World(1).play(async (world) => {
+        const spec = { ...SPEC, size: 1 };
+        await world.stack.up(
           spec,
-          when(() => cloud.made === 1, kill),
+          when(() => world.cloud.made === 1, kill),
         );
-        const [begun] = cloud.all();
-        // The warning comes first, and no rule can hold for a machine that nothing reaches.
-        const stop = when(() => stack.runs[1].warnings.length > 0, kill);
-        const { warnings } = await stack.up({ ...spec, ...change }, stop);
-        if (isStranded) assert.match(warnings.join(), new RegExp(`${begun.name} .* the owner ${begun.owner}`));
-        else assert.deepEqual([warnings, cloud.made], [[], 1]);
+        await assertNextUpFinishes(world, { ...spec, ...change });
+        assert.equal(world.cloud.made, made);
       }));
   }
 

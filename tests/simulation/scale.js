@@ -1,6 +1,7 @@
 const assert = require("node:assert/strict");
 const { assertInOrder, assertSucceeded } = require("./outcome.js");
 const { withPool } = require("./pools.js");
+const { isPoolRecord } = require("./world/cluster.js");
 
 const REPLICAS = 10;
 
@@ -20,7 +21,9 @@ function measureRollout(size, maxSurge = "10%") {
     assertSucceeded(run);
     assertInOrder(world, spec);
     assert.equal(cloud.made, 2 * size);
-    const records = cluster.store("ConfigMap").history.map(({ object }) => JSON.stringify(object).length);
+    const records = cluster
+      .store("ConfigMap")
+      .history.flatMap(({ object }) => (isPoolRecord(object) ? [JSON.stringify(object).length] : []));
     return {
       ...run.counts,
       pods: Object.keys(apps).length * REPLICAS,

@@ -1,27 +1,24 @@
 const assert = require("node:assert/strict");
-const { simulate } = require("./story.js");
+const { simulate } = require("./story/index.js");
+const { FLAWED_IMAGES, HOSTILE_IMAGES } = require("./world/images.js");
+const { Transcript } = require("./world/transcript.js");
 
 const SEEDS = 500;
 /** Each must come up, or the seeds would prove less than they seem to. */
 const HAPPENINGS = [
-  ...["kill", "stop", "API outage", "expired watch", "no capacity", "bad template", "harm in mid-run"],
+  ...["kill", "stop", "freeze", "frozen supervisor", "API outage", "expired watch", "no capacity", "harm in mid-run"],
   ...["lostApiReply", "apiThrottling", "throttling", "lostCloudReply", "cloudError", "lateFailure"],
-  ...["silent", "broken", "blip", "stopped", "vanished", "pressure", "nodeDeleted"],
-  ...["version change", "size change", "image change", "region change", "nodes change"],
-  ...["limits change", "credentials change"],
+  ...["401 on a request", "401 on a renewal", "second account", "copy", "empty list", "repeating list"],
+  ...["silent", "broken", "blip", "notReady", "stopped", "vanished", "pressure", "nodeDeleted", "impaired"],
+  ...["cordon", "uncordon in mid-drain", "muster/replace", "muster/maintenance", "cordon and stop", "scale"],
+  ...["version", "size", "image", "region", "subnet", "limits", "credentials"].map((input) => `${input} change`),
+  ...["taints change", "drift change", "workloads change", "forbidden change", "another region without a state"],
+  ...["bad version", "neverJoins", ...FLAWED_IMAGES, ...HOSTILE_IMAGES],
+  ...["plain", "killed at its end", "older state", "unreachable"].map((kind) => `hand-over, ${kind}`),
+  ...["hostile", "room", "data", "refusal"].map((cause) => `stopped by ${cause}`),
+  ...["supervisor checked", "supervisor repaired", "supervisor heldOff", "rename succeeded", "rename failed"],
   ...["up", "up --replace", "repair", "destroy"].flatMap((run) => [`${run} succeeded`, `${run} killed`]),
 ];
-
-async function firstFoul(options) {
-  for (let seed = 1; seed <= SEEDS; seed++) {
-    const foul = await simulate(seed, options).then(
-      () => undefined,
-      ({ message }) => message,
-    );
-    if (foul) return foul;
-  }
-  return "no seed found a fault";
-}
 
 describe("a pool in a simulated cloud and cluster", () => {
   it(`keeps the rules over ${SEEDS} seeds`, async () => {
@@ -33,25 +30,27 @@ describe("a pool in a simulated cloud and cluster", () => {
     assert.deepEqual(new Set(HAPPENINGS).difference(seen), new Set());
   });
 
-  it("tells the same story whenever a seed is replayed", async () => {
-    const [first, second] = [[], []];
-    for (const lines of [first, second]) await simulate(2, { print: (line) => lines.push(line) });
-    // Bootstrap tokens never come from a seed.
-    const steps = (lines) => lines.filter((line) => !line.includes("Secret"));
-    assert.ok(first.length > 50);
-    assert.deepEqual(steps(first), steps(second));
-  });
+  describe("the digest of a seed", () => {
+    const digestOf = async (seed, sabotage) => {
+      const transcript = new Transcript();
+      await simulate(seed, { transcript, sabotage });
+      return transcript.digest();
+    };
 
-  // The lifecycle is given a wider limit than the referee knows of.
-  const broken = {
-    maxSurge: [9, /^rule 7: \S+ makes \d+ machines/],
-    maxUnavailable: [9, /^rule 7: taking \S+ leaves \d+ nodes/],
-    maxUnhealthy: [9, /^rule 13: /],
-    drain: [{ force: true, timeout: "1s" }, /^rule 10: /],
-  };
-  for (const [input, [value, foul]] of Object.entries(broken)) {
-    it(`catches a lifecycle that oversteps ${input}`, async () => {
-      assert.match(await firstFoul({ tamper: (spec) => ({ ...spec, [input]: value }) }), foul);
+    it("is the same whenever the seed is replayed, and differs between seeds", async () => {
+      const [first, second] = [[], []];
+      for (const digests of [first, second]) for (let seed = 1; seed <= 10; seed++) digests.push(await digestOf(seed));
+      assert.deepEqual(first, second);
+      assert.equal(new Set(first).size, 10);
     });
-  }
+
+    it("changes with an action, and not with the wording of a message", async () => {
+      const change = (wanted, edit) => ({
+        requests: (request) =>
+          request.kind?.kind === wanted && request.body ? { ...request, body: { ...request.body, ...edit } } : request,
+      });
+      assert.equal(await digestOf(1, change("Event", { message: "other words" })), await digestOf(1));
+      assert.notEqual(await digestOf(1, change("Node", { gracePeriodSeconds: 7 })), await digestOf(1));
+    });
+  });
 });

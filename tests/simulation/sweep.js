@@ -4,34 +4,43 @@ const { once } = require("node:events");
 
 const REPORT_EVERY = 1000;
 
-/** Resolves to how many seeds failed. */
-async function sweep({ from, seeds, jobs }) {
+/** Resolves to how many seeds failed. Faults and digests go to standard output in the order of their seeds. */
+async function sweep({ from, seeds, jobs, digests }) {
   const started = Date.now();
   let [done, failed] = [0, 0];
-  const count = ({ seed, fault }) => {
-    if (fault) console.log(`seed ${seed}: ${fault}`);
+  let next = from;
+  const results = new Map();
+  const count = ({ seed, fault, digest }) => {
+    results.set(seed, [digest, fault].filter(Boolean).join(" "));
+    for (; results.has(next); results.delete(next++)) {
+      if (results.get(next)) console.log(`seed ${next}: ${results.get(next)}`);
+    }
     if (fault) failed++;
     if (++done % REPORT_EVERY === 0 || done === seeds) {
-      console.log(`${done} seeds in ${Math.round((Date.now() - started) / 1000)} s: ${failed} failed`);
+      console.error(`${done} seeds in ${Math.round((Date.now() - started) / 1000)} s: ${failed} failed`);
     }
   };
   const share = (_, job) =>
-    once(fork(__filename, [from + job, from + seeds, jobs].map(String)).on("message", count), "close");
+    once(fork(__filename, [from + job, from + seeds, jobs, digests ? 1 : 0].map(String)).on("message", count), "close");
   await Promise.all(Array.from({ length: Math.min(jobs, seeds) }, share));
   if (done < seeds) throw new Error(`A process died, so only ${done} of ${seeds} seeds were played`);
   return failed;
 }
 
-async function playShare([first, end, step]) {
-  const { simulate } = require("./story.js");
+async function playShare([first, end, step, digests]) {
+  const { simulate } = require("./story/index.js");
+  const { Transcript } = require("./world/transcript.js");
   // Most of the cost of an error is its stack, and the lifecycle makes many that nobody reads.
   Error.stackTraceLimit = 0;
   for (let seed = first; seed < end; seed += step) {
-    const fault = await simulate(seed).then(
+    const transcript = digests ? new Transcript() : undefined;
+    const fault = await simulate(seed, { transcript }).then(
       () => undefined,
       (error) => error.message.split("\n")[0] || "it failed without a message",
     );
-    await new Promise((resolve) => process.send({ seed, fault }, () => setImmediate(resolve)));
+    await new Promise((resolve) =>
+      process.send({ seed, fault, digest: transcript?.digest() }, () => setImmediate(resolve)),
+    );
     if (!process.connected) return;
   }
   process.disconnect();

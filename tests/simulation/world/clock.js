@@ -1,5 +1,6 @@
 const START = Date.UTC(2030, 0, 1);
 const isEarlier = (a, b) => a.at < b.at || (a.at === b.at && a.order < b.order);
+const timestampOf = (time) => `${new Date(time).toISOString().slice(0, 19)}Z`;
 
 /** Time that jumps to the next timer whenever every promise has settled as far as it can. */
 class FakeClock {
@@ -8,6 +9,7 @@ class FakeClock {
   ticks = 0;
   #heap = [];
   #made = 0;
+  #stamp = { second: 0, text: "" };
 
   now() {
     return this.time;
@@ -15,6 +17,13 @@ class FakeClock {
 
   get elapsed() {
     return this.time - START;
+  }
+
+  /** As Kubernetes writes times: in whole seconds. */
+  get timestamp() {
+    const second = Math.floor(this.time / 1000);
+    if (second !== this.#stamp.second) this.#stamp = { second, text: timestampOf(this.time) };
+    return this.#stamp.text;
   }
 
   after(ms, callback) {
@@ -68,4 +77,4 @@ class FakeClock {
   }
 }
 
-module.exports = { FakeClock };
+module.exports = { FakeClock, timestampOf };

@@ -1,41 +1,64 @@
 const { gunzipSync } = require("node:zlib");
-const { KubeError } = require("../../../dist/lifecycle/kube/transport.js");
+const { KubeError } = require("../product.js");
+const { Budgets } = require("./budgets.js");
+const { Kubelets } = require("./kubelets.js");
+const { NodeController } = require("./nodeController.js");
+const { OUTSIDER } = require("./objects.js");
+const { Pods } = require("./pods.js");
+const { GRANTS } = require("./rbac.js");
+const { Scheduler } = require("./scheduler.js");
 const { Store } = require("./store.js");
+const { Volumes } = require("./volumes.js");
 const { Workloads } = require("./workloads.js");
 
-const TOLERATION_MS = 300_000;
-const OUTSIDER = "outsider";
+/** More pods than any story has. */
+const AMPLE_ROOM = 100_000;
 
-const isReady = (node) => node?.status.conditions[0].status === "True";
+const isPoolRecord = ({ metadata }) => metadata.name.startsWith("muster-pool-");
 
-/** An API server, and what kubelets and the node controller do to Nodes. */
+/** An API server, with the controllers and kubelets that act on its objects. */
 class Cluster {
   /** The latest time during which the API server did not answer. */
   outage = { from: -Infinity, until: -Infinity };
   /** For each open watch, the function that ends it. */
   watches = new Set();
-  /** The names of the Nodes whose kubelet works. */
-  #reporting = new Set();
+  grants = GRANTS.released;
+  /** How many pods fit on the worker that belongs to no pool. */
+  outsiderRoom = 0;
   #stores = new Map();
-  #decoded = new WeakMap();
+  #records = { version: "0", only: undefined, machines: {} };
 
+  /** @param {import("./index.js").World} world */
   constructor(world) {
     this.world = world;
     this.nodes = this.store("Node");
+    this.kubelets = new Kubelets(world, this);
+    this.pods = new Pods(world, this);
+    this.volumes = new Volumes(world, this);
+    this.scheduler = new Scheduler(world, this);
+    this.budgets = new Budgets(this);
     this.workloads = new Workloads(world, this);
+    this.nodeController = new NodeController(world, this);
     this.store("Namespace").put({ metadata: { name: "kube-system" } });
-    this.nodes.watchers.add(({ type, object }) => {
-      this.workloads.noteNode(object, type !== "DELETED" && isReady(object));
-      if (type === "DELETED") for (const pod of this.workloads.on(object.metadata.name)) this.workloads.remove(pod);
-    });
-    // A worker that belongs to no pool, which takes pods only when no other Node does.
-    this.register({ name: OUTSIDER, version: "1.34.3", labels: {}, taints: [] });
-    this.reportReady(OUTSIDER);
   }
 
+  /** @returns {Store} */
   store(kind) {
     if (!this.#stores.has(kind)) this.#stores.set(kind, new Store(this.world.clock));
     return this.#stores.get(kind);
+  }
+
+  /** Adds or resizes the worker that belongs to no pool. It takes pods only when no other Node does. */
+  addOutsider(room = AMPLE_ROOM) {
+    this.outsiderRoom = room;
+    this.kubelets.register({ name: OUTSIDER, version: "1.34.3", labels: {}, taints: [], room });
+    this.kubelets.reportReady(OUTSIDER);
+  }
+
+  removeOutsider() {
+    this.outsiderRoom = 0;
+    this.kubelets.stop(OUTSIDER);
+    this.nodes.remove(OUTSIDER);
   }
 
   get isDown() {
@@ -56,77 +79,37 @@ class Cluster {
     const { method, kind, name, subresource, query, body } = request;
     if (this.isDown) throw new KubeError(0, "connection refused");
     if (!kind) return { gitVersion: "v1.34.3" };
+    this.grants.authorize(request);
     if (kind.kind === "Event") return body;
-    if (subresource === "eviction") return this.workloads.evict(name, body.deleteOptions);
+    if (subresource === "eviction") return this.budgets.evict(name, body.deleteOptions);
     const store = this.store(kind.kind);
     if (kind.kind === "Pod" && method === "DELETE") {
-      return this.workloads.terminate(store.require(name, body.preconditions), body.gracePeriodSeconds);
+      return this.pods.terminate(store.require(name, body.preconditions), body.gracePeriodSeconds);
     }
-    if (!query?.fieldSelector) return store.serve(request);
-    return {
-      items: this.workloads.on(query.fieldSelector.split("=")[1]),
-      metadata: { resourceVersion: store.version },
-    };
+    // A large cluster has too many pods to test each.
+    const [, nodeName] = /^spec\.nodeName=([\w.-]+)$/.exec(query?.fieldSelector ?? "") ?? [];
+    if (!nodeName || query.labelSelector) return store.serve(request);
+    return { items: this.pods.on(nodeName), metadata: { resourceVersion: store.version } };
   }
 
-  /** The machines in the pool's record, by name. */
+  /** The machines in the pools' records, by name. */
   get recorded() {
-    const [record] = this.store("ConfigMap").all();
-    if (record && !this.#decoded.has(record)) {
-      this.#decoded.set(record, JSON.parse(gunzipSync(Buffer.from(record.binaryData["record.json.gz"], "base64"))));
+    const store = this.store("ConfigMap");
+    if (this.#records.version !== store.version) {
+      const decode = ({ binaryData }) => gunzipSync(Buffer.from(binaryData["record.json.gz"], "base64")).toString();
+      const records = store.all().filter(isPoolRecord);
+      const isSame = records.length === 1 && this.#records.only === records[0];
+      const read = () => Object.assign({}, ...records.map((record) => JSON.parse(decode(record)).machines));
+      const only = records.length === 1 ? records[0] : undefined;
+      this.#records = { version: store.version, only, machines: isSame ? this.#records.machines : read() };
     }
-    return record ? this.#decoded.get(record).machines : {};
+    return this.#records.machines;
   }
 
   acceptsToken(token) {
     const expiration = this.store("Secret").get(`bootstrap-token-${token.split(".")[0]}`)?.data.expiration;
     return !!expiration && Date.parse(atob(expiration)) > this.world.clock.now();
   }
-
-  isReporting(name) {
-    return this.#reporting.has(name);
-  }
-
-  /** A kubelet that finds a Node of its name takes it as it is. */
-  register({ name, version, labels, taints, providerID }) {
-    const status = { nodeInfo: { kubeletVersion: `v${version}` } };
-    if (this.nodes.patch(name, { status })) return;
-    const conditions = [this.#condition("Ready", "False"), this.#condition("DiskPressure", "False")];
-    this.nodes.put({ metadata: { name, labels }, spec: { taints, providerID }, status: { ...status, conditions } });
-  }
-
-  reportReady(name) {
-    this.#reporting.add(name);
-    this.setCondition(name, "Ready", "True");
-    this.workloads.resume(name);
-  }
-
-  /** The Node stays Ready until the node controller notices. */
-  fallSilent(name) {
-    if (!this.#reporting.delete(name)) return;
-    this.world.later("notice", () => {
-      if (this.isReporting(name) || !isReady(this.nodes.get(name))) return;
-      const [silence] = this.setCondition(name, "Ready", "Unknown").status.conditions;
-      this.workloads.markUnready(name);
-      this.world.clock.after(TOLERATION_MS, () => {
-        if (this.nodes.get(name)?.status.conditions[0] !== silence) return;
-        for (const pod of this.workloads.on(name)) this.workloads.terminate(pod);
-      });
-    });
-  }
-
-  setCondition(name, type, status) {
-    const conditions = this.nodes
-      .get(name)
-      ?.status.conditions.map((old) =>
-        old.type === type && old.status !== status ? this.#condition(type, status) : old,
-      );
-    return this.nodes.patch(name, { status: { conditions } });
-  }
-
-  #condition(type, status) {
-    return { type, status, lastTransitionTime: new Date(this.world.clock.now()).toISOString() };
-  }
 }
 
-module.exports = { Cluster, isReady, OUTSIDER };
+module.exports = { AMPLE_ROOM, Cluster, isPoolRecord };

@@ -1,6 +1,7 @@
-const { loadKubeconfig } = require("../../../dist/lifecycle/kube/kubeconfig.js");
-const { KubeError } = require("../../../dist/lifecycle/kube/transport.js");
-const { cloudError } = require("./cloud.js");
+const { KubeError, loadKubeconfig } = require("../product.js");
+const { cloudError, HOME_ACCOUNT } = require("./provider.js");
+const { selectorOf } = require("./selectors.js");
+const { describeWrite } = require("./transcript.js");
 
 const STOP_GRACE_MS = 4000;
 const LONGEST_RUN_MS = 12 * 3_600_000;
@@ -10,36 +11,80 @@ const FATAL = ["lateFailure", "lostCloudReply", "cloudError"];
 
 // Every run has the same kubeconfig, and reading it anew would take an eighth of a story's time.
 let kubeconfig;
-const loadOnce = (choice) => (kubeconfig ??= loadKubeconfig(choice));
 
 /**
- * One provider process, as the lifecycle's `World`. Each request has two step boundaries: before it is sent, and after
- * it has taken effect but before its answer arrives. `at` maps a boundary's number to what happens there.
+ * One provider process. Each request has two step boundaries: before it is sent, and after it has taken effect but
+ * before its answer arrives. `at` maps a boundary's number to what happens there.
  */
 class Run {
   alive = true;
+  succeeded = false;
+  killed = false;
+  /** It was killed since it did not stop in time. */
+  overstayed = false;
+  /** The diff showed no change. */
+  unchanged = false;
+  /** It met a fault that it need not ride out. */
+  mayFail = false;
+  error;
   boundaries = 0;
   counts = { requests: 0, cloudCalls: 0, timers: 0, openTimers: 0, watches: [] };
   controller = new AbortController();
   warnings = [];
+  messages = [];
+  /** Its next request gets a 401, upon which it has a fresh token. */
+  isTokenExpired = false;
+  /** Until then a fresh token gets a 401 too. */
+  unauthorizedUntil = -Infinity;
+  refusedAt = -Infinity;
+  thawsAt = -Infinity;
+  throttledAt = -Infinity;
+  /** While it is frozen: the timers that are due, and then the answers and events that have arrived. */
+  #backlog;
   #death = Promise.withResolvers();
   #lastArrival = 0;
   #instant = { time: 0, reads: 0 };
 
-  constructor(world, { purpose, spec, rates = {}, at = new Map() }) {
-    Object.assign(this, { world, purpose, spec, rates, at, startedAt: world.clock.now() });
-    const say = (message) => world.trace?.(`  says: ${message}`);
-    const log = { progress() {}, info: say, warn: (message) => (say(message), this.warnings.push(message)) };
-    const componentUrn = "urn:pulumi:test::simulation::muster:index:NodePool::workers";
-    this.operation = { signal: this.controller.signal, log, componentUrn, stackSetting: () => undefined };
-    const transport = { request: (...args) => this.#request(...args), watch: (...args) => this.#watch(...args) };
+  /**
+   * `lists` makes the provider's lists `empty`, or name each machine `twice`.
+   * @param {import("./index.js").World} world
+   */
+  constructor(world, { purpose, spec, rates = {}, at = new Map(), account = HOME_ACCOUNT, lists = undefined }) {
+    this.world = world;
+    this.purpose = purpose;
+    this.isDestroy = purpose === "delete";
+    this.spec = spec;
+    this.rates = rates;
+    this.at = at;
+    this.account = account;
+    this.lists = lists;
+    this.startedAt = world.clock.now();
+    const { provider = (real) => real } = world.sabotage;
+    /** @type {import("../product.js").Surroundings} */
     this.surroundings = {
       clock: { now: () => this.#now(), after: (ms, callback) => this.#after(ms, callback) },
       randomText: (length) => world.random.text(length),
-      loadKubeconfig: loadOnce,
-      transport: () => ({ ...transport, close() {} }),
-      openProvider: async ({ custom }) => world.cloud.provider(custom.config, this),
+      loadKubeconfig: (choice) => (kubeconfig ??= loadKubeconfig(choice)),
+      transport: () => ({
+        request: (request, signal) => this.#request(request, signal),
+        watch: (request, onEvent, signal) => this.#watch(request, onEvent, signal),
+        close() {},
+      }),
+      openProvider: async (settings) => provider(world.cloud.provider(Object(settings.custom).config, this)),
       folder: __dirname,
+    };
+  }
+
+  /** @returns {import("../product.js").Operation} */
+  operationOn({ name = "workers" }) {
+    const info = (message) => (this.world.trace?.(`  says: ${message}`), void this.messages.push(message));
+    const log = { progress() {}, info, warn: (message) => (info(message), void this.warnings.push(message)) };
+    const componentUrn = `urn:pulumi:test::simulation::muster:index:NodePool::${name}`;
+    return {
+      ...{ signal: this.controller.signal, log, componentUrn, stackSetting: () => undefined },
+      deployment: this,
+      programRan: async () => !this.isDestroy,
+      backend: () => "backend",
     };
   }
 
@@ -60,7 +105,7 @@ class Run {
     if (!this.alive) return;
     this.world.trace?.("the process is killed");
     Object.assign(this, { alive: false, killed: true, overstayed });
-    this.#death.resolve();
+    this.#death.resolve(undefined);
   }
 
   stop() {
@@ -69,18 +114,35 @@ class Run {
     this.world.clock.after(STOP_GRACE_MS, () => this.kill({ overstayed: true }));
   }
 
+  /** As when a laptop sleeps: nothing reaches the process for this long, and then everything at once. */
+  freeze(ms) {
+    if (this.#backlog) return;
+    const { clock } = this.world;
+    const backlog = (this.#backlog = { timers: [], arrivals: [] });
+    this.mayFail = true;
+    this.thawsAt = clock.now() + ms;
+    clock.after(ms, () => {
+      this.world.trace?.("the process thaws");
+      this.#backlog = undefined;
+      for (const callback of [...backlog.timers, ...backlog.arrivals]) clock.after(0, callback);
+    });
+  }
+
   suffers(fault) {
     if (!this.world.random.chance(this.rates[fault])) return false;
     this.world.note(fault);
     if (FATAL.includes(fault)) this.mayFail = true;
+    if (fault === "throttling" || fault === "apiThrottling") this.throttledAt = this.world.clock.now();
     return true;
   }
 
   callCloud(what, work) {
-    this.counts.cloudCalls++;
     const { world } = this;
+    this.counts.cloudCalls++;
+    if (this.alive) world.referee.onCloudCall(this, what);
     return this.#exchange(world.delay("cloud"), async () => {
       world.trace?.(`  cloud: ${what}`);
+      world.transcript?.add(world.clock.elapsed, what);
       if (this.suffers("throttling")) throw cloudError("slow down", "Throttled");
       if (this.suffers("cloudError")) throw cloudError("internal error");
       const result = await work();
@@ -89,81 +151,128 @@ class Run {
     });
   }
 
-  #request(request, signal) {
+  /** @param {import("../product.js").KubeRequest} sent */
+  #request(sent, signal) {
     const { world } = this;
+    const request = world.sabotage.requests?.(sent) ?? sent;
+    const kind = request.kind?.kind;
+    const isRenewal = kind === "Lease" && request.method === "PATCH";
     this.counts.requests++;
     if (this.alive) world.referee.onSend(this, request);
     // The API server takes one process's requests in the order that they were sent.
     this.#lastArrival = Math.max(this.#lastArrival, world.clock.now() + world.delay("api"));
     const serve = () => {
-      const { method, kind, name, body, subresource = "" } = request;
-      if (method !== "GET" && !["Lease", "Event"].includes(kind.kind)) {
-        const detail = kind.kind === "Node" ? JSON.stringify(body.spec ?? "") : subresource;
-        world.trace?.(`  api: ${method} ${kind.kind} ${name ?? body.metadata.name} ${detail}`);
+      if (request.method !== "GET") {
+        world.transcript?.add(world.clock.elapsed, describeWrite(request));
+        if (!isRenewal && kind !== "Event") world.trace?.(`  api: ${describeWrite(request)}`);
       }
+      this.#authenticate(isRenewal);
       if (this.suffers("apiThrottling")) throw new KubeError(429, "too many requests");
       const result = world.referee.watchRequest(this, request, () => world.cluster.serve(request));
       if (this.suffers("lostApiReply")) throw new KubeError(0, "connection reset");
-      return result;
+      const { sight } = world.sabotage;
+      if (!sight || !result?.metadata) return result;
+      return result.items ? { ...result, items: result.items.map((item) => sight(item, kind)) } : sight(result, kind);
     };
     // Lease renewals would be most of the boundaries of a long wait.
-    const isStep = request.kind?.kind !== "Lease" || request.method !== "PATCH";
-    return this.#exchange(this.#lastArrival - world.clock.now(), serve, signal, isStep);
+    return this.#exchange(this.#lastArrival - world.clock.now(), serve, signal, !isRenewal);
+  }
+
+  #authenticate(isRenewal) {
+    const now = this.world.clock.now();
+    if (now >= this.unauthorizedUntil && !this.isTokenExpired) return;
+    this.isTokenExpired = false;
+    this.world.note(isRenewal ? "401 on a renewal" : "401 on a request");
+    if (!isRenewal && now < this.unauthorizedUntil) Object.assign(this, { mayFail: true, refusedAt: now });
+    throw new KubeError(401, "Unauthorized");
   }
 
   /** What has been sent takes effect even if the process has died or given up meanwhile. */
-  #exchange(latency, serve, signal, isStep = true) {
+  #exchange(latency, serve, signal = undefined, isStep = true) {
     return new Promise((resolve, reject) => {
       if (isStep) this.#boundary();
       if (!this.alive) return;
-      const answer = (settle) => (value) => {
+      const answer = (settle, value) => {
         if (isStep) this.#boundary();
-        if (!this.alive) return;
-        if (signal?.aborted) reject(signal.reason);
-        else settle(value);
+        this.#arrive(() => (signal?.aborted ? reject(signal.reason) : settle(value)));
       };
-      this.world.clock.after(latency, () => new Promise((done) => done(serve())).then(answer(resolve), answer(reject)));
+      this.world.clock.after(latency, () => {
+        let result;
+        try {
+          result = serve();
+        } catch (error) {
+          return answer(reject, error);
+        }
+        if (!(result instanceof Promise)) return answer(resolve, result);
+        result.then(
+          (value) => answer(resolve, value),
+          (error) => answer(reject, error),
+        );
+      });
     });
+  }
+
+  #arrive(callback) {
+    if (this.#backlog) this.#backlog.arrivals.push(() => this.#arrive(callback));
+    else if (this.alive) callback();
   }
 
   #boundary() {
     if (this.alive) this.at.get(this.boundaries++)?.(this);
   }
 
-  #watch({ kind, query }, onEvent, signal) {
-    const { cluster, clock } = this.world;
-    if (signal.aborted) return Promise.reject(signal.reason);
-    if (cluster.isDown) return Promise.reject(new KubeError(0, "connection refused"));
-    const store = cluster.store(kind.kind);
-    this.counts.watches.push(kind.kind);
+  /** @type {import("../product.js").Transport["watch"]} */
+  #watch = async (request, onEvent, signal) => {
+    const { cluster, clock, sabotage } = this.world;
+    const { kind } = request.kind;
+    signal.throwIfAborted();
+    if (cluster.isDown) throw new KubeError(0, "connection refused");
+    this.#authenticate(false);
+    cluster.grants.authorize(request);
+    const store = cluster.store(kind);
+    const selects = selectorOf(request);
+    this.counts.watches.push(kind);
     return new Promise((resolve, reject) => {
-      let next = Number(query.resourceVersion);
+      let next = Number(request.query.resourceVersion);
       let cancel;
+      let isOpen = true;
       const deliver = () => {
         cancel = undefined;
-        if (!this.alive) return end();
-        while (next < store.history.length) onEvent(store.history[next++]);
+        while (isOpen && next < store.history.length) {
+          const { type, object, previous } = store.history[next++];
+          const [was, is] = [previous && selects(previous), type !== "DELETED" && selects(object)];
+          if (!was && !is) continue;
+          onEvent({
+            type: !is ? "DELETED" : was ? "MODIFIED" : "ADDED",
+            object: sabotage.sight?.(object, kind) ?? object,
+          });
+        }
       };
-      const notice = () => (cancel ??= clock.after(this.world.delay("watch"), deliver));
+      const notice = () => {
+        if (!this.alive) return end();
+        cancel ??= clock.after(this.world.delay("watch"), () => this.#arrive(deliver));
+      };
       const abort = () => end(signal.reason);
-      const end = (error) => {
+      const end = (error = undefined) => {
+        isOpen = false;
         cancel?.();
         store.watchers.delete(notice);
         cluster.watches.delete(end);
         signal.removeEventListener("abort", abort);
-        if (this.alive) (error ? reject : resolve)(error);
+        this.#arrive(() => (error ? reject(error) : resolve()));
       };
       store.watchers.add(notice);
       cluster.watches.add(end);
       signal.addEventListener("abort", abort);
       notice();
     });
-  }
+  };
 
   #now() {
     const { time } = this.world.clock;
-    if (time !== this.#instant.time) this.#instant = { time, reads: 0 };
-    if (++this.#instant.reads > MOST_CLOCK_READS_IN_AN_INSTANT) {
+    const instant = this.#instant;
+    if (time !== instant.time) Object.assign(instant, { time, reads: 0 });
+    if (++instant.reads > MOST_CLOCK_READS_IN_AN_INSTANT) {
       this.world.referee.foul("liveness", "a busy loop");
       throw new Error("a busy loop");
     }
@@ -177,9 +286,15 @@ class Run {
       if (open) counts.openTimers--;
       open = false;
     };
+    const fire = () => {
+      if (this.#backlog) return void this.#backlog.timers.push(fire);
+      if (!this.alive || !open) return;
+      close();
+      callback();
+    };
     counts.timers++;
     counts.openTimers++;
-    const cancel = this.world.clock.after(ms, () => this.alive && (close(), callback()));
+    const cancel = this.world.clock.after(ms, fire);
     return () => (close(), cancel());
   }
 }

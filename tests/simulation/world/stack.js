@@ -1,10 +1,6 @@
 const fs = require("node:fs");
 const path = require("node:path");
-const { repairPool } = require("../../../dist/lifecycle/pool/operations.js");
-const { PartialFailure } = require("../../../dist/resources/handler.js");
-const { nodePoolInputs } = require("../../../dist/resources/pool/inputs.js");
-const { poolHandler } = require("../../../dist/resources/pool/poolHandler.js");
-const { poolRequest, withCluster } = require("../../../dist/resources/pool/session.js");
+const { nodePoolInputs, PartialFailure, poolHandler, supervisePool } = require("../product.js");
 const { Run } = require("./run.js");
 
 const authority = fs.readFileSync(path.join(__dirname, "authority.pem"), "base64");
@@ -14,82 +10,112 @@ const kubeconfig = JSON.stringify({
   clusters: [{ name: "c", cluster: { server: "https://simulated.invalid", "certificate-authority-data": authority } }],
 });
 
-/** A pool's inputs, from the flat form in which the simulation varies them. */
-function inputsOf({ size, version, image, region, credentials, maxUnhealthy, joinTimeout = "1m", drain, ...rollout }) {
+/**
+ * A pool's inputs, from the flat form in which the simulation varies them.
+ * @returns {import("../product.js").PoolInputs}
+ */
+function inputsOf(spec) {
+  const { size, version, image, region, subnet, credentials, taints, startupTaints, maxUnhealthy } = spec;
+  const { strategy, maxSurge, maxUnavailable, minReady, holdBack, allowReplace, budget, joinTimeout = "1m" } = spec;
+  const { timeout = "90s", force, awaitWorkloads, deleteLocalData, maxUnavailable: podsDown } = spec.drain ?? {};
   return {
-    ...{ kubeconfig, size, version },
-    machine: { custom: { module: "simulated", config: { image, region, credentials } } },
+    kubeconfig,
+    size,
+    version,
+    machine: { custom: { module: "simulated", config: { image, region, subnet, credentials } } },
     labels: { "node-role.kubernetes.io/worker": "" },
-    rollout: { ...rollout, joinTimeout },
-    drain: { timeout: "90s", ...drain },
+    taints,
+    startupTaints,
+    rollout: { strategy, maxSurge, maxUnavailable, minReady, holdBack, allowReplace, budget, joinTimeout },
+    drain: { timeout, force, awaitWorkloads, deleteLocalData, maxUnavailable: podsDown },
     health: { unhealthyAfter: "15s", maxUnhealthy, conditions: ["Ready", "DiskPressure"] },
   };
 }
 
+const asStored = (value) => JSON.parse(JSON.stringify(value));
+
 /** What Pulumi's engine does with one pool. Its state changes on a success or a partial failure, never on a kill. */
 class Stack {
   state;
-  /** Resources that have been replaced and are still to be deleted. */
+  /** Resources that have been replaced or renamed, and are still to be deleted. */
   replaced = [];
+  /** The regions that the state has named, or that an update from it has used. */
+  regions = new Set();
+  /** @type {Run[]} */
   runs = [];
 
-  /** `tamper` changes the inputs behind the referee's back. */
-  constructor(world, tamper = (spec) => spec) {
+  /** @param {import("./index.js").World} world */
+  constructor(world) {
     this.world = world;
-    this.tamper = tamper;
   }
 
-  up(spec, { replace, ...faults } = {}) {
-    const inputs = inputsOf(this.tamper(spec));
-    return this.#run(replace ? "up --replace" : "up", { purpose: "update", spec, ...faults }, async (handler, run) => {
-      const { operation } = run;
-      const old = this.state;
-      const store = (id, outputs, unfinished) => {
+  /** A spec with another `name` is another resource: the engine creates it, and then deletes the old one. */
+  up(spec, { replace = false, ...faults } = {}) {
+    const inputs = asStored(inputsOf(this.world.sabotage.inputs?.(spec) ?? spec));
+    const old = this.state;
+    const isRename = old && old.spec.name !== spec.name;
+    const title = isRename ? "rename" : replace ? "up --replace" : "up";
+    return this.#run(title, { purpose: "update", spec, ...faults }, async (handler, run) => {
+      const operation = run.operationOn(spec);
+      if (old && !replace && !isRename) this.regions.add(spec.region);
+      const store = (id, outputs, unfinished = false) => {
         if (!run.alive) return;
         if (old && id !== old.id) this.replaced.push(old);
-        this.state = { id, inputs, spec, outputs: JSON.parse(JSON.stringify(outputs)), unfinished };
+        if (id !== old?.id && !isRename) this.regions.clear();
+        this.regions.add(spec.region);
+        this.state = { id, inputs, spec, outputs: asStored(outputs), unfinished };
       };
+      const isNew = !old || replace || isRename;
+      const [failure] = await handler.check(inputs, operation, isNew ? undefined : old.inputs);
+      if (failure) throw new Error(`${failure.property}: ${failure.reason}`);
       try {
-        if (!old || replace) {
+        if (isNew) {
           const { id, outputs } = await handler.create(inputs, operation);
           store(id, outputs);
-        } else if (old.unfinished || (await handler.diff(old, inputs, operation)).changes) {
+        } else if ((await handler.diff(old, inputs, operation)).changes || old.unfinished) {
           store(old.id, await handler.update(old, inputs, operation));
         } else run.unchanged = true;
       } catch (error) {
         if (error instanceof PartialFailure) store(error.id, error.outputs, true);
         throw error;
       }
-      await this.#deleteReplaced(handler, run);
+      for (const stored of this.replaced.toReversed()) {
+        if (stored.spec.name !== spec.name) this.world.referee.onPoolDelete(run, stored.spec);
+        await this.#delete(handler, run, stored);
+      }
     });
   }
 
-  destroy(faults) {
+  /** The engine deletes what was replaced first, and pools of different names side by side. */
+  destroy(faults = {}) {
     return this.#run("destroy", { purpose: "delete", spec: this.state.spec, ...faults }, async (handler, run) => {
-      await this.#deleteReplaced(handler, run);
-      await handler.delete(this.state, run.operation);
-      if (run.alive) this.state = undefined;
+      const pools = Map.groupBy([...this.replaced, this.state], ({ spec }) => spec.name);
+      const deleteInTurn = async (resources) => {
+        for (const stored of resources) await this.#delete(handler, run, stored);
+      };
+      const results = await Promise.allSettled([...pools.values()].map(deleteInTurn));
+      for (const result of results) if (result.status === "rejected") throw result.reason;
     });
   }
 
   /** One round of a supervisor. */
-  repair(faults) {
-    const { inputs, outputs, spec } = this.state;
-    return this.#run("repair", { purpose: "repair", spec, ...faults }, (_, { surroundings, operation }) =>
-      withCluster(surroundings, inputs, { ...operation, patienceMs: 2000 }, async (cluster) => {
-        const pool = { ...outputs, purpose: "repair", settingsAsApplied: true };
-        await repairPool(await poolRequest(surroundings, operation, cluster, inputs, pool), outputs.applied);
-      }),
-    );
+  repair(faults = {}) {
+    const stored = this.state;
+    return this.#run("repair", { purpose: "repair", spec: stored.spec, ...faults }, async (_, run) => {
+      const { type } = await supervisePool(run.surroundings, stored, run.operationOn(stored.spec), () => {});
+      if (run.alive) this.world.note(`supervisor ${type}`);
+    });
   }
 
-  async #deleteReplaced(handler, run) {
-    while (this.replaced.length > 0) {
-      await handler.delete(this.replaced[0], run.operation);
-      if (run.alive) this.replaced.shift();
-    }
+  /** @param {import("../product.js").ResourceHandler} handler */
+  async #delete(handler, run, stored) {
+    await handler.delete(stored, run.operationOn(stored.spec));
+    if (!run.alive) return;
+    this.replaced = this.replaced.filter((other) => other !== stored);
+    if (this.state === stored) this.state = this.replaced.pop();
   }
 
+  /** @param {(handler: import("../product.js").ResourceHandler, run: Run) => Promise<void>} work */
   async #run(title, options, work) {
     const { world } = this;
     world.trace?.(`${title} ${JSON.stringify(options.spec)}`);
@@ -99,6 +125,7 @@ class Stack {
     await run.perform(() => work(poolHandler(nodePoolInputs, run.surroundings), run));
     const outcome = run.killed ? "killed" : run.error ? "failed" : "succeeded";
     world.note(`${title} ${outcome}`, run.error?.message);
+    world.transcript?.add(world.clock.elapsed, `${title} ${outcome}`);
     world.referee.onEnd(run);
     return run;
   }

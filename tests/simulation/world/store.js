@@ -1,4 +1,5 @@
-const { KubeError } = require("../../../dist/lifecycle/kube/transport.js");
+const { KubeError } = require("../product.js");
+const { selectorOf } = require("./selectors.js");
 
 function mergePatch(target, patch) {
   if (typeof patch !== "object" || Array.isArray(patch)) return patch;
@@ -33,13 +34,14 @@ class Store {
   }
 
   put(object) {
-    const before = this.get(object.metadata.name)?.metadata;
+    const previous = this.get(object.metadata.name);
+    const before = previous?.metadata;
     const resourceVersion = `${this.history.length + 1}`;
     const uid = before?.uid ?? `${object.metadata.name}#${resourceVersion}`;
-    const creationTimestamp = before?.creationTimestamp ?? new Date(this.clock.now()).toISOString();
+    const creationTimestamp = before?.creationTimestamp ?? this.clock.timestamp;
     const stored = { ...object, metadata: { ...object.metadata, uid, resourceVersion, creationTimestamp } };
     this.objects.set(stored.metadata.name, stored);
-    return this.#announce(before ? "MODIFIED" : "ADDED", stored);
+    return this.#announce(before ? "MODIFIED" : "ADDED", stored, previous);
   }
 
   patch(name, patch) {
@@ -49,11 +51,12 @@ class Store {
   remove(name) {
     const object = this.get(name);
     if (!this.objects.delete(name)) return;
-    this.#announce("DELETED", mergePatch(object, { metadata: { resourceVersion: `${this.history.length + 1}` } }));
+    const metadata = { ...object.metadata, resourceVersion: `${this.history.length + 1}` };
+    this.#announce("DELETED", { ...object, metadata }, object);
   }
 
   /** The object, if it exists and meets the preconditions. */
-  require(name, { uid, resourceVersion } = {}) {
+  require(name, { uid = undefined, resourceVersion = undefined } = {}) {
     const object = this.get(name);
     if (!object) throw new KubeError(404, `${name} not found`);
     const { metadata } = object;
@@ -63,12 +66,12 @@ class Store {
     return object;
   }
 
-  serve({ method, name, query, body }) {
+  serve(request) {
+    const { method, name, namespace, body } = request;
     if (method === "GET" && !name) {
-      const [key, value] = query.labelSelector?.split("=") ?? [];
-      const items = this.all().filter(({ metadata }) => !key || metadata.labels?.[key] === value);
-      return { items, metadata: { resourceVersion: this.version } };
+      return { items: this.all().filter(selectorOf(request)), metadata: { resourceVersion: this.version } };
     }
+    if (name && this.get(name)?.metadata.namespace !== namespace) throw new KubeError(404, `${name} not found`);
     if (method === "POST") {
       if (this.get(body.metadata.name)) throw new KubeError(409, `${body.metadata.name} already exists`);
       return this.put(body);
@@ -80,8 +83,8 @@ class Store {
     return object;
   }
 
-  #announce(type, object) {
-    const event = { type, object };
+  #announce(type, object, previous) {
+    const event = { type, object, previous };
     this.history.push(event);
     for (const watcher of this.watchers) watcher(event);
     return object;

@@ -1,137 +1,136 @@
-const { KubeError } = require("../../../dist/lifecycle/kube/transport.js");
+const { podOf, podSpecOf, putControllers } = require("./manifests.js");
+const { barringTaint, isFinished, isHealthy, isTerminating } = require("./objects.js");
 
-const namespace = "default";
-const readiness = (ready) => ({ phase: "Running", conditions: [{ type: "Ready", status: ready ? "True" : "False" }] });
-const isHealthy = (pod) => !pod.metadata.deletionTimestamp && pod.status.conditions?.[0].status === "True";
+const DEFAULTS = {
+  /** Or StatefulSet, Job or DaemonSet. */
+  kind: "Deployment",
+  namespace: "default",
+  replicas: 0,
+  /** Of its PodDisruptionBudget. Without it there is none. */
+  maxUnavailable: undefined,
+  /** How many ReplicaSets share a Deployment's pods, as in a paused rollout. */
+  revisions: 1,
+  /** Whether a StatefulSet starts a pod only when those before it are Ready. */
+  ordered: false,
+  /** `local`, `network` or `ephemeral`. */
+  volume: undefined,
+  /** Which taints: `none`, `dedicated` or `all`. */
+  tolerates: "dedicated",
+  /** The name of the only Node that its pods select. */
+  pinnedTo: undefined,
+  /** Its pods select a label that no Node has. */
+  unplaceable: false,
+  /** Whether its pods crash on the image that is made to crash them. */
+  fragile: true,
+  /** Whether its last replica crashes wherever it runs. */
+  limping: false,
+  /** How long each pod of a Job works. */
+  runsForMs: undefined,
+  annotations: undefined,
+};
 
-/** Pods, with the controllers, the scheduler and the eviction rules that act on them. */
+/** The controllers of Deployments, StatefulSets, Jobs and DaemonSets. Each replica is a slot that holds its latest pod. */
 class Workloads {
   apps = new Map();
-  #byNode = new Map();
-  #pending = new Set();
-  /** Schedulable Nodes: the plain ones, those with a PreferNoSchedule taint, and those outside the pool. */
-  #tiers = [new Set(), new Set(), new Set()];
+  daemonSets = [];
+  #slots = new Map();
+  #queued = new Set();
   #made = 0;
 
+  /**
+   * @param {import("./index.js").World} world
+   * @param {import("./cluster.js").Cluster} cluster
+   */
   constructor(world, cluster) {
     this.world = world;
-    this.pods = cluster.store("Pod");
-    this.budgets = cluster.store("PodDisruptionBudget");
+    this.cluster = cluster;
+    cluster.store("Pod").watchers.add(({ type, object: pod }) => {
+      const slot = this.slotOf(pod);
+      if (type === "ADDED" || slot.pod?.metadata.uid === pod.metadata.uid)
+        slot.pod = type === "DELETED" ? undefined : pod;
+      if (isFinished(pod)) slot.isDone = true;
+      cluster.budgets.update(slot.app);
+      if (type === "DELETED" || isTerminating(pod) || slot.app.ordered) this.#queue(slot.app);
+    });
+    cluster.store("Node").watchers.add(({ object: node }) => {
+      for (const app of this.daemonSets) if (this.#lacksDaemon(app, node)) this.#queue(app);
+    });
   }
 
-  /** Without `maxUnavailable` there is no budget. The pods of a `stateful` app come back under their names. */
-  deploy(name, { replicas, maxUnavailable, stateful }) {
-    const app = { name, replicas, maxUnavailable, stateful, pods: new Set(), evictions: 0 };
+  /** @param {Partial<typeof DEFAULTS> & { apiVersion?: string }} options */
+  deploy(name, options) {
+    const apiVersion = options.kind === "Job" ? "batch/v1" : "apps/v1";
+    const settings = { ...DEFAULTS, apiVersion, ...options };
+    const app = { ...settings, name, podSpec: podSpecOf(settings), slots: new Map(), evictions: 0 };
     this.apps.set(name, app);
-    for (let count = 0; count < replicas; count++) this.#create(app);
+    if (app.kind === "DaemonSet") this.daemonSets.push(app);
+    this.scale(app, app.replicas);
+    return app;
   }
 
-  on(nodeName) {
-    return [...(this.#byNode.get(nodeName) ?? [])].map((name) => this.pods.get(name));
-  }
-
-  noteNode({ metadata, spec }, takesPods) {
-    for (const tier of this.#tiers) tier.delete(metadata.name);
-    if (!takesPods || spec.unschedulable || spec.taints?.some(({ effect }) => effect === "NoSchedule")) return;
-    this.#tiers[metadata.labels?.["muster/pool"] ? (spec.taints?.length ? 1 : 0) : 2].add(metadata.name);
-    for (const name of this.#pending) this.#schedule(name);
-  }
-
-  /** Its kubelet has gone quiet. */
-  markUnready(nodeName) {
-    for (const pod of this.on(nodeName)) if (isHealthy(pod)) this.#change(pod, { status: readiness(false) });
-  }
-
-  /** Its kubelet is back. */
-  resume(nodeName) {
-    for (const pod of this.on(nodeName)) if (!isHealthy(pod)) this.#runKubelet(pod);
-  }
-
-  evict(name, { preconditions, gracePeriodSeconds }) {
-    const pod = this.pods.require(name, preconditions);
-    const app = this.#appOf(pod);
-    const status = this.budgets.get(app.name)?.status;
-    if (pod.metadata.deletionTimestamp) return;
-    if (status && pod.status.phase !== "Pending") {
-      const isFree = !isHealthy(pod) && status.currentHealthy >= status.desiredHealthy && status.desiredHealthy > 0;
-      if (!isFree && status.disruptionsAllowed === 0) {
-        const causes = [{ reason: "DisruptionBudget", message: `The disruption budget ${app.name} needs more pods` }];
-        throw new KubeError(429, "Cannot evict pod as it would violate the pod's disruption budget.", { causes });
-      }
+  scale(app, replicas) {
+    app.hasShrunk ||= replicas < app.replicas;
+    app.replicas = replicas;
+    app.owners = putControllers(this.cluster, app);
+    for (const { key, pod } of [...app.slots.values()].slice(replicas)) {
+      app.slots.delete(key);
+      if (pod) this.cluster.pods.terminate(pod);
     }
-    app.evictions++;
-    this.terminate(pod, gracePeriodSeconds);
+    for (let key = app.slots.size; key < replicas; key++) app.slots.set(key, { app, key });
+    this.cluster.budgets.update(app);
+    this.#queue(app);
   }
 
-  terminate(pod, gracePeriodSeconds = 30) {
-    if (pod.metadata.deletionTimestamp) return;
-    const deletionTimestamp = new Date(this.world.clock.now() + gracePeriodSeconds * 1000).toISOString();
-    this.#runKubelet(this.#change(pod, { metadata: { deletionTimestamp } }));
-    if (!this.#appOf(pod).stateful) this.#create(this.#appOf(pod));
+  slotOf(pod) {
+    return this.#slots.get(pod.metadata.name);
   }
 
-  remove(pod) {
-    const { name, deletionTimestamp } = pod.metadata;
-    const app = this.#appOf(pod);
-    this.#byNode.get(pod.spec.nodeName).delete(name);
-    app.pods.delete(name);
-    this.pods.remove(name);
-    if (app.stateful || !deletionTimestamp) this.#create(app, app.stateful && name);
+  /** Whether this pod, which has a Node, fails there. */
+  crashes(pod) {
+    const { app, key } = this.slotOf(pod);
+    const image = this.world.cloud.machines.get(pod.spec.nodeName)?.image;
+    if (app.kind === "DaemonSet") return image === "noDaemon";
+    return (app.fragile && image === "crashing") || (app.limping && key === app.replicas - 1);
   }
 
-  #appOf(pod) {
-    return this.apps.get(pod.metadata.labels.app);
+  #lacksDaemon(app, node) {
+    return !app.slots.get(node.metadata.name)?.pod && !barringTaint(app.podSpec, node);
   }
 
-  #create(app, givenName) {
-    const name = givenName || `${app.name}-${this.#made++}`;
-    const kind = app.stateful ? "StatefulSet" : "ReplicaSet";
-    const ownerReferences = [{ apiVersion: "apps/v1", kind, name: app.name, uid: app.name, controller: true }];
-    const metadata = { name, namespace, labels: { app: app.name }, ownerReferences };
-    this.pods.put({ metadata, spec: {}, status: { phase: "Pending" } });
-    app.pods.add(name);
-    this.#pending.add(name);
-    this.#schedule(name);
-    this.#updateBudget(app);
-  }
-
-  #schedule(name) {
-    const tier = this.#tiers.find(({ size }) => size > 0);
-    if (!tier) return;
-    const [nodeName] = tier;
-    tier.delete(nodeName);
-    tier.add(nodeName);
-    this.#pending.delete(name);
-    this.#byNode.set(nodeName, (this.#byNode.get(nodeName) ?? new Set()).add(name));
-    this.#runKubelet(this.pods.patch(name, { spec: { nodeName } }));
-  }
-
-  #runKubelet({ metadata: { name, uid, deletionTimestamp }, spec: { nodeName } }) {
-    this.world.later(deletionTimestamp ? "podStop" : "podStart", () => {
-      const pod = this.pods.get(name);
-      if (pod?.metadata.uid !== uid || !this.world.cluster.isReporting(nodeName)) return;
-      if (deletionTimestamp) this.remove(pod);
-      else if (!pod.metadata.deletionTimestamp) this.#change(pod, { status: readiness(true) });
+  #queue(app) {
+    if (this.#queued.has(app)) return;
+    this.#queued.add(app);
+    this.world.later("controller", () => {
+      this.#queued.delete(app);
+      if (app.kind === "DaemonSet") this.#reconcileDaemons(app);
+      else this.#reconcileReplicas(app);
     });
   }
 
-  #change(pod, patch) {
-    const changed = this.pods.patch(pod.metadata.name, patch);
-    this.#updateBudget(this.#appOf(pod));
-    return changed;
+  #reconcileDaemons(app) {
+    for (const node of this.cluster.nodes.all().filter((node) => this.#lacksDaemon(app, node))) {
+      const key = node.metadata.name;
+      this.#create(app.slots.get(key) ?? app.slots.set(key, { app, key }).get(key));
+    }
   }
 
-  #updateBudget({ name, replicas, maxUnavailable, pods }) {
-    if (maxUnavailable === undefined) return;
-    const currentHealthy = [...pods].filter((pod) => isHealthy(this.pods.get(pod))).length;
-    if (this.budgets.get(name)?.status.currentHealthy === currentHealthy) return;
-    const desiredHealthy = replicas - maxUnavailable;
-    this.budgets.put({
-      metadata: { name, namespace },
-      spec: { selector: { matchLabels: { app: name } } },
-      status: { currentHealthy, desiredHealthy, disruptionsAllowed: Math.max(0, currentHealthy - desiredHealthy) },
-    });
+  // A StatefulSet's pod keeps its name, so its successor has to wait until it is gone.
+  #reconcileReplicas(app) {
+    for (const slot of app.slots.values()) {
+      const isStateful = app.kind === "StatefulSet";
+      const isVacant = isStateful
+        ? !this.cluster.pods.get(`${app.name}-${slot.key}`)
+        : !slot.pod || isTerminating(slot.pod);
+      if (isVacant && !slot.isDone) this.#create(slot);
+      if (app.ordered && !isHealthy(slot.pod)) return;
+    }
+  }
+
+  #create(slot) {
+    const pod = podOf(slot.app, slot.key, this.#made++);
+    this.#slots.set(pod.metadata.name, slot);
+    this.cluster.pods.store.put(pod);
   }
 }
 
-module.exports = { Workloads, isHealthy };
+module.exports = { Workloads };

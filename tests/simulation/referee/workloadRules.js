@@ -1,0 +1,242 @@
+const { MILD_HARMS } = require("../world/cloud.js");
+const { isSound } = require("../world/images.js");
+const { isFinished, isHealthy, isTerminating, OUTSIDER } = require("../world/objects.js");
+const { followsPods, podsDownOf } = require("./limits.js");
+const { REACTION_MS, Rules } = require("./nodeFacts.js");
+
+/** A drain may be begun again, but not for ever. */
+const MOST_EVICTIONS_FROM_ONE_NODE = 4;
+/** Half of the simulation's `drain.timeout`. */
+const STUCK_MS = 45_000;
+
+const templateOf = (machine) => machine && `${machine.image} ${machine.version}`;
+const count = (items, test) => [...items].filter(test).length;
+
+/** Follows each replica that Muster takes down until it is Ready again. */
+class WorkloadRules extends Rules {
+  /** For each replica that Muster took down and that is not yet back: the run, and the machine that it was on. */
+  #debts = new Map();
+  /** For each app: how many of its pods have met with a mishap, and the templates on which one has been Ready. */
+  #histories = new Map();
+
+  /** @param {ConstructorParameters<typeof Rules>} given */
+  constructor(...given) {
+    super(...given);
+    this.cluster.pods.store.watchers.add(({ type, object: pod, previous }) => {
+      if (type === "DELETED") return;
+      const slot = this.cluster.workloads.slotOf(pod);
+      const debt = this.#debts.get(slot);
+      if (debt && pod.status.conditions?.[0].reason === "Unschedulable") debt.lackedRoom = true;
+      if (!pod.spec.nodeName) return;
+      if (!previous.spec.nodeName && !this.#isUp(pod.spec.nodeName)) this.#strike(slot);
+      if (!isHealthy(pod)) return;
+      this.#debts.delete(slot);
+      this.#historyOf(slot.app).templates.add(templateOf(this.cloud.machines.get(pod.spec.nodeName)));
+    });
+  }
+
+  onHarm({ name, harm }) {
+    if (MILD_HARMS.includes(harm)) return;
+    for (const pod of this.cluster.pods.on(name)) this.#strike(this.cluster.workloads.slotOf(pod));
+  }
+
+  onStart(run) {
+    run.evictions = [];
+    run.apps = new Map();
+    for (const app of this.cluster.workloads.apps.values()) {
+      const serving = count(app.slots.values(), (slot) => slot.isDone || this.#isServing(slot.pod));
+      run.apps.set(app, { serving, replicas: app.replicas, mishaps: this.#historyOf(app).mishaps });
+    }
+  }
+
+  onPodDelete(run, pod) {
+    if (run.spec.drain?.force || isTerminating(pod)) return;
+    // Its machine is gone, so only the object is left of it.
+    if (pod.spec.nodeName && pod.spec.nodeName !== OUTSIDER && !this.cloud.machines.has(pod.spec.nodeName)) return;
+    if (!run.isDestroy || this.cluster.nodes.get(OUTSIDER)) {
+      this.foul("rule 10", `${pod.metadata.name} was deleted, not evicted`);
+    }
+  }
+
+  onEvict(run, pod) {
+    const { name, annotations } = pod.metadata;
+    const { nodeName } = pod.spec;
+    const slot = this.cluster.workloads.slotOf(pod);
+    if (isTerminating(pod) || isFinished(pod)) return;
+    if (!nodeName) return this.foul("rule 2", `${name} was evicted although it is on no Node`);
+    const machine = this.cloud.machines.get(nodeName);
+    if (this.#isServing(pod) && annotations?.["karpenter.sh/do-not-disrupt"] && !run.spec.drain?.force) {
+      this.foul("rule 10", `${name} was evicted although it has karpenter.sh/do-not-disrupt`);
+    }
+    run.evictions.push({ slot, machine });
+    const isAgain = (other) => other.slot === slot && other.machine === machine;
+    if (this.#homeOf(slot) && count(run.evictions, isAgain) > MOST_EVICTIONS_FROM_ONE_NODE) {
+      this.foul("rule 20", `${slot.app.name} keeps returning to ${nodeName}, and is evicted each time`);
+    }
+    if (!this.#isServing(pod) || slot.app.kind === "DaemonSet" || !followsPods(run.spec)) return;
+    if (slot.app.maxUnavailable === undefined) this.#requirePace(run, slot, pod);
+    this.#debts.set(slot, { run, machine, at: this.clock.now() });
+  }
+
+  /** Rule 18 has a canary removed once evicted pods have been down for long. */
+  onNodeWrite(run) {
+    run.hasStuckPods ||= [...this.#debts.values()].some(({ at }) => this.clock.now() - at >= STUCK_MS);
+  }
+
+  onCordon(run, machine) {
+    if (run.limits.unavailable > 1 || run.limits.surge > 0 || !this.nodes.isAvailable(machine.name)) return;
+    if (machine.harmedAt !== undefined || !isSound(machine) || run.purpose === "delete") return;
+    for (const earlier of run.found) {
+      if (earlier.state === "deleting") this.#requireSuccessors(run, earlier, `${machine.name} was drained`);
+    }
+  }
+
+  onDelete(run, machine) {
+    this.#requireEmpty(run, machine, "deleted");
+    const mustMakeRoom = run.purpose !== "delete" && run.limits.surge === 0 && this.#living(run) <= run.spec.size;
+    if (!mustMakeRoom && isSound(machine) && machine.harmedAt === undefined) {
+      this.#requireSuccessors(run, machine, `${machine.name} was deleted`);
+    }
+  }
+
+  onRestart(run, machine) {
+    this.#requireEmpty(run, machine, "restarted");
+  }
+
+  onUpgrade(run, machine, isMinor) {
+    if (isMinor) this.#requireEmpty(run, machine, "upgraded");
+  }
+
+  /** The promise: a run that succeeds has left every workload as healthy as it found it. */
+  onEnd(run) {
+    if (run.asksForLoss) this.#debts.clear();
+    if (!run.succeeded || run.asksForLoss || !followsPods(run.spec)) return;
+    for (const [app, { serving }] of run.apps) {
+      if (app.kind === "DaemonSet" || app.pinnedTo || app.volume === "local") continue;
+      const sound = count(app.slots.values(), (slot) => slot.isDone || this.#willServe(slot.pod));
+      const isOurDoing = run.evictions.some(({ slot }) => slot.app === app);
+      if (isOurDoing && sound < serving - this.#excuses(run, app)) {
+        this.foul("the promise", `the run succeeded, and ${app.name} has ${sound} of its ${serving} pods left`);
+      }
+    }
+  }
+
+  #requirePace(run, { app }, pod) {
+    const owed = this.#owed(app).filter((slot) => {
+      const home = this.#homeOf(slot);
+      return !home || (home !== pod.spec.nodeName && this.cloud.machines.get(home)?.state === "running");
+    });
+    // Pods that can go nowhere are the loss that was asked for.
+    if (run.asksForLoss && owed.some((slot) => !this.#willServe(slot.pod))) return;
+    if (run.isDestroy && !this.cluster.nodes.get(OUTSIDER)) return;
+    if (this.#mustGoOnWithoutRoom(run, owed)) return;
+    const replicas = Math.max(app.replicas, run.apps.get(app)?.replicas ?? 0);
+    const allowed = Math.max(1, podsDownOf(run.spec, replicas) - Number(app.limping));
+    if (owed.length >= allowed) {
+      this.foul("rule 17", `${pod.metadata.name} was evicted while drains had ${owed.length} of ${replicas} down`);
+    }
+  }
+
+  /** Rule 18: where the limits leave no room, it comes only after the drain, so to wait for it would be a deadlock. */
+  #mustGoOnWithoutRoom(run, owed) {
+    const isOpen = ({ name }) => this.nodes.isAvailable(name) && !this.nodes.isForeign(name);
+    const isShort = run.purpose !== "delete" && count(this.machinesOf(run), isOpen) < run.spec.size;
+    const lackedRoom = (slot) => this.#debts.get(slot).lackedRoom;
+    return isShort && (run.limits.surge === 0 || run.spec.strategy === "inPlace") && owed.some(lackedRoom);
+  }
+
+  #requireSuccessors(run, machine, deed) {
+    if (run.asksForLoss || !followsPods(run.spec)) return;
+    const isLeft = (other) => other !== machine && other?.state !== "deleting";
+    for (const app of new Set(run.evictions.filter((it) => it.machine === machine).map(({ slot }) => slot.app))) {
+      const owed = this.#owed(app).filter((slot) => !this.#homeOf(slot) && this.#debts.get(slot).run === run);
+      const stranded = owed.filter((slot) => !this.#hasLanded(slot));
+      if (!stranded.some((slot) => this.#debts.get(slot).machine === machine)) continue;
+      // Only a StatefulSet's pods have names that tell whose successor each is.
+      const others = count(run.evictions, (it) => it.slot.app === app && isLeft(it.machine));
+      const { serving = 0, replicas = 0 } = run.apps.get(app) ?? {};
+      const doubt = app.kind === "StatefulSet" ? 0 : others + replicas - serving;
+      if (stranded.length > doubt + this.#excuses(run, app)) {
+        this.foul("rule 18", `${deed} while a pod of ${app.name} from ${machine.name} had no successor`);
+      }
+    }
+  }
+
+  #requireEmpty(run, machine, verb) {
+    const { name, harmedAt, uncordonedAt } = machine;
+    if (!this.cluster.kubelets.isReporting(name) || !this.cluster.nodes.get(name) || run.spec.drain?.force) return;
+    // Nothing can be done about a Node that comes back, or is uncordoned, just as the order goes out.
+    if (harmedAt !== undefined && this.nodes.changedAt.get(name) >= this.nodes.horizon(REACTION_MS)) return;
+    if (uncordonedAt >= this.nodes.cloudHorizon(run)) return;
+    const mustMove = (pod) => {
+      const { app } = this.cluster.workloads.slotOf(pod);
+      return isHealthy(pod) && app.kind !== "DaemonSet" && !app.pinnedTo;
+    };
+    const pod = this.cluster.pods.on(name).find(mustMove);
+    const rule = uncordonedAt >= run.startedAt ? "rule 20" : "rule 10";
+    if (pod) this.foul(rule, `${name} was ${verb} under the running pod ${pod.metadata.name}`);
+  }
+
+  #living(run) {
+    return count(this.machinesOf(run), ({ state }) => state !== "deleting");
+  }
+
+  #owed(app) {
+    return [...app.slots.values()].filter((slot) => this.#debts.has(slot) && !slot.isDone);
+  }
+
+  /** How many of the app's pods have been lost since the run began, through no doing of Muster's. */
+  #excuses(run, app) {
+    const { mishaps = 0, replicas = 0 } = run.apps.get(app) ?? {};
+    return this.#historyOf(app).mishaps - mishaps + Math.abs(replicas - app.replicas);
+  }
+
+  /** The only Node where this replica can run, if there is one. */
+  #homeOf({ app, key }) {
+    if (app.kind === "DaemonSet") return key;
+    return app.pinnedTo ?? this.cluster.volumes.local.get(`data-${app.name}-${key}`)?.nodeName;
+  }
+
+  /** Its pod is scheduled, and on a template where the app has yet to run it is Ready too. */
+  #hasLanded({ app, pod }) {
+    if (!pod?.spec.nodeName || isTerminating(pod)) return false;
+    const machine = this.cloud.machines.get(pod.spec.nodeName);
+    // A pod may have stayed on its Node through an upgrade in place.
+    const runsThere = ({ pod }) =>
+      isHealthy(pod) && templateOf(this.cloud.machines.get(pod.spec.nodeName)) === templateOf(machine);
+    return (
+      !machine || this.#historyOf(app).templates.has(templateOf(machine)) || [...app.slots.values()].some(runsThere)
+    );
+  }
+
+  #isUp(nodeName) {
+    const machine = this.cloud.machines.get(nodeName);
+    const isUnharmed = machine?.state === "running" && (!machine.harm || MILD_HARMS.includes(machine.harm));
+    return nodeName === OUTSIDER ? this.cluster.kubelets.isReporting(nodeName) : isUnharmed;
+  }
+
+  #isServing(pod) {
+    return isHealthy(pod) && this.#isUp(pod.spec.nodeName);
+  }
+
+  #willServe(pod) {
+    return (
+      !!pod?.spec.nodeName &&
+      !isTerminating(pod) &&
+      this.#isUp(pod.spec.nodeName) &&
+      !this.cluster.workloads.crashes(pod)
+    );
+  }
+
+  #strike(slot) {
+    this.#historyOf(slot.app).mishaps++;
+    this.#debts.delete(slot);
+  }
+
+  #historyOf(app) {
+    if (!this.#histories.has(app)) this.#histories.set(app, { mishaps: 0, templates: new Set() });
+    return this.#histories.get(app);
+  }
+}
+
+module.exports = { WorkloadRules };

@@ -1,0 +1,85 @@
+// What may rightly stop a run. One that meets none of these must finish.
+const { hasSettingsOf, isCurrent, isMadeFrom, limitsOf, podsDownOf } = require("../referee/limits.js");
+const { isSound } = require("../world/images.js");
+const { DEDICATED, isTerminating } = require("../world/objects.js");
+
+const needsRoom = ({ podSpec, unplaceable }) => podSpec.containers[0].resources.requests.cpu !== "0m" && !unplaceable;
+const podsOf = ({ slots }) => [...slots.values()].filter(({ isDone }) => !isDone).length;
+
+/** Whether every pod fits, on as few Nodes as the limits allow wherever a workload cannot be down as a whole. */
+function hasRoom({ cluster, cloud, referee }, spec) {
+  const apps = [...cluster.workloads.apps.values()].filter((app) => needsRoom(app) && podsOf(app) > 0);
+  const demand = apps.reduce((sum, app) => sum + podsOf(app), 0);
+  if (cluster.outsiderRoom >= demand) return true;
+  if (spec.size === 0) return apps.every(({ maxUnavailable }) => maxUnavailable === undefined);
+  const isDedicated = (taints) => taints?.some(({ key }) => key === DEDICATED);
+  if (isDedicated(spec.taints) && apps.some(({ tolerates }) => tolerates === "none")) return false;
+  const isPaced = (app) => (app.maxUnavailable ?? podsDownOf(spec, app.replicas)) < podsOf(app);
+  // A new NoExecute taint, like a restart, needs a drain that no new machine makes up for.
+  const awaitsTaint = cloud.all().some(({ name }) => !isDedicated(cluster.nodes.get(name)?.spec.taints));
+  const out = Math.max(limitsOf(spec, cloud.traits).unavailable, isDedicated(spec.taints) && awaitsTaint ? 1 : 0);
+  const closed = cloud.all().filter(({ name }) => referee.nodes.isForeign(name)).length;
+  const nodes = spec.size - closed - (apps.some(isPaced) ? out : 0);
+  return Math.max(0, nodes) * cloud.traits.room + cluster.outsiderRoom >= demand;
+}
+
+function keepsData({ cluster, cloud }, spec) {
+  if (spec.drain?.deleteLocalData) return false;
+  const mustShrink = cloud.machines.size > spec.size;
+  const mustGo = (machine) => mustShrink || machine.pool !== spec.name || !isCurrent(machine, spec);
+  return cloud.all().some((machine) => cluster.volumes.on(machine.name).length > 0 && mustGo(machine));
+}
+
+function forbidsReplacing({ cloud }, spec) {
+  if (spec.strategy === "inPlace") return cloud.all().some((machine) => !hasSettingsOf(machine, spec));
+  return spec.allowReplace === false && cloud.all().some((machine) => !isMadeFrom(machine, spec));
+}
+
+/** Kubernetes evicts no crashing pod while its budget is short of healthy ones. */
+function hasStuckBudget({ cluster: { workloads, budgets } }) {
+  const crashes = ({ pod }) => pod?.spec.nodeName && !isTerminating(pod) && workloads.crashes(pod);
+  return [...workloads.apps.values()].some(({ name, slots, annotations }) => {
+    // Nor does Muster evict one that asks not to be disrupted.
+    if (annotations) return [...slots.values()].some((slot) => !slot.isDone && crashes(slot));
+    const { currentHealthy, desiredHealthy } = budgets.store.get(name)?.status ?? {};
+    return (currentHealthy < desiredHealthy || desiredHealthy === 0) && [...slots.values()].some(crashes);
+  });
+}
+
+/** Without the right to read a StatefulSet, a pod that was scaled away looks like one that cannot be made. */
+function hidesScaleDown({ cluster: { grants, workloads } }) {
+  const hasShrunk = ({ kind, hasShrunk, evictions }) => kind === "StatefulSet" && hasShrunk && evictions > 0;
+  return !grants.allows("get", "apps", "statefulsets") && [...workloads.apps.values()].some(hasShrunk);
+}
+
+/** The names of what stands in the way of this spec now. */
+function obstaclesTo(world, spec) {
+  const { cloud, stack } = world;
+  const machines = cloud.all();
+  // The delete of a renamed pool goes by the inputs that it last had.
+  const specs = [
+    spec,
+    ...[stack.state, ...stack.replaced].flatMap((old) => (old?.spec.name !== spec.name && old?.spec) || []),
+  ];
+  const found = {
+    template: !isSound(spec),
+    heldTemplate: spec.holdBack > 0 && machines.some((machine) => !isSound(machine)),
+    harm: machines.some(({ harm }) => harm),
+    capacity: cloud.fullZones.size === cloud.traits.zones.length,
+    maintenance: machines.some(({ maintainedAt }) => maintainedAt),
+    room: !hasRoom(world, spec) || (spec.size === 0 && specs.length > 1),
+    data: specs.some(({ drain }) => keepsData(world, { ...spec, drain })),
+    refusal: forbidsReplacing(world, spec),
+    budget: hasStuckBudget(world),
+    permission: hidesScaleDown(world),
+    // A copy stops a delete, and passes for a sick machine if no list showed it beside its original.
+    copy: [...cloud.copies].some(({ name }) => specs.length > 1 || !cloud.machines.has(name)),
+    // Once evicted, such a pod can come back only when that person lifts their cordon.
+    cordon: machines.some(
+      ({ name }) => world.referee.nodes.isForeign(name) && world.cluster.volumes.on(name).length > 0,
+    ),
+  };
+  return Object.keys(found).filter((name) => found[name]);
+}
+
+module.exports = { obstaclesTo };
