@@ -13,6 +13,9 @@ export const CANNOT_LIST_VOLUMES =
 
 const ANY_NODE = "";
 
+/** A Node, or the name that it had before someone deleted it. Its machine still has the data. */
+export type Host = V1Node | string;
+
 /** The bound PersistentVolumes that only one Node can reach, so that their data goes with its machine. */
 export class LocalVolumes {
   /** False where the volumes cannot be listed, and are found through the pods that use them. */
@@ -42,20 +45,20 @@ export class LocalVolumes {
   }
 
   /** Brings what `claimsOn` says of these Nodes up to date. */
-  async refresh(nodes: V1Node[]): Promise<void> {
+  async refresh(hosts: Host[]): Promise<void> {
     if (!this.isComplete) {
       const workloads = await this.workloads();
       const unscheduled = workloads.pods.all().filter((pod) => !pod.spec?.nodeName);
-      const pods = [...unscheduled, ...nodes.flatMap((node) => workloads.podsOn(nameOf(node)))];
+      const pods = [...unscheduled, ...hosts.flatMap((host) => workloads.podsOn(nameOf(this.nodeOf(host))))];
       await Promise.all([...new Set(pods.flatMap(claimsOf))].map((claim) => this.readVolumeOf(claim)));
     }
-    const claims = nodes.flatMap((node) => this.volumesOn(node).map(claimOf));
+    const claims = hosts.flatMap((host) => this.volumesOn(host).map(claimOf));
     await Promise.all(claims.map((claim) => this.classify(claim)));
   }
 
   /** Each as `namespace/name`. */
-  claimsOn(node: V1Node | undefined): string[] {
-    const claims = node && this.volumes.size > 0 ? this.volumesOn(node).map(claimOf) : [];
+  claimsOn(host: Host | undefined): string[] {
+    const claims = host && this.volumes.size > 0 ? this.volumesOn(host).map(claimOf) : [];
     return claims.filter((claim) => !this.ephemeral.has(claim));
   }
 
@@ -84,7 +87,16 @@ export class LocalVolumes {
     }
   }
 
-  private volumesOn(node: V1Node): V1PersistentVolume[] {
+  // Each provisioner has its own label for the Node's name.
+  private nodeOf(host: Host): V1Node {
+    if (typeof host !== "string") return host;
+    const naming = [...this.index().keys()].filter((label) => label.endsWith(`=${host}`));
+    const labels = Object.fromEntries(naming.map((label) => [label.slice(0, label.indexOf("=")), host]));
+    return { metadata: { name: host, labels } };
+  }
+
+  private volumesOn(host: Host): V1PersistentVolume[] {
+    const node = this.nodeOf(host);
     const labels = Object.entries(node.metadata?.labels ?? {}).map(([key, value]) => `${key}=${value}`);
     const candidates = new Set([ANY_NODE, ...labels].flatMap((label) => this.index().get(label) ?? []));
     return [...candidates].filter((volume) => this.isOnlyOn(volume, node));

@@ -2,7 +2,7 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import { nameOf, timeOf, uidOf } from "../kube/kinds.js";
 import type { Controller } from "./controllers.js";
-import { isFinished, isTerminating } from "./podRules.js";
+import { isFinished, isPodReady, isTerminating } from "./podRules.js";
 import { hasStarted, isServing, isUnschedulable } from "./podStatus.js";
 
 /** A Ready pod that a drain is about to evict, or has evicted. */
@@ -90,7 +90,13 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
     const namesake = () => live.find((pod) => nameOf(pod) === eviction.name);
     const successor = eviction.name ? namesake() : (byId.get(eviction.successor ?? "") ?? free.shift());
     const isStranded = eviction.bound && facts.nodeState(eviction.node) === "gone";
-    if (!successor) return { state: !isStranded && facts.expectsSuccessor(eviction, counted++) ? "absent" : "over" };
+    if (!successor) {
+      // A StatefulSet replaces no pod that is stuck on a dead Node.
+      const holder = eviction.name === undefined ? undefined : pods.find((pod) => nameOf(pod) === eviction.name);
+      const isStuck = !!holder?.spec?.nodeName && facts.nodeState(holder.spec.nodeName) !== "reporting";
+      if (isStuck || !facts.expectsSuccessor(eviction, counted++)) return { state: "over" };
+      return { state: isStranded ? "stranded" : "absent" };
+    }
     const nodeName = successor.spec?.nodeName;
     if (!nodeName) return { state: isStranded ? "stranded" : "unscheduled", successor };
     const isOnDeadNode = facts.nodeState(nodeName) !== "reporting";
@@ -137,6 +143,10 @@ export function evictionsAllowed(
   const others = pods.filter(
     (pod) => !isFinished(pod) && !ours.has(podId(pod)) && (!isTerminating(pod) || keepsPodNames(controller)),
   );
-  const isDegraded = others.some((pod) => isTerminating(pod) || !isServing(pod, now));
+  // A pod that was down by itself may have been evicted a moment ago, and have no successor yet.
+  const evicted = new Set(moves.map(({ eviction }) => eviction.pod));
+  const wasDown = (pod: V1Pod) =>
+    isTerminating(pod) && !isPodReady(pod) && !isFinished(pod) && !evicted.has(podId(pod));
+  const isDegraded = others.some((pod) => isTerminating(pod) || !isServing(pod, now)) || pods.some(wasDown);
   return (isDegraded ? 1 : Math.max(1, maxUnavailable(others.length + open.length))) - open.length;
 }

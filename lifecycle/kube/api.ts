@@ -149,18 +149,30 @@ export class KubeApi {
     return uidOf(await this.send({ method: "GET", kind: Namespaces, name: "kube-system" }));
   }
 
-  private async send<T>(request: KubeRequest, patienceMs = this.options.patienceMs): Promise<T> {
-    const { clock, signal, limit, beforeWrite } = this.options;
+  /** Resolves once the guards would let a write through. */
+  awaitGuards(): Promise<void> {
+    const { signal, beforeWrite } = this.options;
+    return this.retrying(async () => beforeWrite && untilAborted(beforeWrite(), signal));
+  }
+
+  private send<T>(request: KubeRequest, patienceMs?: number): Promise<T> {
+    const { signal, limit, beforeWrite } = this.options;
+    const once = () => {
+      signal.throwIfAborted();
+      return this.transport.request(request, signal);
+    };
+    return this.retrying(async () => {
+      if (beforeWrite && request.method !== "GET") await untilAborted(beforeWrite(), signal);
+      return (await limit(() => survivingOne401(once))) as T;
+    }, patienceMs);
+  }
+
+  private async retrying<T>(attempt: () => Promise<T>, patienceMs = this.options.patienceMs): Promise<T> {
+    const { clock, signal } = this.options;
     let giveUpAt: number | undefined;
     for (let pauseMs = 100; ; pauseMs = Math.min(pauseMs * 2, 2000)) {
       try {
-        if (beforeWrite && request.method !== "GET") await untilAborted(beforeWrite(), signal);
-        return (await limit(() =>
-          survivingOne401(() => {
-            signal.throwIfAborted();
-            return this.transport.request(request, signal);
-          }),
-        )) as T;
+        return await attempt();
       } catch (error) {
         giveUpAt ??= clock.now() + patienceMs;
         if (!isTransient(error) || clock.now() >= giveUpAt) throw error;

@@ -4,7 +4,7 @@ import { messageOf } from "../log.js";
 import type { Member } from "../pool/member.js";
 import { describePlacement } from "../pool/placement.js";
 import { type Run, usesToken } from "../pool/run.js";
-import { callProvider, isNoCapacity, WRITE_TIMEOUT_MS } from "./providerCall.js";
+import { callProvider, changeMachine, isNoCapacity } from "./providerCall.js";
 import { joinFor } from "./request.js";
 
 const CONSOLE_TIMEOUT_MS = 20_000;
@@ -40,7 +40,7 @@ export class Launch {
         run.placer.refuse(placement, this.withoutSecrets(error), run.clock.now());
       }
       const { promise } = this;
-      if (promise) await callProvider(run, WRITE_TIMEOUT_MS, (signal) => promise.cleanup(signal));
+      if (promise) await changeMachine(run, (signal) => promise.cleanup(signal));
       Object.assign(this, { promise: undefined, unanswered: false });
       Object.assign(member, { info: undefined, listed: false });
       const placement = run.placer.choose(run.clock.now(), tried);
@@ -86,6 +86,7 @@ export class Launch {
     await run.record.save(run.api);
     const token = usesToken(run) ? await run.tokens.ensure(run.api, name, deadline) : undefined;
     this.join = joinFor(run, name, endpoint, token);
+    await run.api.awaitGuards();
     signal.throwIfAborted();
     this.unanswered = true;
     const { revision, attempt, placement } = entry;

@@ -1,5 +1,6 @@
 import { formatDuration } from "../../inputs/fields.js";
 import { type Clock, sleep, withDeadline } from "../clock.js";
+import type { KubeApi } from "../kube/api.js";
 
 const MOST_THROTTLED_TRIES = 10;
 const LONGEST_PAUSE_MS = 30_000;
@@ -22,6 +23,14 @@ export function callProvider<T>(
 ): Promise<T> {
   const timedOut = () => new Error(`the provider did not finish within ${formatDuration(timeoutMs)}`);
   return withDeadline(scope, timeoutMs, timedOut, (signal) => backingOff({ clock: scope.clock, signal }, call));
+}
+
+/** Changes a machine only while the run holds its lease, which a process that was suspended may have lost. */
+export function changeMachine(
+  scope: Scope & { api: KubeApi },
+  change: (signal: AbortSignal) => Promise<void>,
+): Promise<void> {
+  return callProvider(scope, WRITE_TIMEOUT_MS, (signal) => scope.api.awaitGuards().then(() => change(signal)));
 }
 
 export async function backingOff<T>({ clock, signal }: Scope, call: (signal: AbortSignal) => Promise<T>): Promise<T> {

@@ -16,7 +16,9 @@ import { clearNode } from "./vacate.js";
 export async function provisionMachine(run: Run, member: Member): Promise<void> {
   const { clock, spec, startsHalted: signal } = run;
   const { name, entry } = member;
-  const deadline = () => entry.requestedAt + spec.rollout.joinTimeout;
+  // No pod could start on a Node that has been waiting for a run to admit it, so its time begins now.
+  const resumedAt = isReady(member.node) ? clock.now() : -Infinity;
+  const deadline = () => Math.max(entry.requestedAt, resumedAt) + spec.rollout.joinTimeout;
   const launch = new Launch(run, member);
   try {
     setStatus(run, member, `creating ${name}`);

@@ -7,7 +7,7 @@ import { lookFor } from "../pool/census.js";
 import { infoOf, mayBeUnlistedYet, type Member } from "../pool/member.js";
 import type { Run } from "../pool/run.js";
 import { markNode } from "./nodeWrites.js";
-import { callProvider, WRITE_TIMEOUT_MS } from "./providerCall.js";
+import { changeMachine } from "./providerCall.js";
 import { watchNode } from "./registration.js";
 import { setStatus } from "./report.js";
 
@@ -31,8 +31,7 @@ export async function removeMachine(run: Run, member: Member, promise?: MachineP
     throw error;
   });
 
-  const call = (work: (signal: AbortSignal) => Promise<void>) =>
-    run.limitDeletes(() => callProvider(run, WRITE_TIMEOUT_MS, work));
+  const call = (work: (signal: AbortSignal) => Promise<void>) => run.limitDeletes(() => changeMachine(run, work));
   if (promise) await call((signal) => promise.cleanup(signal));
   // A host that is not listed as ours may be someone else's by now.
   else if (member.listed || (!isInventory && !isKnownByNodeOnly(member))) {

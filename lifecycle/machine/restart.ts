@@ -4,7 +4,7 @@ import { infoOf, type Member } from "../pool/member.js";
 import type { Step } from "../pool/plan.js";
 import type { Run } from "../pool/run.js";
 import { markNode } from "./nodeWrites.js";
-import { callProvider, WRITE_TIMEOUT_MS } from "./providerCall.js";
+import { changeMachine } from "./providerCall.js";
 import { awaitHealth } from "./registration.js";
 import { recordEvent, setStatus, StepFailure } from "./report.js";
 import { whileVacated } from "./vacate.js";
@@ -22,7 +22,7 @@ export async function restartMachine(run: Run, member: Member, step: Step): Prom
     await Promise.all([run.record.save(run.api), markNode(run, member, member.marks)]);
     const machine = infoOf(run.owner, member);
     try {
-      await callProvider(run, WRITE_TIMEOUT_MS, async (signal) => member.source.provider.restart?.(machine, signal));
+      await changeMachine(run, async (signal) => member.source.provider.restart?.(machine, signal));
     } catch (error) {
       run.signal.throwIfAborted();
       return run.log.warn(`${member.name} could not be restarted: ${messageOf(error)}`);

@@ -4,7 +4,7 @@ import { isReady } from "../health/conditions.js";
 import { nameOf, Pods, refOf, uidOf } from "../kube/kinds.js";
 import { ignoring } from "../kube/transport.js";
 import { abridged } from "../log.js";
-import { isGone, type Member } from "../pool/member.js";
+import { hostOf, isGone, type Member } from "../pool/member.js";
 import type { Step } from "../pool/plan.js";
 import type { Run } from "../pool/run.js";
 import { wasAdmitted } from "./nodeState.js";
@@ -18,7 +18,7 @@ export async function retireMachine(run: Run, member: Member, retirement: Step):
   const remove = () => {
     if (retirement.repair) run.record.data.repairs.push(run.clock.now());
     if (!isReady(member.node)) run.doubtfulNames.add(member.name);
-    const claims = run.localVolumes?.claimsOn(node) ?? [];
+    const claims = run.localVolumes?.claimsOn(node ?? hostOf(member)) ?? [];
     if (claims.length > 0)
       run.log.warn(`The local volume of PersistentVolumeClaim ${abridged(claims, 50)} is lost with ${member.name}.`);
     recordEvent(run, member, "Deleting", `Deleting the machine: ${retirement.reason}.`);

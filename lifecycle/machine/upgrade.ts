@@ -26,7 +26,10 @@ export async function upgradeMachine(run: Run, member: Member, planned: Step): P
     nodeName,
     version: spec.version,
     join: run.template.join,
-    run: onMachine && ((script, signal) => backingOff({ clock, signal }, () => onMachine(script, signal))),
+    run:
+      onMachine &&
+      ((script, signal) =>
+        backingOff({ clock, signal }, () => api.awaitGuards().then(() => onMachine(script, signal)))),
     image: spec.rollout.inPlaceImage,
     timeoutMs: spec.rollout.joinTimeout,
   });

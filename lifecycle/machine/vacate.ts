@@ -12,7 +12,7 @@ import type { KubeApi } from "../kube/api.js";
 import { nameOf, Nodes } from "../kube/kinds.js";
 import { abridged } from "../log.js";
 import { canSpare, givesUpRoom, isInService, noRoomPolicy } from "../pool/capacity.js";
-import { type Member, whyHandsOff } from "../pool/member.js";
+import { hostOf, type Member, whyHandsOff } from "../pool/member.js";
 import { keepsLocalData } from "../pool/observe.js";
 import type { Step } from "../pool/plan.js";
 import { learnLocalVolumes } from "../pool/pool.js";
@@ -112,7 +112,7 @@ function requireSpare(run: Run, member: Member, { action, cause }: Purpose): voi
 }
 
 async function requireRemovable(run: Run, member: Member, { action }: Purpose): Promise<void> {
-  const claims = (await learnLocalVolumes(run, [member])).claimsOn(member.node);
+  const claims = (await learnLocalVolumes(run, [member])).claimsOn(hostOf(member));
   const keeps = action === "retire" && keepsLocalData(run) && member.entry.phase !== "deleting";
   if (keeps && claims.length > 0) callOff(member, `it holds the local volume of ${abridged(claims)}`);
 }

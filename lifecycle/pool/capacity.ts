@@ -36,12 +36,16 @@ export function canSpare(run: Run, member: Member): boolean {
 
 export function noRoomPolicy(run: Run, member: Member | undefined): NoRoomPolicy {
   const others = run.roster.all().filter((other) => other !== member);
-  const { size, surge } = wantedOf(run, run.proven);
+  const { size, surge, inPlace } = wantedOf(run, run.proven);
   const isDraining = member?.drain === "evicting";
   if (isDraining && member.busy === "restart" && surge > 0) throw new Error("its pods have no room on other Nodes");
+  // With surge no room has to be given up, so the drains that `rollout.maxUnavailable` allowed are called off.
+  if (isDraining && surge > 0 && !inPlace) run.needsAllRoom = true;
   if (!run.halted.aborted && others.some(bringsRoom)) return "waitForMachine";
   if (!isDraining || member.busy === "taint" || member.entry.phase !== "serving") return "wait";
-  if (others.filter(({ drain }) => drain !== "evicting").length >= size) return "wait";
+  if (!canSpare(run, member)) return "wait";
+  // Another machine can be made in the place of this one only if the pool is then short of its size.
+  if (others.filter(({ drain }) => member.busy === "retire" || drain !== "evicting").length >= size) return "wait";
   return member.busy === "retire" && surge > 0 && newMachinesTakeNoPod(run) ? "wait" : "proceed";
 }
 

@@ -30,11 +30,13 @@ export class WrongScope extends ProviderUnreachable {
 export interface Census {
   listings: Map<Source, Listing>;
   failures: Map<Source, unknown>;
+  /** The provider ids of the copies that were taken out of the lists. */
+  copies: Set<string>;
 }
 
 /** Lists the pool's machines through every set of settings that may still have some. */
 export async function takeCensus(pool: Pick<Pool, "owner" | "sources" | "clock" | "signal">): Promise<Census> {
-  const census: Census = { listings: new Map(), failures: new Map() };
+  const census: Census = { listings: new Map(), failures: new Map(), copies: new Set() };
   const list = ({ provider }: Source) =>
     callProvider(pool, READ_TIMEOUT_MS, (signal) => provider.list(pool.owner, signal));
   // The present settings go last, or a machine that appeared between two lists would seem out of their reach.
@@ -148,9 +150,8 @@ function isOutOfScope({ name, entry }: Member, { listings }: Census): boolean {
 }
 
 /** Takes other people's copies of the pool's machines out of the lists, and notes them so that they stay out. */
-function setCopiesAside({ record: { data }, roster }: Pool, { listings, failures }: Census): void {
+function setCopiesAside({ record: { data }, roster }: Pool, { listings, failures, copies: found }: Census): void {
   const known = new Set(data.copies);
-  const found = new Set<string>();
   for (const listing of listings.values()) {
     for (const [name, machines] of listing) {
       const member = machines.length > 1 ? roster.get(name) : undefined;

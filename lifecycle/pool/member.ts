@@ -70,6 +70,11 @@ export function isGone(member: Member, now: number): boolean {
   return member.listed ? member.info?.state === "deleting" : !mayBeUnlistedYet(member, now);
 }
 
+/** Its Node, or the name that the Node had. */
+export function hostOf({ node, entry, name }: Member): V1Node | string | undefined {
+  return node ?? (entry.phase === "serving" ? (entry.nodeName ?? name) : undefined);
+}
+
 export function isOverruled(member: Member): boolean {
   return !member.listed && !member.busy && member.entry.phase !== "deleting" && isReporting(member.node);
 }

@@ -6,7 +6,7 @@ import { JOINING_TAINT } from "../join/labels.js";
 import { hasTaint, taintKey } from "../machine/nodeState.js";
 import { evictingTaints } from "../machine/taints.js";
 import { resolveAmount, resolveLimits } from "./limits.js";
-import { hasAnnotation, isGone, type Member, whyHandsOff } from "./member.js";
+import { hasAnnotation, hostOf, isGone, type Member, whyHandsOff } from "./member.js";
 import { describePlacement, isOnPlacements } from "./placement.js";
 import type { ObservedMachine, Outdated, Wanted } from "./plan.js";
 import type { Pool } from "./pool.js";
@@ -49,7 +49,8 @@ export function observe(pool: Pool, member: Member): ObservedMachine {
     drifted: drift?.cause === "platform",
     staged: entry.staged,
     handsOff: isThere && entry.phase === "serving" && pool.purpose !== "delete" ? whyHandsOff(member) : undefined,
-    localClaims: isThere && keepsLocalData(pool) ? nonEmpty(pool.localVolumes?.claimsOn(node) ?? []) : undefined,
+    localClaims:
+      isThere && keepsLocalData(pool) ? nonEmpty(pool.localVolumes?.claimsOn(hostOf(member)) ?? []) : undefined,
     missingTaints:
       node && pool.purpose === "update" ? nonEmpty(evictingTaints(pool.spec, node).map(taintKey)) : undefined,
   };
@@ -138,6 +139,7 @@ export function wantedOf(pool: Pool, proven: boolean): Wanted {
   return {
     size,
     ...resolveLimits(spec.rollout, size, pool.roster.all().length + free - size),
+    ...(pool.needsAllRoom && { unavailable: 0 }),
     holdBack: spec.rollout.holdBack,
     inPlace: spec.rollout.strategy === "inPlace",
     repair: spec.health.repair,

@@ -10,14 +10,17 @@ export function countZones(machines: ObservedMachine[]): Map<string | undefined,
   return zones;
 }
 
+/** What is left of an abandoned rollout may be the reason why pods are down, and so why other drains cannot end. */
+export const isAbandoned = ({ staged, outdated }: ObservedMachine): boolean => !!staged && !!outdated;
+
 function tierOf(machine: ObservedMachine): number {
-  // Every unavailable machine comes before any available one, since the planner stops at the first it cannot spare.
+  // Abandoned ones aside, unavailable machines come first, since the planner stops at the first that it cannot spare.
   // A dead one goes before a sick one, whose drain may need the pods that are stuck there to start again.
   if (!machine.ready) return machine.joined ? 1 : 0;
-  if (!isAvailable(machine)) return machine.joined ? 2 : 0;
-  if (!machine.joined) return 3;
-  // What is left of an abandoned rollout may be the reason why pods are down.
-  if (machine.staged && machine.outdated) return 4;
+  if (!isAvailable(machine) && !machine.joined) return 0;
+  if (isAbandoned(machine)) return 2;
+  if (!isAvailable(machine)) return 3;
+  if (!machine.joined) return 4;
   if (machine.cordoned) return 5;
   return machine.outdated ? 6 : 7;
 }

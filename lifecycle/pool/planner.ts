@@ -1,6 +1,6 @@
 import { decideFates } from "./fates.js";
-import { countZones, inLeavingOrder, isAvailable } from "./order.js";
-import type { Action, ObservedMachine, Plan, Wanted } from "./plan.js";
+import { countZones, inLeavingOrder, isAbandoned, isAvailable } from "./order.js";
+import { type Action, isProgramCause, type ObservedMachine, type Plan, type Wanted } from "./plan.js";
 
 /** Maps what is wanted and what is there to the steps that may start now. It only decides. */
 export function planPool(wanted: Wanted, machines: ObservedMachine[]): Plan {
@@ -28,10 +28,15 @@ export function planPool(wanted: Wanted, machines: ObservedMachine[]): Plan {
   if (needsCanary) removable = Math.min(removable, serving - (most - 1));
   // With no template to halt, a pool that is too large may always shed what is not available.
   if (!leaving.some((machine) => machine.outdated)) removable = Math.max(removable, serving - wanted.size);
+  // No machine can be made until the surplus is gone, so to take more than that would only cost the pods their room.
+  if (machines.length > most) removable = Math.min(removable, present.length - wanted.size);
   spare += leaving.filter(isAvailable).length;
 
   for (const machine of removable > 0 ? inLeavingOrder(leaving, machines, wanted.budgetsOn) : []) {
-    if (isAvailable(machine) && spare <= 0) break;
+    if (isAvailable(machine) && spare <= 0) {
+      if (isAbandoned(machine)) continue;
+      break;
+    }
     if (isAvailable(machine)) spare--;
     chosen.push(machine);
     if (--removable === 0) break;
@@ -49,10 +54,14 @@ export function planPool(wanted: Wanted, machines: ObservedMachine[]): Plan {
   const isOtherwiseDone = missing === 0 && [...intents.values()].every(({ action }) => action === "taint");
   const tainting = machines.filter((machine) => machine.busy === "taint").length;
   if (isOtherwiseDone && machines.every(({ busy }) => !busy || busy === "taint")) {
-    chosen.push(...idle("taint").slice(0, Math.max(0, Math.max(1, wanted.unavailable) - tainting)));
+    const atOnce = Math.max(1, wanted.unavailable);
+    let takeable = spare + atOnce - wanted.unavailable;
+    const due = idle("taint").filter((machine) => !isAvailable(machine) || takeable-- > 0);
+    chosen.push(...due.slice(0, Math.max(0, atOnce - tainting)));
   }
 
-  const room = Math.min(most - machines.length, wanted.freeNames, needsCanary ? 1 - starting : Infinity);
+  const goesAlone = needsCanary || (!wanted.proven && blocked.some(({ cause }) => isProgramCause(cause)));
+  const room = Math.min(most - machines.length, wanted.freeNames, goesAlone ? 1 - starting : Infinity);
   return {
     create: Math.max(0, Math.min(missing, room)),
     steps: chosen.flatMap((machine) => intents.get(machine) ?? []),

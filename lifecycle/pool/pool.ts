@@ -15,7 +15,7 @@ import { callProvider, READ_TIMEOUT_MS } from "../machine/providerCall.js";
 import { enrol, ProviderUnreachable, relocatedId, takeCensus } from "./census.js";
 import type { Hooks } from "./hooks.js";
 import { relocate } from "./locations.js";
-import type { Member } from "./member.js";
+import { hostOf, type Member } from "./member.js";
 import { PoolRecord } from "./record.js";
 import { nodeInformer, Roster } from "./roster.js";
 import {
@@ -73,6 +73,8 @@ export interface Pool extends PoolRequest {
   tokens: JoinTokens;
   /** Hosts of a fixed inventory that were unreachable or sick when last seen. */
   doubtfulNames: Set<string>;
+  /** Set once evicted pods have lacked room. From then on a machine is drained only when its replacement serves. */
+  needsAllRoom?: boolean;
   /** These are read on first use. */
   workloads(): Promise<Workloads>;
   readLocalVolumes(): Promise<LocalVolumes>;
@@ -123,7 +125,7 @@ export async function lookAtPool(request: PoolRequest, { watch }: { watch: boole
 /** Brings `pool.localVolumes` up to date for these machines. */
 export async function learnLocalVolumes(pool: Pool, members: Member[]): Promise<LocalVolumes> {
   const volumes = await pool.readLocalVolumes();
-  await volumes.refresh(members.flatMap(({ node }) => node ?? []));
+  await volumes.refresh(members.flatMap((member) => hostOf(member) ?? []));
   return (pool.localVolumes = volumes);
 }
 

@@ -6,7 +6,7 @@ import { approveRequests } from "../join/servingCertificates.js";
 import { abridged } from "../log.js";
 import { stateOf } from "../machine/nodeState.js";
 import { markNode } from "../machine/nodeWrites.js";
-import { callProvider, WRITE_TIMEOUT_MS } from "../machine/providerCall.js";
+import { changeMachine } from "../machine/providerCall.js";
 import { step } from "../machine/report.js";
 import { isOfUnknownSource, relist } from "./census.js";
 import { checkHostsCanRejoin } from "./hostCheck.js";
@@ -181,7 +181,7 @@ async function updateMachine(run: Run, member: Member): Promise<void> {
   if (!listed || entry.source === source.id) return;
   if (source === run.current && entry.phase !== "deleting" && source.provider.update) {
     const update = async (signal: AbortSignal) => source.provider.update?.(infoOf(run.owner, member), signal);
-    await step(member, "update", run.signal, () => run.limitCreates(() => callProvider(run, WRITE_TIMEOUT_MS, update)));
+    await step(member, "update", run.signal, () => run.limitCreates(() => changeMachine(run, update)));
   }
   // Only the settings that made it can show that it is the new ones that call it drifted.
   if (whyDrifted(run, member)?.cause !== "settings") entry.source = source.id;

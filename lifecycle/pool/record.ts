@@ -29,6 +29,8 @@ export interface Entry {
   restartedAt?: number;
   /** As a list gave it. It tells the machine from a copy that has its tags. */
   providerId?: string;
+  /** Where it differs from the machine's. It leads to local volumes if someone deletes the Node. */
+  nodeName?: string;
   /** The account that it is in. */
   scope?: string;
   /** Whether it was made or upgraded for a rollout that has not finished. */

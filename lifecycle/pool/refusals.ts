@@ -1,5 +1,6 @@
 import { InputError } from "../../inputs/parse.js";
 import { abridged } from "../log.js";
+import { hostOf } from "./member.js";
 import { type BlockedStep, isProgramCause, type ObservedMachine, type Plan, type Wanted } from "./plan.js";
 import type { Pool } from "./pool.js";
 
@@ -43,7 +44,8 @@ export function describeBlocked({ roster, localVolumes }: Pool, { name, by, reas
   if (by === "maintenance") return `${name} is left alone, since it has muster/maintenance=true (${reason}).`;
   if (by === "cordoned")
     return `${name} is not repaired, since someone has cordoned it (${reason}). Uncordon it to allow that.`;
-  const claims = localVolumes?.claimsOn(roster.get(name)?.node) ?? [];
+  const member = roster.get(name);
+  const claims = localVolumes?.claimsOn(member && hostOf(member)) ?? [];
   return (
     `${name} is not deleted (${reason}), since it holds the local volume of PersistentVolumeClaim ${abridged(claims)}. ` +
     `Move the data and delete the claim, or set drain.deleteLocalData to lose it.`

@@ -83,9 +83,13 @@ export class Rollout {
     const machines = observeAll(run);
     const plan = (this.plan = planPool({ ...wantedOf(run, run.proven), budgetsOn: this.budgetsOn }, machines));
     const held = new Set([...plan.heldBack, ...plan.blocked.map(({ name }) => name)]);
-    this.hasOutdated = machines.some(({ outdated, joined }) => joined && isProgramCause(outdated?.cause));
+    // A machine that an earlier run left half joined may carry pods too.
+    const inUse = machines.filter(({ joined, ready }) => joined || ready);
+    this.hasOutdated = inUse.some(({ outdated }) => isProgramCause(outdated?.cause));
     if (this.hasOutdated) run.record.data.rollingOut = true;
-    run.rolling = machines.some(({ outdated, joined, name }) => outdated && joined && !held.has(name));
+    run.rolling =
+      inUse.some(({ outdated, name }) => outdated && !held.has(name)) ||
+      plan.intents.some(({ action }) => action === "taint");
     this.haltOnSickNewcomer(machines);
     this.progress.note(plan);
 

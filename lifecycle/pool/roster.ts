@@ -3,7 +3,7 @@ import { EventEmitter } from "node:events";
 import { isReady } from "../health/conditions.js";
 import type { KubeApi } from "../kube/api.js";
 import { Informer } from "../kube/informer.js";
-import { Nodes, uidOf } from "../kube/kinds.js";
+import { nameOf, Nodes, uidOf } from "../kube/kinds.js";
 import { claimOf, matchesMachine, UNCLAIMED } from "../machine/matching.js";
 import type { Member } from "./member.js";
 import type { PoolRecord } from "./record.js";
@@ -119,6 +119,7 @@ export class Roster {
   private tie(member: Member, node: V1Node): void {
     if (member.node) this.byNode.delete(uidOf(member.node));
     member.node = node;
+    if (nameOf(node) !== member.name) member.entry.nodeName = nameOf(node);
     this.byNode.set(uidOf(node), member);
     this.withoutNode.delete(member);
     this.announce(member);

@@ -142,7 +142,7 @@ export function usesToken({ template: { join } }: Pick<Pool, "template">): boole
   return join !== undefined && !join.eks;
 }
 
-function linked(...signals: AbortSignal[]): AbortSignal {
+export function linked(...signals: AbortSignal[]): AbortSignal {
   const signal = AbortSignal.any(signals);
   setMaxListeners(0, signal);
   return signal;

@@ -7,6 +7,7 @@ import { type ClusterChoice, type Kubeconfig, loadKubeconfig } from "../../lifec
 import { threadKeeper } from "../../lifecycle/kube/leaseKeeper.js";
 import type { Transport } from "../../lifecycle/kube/transport.js";
 import type { PoolRequest } from "../../lifecycle/pool/pool.js";
+import { linked } from "../../lifecycle/pool/run.js";
 import type { ProviderEnvironment } from "../../providers/builtIn.js";
 import { openProvider, pinSettings } from "../../providers/registry.js";
 import type { Operation, Properties } from "../handler.js";
@@ -50,10 +51,13 @@ export async function withCluster<T>(
   work: (cluster: Cluster) => Promise<T>,
 ): Promise<T> {
   const loaded = world.loadKubeconfig({ kubeconfig, context } as ClusterChoice, world.folder);
-  const api = new KubeApi(world.transport(loaded), { signal, clock: world.clock });
+  // When one of several reads fails, the others must not go on.
+  const ended = new AbortController();
+  const api = new KubeApi(world.transport(loaded), { signal: linked(signal, ended.signal), clock: world.clock });
   try {
     return await work({ api, uid: await api.with({ patienceMs }).clusterUid(), kubeconfig: loaded });
   } finally {
+    ended.abort(new Error("the operation has ended"));
     api.close();
   }
 }
@@ -95,7 +99,7 @@ export async function poolRequest(
     keepWhileBlocked: world.leaseKeeper?.(cluster.kubeconfig),
     clock: world.clock,
     randomText: world.randomText,
-    signal: operation.signal,
+    signal: cluster.api.options.signal,
     log: operation.log,
   };
 }
