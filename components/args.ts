@@ -835,6 +835,11 @@ export interface ChartArgs {
   /** Paths of YAML files with values. A later file wins. */
   valuesFiles?: Input<Input<string>[]>;
   /**
+   * Prints old and new values in a preview, except a Secret's data and whatever a Pulumi secret feeds. Without it,
+   * only their paths are printed. Default: `false`.
+   */
+  showValues?: Input<boolean | string>;
+  /**
    * How long each hook, and then the workloads, may take. Also how long a pending release is waited for. Default:
    * `5m`.
    */

@@ -49,13 +49,18 @@ export async function withCluster<T>(
   }
 }
 
+export function tieOf(stored: Stored): ClusterTie {
+  const tie = storedTie.parse(stored.outputs.tie);
+  if (tie.format > FORMAT) throw new Error("This stack was written by a newer Muster. Upgrade pulumi-muster.");
+  return tie;
+}
+
 /**
  * False when the inputs now choose another cluster, or the cluster was rebuilt at its address. Unchanged inputs that
  * lead elsewhere are an error: someone has probably switched kubectl's context.
  */
 export function isSameCluster(stored: Stored, inputs: Properties, now: ClusterTie): boolean {
-  const before = storedTie.parse(stored.outputs.tie);
-  if (before.format > FORMAT) throw new Error("This stack was written by a newer Muster. Upgrade pulumi-muster.");
+  const before = tieOf(stored);
   if (before.uid && now.uid ? before.uid === now.uid : before.server === now.server) return true;
   const isRedirected = Object.keys(clusterInputs).some((key) => stored.inputs[key] !== inputs[key]);
   if (isRedirected || before.server === now.server) return false;

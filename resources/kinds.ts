@@ -5,6 +5,7 @@ export const handlers = {
   Pool: () => import("./pool/handler.js"),
   Machine: () => import("./pool/machineHandler.js"),
   Release: () => import("./release/handler.js"),
+  EmptySequence: () => import("./release/emptySequence.js"),
   MeshRevision: () => import("./meshRevision/handler.js"),
   ControlPlane: () => import("./controlPlane/handler.js"),
 } satisfies Record<string, () => Promise<{ handler: ResourceHandler }>>;

@@ -8,10 +8,9 @@ import { type ForwardedOptions, forwardOptions, type Route } from "../resourceOp
 import { routeToRelease } from "./optionPaths.js";
 import { type Position, predecessorsOf } from "./order.js";
 import { type ChartFields, type Outline, whenOutlined } from "./outline.js";
+import { withSecrets } from "./secrecy.js";
 
 type Release = Child<{ release: ReleaseSummary }>;
-
-const SECRET_INPUTS = ["values", "credentials", "bootstrap"];
 
 /** Helm releases, installed and upgraded in order and removed in reverse. */
 export class ChartSequence extends pulumi.ComponentResource {
@@ -58,8 +57,9 @@ export class ChartSequence extends pulumi.ComponentResource {
     const releases = new Map<string, Release>();
 
     const declare = (chartName: string, own: ChartFields) => {
-      const inputs: pulumi.Inputs = { kubeconfig, context, beforeNodes, ...own };
-      for (const key of SECRET_INPUTS) inputs[key] &&= pulumi.secret<unknown>(inputs[key]);
+      // The first release previews the removal of those that are no longer listed.
+      const chartNames = releases.size === 0 ? positions.map((chart) => chart.name) : undefined;
+      const inputs = { kubeconfig, context, beforeNodes, chartNames, ...withSecrets(own) };
       const dependsOn = (predecessors.get(chartName) ?? []).flatMap((earlier) => releases.get(earlier) ?? []);
       const route = routeToRelease(positions.findIndex((chart) => chart.name === chartName));
       const options = { ...this.#optionsFor(route), parent: this, dependsOn };
@@ -68,6 +68,10 @@ export class ChartSequence extends pulumi.ComponentResource {
     if (outline.hasBootstrap) declare(BOOTSTRAP_CHART, { bootstrap });
     // The order lives in the dependencies alone, so changing it changes no release.
     for (const [index, chart] of positions.entries()) declare(chart.name, { ...fields[index], needs: undefined });
+    if (releases.size === 0) {
+      const options = { parent: this, protect: false, retainOnDelete: false };
+      createChild("EmptySequence", name, { kubeconfig, context }, [], options);
+    }
     return [...releases.values()];
   }
 }

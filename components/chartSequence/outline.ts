@@ -46,6 +46,6 @@ function partOf(whole: unknown, key: string | number): pulumi.Output<unknown> {
   return Reflect.get(outputOf(whole), key) as pulumi.Output<unknown>;
 }
 
-function outputOf(input: unknown): pulumi.OutputInstance<unknown> {
+export function outputOf(input: unknown): pulumi.OutputInstance<unknown> {
   return pulumi.Output.isInstance(input) ? input : pulumi.output(input);
 }

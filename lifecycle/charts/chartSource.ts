@@ -8,7 +8,7 @@ import { InputError } from "../../inputs/parse.js";
 import { chartFiles } from "./chartFolder.js";
 import { HelmError } from "./helm.js";
 import { type ChartReference, pull } from "./pull.js";
-import { withoutValues } from "./values.js";
+import type { Redactor } from "./redaction.js";
 
 const EXACT_VERSION = /^v?\d+\.\d+\.\d+([-+][\w.+-]+)?$/;
 const NAME_IN_ADDED_REPOSITORY = /^\w[\w.-]*\/[\w.-]+$/;
@@ -24,6 +24,7 @@ export class ChartSource {
   constructor(
     private readonly reference: ChartReference,
     private readonly signal: AbortSignal,
+    private readonly redactor: Redactor,
   ) {
     this.localPath = localPathOf(reference);
   }
@@ -57,18 +58,20 @@ export class ChartSource {
 
   private async fetch(): Promise<string> {
     const scratch = (this.scratch = mkdtempSync(join(tmpdir(), "muster-chart-")));
-    const destination = join(scratch, "chart");
+    const [destination, cache] = [join(scratch, "chart"), join(scratch, "cache")];
     mkdirSync(destination);
-    const { chart, repository, version, credentials } = this.reference;
+    const { chart, repository, version } = this.reference;
     try {
-      await pull(this.reference, destination, join(scratch, "cache"), this.signal);
+      await pull(this.reference, destination, cache, this.signal);
     } catch (error) {
       if (!(error instanceof HelmError)) throw error;
-      const password = { label: "", content: JSON.stringify([credentials?.password ?? ""]) };
-      const cause = withoutValues(error.message, [password]);
+      const cause = this.redactor.withoutValues(error.message);
       const what = [chart, version, repository && `from ${repository}`].filter(Boolean).join(" ");
       const noPath = repository || chart.includes("://") ? "" : `there is no ${resolvePath(chart)}, and Helm `;
       throw refusal("chart", `${noPath}cannot fetch ${what}: ${cause}`);
+    } finally {
+      // It holds the chart's URL, which may hold a token.
+      rmSync(cache, { recursive: true, force: true });
     }
     return join(destination, readdirSync(destination)[0] ?? "");
   }

@@ -1,9 +1,9 @@
 // Helm always waits for a hook's pod, which cannot start before the nodes that are waiting for this very chart. So such
 // a chart goes in without hooks, and its hooks' objects are then created here, to run once a node arrives.
 import type { KubeObject } from "../kube/kinds.js";
-import { render } from "./commands.js";
-import { hookEventsOf, locate, objectsOf, titleOf } from "./manifest.js";
-import { labelOf, type ReleaseSettings, type Session, type WantedRelease } from "./release.js";
+import { messageOf } from "../log.js";
+import { hookEventsOf, locate, titleOf } from "./manifest.js";
+import { labelOf, type ReleaseSettings, type Session } from "./release.js";
 import { untilGone } from "./removal.js";
 
 const runsPods = ({ kind }: KubeObject) => kind === "Job" || kind === "Pod";
@@ -16,36 +16,28 @@ function hooksAmong(objects: KubeObject[], verb: "install" | "upgrade"): KubeObj
   return [...new Set(phases.flatMap((phase) => inOrder.filter((object) => hookEventsOf(object).includes(phase))))];
 }
 
-export async function hooksRunPods(
-  session: Session,
-  wanted: WantedRelease,
-  verb: "install" | "upgrade",
-): Promise<boolean> {
-  const { signal } = session.api.options;
-  const flags = verb === "upgrade" ? ["--is-upgrade"] : [];
-  // If the chart is at fault, installing it says so.
-  const manifest = await render(wanted, session, flags, signal).catch(() => "");
-  return hooksAmong(objectsOf(manifest), verb).some(runsPods);
+export function hooksRunPods(objects: KubeObject[], verb: "install" | "upgrade"): boolean {
+  return hooksAmong(objects, verb).some(runsPods);
 }
 
 export async function startHooks(
   session: Session,
   release: ReleaseSettings,
-  manifests: { manifest: string }[],
+  objects: KubeObject[],
   verb: "install" | "upgrade",
 ): Promise<void> {
-  const { api, log } = session;
-  const hooks = hooksAmong(
-    manifests.flatMap(({ manifest }) => objectsOf(manifest)),
-    verb,
-  );
+  const { api, log, redactor } = session;
+  const hooks = hooksAmong(objects, verb);
   for (const hook of await locate(api, hooks, release.namespace)) {
     const { kind, ref, object } = hook;
     // As in Helm, a hook replaces its last run, but never a CRD, which would take its objects with it.
     const exists = ref.name && (await api.get(kind, ref));
     if (exists && kind.kind === "CustomResourceDefinition") continue;
     if (exists) await api.delete(kind, ref).then(() => untilGone(session, release, [hook]));
-    await api.create(kind, { ...object, metadata: { ...object.metadata, namespace: ref.namespace } });
+    const metadata = { ...object.metadata, namespace: ref.namespace };
+    await api.create(kind, { ...object, metadata }).catch((error: unknown) => {
+      throw new Error(`hook ${titleOf(object)}: ${redactor.withoutValues(messageOf(error))}`, { cause: error });
+    });
   }
   const names = hooks.filter(runsPods).map(titleOf).join(", ");
   log.warn(`${labelOf(release)}: the cluster has no worker, so these hooks were started and not waited for: ${names}`);

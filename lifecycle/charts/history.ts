@@ -1,8 +1,9 @@
 import type { V1Secret } from "@kubernetes/client-node";
 import { gunzipSync, gzipSync } from "node:zlib";
 import type { KubeApi, Selection } from "../kube/api.js";
-import { refOf, Secrets } from "../kube/kinds.js";
+import { type KubeObject, refOf, Secrets } from "../kube/kinds.js";
 import { ignoring } from "../kube/transport.js";
+import { objectsOf } from "./manifest.js";
 
 export interface ReleaseName {
   name: string;
@@ -13,6 +14,7 @@ export interface ReleaseName {
 export interface ReleaseRecord {
   info: { status: string; description?: string; last_deployed?: string };
   chart: { metadata: { name: string; version: string; appVersion?: string } };
+  config?: Record<string, unknown>;
   manifest?: string;
   hooks?: { manifest: string }[];
 }
@@ -23,6 +25,7 @@ export class Revision {
   readonly number: number;
   readonly status: string;
   private decoded?: ReleaseRecord;
+  private parsed?: KubeObject[];
 
   constructor(readonly secret: V1Secret) {
     this.labels = secret.metadata?.labels ?? {};
@@ -38,6 +41,14 @@ export class Revision {
     if (this.decoded) return this.decoded;
     const bytes = Buffer.from(Buffer.from(this.secret.data?.release ?? "", "base64").toString(), "base64");
     return (this.decoded = JSON.parse((bytes[0] === 0x1f ? gunzipSync(bytes) : bytes).toString()) as ReleaseRecord);
+  }
+
+  get objects(): KubeObject[] {
+    return (this.parsed ??= objectsOf(this.record.manifest));
+  }
+
+  get hooks(): KubeObject[] {
+    return (this.record.hooks ?? []).flatMap(({ manifest }) => objectsOf(manifest));
   }
 }
 

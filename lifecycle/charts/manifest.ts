@@ -1,14 +1,24 @@
-import type { V1APIResourceList } from "@kubernetes/client-node";
-import { isDeepStrictEqual } from "node:util";
-import { parseAllDocuments } from "yaml";
+import type { V1APIGroup, V1APIResourceList } from "@kubernetes/client-node";
+import { parseAllDocuments, type Tags } from "yaml";
 import { isRecord } from "../../inputs/parse.js";
 import type { KubeApi } from "../kube/api.js";
 import { keyOf, type Kind, type KubeObject, nameOf, type Ref } from "../kube/kinds.js";
 
-export interface ManifestChanges {
-  add: string[];
-  change: string[];
-  remove: string[];
+/** Helm reads YAML 1.1, where `0644` is octal and `yes` is true, but leaves dates and times as text. */
+const helmTags = (tags: Tags) =>
+  tags.filter((tag) => typeof tag === "string" || !(tag.tag.endsWith(":timestamp") || tag.format === "TIME"));
+
+/** As far as they can be read. It is for Helm to say what is wrong with them. */
+export function parseDocuments(text: string): unknown[] {
+  // Warnings quote the line, which may be Secret data.
+  const options = { version: "1.1", customTags: helmTags, uniqueKeys: false, logLevel: "silent" } as const;
+  return [...parseAllDocuments(text, options)].map((document): unknown => {
+    try {
+      return document.toJS({ maxAliasCount: -1 });
+    } catch {
+      return undefined;
+    }
+  });
 }
 
 export function objectsOf(manifest = ""): KubeObject[] {
@@ -16,9 +26,21 @@ export function objectsOf(manifest = ""): KubeObject[] {
     if (!isRecord(value) || typeof value.kind !== "string") return [];
     return value.kind.endsWith("List") && Array.isArray(value.items) ? value.items.flatMap(flatten) : [value];
   };
-  // Warnings quote the line, which may be Secret data.
-  const documents = parseAllDocuments(manifest, { uniqueKeys: false, merge: true, logLevel: "silent" });
-  return [...documents].flatMap((document) => flatten(document.toJS({ maxAliasCount: -1 })));
+  return parseDocuments(manifest).flatMap(flatten);
+}
+
+/** Replaces or drops objects. A document keeps its text unless `edit` changes one of its objects. */
+export function editManifest(manifest: string, edit: (object: KubeObject) => KubeObject | undefined): string {
+  const editDocument = (text: string) => {
+    const objects = objectsOf(text);
+    const edited = objects.map(edit);
+    if (edited.every((object, index) => object === objects[index])) return [text];
+    return edited.flatMap((object) => (object ? `\n# Edited by Muster\n${JSON.stringify(object)}\n` : []));
+  };
+  return manifest
+    .split(/^--- *$/m)
+    .flatMap(editDocument)
+    .join("---");
 }
 
 export function hookEventsOf(object: KubeObject): string[] {
@@ -26,73 +48,78 @@ export function hookEventsOf(object: KubeObject): string[] {
   return events ? events.split(",").map((event) => event.trim()) : [];
 }
 
+export const isHook = (object: KubeObject): boolean => hookEventsOf(object).length > 0;
 export const titleOf = (object: KubeObject): string => `${object.kind} ${keyOf(object)}`;
+export const resourcePolicyOf = ({ metadata }: KubeObject) => metadata?.annotations?.["helm.sh/resource-policy"];
 
-function identityOf(object: KubeObject, namespace: string): string {
-  const group = object.apiVersion?.split("/").at(-2);
-  return [group, object.kind, object.metadata?.namespace || namespace, nameOf(object)].join("/");
+const groupOf = ({ apiVersion }: KubeObject) => apiVersion?.split("/").at(-2);
+
+/** The same for one object in two revisions of a release in `namespace`. */
+export function identityOf(object: KubeObject, namespace: string): string {
+  return [groupOf(object), object.kind, object.metadata?.namespace || namespace, nameOf(object)].join("/");
 }
 
-/** The documents of `manifest` whose objects `other` does not have. */
-export function documentsMissingFrom(other: string, manifest: string, namespace: string): string[] {
-  const present = new Set(objectsOf(other).map((object) => identityOf(object, namespace)));
-  return manifest
-    .split(/^--- *$/m)
-    .filter((text) => objectsOf(text).some((object) => !present.has(identityOf(object, namespace))));
+export function objectsMissingFrom(others: KubeObject[], objects: KubeObject[], namespace: string): KubeObject[] {
+  const present = new Set(others.map((object) => identityOf(object, namespace)));
+  return objects.filter((object) => !present.has(identityOf(object, namespace)));
 }
 
-/** Names only, never content. */
-export function compareManifests(olds: KubeObject[], news: KubeObject[], namespace: string): ManifestChanges {
-  const byIdentity = (objects: KubeObject[]) =>
-    new Map(objects.map((object) => [identityOf(object, namespace), object]));
-  const before = byIdentity(olds);
-  const changes: ManifestChanges = { add: [], change: [], remove: [] };
-  for (const [identity, object] of byIdentity(news)) {
-    if (!before.has(identity)) changes.add.push(titleOf(object));
-    else if (!isDeepStrictEqual(before.get(identity), object)) changes.change.push(titleOf(object));
-    before.delete(identity);
-  }
-  changes.remove = [...before.values()].filter((object) => !isKept(object)).map(titleOf);
-  return changes;
+/** Whether deleting it also deletes data that the chart cannot make again. */
+export function holdsData(object: KubeObject): boolean {
+  if (groupOf(object) === "apiextensions.k8s.io") return true;
+  return !groupOf(object) && ["PersistentVolumeClaim", "PersistentVolume", "Namespace"].includes(object.kind ?? "");
 }
-
-const isKept = (object: KubeObject) => object.metadata?.annotations?.["helm.sh/resource-policy"] === "keep";
 
 export interface Located {
+  /** At a version that the cluster serves, which need not be the object's. */
   kind: Kind;
   ref: Ref;
   object: KubeObject;
 }
 
+export interface Live extends Located {
+  live: KubeObject;
+}
+
 /** Where each object lives in the API, leaving out those of a kind that the cluster does not serve. */
 export async function locate(api: KubeApi, objects: KubeObject[], namespace: string): Promise<Located[]> {
-  const served = new Map<string, V1APIResourceList | undefined>();
-  const located: Located[] = [];
-  for (const object of objects) {
-    const { apiVersion = "v1", kind = "" } = object;
-    if (!served.has(apiVersion)) {
-      // The path of an API version, with no kind and no name after it, lists its kinds.
-      served.set(apiVersion, await api.get<V1APIResourceList>({ apiVersion, kind: "", plural: "" }, { name: "" }));
-    }
-    const resource = served
-      .get(apiVersion)
-      ?.resources.find((entry) => entry.kind === kind && !entry.name.includes("/"));
-    if (!resource) continue;
+  const answers = new Map<string, (Partial<V1APIResourceList & V1APIGroup> & KubeObject) | undefined>();
+  // With no kind and no name after it, the path of a group lists its versions, and that of a version its kinds.
+  const discover = async (path: string) => {
+    if (!answers.has(path)) answers.set(path, await api.get({ apiVersion: path, kind: "", plural: "" }, { name: "" }));
+    return answers.get(path);
+  };
+  const at = async (apiVersion: string, object: KubeObject): Promise<Located | undefined> => {
+    const resources = (await discover(apiVersion))?.resources;
+    const resource = resources?.find(({ kind, name }) => kind === object.kind && !name.includes("/"));
+    if (!resource) return undefined;
     const ref = {
       name: nameOf(object),
       namespace: resource.namespaced ? object.metadata?.namespace || namespace : undefined,
     };
-    located.push({ kind: { apiVersion, kind, plural: resource.name }, ref, object });
+    return { kind: { apiVersion, kind: resource.kind, plural: resource.name }, ref, object };
+  };
+  const located: Located[] = [];
+  for (const object of objects) {
+    const group = groupOf(object);
+    let found = await at(object.apiVersion ?? "v1", object);
+    const versions = found || !group ? [] : ((await discover(group))?.versions ?? []);
+    for (const { groupVersion } of versions) found ??= await at(groupVersion, object);
+    if (found) located.push(found);
   }
   return located;
 }
 
-/** The objects as the cluster has them now, without those that are absent. */
-export async function readLive(api: KubeApi, located: Located[]): Promise<Located[]> {
-  const live = await Promise.all(
+/** Adds each object as the cluster has it now, leaving out those that are absent. */
+export async function readLive(api: KubeApi, located: Located[]): Promise<Live[]> {
+  const entries = await Promise.all(
     located
       .filter(({ ref }) => ref.name)
-      .map(async (entry) => ({ ...entry, object: await api.get(entry.kind, entry.ref) })),
+      .map(async (entry) => ({ ...entry, live: await api.get(entry.kind, entry.ref) })),
   );
-  return live.filter((entry): entry is Located => entry.object !== undefined);
+  return entries.filter((entry): entry is Live => entry.live !== undefined);
+}
+
+export async function findLive(api: KubeApi, objects: KubeObject[], namespace: string): Promise<Live[]> {
+  return readLive(api, await locate(api, objects, namespace));
 }

@@ -24,7 +24,8 @@ export async function pull(
   const { chart, repository, version, credentials } = reference;
   const caFile = reference.caFile && resolvePath(reference.caFile);
   const flags = [`--destination=${destination}`];
-  if (version) flags.push(`--version=${version}`);
+  const isArchive = /^https?:/.test(chart);
+  if (version && !isArchive) flags.push(`--version=${version}`);
   if (caFile) flags.push(`--ca-file=${caFile}`);
   const run = async (name: string, env?: HelmCall["env"], ...more: string[]) =>
     void (await runHelm({ args: ["pull", ...flags, ...more, "--", name], env, signal }));
@@ -50,12 +51,12 @@ export async function pull(
   const entry = { name: REPOSITORY_NAME, url: repository ?? new URL(chart).origin, caFile, ...credentials };
   const env = { HELM_REPOSITORY_CONFIG: config({ repositories: [entry] }), HELM_REPOSITORY_CACHE: cache };
   const indexFile = join(cache, `${REPOSITORY_NAME}-index.yaml`);
-  if (!repository) {
-    // The login for an archive's URL is that of the repository whose index lists it.
+  if (isArchive) {
+    // In an index of its own, an archive's URL gets that login, and a token in it stays out of the process list.
     const index = { apiVersion: "v1", entries: { chart: [{ name: "chart", version: "0.0.0", urls: [chart] }] } };
     mkdirSync(cache);
     writeFileSync(indexFile, JSON.stringify(index));
-    return run(chart, env);
+    return run(`${REPOSITORY_NAME}/chart`, env);
   }
   // The cause of a failure is an indented line of Helm's report, and some versions then exit as if all were well.
   const cause = /^\t(.+)/m;

@@ -1,91 +1,34 @@
-import { formatDuration } from "../../inputs/fields.js";
-import { withDeadline } from "../clock.js";
-import { Informer } from "../kube/informer.js";
-import { Secrets, timeOf } from "../kube/kinds.js";
-import { ignoring } from "../kube/transport.js";
-import { messageOf } from "../log.js";
-import { change, podsCanRun } from "./commands.js";
-import { HelmError } from "./helm.js";
-import { amend, type History, historyOf, markFailed, readHistory, type Revision, selectionOf } from "./history.js";
-import { documentsMissingFrom } from "./manifest.js";
-import { labelOf, type ReleaseSettings, type Session } from "./release.js";
+import { amend, fingerprintOf, type History, lastGood, readHistory } from "./history.js";
+import { locate } from "./manifest.js";
+import { settledHistory } from "./pending.js";
+import { type Claim, labelOf, SEQUENCE_LABEL, type Session, type WantedRelease } from "./release.js";
+import { uninstall, untilGone } from "./removal.js";
+import { rollBack, undoInstall } from "./undo.js";
 
-/** The history, once no operation is pending: it has finished by itself, or had its time and is marked as failed. */
-export async function settledHistory(session: Session, release: ReleaseSettings): Promise<History> {
+/** Clears up after an operation that failed or never finished, as far as Helm cannot simply upgrade over it. */
+export async function recover(session: Session, wanted: WantedRelease, claim: Claim): Promise<History> {
   const { api, log } = session;
-  for (;;) {
-    const history = await readHistory(api, release);
-    const [latest] = history;
-    if (!latest?.isPending) return history;
-    const { clock } = api.options;
-    const began = timeOf(latest.record.info.last_deployed) ?? timeOf(latest.secret.metadata?.creationTimestamp) ?? 0;
-    // The time comes from another machine's clock, which may be ahead.
-    const left = Math.min(began + release.timeout - clock.now(), release.timeout);
-    const subject = `${labelOf(release)}: revision ${latest.number} is ${latest.status}`;
-    if (left > 0) {
-      log.info(`${subject}, and another helm may still be at work. Waiting up to ${formatDuration(left)} for it.`);
-      if (await endsWithin(session, release, latest, left)) continue;
-    }
-    log.warn(`${subject} after more than ${formatDuration(release.timeout)}, so it counts as abandoned.`);
-    await markFailed(api, latest).catch(ignoring(404, 409));
-  }
-}
+  const { spec } = wanted;
+  const history = await settledHistory(session, spec);
+  const [latest] = history;
+  if (!latest || latest.status === "deployed") return history;
+  const good = lastGood(history);
 
-async function endsWithin({ api }: Session, release: ReleaseSettings, pending: Revision, ms: number): Promise<boolean> {
-  const timedOut = new Error("still pending");
-  const done = new AbortController();
-  try {
-    return await withDeadline(
-      api.options,
-      ms,
-      () => timedOut,
-      async (deadline) => {
-        const signal = AbortSignal.any([deadline, done.signal]);
-        const secrets = await new Informer(api.with({ signal }), Secrets, selectionOf(release)).start();
-        return secrets.until(() => {
-          const [latest] = historyOf(secrets.all());
-          return latest?.number !== pending.number || !latest.isPending;
-        }, signal);
-      },
-    );
-  } catch (error) {
-    if (error === timedOut) return false;
-    throw error;
-  } finally {
-    done.abort();
+  if (latest.status === "uninstalled") await uninstall(session, spec);
+  else if (latest.status === "uninstalling") {
+    // A pre-delete hook may have refused, with everything still in place. An upgrade brings back whatever is missing.
+    await untilGone(session, spec, await locate(api, latest.objects, spec.namespace));
+    const info = { ...latest.record.info, status: "deployed", description: "Abandoned while uninstalling" };
+    await amend(api, latest, { info });
+  } else if (good && fingerprintOf(good, history) === (await wanted.fingerprint())) {
+    // An upgrade would compare the good revision with itself, and leave what the failed one added.
+    const { failure, spared } = await rollBack(session, spec, good);
+    if (failure) log.warn(`${labelOf(spec)}: rolling back to revision ${good.number} failed: ${failure}`);
+    else
+      log.info(`${labelOf(spec)}: revision ${latest.number} had failed, so it went back to ${good.number}.${spared}`);
+  } else if (latest.number === 1 && latest.labels[SEQUENCE_LABEL] === claim.sequence) {
+    // An upgrade would skip the install hooks. Someone else's release may be in use although it was never deployed.
+    await undoInstall(session, spec);
   }
-}
-
-/** Goes back to a revision. Resolves with why that failed, if it did. */
-export async function rollBack(
-  session: Session,
-  release: ReleaseSettings,
-  target: Revision,
-): Promise<string | undefined> {
-  session.log.progress(`${labelOf(release)}: rolling back to revision ${target.number}`);
-  await listUndeleted(session, release, target);
-  const hooks = await podsCanRun(session, release);
-  try {
-    const operand = `${target.number}`;
-    await change(session, release, { verb: "rollback", operand, hooks, wait: hooks && release.wait });
-    return undefined;
-  } catch (error) {
-    if (!(error instanceof HelmError)) throw error;
-    // Helm leaves the release pending when a rollback's hook fails.
-    const [latest] = await readHistory(session.api, release);
-    if (latest?.status === "pending-rollback") await markFailed(session.api, latest);
-    return messageOf(error);
-  }
-}
-
-/**
- * An upgrade that ended early has not deleted the objects that it dropped. Helm 3 refuses to roll back over an object
- * that the failed revision does not list, so they are added to it.
- */
-async function listUndeleted({ api }: Session, release: ReleaseSettings, target: Revision): Promise<void> {
-  const [failed] = await readHistory(api, release);
-  if (failed?.status !== "failed") return;
-  const { manifest = "" } = failed.record;
-  const dropped = documentsMissingFrom(manifest, target.record.manifest ?? "", release.namespace);
-  if (dropped.length > 0) await amend(api, failed, { manifest: [manifest, ...dropped].join("\n---\n") });
+  return readHistory(api, spec);
 }

@@ -1,12 +1,13 @@
 import { createHash } from "node:crypto";
-import { InputError } from "../../inputs/parse.js";
+import { InputError, type InputFailure } from "../../inputs/parse.js";
 import type { KubeApi } from "../kube/api.js";
 import type { Log } from "../log.js";
 import { ChartSource } from "./chartSource.js";
-import type { PrivateText } from "./helm.js";
 import { fingerprintOf, type History, type ReleaseName } from "./history.js";
+import { parseDocuments } from "./manifest.js";
 import type { ChartReference } from "./pull.js";
-import { loadValues } from "./values.js";
+import { Redactor } from "./redaction.js";
+import { loadValues, type Path, type Values, type ValuesFile } from "./values.js";
 
 /** What removing a release takes. It does not need the chart, which may be long gone. */
 export interface ReleaseSettings extends ReleaseName {
@@ -17,8 +18,11 @@ export interface ReleaseSettings extends ReleaseName {
 }
 
 export interface ReleaseSpec extends ReleaseSettings, ChartReference {
-  values?: Record<string, unknown>;
+  values?: Values;
   valuesFiles?: string[];
+  showValues?: boolean;
+  /** The parts of this spec that Pulumi secrets feed. Absent where that was not recorded. */
+  secretPaths?: Path[];
   adopt: boolean;
 }
 
@@ -27,25 +31,38 @@ export interface Session {
   api: KubeApi;
   kubeconfig: string;
   log: Log;
+  redactor: Redactor;
 }
 
 /** A release as the program wants it. */
 export class WantedRelease {
-  readonly values: PrivateText[];
+  private readonly files: ValuesFile[];
   readonly chart: ChartSource;
   private identity?: Promise<unknown>;
 
   constructor(
     readonly spec: ReleaseSpec,
     signal: AbortSignal,
+    readonly redactor = new Redactor(),
   ) {
-    this.values = loadValues(spec.valuesFiles, spec.values);
-    this.chart = new ChartSource(spec, signal);
+    this.files = loadValues(spec.valuesFiles, spec.values);
+    redactor.addValues(() => this.files.map(({ content }) => parseDocuments(content)));
+    this.chart = new ChartSource(spec, signal, redactor);
+  }
+
+  /** The values files that are not valid text. They stand in the way of a new revision only. */
+  get unreadable(): InputFailure[] {
+    return this.files.flatMap(({ failure }) => failure ?? []);
+  }
+
+  get values(): ValuesFile[] {
+    if (this.unreadable.length > 0) throw new InputError(this.unreadable);
+    return this.files;
   }
 
   /** Changes when a new revision is due. Clusters store it, so another formula would upgrade every release. */
   async fingerprint(): Promise<string> {
-    const material = [await (this.identity ??= this.chart.identity()), this.values.map(({ content }) => content)];
+    const material = [await (this.identity ??= this.chart.identity()), this.files.map(({ canonical }) => canonical)];
     return createHash("sha256").update(JSON.stringify(material)).digest("hex").slice(0, 32);
   }
 

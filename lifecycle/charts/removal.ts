@@ -1,74 +1,121 @@
 import { formatDuration } from "../../inputs/fields.js";
 import { sleep } from "../clock.js";
 import { abridged } from "../log.js";
-import { change, podsCanRun } from "./commands.js";
-import { explainFailure } from "./diagnosis.js";
+import { change, learnValues } from "./commands.js";
+import { dependentPods } from "./dependentPods.js";
+import { explainUnready } from "./diagnosis.js";
 import { HelmError } from "./helm.js";
-import { purge, readHistory } from "./history.js";
-import { locate, type Located, objectsOf, readLive, titleOf } from "./manifest.js";
-import { settledHistory } from "./recovery.js";
+import { purge, readHistory, type Revision } from "./history.js";
+import { hookEventsOf, type Live, locate, type Located, readLive, resourcePolicyOf, titleOf } from "./manifest.js";
+import { settledHistory } from "./pending.js";
 import { HOLDER_LABEL, labelOf, type ReleaseSettings, type Session } from "./release.js";
+import { forgetUnservedKinds } from "./unservedKinds.js";
+import { podsCanRun } from "./workers.js";
 
 /** Uninstalls a release, unless it has passed to another holder. */
 export async function removeRelease(session: Session, release: ReleaseSettings, holder: string): Promise<void> {
-  const [latest] = await readHistory(session.api, release);
-  if (!latest) return;
-  if ((latest.labels[HOLDER_LABEL] ?? holder) !== holder) {
+  const history = await readHistory(session.api, release);
+  if (!history[0]) return;
+  if ((history[0].labels[HOLDER_LABEL] ?? holder) !== holder) {
     return session.log.info(`${labelOf(release)} stays, since another resource has taken it over.`);
   }
+  learnValues(session.redactor, history);
   await uninstall(session, release);
 }
 
 /**
- * Helm's own wait drops the history even when it times out, so a second run would go on to remove the chart whose
- * controller these objects still need. Here the history stays until they are gone.
+ * Helm drops the history even when its wait times out, so a second run would go on to remove the chart whose controller
+ * these objects still need. Here the history stays until they are gone.
  */
 export async function uninstall(session: Session, release: ReleaseSettings, { hooks = true } = {}): Promise<void> {
   const { api, log } = session;
   const [latest] = await settledHistory(session, release);
   if (!latest) return;
   const canWait = await podsCanRun(session, release);
+  const wait = canWait && release.wait;
   log.progress(`${labelOf(release)}: uninstalling${canWait ? "" : " without hooks, since the cluster has no worker"}`);
+  const doomed = latest.objects.filter((object) => !resourcePolicyOf(object));
+  const objects = wait ? await locate(api, doomed, release.namespace) : [];
+  const pods = await dependentPods(api, objects);
   if (latest.status !== "uninstalled") {
-    // In the foreground, a workload stays until its pods are gone.
-    const flags = ["--keep-history", `--cascade=${canWait && release.wait ? "foreground" : "background"}`];
-    try {
-      await change(session, release, { verb: "uninstall", flags, hooks: hooks && canWait, wait: false });
-    } catch (error) {
-      if (!(error instanceof HelmError)) throw error;
-      const remedy = `Put that right and run again, or skip the hooks: helm uninstall ${release.name} --namespace ${release.namespace} --no-hooks`;
-      const causes = await explainFailure(session, release, latest);
-      throw new HelmError([`Uninstalling ${labelOf(release)} failed: ${error.message}`, ...causes, remedy].join("\n"));
-    }
+    await forgetUnservedKinds(session, release, latest);
+    await runUninstall(session, release, latest, objects, hooks && canWait);
   }
-  if (canWait && release.wait) {
-    await untilGone(session, release, await locate(api, objectsOf(latest.record.manifest), release.namespace));
-  }
+  await untilGone(session, release, objects);
+  // They may need an earlier chart's network or storage driver in order to stop. Helm does not wait for them at all.
+  const stuck = await outlasting(
+    session,
+    release,
+    pods,
+    ({ live, object }) => live.metadata?.uid === object.metadata?.uid,
+  );
+  if (stuck.length > 0) log.warn(`${labelOf(release)} is uninstalled, but these have not stopped: ${describe(stuck)}`);
   await purge(api, await readHistory(api, release));
 }
 
-/** Waits for those of the objects that are being deleted. They are of any kinds, so they are polled, not watched. */
-export async function untilGone({ api, log }: Session, release: ReleaseSettings, objects: Located[]): Promise<void> {
-  const { clock, signal } = api.options;
-  const deadline = clock.now() + release.timeout;
-  for (let pauseMs = 100; ; pauseMs = Math.min(pauseMs * 2, 1000)) {
-    objects = (await readLive(api, objects)).filter(({ object }) => object.metadata?.deletionTimestamp);
-    if (objects.length === 0) return;
-    const left = abridged(objects.map(({ object }) => `${titleOf(object)}${holdsOn(object.metadata?.finalizers)}`));
-    if (clock.now() >= deadline) {
-      throw new Error(
-        `Uninstalling ${labelOf(release)} has not finished after ${formatDuration(release.timeout)}. Still there: ${left}. ` +
-          "The charts before it stay. Check what should release these objects, then run again.",
-      );
-    }
-    log.progress(`${labelOf(release)}: waiting for ${left}`);
-    await sleep(clock, pauseMs, signal);
+async function runUninstall(
+  session: Session,
+  release: ReleaseSettings,
+  latest: Revision,
+  awaited: Located[],
+  hooks: boolean,
+): Promise<void> {
+  const hooksOn = (event: string) => (hooks ? latest.hooks.filter((hook) => hookEventsOf(hook).includes(event)) : []);
+  // A post-delete hook counts on the objects being gone.
+  const wait = awaited.length > 0 && hooksOn("post-delete").length > 0;
+  try {
+    await change(session, release, { verb: "uninstall", flags: ["--keep-history"], hooks, wait });
+  } catch (error) {
+    if (!(error instanceof HelmError)) throw error;
+    const deleteHooks = [...hooksOn("pre-delete"), ...hooksOn("post-delete")];
+    const held = (await readLive(session.api, awaited)).filter(isTerminating);
+    const skip = `, or skip the hooks: helm uninstall ${release.name} --namespace ${release.namespace} --no-hooks`;
+    const lines = [
+      `Uninstalling ${labelOf(release)} failed: ${error.message}`,
+      ...(await explainUnready(session, release, deleteHooks)),
+      ...(held.length > 0 ? [`  Still there: ${describe(held)}`] : []),
+      `Put that right and run again${deleteHooks.length > 0 ? skip : "."}`,
+    ];
+    throw error.reworded(lines.join("\n"));
   }
 }
 
-function holdsOn(finalizers: string[] = []): string {
-  const names = finalizers.map((name) =>
-    name === "foregroundDeletion" ? "its pods or other dependents" : `finalizer ${name}`,
+const isTerminating = ({ live }: Live) => live.metadata?.deletionTimestamp !== undefined;
+
+/** Waits for those of the objects that are being deleted. */
+export async function untilGone(session: Session, release: ReleaseSettings, objects: Located[]): Promise<void> {
+  const left = await outlasting(session, release, objects, isTerminating);
+  if (left.length === 0) return;
+  throw new Error(
+    `Uninstalling ${labelOf(release)} has not finished after ${formatDuration(release.timeout)}. Still there: ${describe(left)}. ` +
+      "The charts before it stay. Check what should release these objects, then run again. " +
+      "A chart that was applied with wait: false is removed without waiting.",
   );
-  return names.length > 0 ? ` (held by ${names.join(" and ")})` : "";
+}
+
+/** The objects that are still there at the time-out. They are of any kinds, so they are polled, not watched. */
+async function outlasting(
+  { api, log }: Session,
+  release: ReleaseSettings,
+  objects: Located[],
+  isAwaited: (entry: Live) => boolean,
+): Promise<Live[]> {
+  const { clock, signal } = api.options;
+  const deadline = clock.now() + release.timeout;
+  for (let round = 0; ; round++) {
+    const left = (objects = (await readLive(api, objects)).filter(isAwaited));
+    if (left.length === 0 || clock.now() >= deadline) return left;
+    // Once, since without a terminal every status is a line in the log.
+    if (round === 2) log.progress(`${labelOf(release)}: waiting for ${describe(left)}`);
+    await sleep(clock, Math.min(100 * 2 ** round, 1000), signal);
+  }
+}
+
+function describe(entries: Live[]): string {
+  return abridged(
+    entries.map(({ live }) => {
+      const finalizers = live.metadata?.finalizers ?? [];
+      return `${titleOf(live)}${finalizers.length > 0 ? ` (held by finalizer ${finalizers.join(" and ")})` : ""}`;
+    }),
+  );
 }

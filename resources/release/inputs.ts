@@ -14,7 +14,6 @@ const releaseName = () =>
     error: 'expected up to 53 lower-case letters, digits, "-" and ".", with a letter or digit at each end',
   });
 
-// A URL is stored in plain state and shown in previews.
 const location = () =>
   z
     .string()
@@ -53,6 +52,11 @@ const releaseFields = {
     .optional()
     .describe("Values, which override those of `valuesFiles`. Always stored as a secret."),
   valuesFiles: z.array(location()).optional().describe("Paths of YAML files with values. A later file wins."),
+  showValues: flag()
+    .default(false)
+    .describe(
+      "Prints old and new values in a preview, except a Secret's data and whatever a Pulumi secret feeds. Without it, only their paths are printed.",
+    ),
   timeout: duration()
     .refine((ms) => ms >= 1000, { error: 'expected at least "1s"' })
     .prefault("5m")
@@ -162,8 +166,16 @@ export const chartSequenceOutputs = z.strictObject({
     .meta({ secret: true }),
 });
 
+/** What the component tells a release about the program. Pulumi stores a change of these without an update. */
+const notes = {
+  secretPaths: z.array(z.array(z.union([z.string(), z.number()]))).optional(),
+  /** On the sequence's first release. */
+  chartNames: z.array(z.string()).optional(),
+};
+export const NOTES = Object.keys(notes);
+
 /** The inputs of the resource behind one of the user's charts, and behind the bundled one. */
-export const chartReleaseInputs = z.strictObject({ ...sequenceFields, ...releaseFields });
-export const bootstrapReleaseInputs = z.strictObject({ ...sequenceFields, bootstrap: bootstrapInputs });
+export const chartReleaseInputs = z.strictObject({ ...sequenceFields, ...notes, ...releaseFields });
+export const bootstrapReleaseInputs = z.strictObject({ ...sequenceFields, ...notes, bootstrap: bootstrapInputs });
 
 export type ReleaseSummary = z.output<typeof releaseSummary>;

@@ -25,6 +25,7 @@ export function specOf(inputs: Properties): ReleaseSpec {
         return { id, secret, groups, ...rest };
       }),
     },
+    secretPaths: tokens.map((_, index) => ["values", "tokens", index, "secret"]),
     timeout: BOOTSTRAP_TIMEOUT_MS,
     // It has no workloads, and the API server honours its objects at once.
     wait: false,

@@ -8,6 +8,7 @@ function drive(handler, baseInputs, componentUrn = "urn:pulumi:test::muster::mus
     /** What the last call left in the output, and the statuses that it showed. */
     output: [],
     statuses: [],
+    warnings: [],
 
     /** Resolves with "create", "same", "update" or "replace". */
     async preview(own, signal) {
@@ -46,7 +47,9 @@ function drive(handler, baseInputs, componentUrn = "urn:pulumi:test::muster::mus
   function operation(signal = new AbortController().signal) {
     const [output, statuses] = [(resource.output = []), (resource.statuses = [])];
     const keep = (message) => output.push(message);
-    const log = { progress: (message) => statuses.push(message), info: keep, warn: keep };
+    const warnings = (resource.warnings = []);
+    const warn = (message) => (warnings.push(message), keep(message));
+    const log = { progress: (message) => statuses.push(message), info: keep, warn };
     return { signal, log, componentUrn, stackSetting: () => undefined };
   }
   return resource;

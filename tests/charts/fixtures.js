@@ -6,6 +6,7 @@ const { promisify } = require("node:util");
 const { Informer } = require("../../dist/lifecycle/kube/informer");
 const { defineKind, Pods, refOf, uidOf } = require("../../dist/lifecycle/kube/kinds");
 const { condaPrefix } = require("../../dist/providers/local/conda");
+const { eventually } = require("../support/eventually");
 
 const HELM_VERSIONS = ["3.19.0", "4.2.0"];
 const Jobs = defineKind("batch/v1", "Job");
@@ -18,12 +19,15 @@ async function helmSandbox(version) {
   for (const name of ["HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME", "KUBECACHEDIR", "DOCKER_CONFIG"]) {
     env[name] = path.join(folder, name);
   }
+  const helmWith = (more, ...args) => promisify(execFile)(program, args, { env: { ...process.env, ...env, ...more } });
   return {
+    version,
     program,
     folder,
     env,
     /** Helm, as a person would run it. */
-    helm: (...args) => promisify(execFile)(program, args, { env: { ...process.env, ...env } }),
+    helm: (...args) => helmWith({}, ...args),
+    helmWith,
     write(name, content) {
       const file = path.join(folder, name);
       fs.mkdirSync(path.dirname(file), { recursive: true });
@@ -71,6 +75,72 @@ function job(name, image, hook) {
   };
 }
 
+const core = (kind, name, rest) => ({ apiVersion: "v1", kind, metadata: { name }, ...rest });
+const secret = (name, stringData) => core("Secret", name, { stringData });
+const volumeClaim = (name, spec) =>
+  core("PersistentVolumeClaim", name, {
+    spec: { accessModes: ["ReadWriteOnce"], resources: { requests: { storage: "1Gi" } }, ...spec },
+  });
+/** The API server refuses it, so a release fails at once, after the kinds that Helm applies before Services. */
+const refused = core("Service", "refused", { spec: { ports: [{ port: 70000 }] } });
+const ofKind = (kind, object) => ({ ...object, kind });
+
+function annotated(object, annotations) {
+  return { ...object, metadata: { ...object.metadata, annotations } };
+}
+
+/** As someone would prepare an object for Helm to take over. */
+function handedTo(release, namespace, object) {
+  const owner = { "meta.helm.sh/release-name": release, "meta.helm.sh/release-namespace": namespace };
+  const labels = { "app.kubernetes.io/managed-by": "Helm" };
+  return annotated({ ...object, metadata: { ...object.metadata, labels } }, owner);
+}
+
+/** Defines the kind Widget in a group. */
+function crd(group, ...versions) {
+  const schema = { openAPIV3Schema: { type: "object", "x-kubernetes-preserve-unknown-fields": true } };
+  return {
+    apiVersion: "apiextensions.k8s.io/v1",
+    kind: "CustomResourceDefinition",
+    metadata: { name: `widgets.${group}` },
+    spec: {
+      group,
+      scope: "Namespaced",
+      names: { kind: "Widget", plural: "widgets" },
+      versions: ["v1", ...versions].map((name) => ({ name, served: true, storage: name === "v1", schema })),
+    },
+  };
+}
+
+const widget = (group, name, version = "v1") => ({
+  apiVersion: `${group}/${version}`,
+  kind: "Widget",
+  metadata: { name },
+});
+
+/** Reaches the objects of a manifest, as kubectl would in a namespace. */
+function objectsIn(api, namespace) {
+  const CLUSTER_WIDE = /^(Cluster.*|CustomResourceDefinition|Namespace|Node|PersistentVolume)$/;
+  const kindOf = ({ apiVersion, kind }) => defineKind(apiVersion, kind);
+  const ref = ({ kind, metadata }) => ({
+    name: metadata.name,
+    namespace: CLUSTER_WIDE.test(kind) ? undefined : (metadata.namespace ?? namespace),
+  });
+  const isServed = ({ spec }, version) =>
+    api.get({ apiVersion: `${spec.group}/${version}`, plural: "" }, {}).then(Boolean);
+  return {
+    isServed,
+    get: (object) => api.get(kindOf(object), ref(object)),
+    patch: (object, patch, subresource) => api.patch(kindOf(object), ref(object), patch, subresource),
+    delete: (object) => api.delete(kindOf(object), ref(object)),
+    async create(object) {
+      const made = await api.create(kindOf(object), { ...object, metadata: { ...object.metadata, ...ref(object) } });
+      if (object.kind === "CustomResourceDefinition") await eventually("it is served", () => isServed(object, "v1"));
+      return made;
+    },
+  };
+}
+
 const STATUS_OF_IMAGE = {
   ready: { phase: "Running", conditions: [{ type: "Ready", status: "True" }] },
   done: { phase: "Succeeded" },
@@ -113,4 +183,23 @@ function setEnvironment(variables) {
     before.forEach(([name, value]) => (value === undefined ? delete process.env[name] : (process.env[name] = value)));
 }
 
-module.exports = { configMap, deployment, HELM_VERSIONS, helmSandbox, job, Jobs, runPods, setEnvironment };
+module.exports = {
+  annotated,
+  core,
+  crd,
+  handedTo,
+  objectsIn,
+  ofKind,
+  refused,
+  secret,
+  volumeClaim,
+  widget,
+  configMap,
+  deployment,
+  HELM_VERSIONS,
+  helmSandbox,
+  job,
+  Jobs,
+  runPods,
+  setEnvironment,
+};

@@ -74,28 +74,6 @@ describe("a release", () => {
         assert.deepEqual(subject.stored.outputs.release, { ...summary, appVersion: undefined });
       });
 
-      itOnce("is previewed by the names of its objects, never their data", async () => {
-        const secret = (password) => ({
-          apiVersion: "v1",
-          kind: "Secret",
-          metadata: { name: "login" },
-          stringData: { password },
-        });
-        const subject = release("previewed");
-        await subject.up(holding(configMap("kept"), configMap("dropped"), secret("first-password")));
-        await subject.preview(
-          holding(
-            configMap("kept"),
-            configMap("added"),
-            secret("second-password"),
-            job("migrate", "done", "pre-upgrade"),
-          ),
-        );
-        const plan = ["upgrade", "+ ConfigMap added", "~ Secret login", "- ConfigMap dropped", "hook Job migrate"];
-        assert.deepEqual(subject.output, [`${namespace}/previewed: ${plan.join("\n  ")}`]);
-        assert.deepEqual(await statuses("previewed"), ["deployed"]);
-      });
-
       it("fails at preview for a broken chart, but not for one that waits for another's CRD", async () => {
         const broken = box.chart("broken", { "templates/bad.yaml": '{{ required "set a host" .Values.host }}' });
         await assert.rejects(
@@ -139,6 +117,10 @@ describe("a release", () => {
         }).up();
         const received = JSON.parse(Buffer.from((await dataOf("values")).all, "base64"));
         assert.deepEqual(received, { ...texts, nested: { a: "é", b: 2, c: 3 }, lines: "x\ny\n", escaped: "😀/" });
+
+        const padding = "x".repeat(4096 - '{"padding":""}'.length);
+        await release("values", { chart: folder, values: { padding } }).up();
+        assert.equal(JSON.parse(Buffer.from((await dataOf("values")).all, "base64")).padding, padding);
       });
 
       it("is put right after an upgrade, a rollback or an uninstall by hand", async () => {
@@ -183,7 +165,7 @@ describe("a release", () => {
         const bad = holding(deployment("web", "missing"), configMap("failing", { n: "2" }), configMap("stray"));
         await assert.rejects(subject.up({ ...bad, timeout: "3s" }), ({ message }) => {
           assert.match(message, /Deployment helm-\d\/web: 0 of 1 pods .* ErrImagePull: no such image/);
-          assert.match(message, /It was rolled back to revision 1\./);
+          assert.match(message, /set wait: false[^]*It was rolled back to revision 1\./);
           return true;
         });
         assert.equal((await get(Deployments, "web")).spec.template.spec.containers[0].image, "ready");
@@ -217,14 +199,6 @@ describe("a release", () => {
           /Job helm-\d\/check-\d: has not finished[^]*It was rolled back to revision 1/,
         );
         assert.ok(await get(ConfigMaps, "hooked"));
-      });
-
-      itOnce("keeps values out of an error that quotes them", async () => {
-        const subject = release("quoted", holding(configMap("quoted", {}, { labels: { a: "not a label: hunter22" } })));
-        await assert.rejects(
-          subject.up(),
-          ({ message }) => message.includes("[hidden]") && !message.includes("hunter22"),
-        );
       });
 
       it("recovers at once when its helm is killed, which was given no secret in the open", async () => {
@@ -298,6 +272,7 @@ describe("a release", () => {
             subject.destroy(),
             /Still there: ConfigMap helm-\d\/held \(held by .*finalizer test.muster\/hold/,
           );
+          assert.deepEqual(subject.statuses, [...new Set(subject.statuses)], "no status is repeated");
         }
         await plane.api.patch(ConfigMaps, { name: "held", namespace }, { metadata: { finalizers: null } });
         await subject.destroy();

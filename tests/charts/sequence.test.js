@@ -3,12 +3,24 @@ const assert = require("node:assert/strict");
 const { setTimeout: delay } = require("node:timers/promises");
 const pulumi = require("@pulumi/pulumi");
 const { ChartSequence, LocalCluster } = require("pulumi-muster");
+const { parse } = require("yaml");
 const { readHistory } = require("../../dist/lifecycle/charts/history");
 const { Informer } = require("../../dist/lifecycle/kube/informer");
 const { ConfigMaps, refOf, Secrets } = require("../../dist/lifecycle/kube/kinds");
 const { startControlPlane } = require("../support/controlPlane");
 const { newStack } = require("../support/engine");
-const { configMap, HELM_VERSIONS, helmSandbox, job, runPods } = require("./fixtures");
+const { eventually } = require("../support/eventually");
+const {
+  annotated,
+  configMap,
+  core,
+  HELM_VERSIONS,
+  helmSandbox,
+  job,
+  objectsIn,
+  runPods,
+  volumeClaim,
+} = require("./fixtures");
 
 describe("a ChartSequence", () => {
   let plane, pods, configMaps;
@@ -165,6 +177,47 @@ describe("a ChartSequence", () => {
         assertOrder("app 2 gone", "operator 2 gone", "bootstrap-secrets 2 uninstalling");
         assert.deepEqual((await plane.api.list(Secrets, { labelSelector: "owner=helm" })).items, []);
       });
+
+      itOnce(
+        "previews a chart's removal, and removes it with the program's credentials, not the stored ones",
+        async () => {
+          const cluster = objectsIn(plane.api, namespace);
+          const bindingOf = (name) => ({
+            apiVersion: "rbac.authorization.k8s.io/v1",
+            kind: "ClusterRoleBinding",
+            metadata: { name },
+            roleRef: { kind: "ClusterRole", name: "cluster-admin" },
+            subjects: [{ kind: "ServiceAccount", name, namespace }],
+          });
+          /** Each run has an account of its own, and the one before loses its rights. */
+          const upAs = async (name, before, charts) => {
+            await Promise.all([cluster.create(core("ServiceAccount", name)), cluster.create(bindingOf(name))]);
+            if (before) await cluster.delete(bindingOf(before));
+            const type = "kubernetes.io/service-account-token";
+            const login = annotated(core("Secret", name, { type }), { "kubernetes.io/service-account.name": name });
+            await cluster.create(login);
+            const token = await eventually("it has a token", async () => (await cluster.get(login)).data?.token);
+            const config = parse(plane.kubeconfig);
+            config.users[0].user = { token: atob(token) };
+            const program = async () => void new ChartSequence("base", { kubeconfig: JSON.stringify(config), charts });
+            return (await stack.up(program)).stdout;
+          };
+          const [kept, dropped] = [
+            entry("kept", [configMap("kept")]),
+            entry("dropped", [volumeClaim("data")], { wait: false }),
+          ];
+          await upAs("first", undefined, [dropped, kept]);
+          const output = await upAs("second", "first", [kept]);
+          assert.match(
+            output,
+            /dropped: uninstall, since it is no longer in the sequence\s+- PersistentVolumeClaim data/,
+          );
+          assert.match(output, /warning: helm-3\/dropped: this deletes/);
+          assert.match(await upAs("third", "second", []), /kept: uninstall/);
+          await stack.refresh({ expectNoChanges: true });
+          assert.deepEqual((await plane.api.list(Secrets, { labelSelector: "owner=helm" })).items, []);
+        },
+      );
     });
   }
 });

@@ -1,0 +1,42 @@
+import { InputError } from "../../inputs/parse.js";
+import type { Redactor } from "../../lifecycle/charts/redaction.js";
+import { type Claim, type ReleaseSpec, sequenceOf, WantedRelease } from "../../lifecycle/charts/release.js";
+import { type Log, messageOf } from "../../lifecycle/log.js";
+import type { Operation } from "../handler.js";
+import { redactorFor } from "./secrets.js";
+
+export function claimOf({ componentUrn }: Operation, holder: string, isKnown: boolean): Claim {
+  return { sequence: sequenceOf(componentUrn), holder, isKnown };
+}
+
+/** Runs work on a release so that no secret leaves it, by the log or in an error. */
+export async function withRedaction<T>(redactor: Redactor, log: Log, work: (log: Log) => Promise<T>): Promise<T> {
+  const hide = (text: string) => redactor.withoutSecrets(text);
+  try {
+    return await work({
+      progress: (message) => log.progress(hide(message)),
+      info: (message) => log.info(hide(message)),
+      warn: (message) => log.warn(hide(message)),
+    });
+  } catch (error) {
+    if (error instanceof InputError) {
+      throw new InputError(error.failures.map(({ property, reason }) => ({ property, reason: hide(reason) })));
+    }
+    const message = hide(messageOf(error));
+    throw message === messageOf(error) ? error : new Error(message, { cause: error });
+  }
+}
+
+/** The same, with the release's chart and values at hand. */
+export function withRelease<T>(
+  spec: ReleaseSpec,
+  applied: ReleaseSpec | undefined,
+  operation: Operation,
+  work: (wanted: WantedRelease, log: Log) => Promise<T>,
+): Promise<T> {
+  const redactor = redactorFor(spec, applied);
+  return withRedaction(redactor, operation.log, (log) => {
+    const wanted = new WantedRelease(spec, operation.signal, redactor);
+    return work(wanted, log).finally(() => wanted.chart.close());
+  });
+}

@@ -1,0 +1,244 @@
+// What a preview says of a release, and what a run prints and stores of its secrets.
+const assert = require("node:assert/strict");
+const { once } = require("node:events");
+const fs = require("node:fs");
+const http = require("node:http");
+const pulumi = require("@pulumi/pulumi");
+const { ChartSequence } = require("pulumi-muster");
+const { handler } = require("../../dist/resources/release/handler");
+const { startControlPlane } = require("../support/controlPlane");
+const { newStack } = require("../support/engine");
+const { drive } = require("./driver");
+const {
+  annotated,
+  configMap,
+  HELM_VERSIONS,
+  helmSandbox,
+  job,
+  objectsIn,
+  secret,
+  setEnvironment,
+  volumeClaim,
+} = require("./fixtures");
+
+const WEB = `apiVersion: apps/v1
+kind: Deployment
+metadata: {name: {{ .Release.Name }} }
+spec:
+  replicas: {{ .Values.replicas | default 0 }}
+  selector: {matchLabels: {app: web}}
+  template:
+    metadata:
+      labels: {app: web}
+      annotations: {checksum: {{ .Values.token | default "" | sha256sum | quote }} }
+    spec:
+      containers:
+        - name: main
+          image: web:{{ .Values.image.tag }}
+          env: [{name: LOGIN, value: {{ print "me:" .Values.token | b64enc | upper | quote }} }]
+---
+apiVersion: v1
+kind: Secret
+metadata: {name: {{ .Release.Name }} }
+stringData: {url: "db://me:{{ .Values.password }}@db"}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: {{ .Release.Name }} }
+data: {settings: {{ .Values.settings | default "" | toJson }} }
+`;
+
+describe("a release's output", () => {
+  let plane, box, chart, restoreEnvironment;
+  before(async () => {
+    [plane, box] = await Promise.all([startControlPlane(), helmSandbox(HELM_VERSIONS[0])]);
+    chart = box.chart("any");
+    restoreEnvironment = setEnvironment(box.env);
+  });
+  after(async () => {
+    restoreEnvironment?.();
+    box?.remove();
+    await plane?.stop();
+  });
+  const release = (name, inputs) =>
+    drive(handler, { kubeconfig: plane.kubeconfig, name, chart, wait: false, secretPaths: [], ...inputs });
+
+  describe("in a preview", () => {
+    const values = { image: { tag: "one" }, token: "old-token", password: "oldpassword", settings: "a\nb\nc\n" };
+    const next = {
+      image: { tag: "two" },
+      replicas: 2,
+      token: "new-token",
+      password: "newpassword",
+      settings: "a\nB\nc\n",
+    };
+    const secretPaths = [["values", "token"]];
+    let subject, newer;
+    before(async () => {
+      newer = box.chart("web-2", { "templates/web.yaml": WEB }, "1.1.0");
+      subject = release("web", { chart: box.chart("web-1", { "templates/web.yaml": WEB }), values, secretPaths });
+      await subject.up();
+    });
+
+    it("has the chart's version, and each changed field and value by its path alone", async () => {
+      await subject.preview({ chart: newer, values: next });
+      const plan = `default/web: upgrade, chart any 1.0.0 → 1.1.0
+  ~ Secret web
+      ~ stringData.url
+  ~ ConfigMap web
+      ~ data.settings
+  ~ Deployment web
+      ~ spec.replicas
+      ~ spec.template.metadata.annotations.checksum
+      ~ spec.template.spec.containers[main].image
+      ~ spec.template.spec.containers[main].env[LOGIN].value
+  values
+      ~ image.tag
+      ~ password
+      ~ settings
+      ~ token
+      + replicas`;
+      assert.deepEqual(subject.output, [plan]);
+    });
+
+    it("with showValues has old and new, but no Secret's data and nothing that a Pulumi secret feeds", async () => {
+      await subject.preview({ values: next, showValues: true });
+      const plan = `default/web: upgrade, chart any 1.0.0
+  ~ Secret web
+      ~ stringData.url: [hidden]
+  ~ ConfigMap web
+      ~ data.settings:
+          - b
+          + B
+  ~ Deployment web
+      ~ spec.replicas: 0 → 2
+      ~ spec.template.metadata.annotations.checksum: [hidden]
+      ~ spec.template.spec.containers[main].image: "web:one" → "web:two"
+      ~ spec.template.spec.containers[main].env[LOGIN].value: [hidden]
+  values
+      ~ image.tag: "one" → "two"
+      ~ password: [hidden]
+      ~ settings:
+          - b
+          + B
+      ~ token: [hidden]
+      + replicas: 2`;
+      assert.deepEqual(subject.output, [plan]);
+    });
+
+    it("hides what a secret fed before, and all old values if the state does not say which were secret", async () => {
+      await subject.preview({ values: { ...next, token: undefined }, secretPaths: [], showValues: true });
+      assert.match(subject.output[0], /LOGIN\]\.value: \[hidden\]\n[^]*- token: \[hidden\]/);
+      delete subject.stored.inputs.secretPaths;
+      await subject.preview({ values: next, secretPaths: [], showValues: true });
+      assert.match(subject.output[0], /image\.tag: \[hidden\] → "two"/);
+      assert.doesNotMatch(subject.output[0], /old-token|web:one/);
+    });
+
+    it("has deletions first, warns of those that lose data, and cuts what is long", async () => {
+      const wide = (text) =>
+        configMap("wide", Object.fromEntries(Array.from({ length: 20 }, (_, n) => [`k${n}`, text])));
+      const keptByHand = volumeClaim("kept");
+      const subject = release("data");
+      await subject.up({ values: { objects: [wide("a"), secret("dropped", {}), volumeClaim("data"), keptByHand] } });
+      await objectsIn(plane.api, "default").patch(keptByHand, annotated({}, { "helm.sh/resource-policy": "keep" }));
+      const objects = [wide("b"), configMap("added"), job("migrate", "done", "pre-upgrade")];
+      await subject.preview({ values: { objects } });
+      const lines = subject.output[0].split("\n").map((line) => line.trim());
+      assert.deepEqual(lines.slice(1, 4), ["- PersistentVolumeClaim data", "- Secret dropped", "~ ConfigMap wide"]);
+      assert.deepEqual(lines.slice(19, 22), ["… and 5 more fields", "+ ConfigMap added", "hook Job migrate"]);
+      assert.match(lines.at(-1), /^… and \d+ more values$/);
+      assert.deepEqual(subject.warnings, ["default/data: this deletes\n  PersistentVolumeClaim data, with its data"]);
+
+      await subject.preview({ namespace: "other" });
+      assert.match(subject.warnings[0], /^default\/data: this deletes\n {2}PersistentVolumeClaim data/);
+    });
+  });
+
+  for (const version of HELM_VERSIONS) {
+    it(`with Helm ${version} holds no old or new value when a chart fails`, async () => {
+      const sandbox = await helmSandbox(version);
+      const restore = setEnvironment(sandbox.env);
+      const password = `Pl4nted<"Zq8'Wx\\7`;
+      const failing = {
+        anchor: 'a: *{{ .Values.password | replace `<"` `` }}',
+        fail: "{{ fail (printf `%q %s %s` .Values.password (toJson .Values) (b64enc .Values.password)) }}",
+        label: "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, labels: {a: {{ toJson .Values.password }} } } }",
+        madeUp:
+          '{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {a: {{ print "Pl4nted" (randAlphaNum 9) }} }, data: {b: "!"} }',
+      };
+      const assertClean = (subject) => (error) => {
+        assert.doesNotMatch([error.message, ...subject.output].join("\n"), /Pl4nted|Zq8|UGw0bnRl/);
+        return true;
+      };
+      try {
+        const valuesFiles = [sandbox.write("values.yaml", `password: ${JSON.stringify(password)}\n`)];
+        for (const [name, template] of Object.entries(failing)) {
+          const folder = sandbox.chart(name, { "templates/bad.yaml": `# comment\n${template}` });
+          const subject = release(`${name.toLowerCase()}-${version[0]}`, { chart: folder, valuesFiles });
+          await assert.rejects(subject.up(), assertClean(subject));
+        }
+        // The API server answers a change of an immutable field with the old or the new.
+        const withArgument = (text) => {
+          const object = job(`immutable-${version[0]}`, "slow");
+          object.spec.template.spec.containers[0].args = [text];
+          return { values: { objects: [object] } };
+        };
+        const subject = release(`old-${version[0]}`);
+        await subject.up(withArgument(password));
+        await assert.rejects(subject.up(withArgument("Zq8-Pl4nted-anew")), assertClean(subject));
+      } finally {
+        restore();
+        sandbox.remove();
+      }
+    });
+  }
+
+  it("through Pulumi, holds no planted secret, and neither does the state or a process's arguments", async () => {
+    const folder = box.chart("planted", {
+      "templates/web.yaml": WEB,
+      "templates/fail.yaml": "{{ if .Values.fail }}{{ fail (toJson .Values) }}{{ end }}",
+    });
+    await box.helm("package", folder, "--destination", box.folder);
+    const server = http.createServer((request, response) => {
+      const isAllowed = request.url.endsWith("?token=Pl4ntedInUrl1");
+      response.writeHead(isAllowed ? 200 : 403).end(isAllowed ? fs.readFileSync(`${box.folder}/any-1.0.0.tgz`) : "");
+    });
+    await once(server.listen(0, "127.0.0.1"), "listening");
+    const helm = box.write("noting-helm", `#!/bin/sh\necho "$@" >> "$0.calls"\nexec "${box.program}" "$@"\n`);
+    fs.chmodSync(helm, 0o755);
+    const stack = await newStack({ env: { ...box.env, MUSTER_HELM: helm } });
+    const entry = (name, n, more, urlToken = 1) => ({
+      name,
+      needs: [],
+      wait: false,
+      showValues: true,
+      chart: `http://127.0.0.1:${server.address().port}/any-1.0.0.tgz?token=Pl4ntedInUrl${urlToken}`,
+      valuesFiles: [box.write(`planted-${n}.yaml`, `password: Pl4ntedInFile${n}\n`)],
+      values: { image: { tag: `v${n}` }, token: pulumi.secret(`Pl4ntedInValues${n}`), ...more },
+    });
+    const seen = [];
+    const up = async (charts) => {
+      const program = async () => void new ChartSequence("planted", { kubeconfig: plane.kubeconfig, charts: charts() });
+      const output = await stack.up(program, { diff: true }).then(
+        ({ stdout, stderr }) => stdout + stderr,
+        ({ message }) => message,
+      );
+      seen.push(output, stack.stateText());
+      return output;
+    };
+    try {
+      assert.match(await up(() => [entry("planted", 1)]), /\+ 3 created/);
+      assert.match(await up(() => [entry("planted", 2)]), /image\.tag: "v1" → "v2"/);
+      assert.match(await up(() => [entry("planted", 3, { fail: true })]), /cannot be rendered/);
+      assert.match(await up(() => [entry("planted", 2, {}, 2)]), /cannot fetch .*403/);
+      const calls = fs.readFileSync(`${helm}.calls`, "utf8");
+      assert.match(calls, /^upgrade /m);
+      const encoded = btoa("me:Pl4ntedInValues").slice(4, 20);
+      for (const text of [...seen, calls]) assert.doesNotMatch(text, new RegExp(`Pl4nted|UGw0bnRl|${encoded}`, "i"));
+    } finally {
+      server.close();
+      stack.remove();
+    }
+  });
+});

@@ -1,0 +1,312 @@
+// Where Muster adds to Helm, it must destroy nothing that Helm would keep, and finish what Helm would finish.
+const assert = require("node:assert/strict");
+const { execFile } = require("node:child_process");
+const { once } = require("node:events");
+const fs = require("node:fs");
+const net = require("node:net");
+const { promisify } = require("node:util");
+const { parse } = require("yaml");
+const { readHistory } = require("../../dist/lifecycle/charts/history");
+const { Informer } = require("../../dist/lifecycle/kube/informer");
+const { ConfigMaps, Pods, refOf } = require("../../dist/lifecycle/kube/kinds");
+const { handler } = require("../../dist/resources/release/handler");
+const { startControlPlane } = require("../support/controlPlane");
+const { eventually } = require("../support/eventually");
+const { drive } = require("./driver");
+const fixtures = require("./fixtures");
+
+const { annotated, configMap, core, crd, deployment, handedTo, job, ofKind, refused, secret, volumeClaim, widget } =
+  fixtures;
+const [HELM_3, HELM_4] = fixtures.HELM_VERSIONS;
+
+describe("a release's safety", () => {
+  let plane, pods, box, chart, restoreEnvironment, namespace, cluster;
+  let count = 0;
+  before(async () => {
+    [plane, box] = await Promise.all([startControlPlane(), fixtures.helmSandbox(HELM_3)]);
+    pods = await fixtures.runPods(plane.api);
+    chart = box.chart("any");
+    restoreEnvironment = fixtures.setEnvironment(box.env);
+  });
+  beforeEach(async () => {
+    cluster = fixtures.objectsIn(plane.api, (namespace = `case-${++count}`));
+    await cluster.create(core("Namespace", namespace));
+  });
+  after(async () => {
+    restoreEnvironment?.();
+    box?.remove();
+    await plane?.stop();
+  });
+
+  const release = (inputs) =>
+    drive(handler, { kubeconfig: plane.kubeconfig, name: "app", namespace, chart, ...inputs }, `urn:${namespace}`);
+  const holding = (...objects) => ({ values: { objects } });
+  const handOver = (object) => cluster.create(handedTo("app", namespace, object));
+  const statuses = async () =>
+    (await readHistory(plane.api, { name: "app", namespace })).map(({ status }) => status).reverse();
+  const present = (...objects) => Promise.all(objects.map(async (object) => Boolean(await cluster.get(object))));
+  const hook = (object, events) => annotated(object, { "helm.sh/hook": events });
+
+  describe("when a failed change is undone", () => {
+    it("keeps what an install took over, with what that mounts, and runs no delete hook", async () => {
+      const group = `${namespace}.test`;
+      const mounting = deployment("old", "ready");
+      await handOver(crd(group));
+      await Promise.all([cluster.create(widget(group, "data")), handOver(configMap("settings")), handOver(mounting)]);
+      mounting.spec.template.spec.volumes = [{ name: "login", secret: { secretName: "login" } }];
+      const items = [configMap("settings"), configMap("made")];
+      const rest = [crd(group), mounting, secret("login", {}), hook(configMap("wipe"), "pre-delete")];
+      const objects = [{ apiVersion: "v1", kind: "List", items }, ...rest, hook(refused, "post-install")];
+      await assert.rejects(
+        release({ wait: false }).up(holding(...objects)),
+        /It was uninstalled again\. These stay, .*ConfigMap settings/,
+      );
+      assert.deepEqual(await present(widget(group, "data"), items[0], ...rest.slice(0, 3)), Array(5).fill(true));
+      assert.deepEqual([await present(items[1], rest[3]), await statuses()], [[false, false], []]);
+    });
+
+    it("keeps a claim that has a volume, and removes one that has none", async () => {
+      const spec = { capacity: { storage: "1Gi" }, accessModes: ["ReadWriteOnce"], hostPath: { path: "/data" } };
+      await cluster.create(core("PersistentVolume", namespace, { spec }));
+      const claims = [volumeClaim("bound"), volumeClaim("pending", { storageClassName: "typo" })];
+      const hooks = [job("first", "slow", "post-install"), hook(refused, "post-install")];
+      const running = release({ wait: false }).up(holding(...claims, ...hooks));
+      await eventually("it is bound", async () => (await cluster.get(claims[0]))?.status.phase === "Bound");
+      await pods.finish("first");
+      await assert.rejects(running, /may hold data: PersistentVolumeClaim bound\./);
+      await eventually("the other is gone", async () => !(await cluster.get(claims[1])));
+      assert.equal((await cluster.get(claims[0])).metadata.deletionTimestamp, undefined);
+    });
+
+    it("keeps what an upgrade took over, and what an interrupted install had", async () => {
+      await handOver(configMap("before"));
+      const subject = release();
+      const stopping = new AbortController();
+      const running = subject.up(holding(configMap("before"), job("hang", "slow")), stopping.signal);
+      await pods.started("hang");
+      stopping.abort(new Error("stopped"));
+      await assert.rejects(running, /stopped/);
+      await subject.up(holding(configMap("app")));
+
+      await handOver(configMap("later"));
+      await assert.rejects(
+        subject.up(holding(configMap("later"), configMap("made"), refused)),
+        /rolled back .*ConfigMap later/,
+      );
+      assert.deepEqual(await present(...["before", "app", "later", "made"].map((name) => configMap(name))), [
+        true,
+        true,
+        true,
+        false,
+      ]);
+    });
+  });
+
+  it("upgrades over a failed upgrade, without first deleting what that had made", async () => {
+    const subject = release();
+    await subject.up(holding(configMap("app")));
+    const objects = `--set-json=objects=${JSON.stringify([configMap("app"), configMap("made"), refused])}`;
+    await assert.rejects(
+      box.helm("upgrade", "app", chart, objects, "--kubeconfig", plane.kubeconfigPath, "-n", namespace),
+    );
+    const { metadata } = await cluster.get(configMap("made"));
+    await subject.up(holding(configMap("app"), configMap("made")));
+    assert.equal((await cluster.get(configMap("made"))).metadata.uid, metadata.uid);
+  });
+
+  it("keeps its objects when a delete hook has refused and the program still wants it", async () => {
+    const subject = release(holding(configMap("data"), hook(refused, "pre-delete")));
+    await subject.up();
+    const { metadata } = await cluster.get(configMap("data"));
+    await assert.rejects(subject.destroy(), /--no-hooks/);
+    assert.equal(await subject.up(), "update");
+    assert.equal((await cluster.get(configMap("data"))).metadata.uid, metadata.uid);
+    assert.deepEqual(await statuses(), ["superseded", "deployed"]);
+  });
+
+  it("is not uninstalled to make way for itself in another namespace, if that would delete a CRD", async () => {
+    const subject = release({ wait: false, ...holding(crd(`${namespace}.test`)) });
+    await subject.up();
+    await assert.rejects(subject.up({ namespace: "elsewhere" }), /cannot move .* CustomResourceDefinition widgets/);
+    assert.deepEqual(await statuses(), ["deployed"]);
+  });
+
+  it("is removed although one of its kinds is no longer served", async () => {
+    const definition = crd(`${namespace}.test`);
+    await cluster.create(definition);
+    const subject = release(holding(configMap("app"), widget(definition.spec.group, "one")));
+    await subject.up();
+    await cluster.delete(definition);
+    await eventually("the kind is gone", async () => !(await cluster.isServed(definition, "v1")));
+    const restore = fixtures.setEnvironment({ KUBECACHEDIR: `${box.folder}/fresh` });
+    await subject.destroy().finally(restore);
+    assert.deepEqual([await present(configMap("app")), await statuses()], [[false], []]);
+  });
+
+  it("is removed at once under an operator that remakes its children, whose pods are then waited for", async () => {
+    const subject = release({ timeout: "2s", ...holding(configMap("owner")) });
+    await subject.up();
+    const owned = (object, { apiVersion, kind, metadata: { name, uid } }, more) => {
+      const ownerReferences = [{ apiVersion, kind, name, uid, controller: true, blockOwnerDeletion: true }];
+      return { ...object, metadata: { ...object.metadata, ownerReferences, ...more } };
+    };
+    let remade = 0;
+    const reconcile = async () => {
+      const owner = await cluster.get(configMap("owner"));
+      return owner && cluster.create(owned(configMap("child"), owner));
+    };
+    const child = await reconcile();
+    const pod = core("Pod", "slow", { spec: { containers: [{ name: "main", image: "ready" }] } });
+    await cluster.create(owned(pod, child, { finalizers: ["test.muster/slow"] }));
+    (await new Informer(plane.api, ConfigMaps, { namespace }).start()).subscribe((current, previous) => {
+      if (previous?.metadata.name === "child" && !current) void reconcile().then((made) => made && remade++);
+    });
+    await subject.destroy();
+    assert.equal(remade, 0);
+    assert.match(subject.warnings.join(), /have not stopped: Pod case-\d+\/slow \(held by finalizer test.muster\/slow/);
+    assert.deepEqual(await statuses(), []);
+  });
+
+  it("goes on waiting in the next run, if it was stopped after Helm had called it deployed", async () => {
+    const lax = deployment("lax", "slow", { strategy: { rollingUpdate: { maxUnavailable: 1 } } });
+    const subject = release(holding(lax));
+    const stopping = new AbortController();
+    const running = subject.up({}, stopping.signal);
+    await eventually("Helm is done", async () => (await statuses())[0] === "deployed");
+    stopping.abort(new Error("stopped"));
+    await assert.rejects(running, /stopped/);
+    await assert.rejects(subject.up({ timeout: "1s" }), /Deployment case-\d+\/lax: 0 of 1 pods[^]*wait: false/);
+  });
+
+  it("before nodes, waits for a DaemonSet on the live Nodes and not on a dead one", async () => {
+    const nodes = ["live-a", "live-b", "dead"].map((name) => core("Node", name));
+    const report = (node, status) => {
+      const allocatable = { cpu: "1", memory: "1Gi", pods: "10" };
+      return cluster.patch(node, { status: { allocatable, conditions: [{ type: "Ready", status }] } }, "status");
+    };
+    let deadNode;
+    const kubelets = new Informer(plane.api, Pods, { namespace });
+    kubelets.subscribe((pod) => {
+      if (!pod?.spec.nodeName || pod.spec.nodeName === deadNode) return;
+      const isReady = pod.spec.containers[0].image !== "broken";
+      const status = { phase: "Running", conditions: [{ type: "Ready", status: isReady ? "True" : "False" }] };
+      if (pod.metadata.deletionTimestamp) plane.api.delete(Pods, refOf(pod), { gracePeriodSeconds: 0 }).catch(() => {});
+      else if (pod.status.phase === "Pending")
+        cluster.patch(core("Pod", pod.metadata.name), { status }, "status").catch(() => {});
+    });
+    await kubelets.start();
+    const agent = (image, maxUnavailable) => {
+      const set = ofKind(
+        "DaemonSet",
+        deployment("agent", image, { updateStrategy: { rollingUpdate: { maxUnavailable } } }),
+      );
+      set.spec.template.spec.tolerations = [{ operator: "Exists" }];
+      return holding(set);
+    };
+    const imagesOnLiveNodes = () =>
+      kubelets.all().flatMap(({ spec }) => (spec.nodeName === deadNode ? [] : spec.containers[0].image));
+    try {
+      for (const node of nodes) await cluster.create(node).then(() => report(node, "True"));
+      const subject = release({ beforeNodes: true, timeout: "1m" });
+      await subject.up(agent("one", 1));
+      await eventually(
+        "all pods run",
+        () => kubelets.all().filter(({ status }) => status.phase === "Running").length === 3,
+      );
+      deadNode = "dead";
+      await report(nodes[2], "Unknown");
+      const stranded = kubelets.all().find(({ spec }) => spec.nodeName === deadNode);
+      await cluster.patch(
+        core("Pod", stranded.metadata.name),
+        { status: { conditions: [{ type: "Ready", status: "False" }] } },
+        "status",
+      );
+
+      await subject.up(agent("two", 1));
+      assert.match(subject.warnings.join(), /NotReady: dead\. They block its rolling update/);
+      await subject.up(agent("three", 2));
+      assert.match(subject.warnings.join(), /NotReady: dead\.$/);
+      assert.deepEqual(imagesOnLiveNodes(), ["three", "three"]);
+      await assert.rejects(subject.up({ ...agent("broken", 2), timeout: "3s" }), /DaemonSet case-\d+\/agent: /);
+    } finally {
+      for (const node of nodes) await cluster.delete(node);
+    }
+  });
+
+  it("with Helm 4 and no waiting, sees its own CRDs the first time, and makes none of a subchart that is off", async () => {
+    const [group, unused] = [`${namespace}.test`, `unused.${namespace}.test`];
+    const folder = box.chart("with-crds", {
+      "Chart.yaml":
+        "apiVersion: v2\nname: any\nversion: 1.0.0\ndependencies: [{name: extra, version: 1.0.0, condition: extra.enabled}]\n",
+      "crds/widgets.yaml": JSON.stringify(crd(group)),
+      "templates/seen.yaml": `{{ if .Capabilities.APIVersions.Has "${group}/v1" }}${JSON.stringify(widget(group, "seen"))}{{ end }}`,
+      "charts/extra/Chart.yaml": "apiVersion: v2\nname: extra\nversion: 1.0.0\n",
+      "charts/extra/crds/widgets.yaml": JSON.stringify(crd(unused)),
+    });
+    // It notes whether the kind is served as the install begins, since Helm 4 would not wait for it.
+    const helm4 = await fixtures.helmSandbox(HELM_4);
+    const probe = `"${helm4.program}" template x "${folder}" --set extra.enabled=false --dry-run=server > "$0.seen"`;
+    const program = helm4.write("helm", `#!/bin/sh\n[ "$1" != install ] || ${probe}\nexec "${helm4.program}" "$@"\n`);
+    fs.chmodSync(program, 0o755);
+    const restore = fixtures.setEnvironment({ ...helm4.env, MUSTER_HELM: program });
+    try {
+      const values = { objects: [widget(group, "one")], extra: { enabled: false } };
+      await release({ chart: folder, wait: false, values }).up();
+      assert.match(fs.readFileSync(`${program}.seen`, "utf8"), /"seen"/);
+      assert.deepEqual(await present(widget(group, "one"), widget(group, "seen"), crd(unused)), [true, true, false]);
+    } finally {
+      restore();
+      helm4.remove();
+    }
+  });
+
+  it("refuses a values file that is not valid text, but only warns while the release is unchanged", async () => {
+    // An earlier Muster installed the replacement character for each bad byte.
+    const subject = release({ valuesFiles: [box.write("latin.yaml", "a: 1\ntitle: M\ufffdller\n")] });
+    await subject.up();
+    box.write("latin.yaml", Buffer.from("a: 1\ntitle: Müller\n", "latin1"));
+    const complaint = /valuesFiles\[0\]: .*latin\.yaml is not valid UTF-8 at line 2/;
+    assert.equal(await subject.preview(), "same");
+    assert.match(subject.warnings.join(), complaint);
+    await subject.up({ timeout: "1m" });
+    await assert.rejects(subject.up({ values: { b: 2 } }), complaint);
+    await assert.rejects(release({ name: "new", valuesFiles: [`${box.folder}/latin.yaml`] }).preview(), complaint);
+    assert.deepEqual(await statuses(), ["deployed"]);
+  });
+
+  it("is let go when its cluster is gone, on request and only after a network failure", async () => {
+    const { port } = new URL(plane.server);
+    const relay = net.createServer((near) => {
+      const far = net.connect(port, "127.0.0.1");
+      for (const socket of [near, far]) socket.on("error", () => {});
+      near.pipe(far).pipe(near);
+    });
+    await once(relay.listen(0, "127.0.0.1"), "listening");
+    const subject = release({ kubeconfig: plane.kubeconfig.replace(`:${port}`, `:${relay.address().port}`) });
+    await subject.up();
+    // The port stays ours, and hangs up on everyone.
+    relay.removeAllListeners("connection").on("connection", (near) => near.destroy());
+    const { id, inputs, outputs } = subject.stored;
+    // In a process of its own, as a destroy is, so that it knows no other way to the cluster.
+    const destroy = (setting, kubeconfig = inputs.kubeconfig) => {
+      const script = `const release = require(process.argv[1]).drive(require(process.argv[2]).handler);
+        release.stored = JSON.parse(process.env.STORED);
+        release.destroy().then(() => console.log(release.warnings.join()), (error) => console.log(error.message))`;
+      const modules = ["./driver", "../../dist/resources/release/handler"].map((name) => require.resolve(name));
+      const STORED = JSON.stringify({ id, outputs, inputs: { ...inputs, kubeconfig } });
+      const env = { ...process.env, STORED, MUSTER_DELETE_UNREACHABLE: setting };
+      return promisify(execFile)(process.execPath, ["-e", script, ...modules], { env }).then(({ stdout }) => stdout);
+    };
+    const config = parse(plane.kubeconfig);
+    config.users[0].user = { token: "expired" };
+    const [other, listed, loggedOut] = await Promise.all([
+      destroy("0123"),
+      destroy(`0123, ${id}`),
+      destroy("true", JSON.stringify(config)),
+    ]).finally(() => relay.close());
+    assert.match(other, new RegExp(`cannot be uninstalled: .*MUSTER_DELETE_UNREACHABLE=${id} `));
+    assert.match(listed, /removed from the stack without an uninstall/);
+    assert.match(loggedOut, /cannot be uninstalled: .*may have expired/);
+    assert.deepEqual(await statuses(), ["deployed"]);
+  });
+});
