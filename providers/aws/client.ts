@@ -4,7 +4,7 @@ import { scrub } from "../cloud/scrub.js";
 import { lazily } from "../../lifecycle/lazily.js";
 import type { MachineRequest } from "../contract.js";
 import { type ClientSettings, clientSettings, credentialsFor, knownSecrets, stsSettings } from "./credentials.js";
-import { toEc2Error } from "./errors.js";
+import { Ec2Error, toEc2Error } from "./errors.js";
 import type { AwsSettings } from "./settings.js";
 import type { StackSettings } from "./stackSettings.js";
 
@@ -13,8 +13,7 @@ type Request<T> = (api: EC2, options: { abortSignal: AbortSignal }) => Promise<T
 /** The EC2 API of one region. It connects on first use, and its errors are safe to print. */
 export class Ec2Client {
   private readonly api = lazily(() => this.connect());
-  /** A failure is kept too: in a network without STS, each attempt waits for a time-out. */
-  private knownAccount: Promise<string | undefined> | undefined;
+  private readonly knownAccount = lazily(() => this.findAccount().catch(keepIfUnreachable));
 
   constructor(
     readonly region: string,
@@ -35,21 +34,20 @@ export class Ec2Client {
     }
   }
 
-  /** The account of the credentials. There is none to be had at an endpoint that has no STS. */
+  /** The account of the credentials. */
   async account(signal: AbortSignal): Promise<string | undefined> {
     signal.throwIfAborted();
-    return (await untilAborted((this.knownAccount ??= this.findAccount()), signal)) || undefined;
+    const account = await untilAborted(this.knownAccount(), signal);
+    if (account instanceof Error) throw account;
+    return account || undefined;
   }
 
-  private async findAccount(): Promise<string | undefined> {
+  private async findAccount(): Promise<string> {
     const { region, settings, stack } = this;
     const sts = clientSettings("sts", region, settings, stack);
-    const { endpoint } = clientSettings("ec2", region, settings, stack);
     // Credentials for another EC2 endpoint are never sent to the real STS.
-    const atEc2 = endpoint !== undefined && sts.endpoint === undefined;
-    const api = await this.api();
-    if (!atEc2) return this.askAccount(api, sts);
-    return this.askAccount(api, clientSettings("ec2", region, settings, stack)).catch(() => undefined);
+    const ec2 = clientSettings("ec2", region, settings, stack);
+    return this.askAccount(await this.api(), ec2.endpoint && !sts.endpoint ? ec2 : sts);
   }
 
   private async askAccount({ config }: EC2, where: ClientSettings): Promise<string> {
@@ -84,4 +82,10 @@ export class Ec2Client {
     if (allowed.length && !allowed.includes(account))
       throw new Error(`${whose}, which is not in aws:allowedAccountIds`);
   }
+}
+
+/** In a network with no way to STS, every further attempt would wait for its time-out. */
+function keepIfUnreachable(error: unknown): Ec2Error {
+  if (error instanceof Ec2Error && error.code === "Unreachable") return error;
+  throw error;
 }

@@ -339,16 +339,25 @@ describe("the settings of the aws provider", () => {
       assert.equal(await ec2.provider({}, { stack: elsewhere }).scope(signal), "210987654321");
     });
 
-    it("have no scope at an endpoint without STS, and one that cannot be told when STS fails", async () => {
-      const scope = (stack) => ec2.provider({}, { stack }).scope(signal);
-      ec2.proxy.fail("GetCallerIdentity", "InvalidAction", { times: 1 });
-      assert.equal(await scope(), undefined);
-      ec2.proxy.fail("GetCallerIdentity", "hangUp", { times: 2 });
-      const cutOff = ec2.provider({}, { stack: withSts() });
-      assert.equal((await cutOff.describe(signal)).scope, undefined);
-      await assert.rejects(cutOff.scope(signal), /Cannot check the account/);
-      ec2.proxy.fail("GetCallerIdentity", "ExpiredToken", { status: 403 });
-      await assert.rejects(scope(withSts()), /Cannot check the account/);
+    it("are described without a scope where STS does not answer, and `scope` then says why", async () => {
+      for (const [code, stack] of [
+        ["InvalidAction", {}],
+        ["hangUp", withSts()],
+        ["ExpiredToken", withSts()],
+      ]) {
+        ec2.proxy.reset();
+        ec2.proxy.fail("GetCallerIdentity", code);
+        const provider = ec2.provider({}, { stack });
+        assert.equal((await provider.describe(signal)).scope, undefined);
+        await assert.rejects(provider.scope(signal), /Cannot check the account/);
+      }
+    });
+
+    it("give their scope once STS has stopped throttling", async () => {
+      const provider = ec2.provider();
+      ec2.proxy.fail("GetCallerIdentity", "Throttling", { times: 2 });
+      await assert.rejects(provider.scope(signal), { code: "Throttled" });
+      assert.equal(await provider.scope(signal), "123456789012");
     });
 
     it("must be for an account that the stack allows", async () => {
