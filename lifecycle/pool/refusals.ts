@@ -20,7 +20,9 @@ export function refuseForbidden(pool: Pool, wanted: Wanted, machines: ObservedMa
     refuse("rollout.allowReplace", "is false, but this change would replace machines");
   }
   if (wanted.inPlace) {
-    const retemplated = replaced.filter(({ cause }) => cause === "template" || plan.missing > 0);
+    // Taking a host off the list asks for that very host to go.
+    const kept = replaced.filter(({ name }) => pool.template.traits.names?.includes(name) ?? true);
+    const retemplated = kept.filter(({ cause }) => cause === "template" || plan.missing > 0);
     if (retemplated.length > 0) {
       const reason = 'inPlace changes only the version; use "replace" for a change that needs new machines';
       refuse("rollout.strategy", reason, retemplated);
