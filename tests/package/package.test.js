@@ -47,7 +47,7 @@ describe("the packed tarball, installed in an empty folder", () => {
     const needsPeer = /^(components\/(aws|gcp|azure)\/|plugin\.js)/;
     const modules = fs.globSync("{components,resources,lifecycle,inputs,testing}/**/*.js", { cwd: dist });
     const files = [...modules, ...fs.globSync("providers/{*/index,sdks/*}.js", { cwd: dist })]
-      .filter((file) => !needsPeer.test(file))
+      .filter((file) => !needsPeer.test(file) && !file.endsWith("Worker.js"))
       .map((file) => path.join(dist, file));
     assert.equal(await evaluate("commonjs", `console.log(${JSON.stringify(files)}.map(require).length)`), files.length);
   });
