@@ -17,7 +17,7 @@ function construct(name: string, type: string, args: pulumi.Inputs, options: pul
   // The component checks its arguments itself, as it must for a JavaScript program.
   const component = new entry.component(name, args as never, { ...options, customTimeouts });
   const outputs = Object.keys(entry.outputs.shape).map((key) => [key, Reflect.get(component, key)] as const);
-  return Promise.resolve({ urn: component.urn, state: Object.fromEntries(outputs) });
+  return { urn: component.urn, state: Object.fromEntries(outputs) };
 }
 
 function main(engineAddress: string): Promise<void> {
@@ -27,7 +27,17 @@ function main(engineAddress: string): Promise<void> {
   // Not the dynamic host: it runs from the project's node_modules, which other languages do not have.
   useHost((kind) => ({ type: childType(kind) }));
   const cancel = () => Promise.resolve(link.stop("the run was stopped"));
-  return pulumi.provider.main({ version, schema, construct, cancel, ...pluginResources(link) }, [engineAddress]);
+  const provider: pulumi.provider.Provider = {
+    version,
+    schema,
+    cancel,
+    ...pluginResources(link),
+    async construct(...request) {
+      await link.noteProgramRuns(pulumi.getProject(), pulumi.getStack());
+      return construct(...request);
+    },
+  };
+  return pulumi.provider.main(provider, [engineAddress]);
 }
 
 const engineAddress = process.argv.slice(2).findLast((argument) => /^[\w.]+:\d+$/.test(argument));

@@ -47,6 +47,7 @@ export function createChild<Outputs>(
     ...(inputs.kubeconfig !== undefined && { kubeconfig: pulumi.secret<unknown>(inputs.kubeconfig) }),
     ...hostInputs,
     ...optionsAsInput(options),
+    ...organizationAsInput(),
     // As an Output it would depend on the component, and so on all its children, which would wait for each other.
     componentUrn: new Promise((resolve) => options.parent.urn.apply(resolve)),
   };
@@ -62,6 +63,12 @@ function optionsAsInput({ replaceOnChanges = [], customTimeouts, hasImport, refu
     ...(refusals.length > 0 && { refusals }),
   };
   return Object.keys(resourceOptions).length > 0 ? { resourceOptions } : {};
+}
+
+/** A URN does not hold it, and only a program is told. A backend that has no organisations says "organization". */
+function organizationAsInput() {
+  const stackOrganization = pulumi.getOrganization();
+  return stackOrganization === "organization" ? {} : { stackOrganization };
 }
 
 const DYNAMIC_PACKAGE = "pulumi-nodejs";

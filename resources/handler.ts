@@ -12,9 +12,9 @@ export interface Operation {
   componentUrn: string;
   /** A value of the stack's configuration, such as `aws:region`, where the host has it. */
   stackSetting: (key: string) => string | undefined;
-  /** The same object for every operation of one Pulumi run. */
+  /** The same object for every operation of one Pulumi run that the same provider serves. */
   deployment: object;
-  /** Whether this run executed the program, which a destroy does not. */
+  /** Whether this run executed the program, which a destroy does not. Outside Node, it must declare a component. */
   programRan(): Promise<boolean>;
   /** A digest of where the stack's state lives, if that can be told. */
   backend(): string | undefined;

@@ -1,5 +1,10 @@
 import { EngineClient } from "@pulumi/pulumi/proto/engine_grpc_pb";
-import { GetRootResourceRequest, LogRequest, LogSeverity } from "@pulumi/pulumi/proto/engine_pb";
+import {
+  GetRootResourceRequest,
+  LogRequest,
+  LogSeverity,
+  SetRootResourceRequest,
+} from "@pulumi/pulumi/proto/engine_pb";
 import { setMaxListeners } from "node:events";
 import { createRequire } from "node:module";
 import { setTimeout as delay } from "node:timers/promises";
@@ -50,7 +55,7 @@ export class EngineLink {
     return result.finally(() => this.running.delete(result));
   }
 
-  /** Only a program registers the stack's root resource. */
+  /** The engine knows the stack's root resource only once a program has named it. */
   programRan(): Promise<boolean> {
     return new Promise((resolve, reject) => {
       this.client.getRootResource(new GetRootResourceRequest(), (error, root) =>
@@ -59,8 +64,14 @@ export class EngineLink {
     });
   }
 
-  backend(): string | undefined {
-    return undefined;
+  /** Node's SDK does this itself, and most others do not. Every provider process of the run then sees it. */
+  noteProgramRuns(project: string, stack: string): Promise<void> {
+    const urn = `urn:pulumi:${stack}::${project}::pulumi:pulumi:Stack::${project}-${stack}`;
+    return new Promise((resolve, reject) => {
+      this.client.setRootResource(new SetRootResourceRequest().setUrn(urn), (error) =>
+        error ? reject(error) : resolve(),
+      );
+    });
   }
 
   /** Aborts the operations under way, and any that follow. */

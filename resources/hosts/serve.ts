@@ -10,6 +10,7 @@ import {
   type Stored,
 } from "../handler.js";
 import { handlers, type ResourceKind } from "../kinds.js";
+import { backendDigest } from "./backend.js";
 import type { EngineLink } from "./engineLink.js";
 import { limitHeapFor } from "./heap.js";
 import {
@@ -32,7 +33,7 @@ export interface ServedResource {
 }
 
 /** What a host adds to a resource's inputs for its own use. */
-const HOST_KEYS = ["__provider", "componentUrn", "resourceOptions"];
+const HOST_KEYS = ["__provider", "componentUrn", "resourceOptions", "stackOrganization"];
 
 export function serve(
   kind: ResourceKind,
@@ -50,7 +51,8 @@ export function serve(
     return link.track(async () => {
       try {
         const { handler } = await handlers[kind]();
-        const run = { deployment: link, programRan: () => link.programRan(), backend: () => link.backend() };
+        const backend = () => backendDigest(properties.stackOrganization);
+        const run = { deployment: link, programRan: () => link.programRan(), backend };
         return await withCustomTimeout(properties, timed, link.signal, (signal) =>
           work(handler, { signal, log, componentUrn, stackSetting, ...run }),
         );

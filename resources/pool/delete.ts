@@ -20,7 +20,7 @@ export function deletePoolResource(world: World, stored: Stored, operation: Oper
       await withCluster(world, stored.inputs, { ...operation, patienceMs: DELETE_PATIENCE_MS }, async (cluster) => {
         requireSameCluster(state, cluster);
         reached = true;
-        const holder = await holderToDelete(cluster, resource, operation);
+        const holder = await holderToDelete(cluster, { ...resource, applied: state.applied }, operation);
         if (!holder) return operation.log.info("The pool's machines stay, since a newer resource holds them.");
         const pool = { ...state, purpose: "delete", settingsAsApplied: true } as const;
         const request = await poolRequest(world, operation, cluster, stored.inputs, pool);
@@ -39,13 +39,23 @@ export function deletePoolResource(world: World, stored: Stored, operation: Oper
 /** The holder in whose name this resource deletes the machines. Nothing if another resource of the stack sees to them. */
 async function holderToDelete(
   { api }: Cluster,
-  resource: PoolResource,
+  resource: PoolResource & { applied: string },
   operation: Operation,
 ): Promise<string | undefined> {
   const pools = DeploymentPools.of(operation);
-  const { holder = resource.id, backend } = (await PoolRecord.read(api, resource.owner, operation.componentUrn)).data;
+  const { data } = await PoolRecord.read(api, resource.owner, operation.componentUrn);
+  const { holder = resource.id, backend, applied } = data;
   if (pools.successorOf(resource)) return undefined;
-  if (holder === resource.id) return holder;
+  if (holder === resource.id) {
+    // An exported state has the same ids in both places. Only the copy that was left behind has missed an update.
+    const isElsewhere = backend !== undefined && backend !== (operation.backend() ?? backend);
+    if (!isElsewhere || applied === resource.applied) return holder;
+    throw new Error(
+      `The pool's machines were not deleted, since the stack has moved to another Pulumi backend or organisation, and ` +
+        `has been updated there. Remove this copy with pulumi stack rm --force. If this is the one in use, run pulumi ` +
+        `up and then destroy again.`,
+    );
+  }
   // The holder is this stack's own, but the state never learned of it, or was restored from before it.
   if (backend !== undefined && backend === operation.backend() && !(await operation.programRan())) return holder;
   if (await pools.deletes(holder, api.options)) return undefined;
@@ -70,6 +80,12 @@ function requireUndrainedDelete(cause: unknown, resource: PoolResource, pools: D
   if (pools.successorOf(resource)) {
     throw refuse(
       "MUSTER_DELETE_UNREACHABLE is refused, since a newer resource holds them. Run again when the cluster answers.",
+    );
+  }
+  if (pools.keepsClusterOf(resource)) {
+    throw refuse(
+      `MUSTER_DELETE_UNREACHABLE is refused, since the stack keeps another pool in that cluster, as in a rename. Run ` +
+        `again when the cluster answers. If it is gone for good, remove or move all of its pools in one run.`,
     );
   }
   const allowed = (process.env.MUSTER_DELETE_UNREACHABLE ?? "").toLowerCase().split(/[\s,]+/);

@@ -47,6 +47,11 @@ export class DeploymentPools {
     return [...this.staying.values()].find((other) => other.owner === owner && other.id !== id);
   }
 
+  /** Whether the run has shown a pool that stays in the same cluster, such as this one under a new name. */
+  keepsClusterOf({ id, clusterUid }: PoolResource): boolean {
+    return [...this.staying.values()].some((other) => other.clusterUid === clusterUid && other.id !== id);
+  }
+
   /** Whether this run is deleting that resource too. */
   async deletes(id: string, { clock, signal }: { clock: Clock; signal: AbortSignal }): Promise<boolean> {
     if (!this.deleting.has(id)) await sleep(clock, CONCURRENT_DELETES_MS, signal);

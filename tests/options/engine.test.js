@@ -4,10 +4,10 @@ const { execFile } = require("node:child_process");
 const fs = require("node:fs");
 const path = require("node:path");
 const { promisify } = require("node:util");
-const muster = require("pulumi-muster");
 const { Nodes } = require("../../dist/lifecycle/kube/kinds");
 const { startControlPlane } = require("../support/controlPlane");
 const { ROOT, newStack } = require("../support/engine");
+const { hosts } = require("./hosts");
 
 const PAGE = fs.readFileSync(path.join(ROOT, "docs/resource-options.md"), "utf8");
 const HOOKS = path.join(__dirname, "stuckHook.js");
@@ -17,31 +17,7 @@ const [TARGET, EXCLUDE, REPLACE, TARGET_DEPENDENTS] = [
   ...PAGE.matchAll(/^pulumi up --(\w+) '(.+)'( --target-dependents)?$/gm),
 ].map(([, flag, pattern, dependents]) => ({ [flag]: [pattern], targetDependents: Boolean(dependents) }));
 
-const hosts = {
-  Node: () => (properties, options) => async () => void new muster.NodePool("workers", properties, options),
-  YAML(stack) {
-    const { workDir, envVars } = stack.stack.workspace;
-    const launcher = `#!/bin/sh\nexec node "${path.join(ROOT, "dist/plugin.js")}" "$@"\n`;
-    fs.writeFileSync(path.join(stack.folder, "pulumi-resource-muster"), launcher, { mode: 0o755 });
-    envVars.PATH = `${stack.folder}${path.delimiter}${envVars.PATH}`;
-    return (properties, options, explicit) => {
-      const resources = {
-        ...(explicit && { explicit: { type: "pulumi:providers:muster" } }),
-        workers: {
-          type: "muster:NodePool",
-          properties,
-          options: { ...options, ...(explicit && { providers: ["${explicit}"] }) },
-        },
-      };
-      const project = { name: "muster", runtime: "yaml", resources };
-      fs.writeFileSync(path.join(workDir, "Pulumi.yaml"), JSON.stringify(project));
-    };
-  },
-};
-
-describe("resource options", function () {
-  // A time-out that is not enforced shows as a run that never ends.
-  this.timeout(120_000);
+describe("resource options", () => {
   let plane;
   before(async () => (plane = await startControlPlane()));
   after(() => plane?.stop());
