@@ -16,7 +16,12 @@ const OPERATIONS = {
   "a destroy": { destroy: true, made: 2 },
 };
 
-/** Resolves to false if the run ended before that boundary. */
+/**
+ * Resolves to false if the run ended before that boundary.
+ * @param {number} boundary
+ * @param {string} how
+ * @param {Record<string, any>} operation
+ */
 function interruptAt(boundary, how, { first, spec, change, replace, destroy, made, delays, managed }) {
   return new World(1, { delays, traits: { managed } }).play(async (world) => {
     const { stack, cluster, clock, cloud } = world;

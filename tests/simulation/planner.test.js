@@ -19,6 +19,7 @@ function plan(wanted, machines) {
 }
 
 describe("rollout limits", () => {
+  /** @type {[{ size: number, spare?: number, strategy?: "inPlace", maxSurge?: any, maxUnavailable?: any }, number, number][]} */
   const rows = [
     [{ size: 10, maxSurge: "25%", maxUnavailable: "25%" }, 3, 2],
     [{ size: 3, maxSurge: "25%", maxUnavailable: "25%" }, 1, 0],
@@ -45,6 +46,7 @@ describe("rollout limits", () => {
 describe("the planner", () => {
   const wide = { size: 10, surge: 3, unavailable: 2 };
   const retiring = { busy: "retire" };
+  /** @type {[string, object, object[], number, number][]} */
   const rows = [
     ["uses all of both limits", wide, many(10, old), 3, 2],
     ["begins with one canary", { ...wide, proven: false }, many(10, old), 1, 0],

@@ -31,6 +31,9 @@ const pools = fc
     return pool.size === 0 || unavailable > 0 || (surge > 0 && pool.strategy === "replace");
   });
 
+/** @typedef {import("../../dist/lifecycle/pool/plan.js").ObservedMachine} ObservedMachine */
+
+/** @param {ObservedMachine} machine */
 const serves = ({ joined, ready, busy, sick, lost }) => joined && ready && !busy && !sick && !lost;
 
 /** Carries the planner's steps out in any order, and checks the limits each time that one starts. */
@@ -41,24 +44,28 @@ class ModelPool {
   spent = 0;
 
   constructor(pool, { bad = false, planner = planPool } = {}) {
-    Object.assign(this, pool, { bad, planner });
+    this.pool = pool;
+    this.bad = bad;
+    this.planner = planner;
     this.hosts = Math.max(pool.before, pool.size) + pool.spareHosts;
     this.limits = resolveLimits(pool, pool.size, this.hosts - pool.size);
     this.placer = new Placer(Array.from({ length: pool.zones }, (_, zone) => ({ zone: `z${zone}` })));
     this.machines = Array.from({ length: pool.before }, (_, index) => this.oldMachine(index));
   }
 
+  /** @returns {ObservedMachine} */
   oldMachine(index) {
-    const outdated = { cause: this.strategy === "inPlace" ? "version" : "template", reason: "it is old" };
-    const { restartable, zones } = this;
-    return { name: `old-${index}`, zone: `z${index % zones}`, joined: true, ready: true, restartable, outdated };
+    const { restartable, zones, strategy } = this.pool;
+    const machine = { name: `old-${index}`, zone: `z${index % zones}`, joined: true, ready: true, restartable };
+    return { ...machine, outdated: { cause: strategy === "inPlace" ? "version" : "template", reason: "it is old" } };
   }
 
   plan() {
-    const { size, holdBack, proven, machines, limits } = this;
+    const { proven, machines, limits } = this;
+    const { size, holdBack, strategy } = this.pool;
     const health = { repair: true, maxUnhealthy: Infinity, repairsLeft: Infinity };
     const freeNames = this.hosts - machines.length;
-    const inPlace = this.strategy === "inPlace";
+    const inPlace = strategy === "inPlace";
     const wanted = { size, ...limits, holdBack, inPlace, ...health, scaleDown: true, proven, freeNames };
     const plan = this.planner(wanted, machines);
     this.placer.zones = plan.zones;
@@ -97,7 +104,7 @@ class ModelPool {
     if (this.bad && (busy === "resume" || busy === "upgrade")) return this.fail(machine);
     machine.busy = undefined;
     if (busy === "retire") this.machines.splice(this.machines.indexOf(machine), 1);
-    if (busy === "resume") Object.assign(machine, { joined: true, ready: true, restartable: this.restartable });
+    if (busy === "resume") Object.assign(machine, { joined: true, ready: true, restartable: this.pool.restartable });
     if (busy === "upgrade") machine.outdated = undefined;
     if (busy === "resume" || busy === "upgrade") this.proven = true;
     if (busy === "restart" && !machine.lost) {

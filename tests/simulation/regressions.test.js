@@ -274,10 +274,10 @@ describe("faults that the simulation has found", () => {
       await assertNextUpFinishes(world, { ...south, region: "west" });
     }));
 
-  for (const [change, made] of [
-    [{ region: "south" }, 2],
-    [{ region: "south", image: "second" }, 2],
-    [{ credentials: "new" }, 1],
+  for (const { made, ...change } of [
+    { region: "south", made: 2 },
+    { region: "south", image: "second", made: 2 },
+    { credentials: "new", made: 1 },
   ]) {
     it(`finds the machine of a killed first run after ${JSON.stringify(change)}`, () =>
       new World(1).play(async (world) => {

@@ -27,7 +27,8 @@ async function sweep({ from, seeds, jobs, digests }) {
   return failed;
 }
 
-async function playShare([first, end, step, digests]) {
+async function playShare(numbers) {
+  const [first, end, step, digests] = numbers;
   const { simulate } = require("./story/index.js");
   const { Transcript } = require("./world/transcript.js");
   // Most of the cost of an error is its stack, and the lifecycle makes many that nobody reads.

@@ -10,6 +10,7 @@ function infoOf({ name, owner, revision, state, providerId, placement, createdAt
 /**
  * The cloud's API. Its account comes from the process's environment, and its region from the settings.
  * @param {import("./index.js").World} world
+ * @param {{ image: string, region: string, subnet: string }} settings
  * @param {import("./run.js").Run} run
  * @returns {import("../product.js").MachineProvider}
  */

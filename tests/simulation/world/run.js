@@ -6,6 +6,14 @@ const { describeWrite } = require("./transcript.js");
 const STOP_GRACE_MS = 4000;
 const LONGEST_RUN_MS = 12 * 3_600_000;
 const MOST_CLOCK_READS_IN_AN_INSTANT = 2_000_000;
+/**
+ * @typedef {object} Faults
+ * @property {Record<string, number>} [rates] The chance of each fault on a request.
+ * @property {{ get(boundary: number): ((run: Run) => unknown) | undefined }} [at]
+ * @property {string} [account]
+ * @property {string} [lists] Makes the provider's lists `empty`, or name each machine `twice`.
+ */
+
 /** The faults that a run may fail over. It must ride out all others. */
 const FATAL = ["lateFailure", "lostCloudReply", "cloudError"];
 
@@ -30,6 +38,8 @@ class Run {
   boundaries = 0;
   counts = { requests: 0, cloudCalls: 0, timers: 0, openTimers: 0, watches: [] };
   controller = new AbortController();
+  /** The pool's machines when it began. */
+  found = [];
   warnings = [];
   messages = [];
   /** Its next request gets a 401, upon which it has a fresh token. */
@@ -46,8 +56,8 @@ class Run {
   #instant = { time: 0, reads: 0 };
 
   /**
-   * `lists` makes the provider's lists `empty`, or name each machine `twice`.
    * @param {import("./index.js").World} world
+   * @param {{ purpose: string, spec: any } & Faults} options
    */
   constructor(world, { purpose, spec, rates = {}, at = new Map(), account = HOME_ACCOUNT, lists = undefined }) {
     this.world = world;

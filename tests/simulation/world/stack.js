@@ -49,7 +49,11 @@ class Stack {
     this.world = world;
   }
 
-  /** A spec with another `name` is another resource: the engine creates it, and then deletes the old one. */
+  /**
+   * A spec with another `name` is another resource: the engine creates it, and then deletes the old one.
+   * @param {any} spec
+   * @param {{ replace?: boolean } & import("./run.js").Faults} options
+   */
   up(spec, { replace = false, ...faults } = {}) {
     const inputs = asStored(inputsOf(this.world.sabotage.inputs?.(spec) ?? spec));
     const old = this.state;
