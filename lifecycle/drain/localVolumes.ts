@@ -22,8 +22,8 @@ export class LocalVolumes {
   isComplete = true;
   private readonly volumes = new Map<string, V1PersistentVolume>();
   private byLabel: Map<string, V1PersistentVolume[]> | undefined;
-  /** Claims that go with their pod, or are gone. */
-  private readonly ephemeral = new Set<string>();
+  /** For each claim that has been read, whether it exists and outlives its pod. */
+  private readonly lasting = new Map<string, boolean>();
   private readonly soleNodes = new Map<string, string>();
 
   private constructor(
@@ -52,14 +52,17 @@ export class LocalVolumes {
       const pods = [...unscheduled, ...hosts.flatMap((host) => workloads.podsOn(nameOf(this.nodeOf(host))))];
       await Promise.all([...new Set(pods.flatMap(claimsOf))].map((claim) => this.readVolumeOf(claim)));
     }
-    const claims = hosts.flatMap((host) => this.volumesOn(host).map(claimOf));
-    await Promise.all(claims.map((claim) => this.classify(claim)));
+    const claims = () => hosts.flatMap((host) => this.volumesOn(host).map(claimOf));
+    // A volume may be bound while the others are read.
+    for (let unread = claims(); unread.length > 0; unread = claims().filter((claim) => !this.lasting.has(claim))) {
+      await Promise.all(unread.map((claim) => this.classify(claim)));
+    }
   }
 
   /** Each as `namespace/name`. */
   claimsOn(host: Host | undefined): string[] {
     const claims = host && this.volumes.size > 0 ? this.volumesOn(host).map(claimOf) : [];
-    return claims.filter((claim) => !this.ephemeral.has(claim));
+    return claims.filter((claim) => this.lasting.get(claim));
   }
 
   binds(pod: V1Pod, node: V1Node | undefined): boolean {
@@ -80,10 +83,10 @@ export class LocalVolumes {
   private async classify(key: string): Promise<void> {
     try {
       const claim = await this.api.get(VolumeClaims, claimRef(key));
-      if (!claim || controllerOf(claim)?.kind === "Pod") this.ephemeral.add(key);
-      else this.ephemeral.delete(key);
+      this.lasting.set(key, !!claim && controllerOf(claim)?.kind !== "Pod");
     } catch (error) {
       if (!hasStatus(error, 403)) throw error;
+      this.lasting.set(key, true);
     }
   }
 
