@@ -13,7 +13,8 @@ function readOptions() {
   const numbers = { seeds: number, from: number, jobs: number, replay: number, nodes: number };
   const { digests, ...given } = parseArgs({ options: { ...numbers, digests: { type: "boolean" } } }).values;
   const entries = Object.entries(given).map(([name, text]) => {
-    if (!/^[1-9]\d{0,8}$/.test(String(text))) throw new Error(`--${name} takes a whole number above zero, not "${text}"`);
+    if (!/^[1-9]\d{0,8}$/.test(String(text)))
+      throw new Error(`--${name} takes a whole number above zero, not "${text}"`);
     return [name, Number(text)];
   });
   return { ...Object.fromEntries(entries), digests };

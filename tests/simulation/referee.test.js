@@ -1,5 +1,7 @@
 const assert = require("node:assert/strict");
+const { withPool } = require("./pools.js");
 const { simulate } = require("./story/index.js");
+const { Person } = require("./story/person.js");
 const { AGENT_TAINTS, LASTING_TAINT } = require("./world/objects.js");
 
 const MOST_SEEDS = 500;
@@ -40,7 +42,42 @@ function missingUncordons() {
   };
 }
 
-/** Each way to break a rule behind the referee's back, and the foul that some seed must then call. */
+// Few seeds come to these three situations.
+
+const throwingHealthCheck = (sabotage) =>
+  withPool({ sabotage, traits: { checksHealth: true } }, ({ stack }, spec) =>
+    stack.up({ ...spec, image: "checkThrows" }),
+  );
+
+function uncordonInMidDrain(sabotage) {
+  const options = { sabotage, alone: true, spec: { size: 1 }, traits: { room: 1 }, apps: { api: { replicas: 1 } } };
+  return withPool(options, async (world, spec) => {
+    const { cluster, cloud, clock, delays, stack } = world;
+    const [old] = cloud.all();
+    delays.podStart = [20_000, 20_000];
+    const up = stack.up({ ...spec, image: "second" });
+    while (cluster.pods.on(old.name).length > 0) await clock.sleep(3000);
+    delays.podStart = [100, 100];
+    await clock.sleep(3000);
+    new Person(world).uncordon(old);
+    cluster.workloads.deploy("late", { replicas: 1 });
+    await up;
+  });
+}
+
+const destroyInSecondAccount = (sabotage) =>
+  withPool({ sabotage, traits: { scoped: true } }, async ({ cloud, clock, stack }) => {
+    for (const machine of cloud.all()) cloud.harm(machine, "stopped");
+    await clock.sleep(60_000);
+    await stack.destroy({ account: "account-2" });
+  });
+
+const SEEDS = Array.from({ length: MOST_SEEDS }, (_, index) => (sabotage) => simulate(index + 1, { sabotage }));
+
+/**
+ * Each way to break a rule behind the referee's back, the foul that must then be called, and the story if not a seed's.
+ * @type {Record<string, [import("./world/index.js").Sabotage, RegExp, ((sabotage: any) => Promise<unknown>)?]>}
+ */
 const SABOTAGE = {
   "oversteps maxSurge": [withInputs({ maxSurge: 9 }), /^rule 7: \S+ makes \d+ machines/],
   "oversteps maxUnavailable": [withInputs({ maxUnavailable: 9 }), /^rule 7: taking \S+ leaves \d+ nodes/],
@@ -56,8 +93,9 @@ const SABOTAGE = {
   "overlooks a canary's health check": [
     { provider: (provider) => ({ ...provider, onHealthCheck: undefined }) },
     /^rule 19: /,
+    throwingHealthCheck,
   ],
-  "overlooks an uncordon": [missingUncordons(), /^rule 20: \S+ was deleted under the running pod/],
+  "overlooks an uncordon": [missingUncordons(), /^rule 20: \S+ was deleted under the running pod/, uncordonInMidDrain],
   "evicts with a taint": [
     writingTaints((taints) => taints.map((it) => (it.key === "muster/outdated" ? { ...it, effect: "NoExecute" } : it))),
     /^rule 21: the taint muster\/outdated evicts/,
@@ -77,21 +115,22 @@ const SABOTAGE = {
       }),
     },
     /^rule 23: /,
+    destroyInSecondAccount,
   ],
 };
 
 describe("the referee", () => {
-  for (const [fault, [sabotage, expected]] of Object.entries(SABOTAGE)) {
+  for (const [fault, [sabotage, expected, story]] of Object.entries(SABOTAGE)) {
     it(`catches a lifecycle that ${fault}`, async () => {
-      for (let seed = 1; seed <= MOST_SEEDS; seed++) {
-        const foul = await simulate(seed, { sabotage }).then(
+      for (const play of story ? [story] : SEEDS) {
+        const foul = await play(sabotage).then(
           () => "",
           ({ message }) => message,
         );
-        // The same seed must pass without the sabotage, or the foul would prove nothing.
-        if (foul.match(expected)) return void (await simulate(seed));
+        // The same story must pass without the sabotage, or the foul would prove nothing.
+        if (foul.match(expected)) return void (await play({}));
       }
-      assert.fail(`none of ${MOST_SEEDS} seeds called ${expected}`);
+      assert.fail(`no story called ${expected}`);
     });
   }
 });

@@ -45,7 +45,11 @@ class WorkloadRules extends Rules {
     run.apps = new Map();
     for (const app of this.cluster.workloads.apps.values()) {
       const serving = count(app.slots.values(), (slot) => slot.isDone || this.#isServing(slot.pod));
-      run.apps.set(app, { serving, replicas: app.replicas, mishaps: this.#historyOf(app).mishaps });
+      const unscheduled = count(
+        app.slots.values(),
+        (slot) => slot.pod && !slot.pod.spec.nodeName && !this.#debts.has(slot),
+      );
+      run.apps.set(app, { serving, unscheduled, replicas: app.replicas, mishaps: this.#historyOf(app).mishaps });
     }
   }
 
@@ -110,6 +114,7 @@ class WorkloadRules extends Rules {
   /** The promise: a run that succeeds has left every workload as healthy as it found it. */
   onEnd(run) {
     if (run.asksForLoss) this.#debts.clear();
+    for (const app of run.apps.keys()) for (const slot of this.#roomless(run, app)) this.#debts.delete(slot);
     if (!run.succeeded || run.asksForLoss || !followsPods(run.spec)) return;
     for (const [app, { serving }] of run.apps) {
       if (app.kind === "DaemonSet" || app.pinnedTo || app.volume === "local") continue;
@@ -132,7 +137,7 @@ class WorkloadRules extends Rules {
     if (this.#mustGoOnWithoutRoom(run, owed)) return;
     const replicas = Math.max(app.replicas, run.apps.get(app)?.replicas ?? 0);
     const allowed = Math.max(1, podsDownOf(run.spec, replicas) - Number(app.limping));
-    if (owed.length >= allowed) {
+    if (owed.length - this.#roomless(run, app).length >= allowed) {
       this.foul("rule 17", `${pod.metadata.name} was evicted while drains had ${owed.length} of ${replicas} down`);
     }
   }
@@ -183,6 +188,12 @@ class WorkloadRules extends Rules {
 
   #owed(app) {
     return [...app.slots.values()].filter((slot) => this.#debts.has(slot) && !slot.isDone);
+  }
+
+  /** Evicted replicas without room, as many as had none before the run. It may take back room that it has brought. */
+  #roomless(run, app) {
+    const roomless = this.#owed(app).filter((slot) => this.#debts.get(slot).lackedRoom);
+    return roomless.slice(0, run.apps.get(app)?.unscheduled ?? 0);
   }
 
   /** How many of the app's pods have been lost since the run began, through no doing of Muster's. */

@@ -5,7 +5,7 @@ const { isHostile } = require("../world/images.js");
 const { World } = require("../world/index.js");
 const { CHAPTERS, REGIONS } = require("./chapters.js");
 const { Mishaps } = require("./mishaps.js");
-const { obstaclesTo } = require("./obstacles.js");
+const { obstaclesTo, renamedWithoutHolder } = require("./obstacles.js");
 const { Person } = require("./person.js");
 const { drawSetting } = require("./setting.js");
 const { GRANTS } = require("../world/rbac.js");
@@ -15,6 +15,7 @@ const HOUR_MS = 3_600_000;
 const CAUSES = {
   room: /nodes are available|no nodes available/,
   data: /data-ledger-\d/,
+  holder: /with this pool in the program/,
   permission: /without the permission to get statefulsets/,
   refusal: /allowReplace|inPlace/,
   hostile: /Insufficient cpu|CrashLoopBackOff/,
@@ -114,6 +115,7 @@ class Story {
     const { world } = this;
     const { cluster, cloud, stack, clock } = world;
     const isHarmed = cloud.all().some(({ harm }) => harm);
+    this.spec = { ...this.spec, name: (renamedWithoutHolder(world, this.spec) ?? this).spec.name };
     const obstacles = obstaclesTo(world, this.spec);
     // A restart drains a Node that no new machine makes up for.
     const isTight =

@@ -52,6 +52,13 @@ function hidesScaleDown({ cluster: { grants, workloads } }) {
   return !grants.allows("get", "apps", "statefulsets") && [...workloads.apps.values()].some(hasShrunk);
 }
 
+/** A pool to be deleted whose holder never reached the state. It looks like one that `up --target` has left out. */
+function renamedWithoutHolder({ cluster, stack }, spec) {
+  const resources = stack.state ? [stack.state, ...stack.replaced] : [];
+  const isUnknown = (holder) => holder && !resources.some(({ id }) => id === holder);
+  return resources.find((old) => old.spec.name !== spec.name && isUnknown(cluster.holderOf(old.outputs.owner)));
+}
+
 /** The names of what stands in the way of this spec now. */
 function obstaclesTo(world, spec) {
   const { cloud, stack } = world;
@@ -71,6 +78,7 @@ function obstaclesTo(world, spec) {
     data: specs.some(({ drain }) => keepsData(world, { ...spec, drain })),
     refusal: forbidsReplacing(world, spec),
     budget: hasStuckBudget(world),
+    holder: !!renamedWithoutHolder(world, spec),
     permission: hidesScaleDown(world),
     // A copy stops a delete, and passes for a sick machine if no list showed it beside its original.
     copy: [...cloud.copies].some(({ name }) => specs.length > 1 || !cloud.machines.has(name)),
@@ -82,4 +90,4 @@ function obstaclesTo(world, spec) {
   return Object.keys(found).filter((name) => found[name]);
 }
 
-module.exports = { obstaclesTo };
+module.exports = { obstaclesTo, renamedWithoutHolder };

@@ -16,6 +16,9 @@ const AMPLE_ROOM = 100_000;
 
 const isPoolRecord = ({ metadata }) => metadata.name.startsWith("muster-pool-");
 
+const decode = ({ binaryData }) =>
+  JSON.parse(gunzipSync(Buffer.from(binaryData["record.json.gz"], "base64")).toString());
+
 /** An API server, with the controllers and kubelets that act on its objects. */
 class Cluster {
   /** The latest time during which the API server did not answer. */
@@ -96,14 +99,18 @@ class Cluster {
   get recorded() {
     const store = this.store("ConfigMap");
     if (this.#records.version !== store.version) {
-      const decode = ({ binaryData }) => gunzipSync(Buffer.from(binaryData["record.json.gz"], "base64")).toString();
       const records = store.all().filter(isPoolRecord);
       const isSame = records.length === 1 && this.#records.only === records[0];
-      const read = () => Object.assign({}, ...records.map((record) => JSON.parse(decode(record)).machines));
+      const read = () => Object.assign({}, ...records.map((record) => decode(record).machines));
       const only = records.length === 1 ? records[0] : undefined;
       this.#records = { version: store.version, only, machines: isSame ? this.#records.machines : read() };
     }
     return this.#records.machines;
+  }
+
+  holderOf(owner) {
+    const record = this.store("ConfigMap").get(`muster-pool-${owner}`);
+    return record && decode(record).holder;
   }
 
   acceptsToken(token) {

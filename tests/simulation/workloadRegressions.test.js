@@ -1,0 +1,124 @@
+// The referee judges each of these stories too.
+const assert = require("node:assert/strict");
+const { assertInOrder, assertSucceeded } = require("./outcome.js");
+const { withPool } = require("./pools.js");
+const { when } = require("./story/mishaps.js");
+const { DEDICATED, isHealthy } = require("./world/objects.js");
+
+const LEDGER = { ledger: { kind: "StatefulSet", replicas: 1, volume: "local" } };
+const kill = (run) => run.kill();
+const podsOf = ({ cluster }, app) => [...cluster.workloads.apps.get(app).slots.values()].map(({ pod }) => pod);
+const hostOf = ({ cloud }, pod) => cloud.machines.get(pod.spec.nodeName);
+
+async function assertUpFinishes(world, spec, faults = {}) {
+  assertSucceeded(await world.stack.up(spec, faults));
+  assertInOrder(world, spec);
+}
+
+describe("faults with workloads that the simulation has found", () => {
+  it("moves Ready pods one at a time while a crashing sibling is being evicted", () => {
+    const apps = { api: { replicas: 4, limping: true } };
+    return withPool({ spec: { size: 1, drain: { maxUnavailable: 2 } }, apps }, async (world, spec) => {
+      // The crashing pod is then the oldest, and is evicted first.
+      for (const pod of podsOf(world, "api").filter(isHealthy)) world.cluster.pods.remove(pod);
+      await world.clock.sleep(5000);
+      await assertUpFinishes(world, { ...spec, image: "second" });
+    });
+  });
+
+  it("falls back to surge when rollout.maxUnavailable leaves the pods no room", () => {
+    const options = { alone: true, traits: { room: 2 }, apps: { api: { replicas: 6 } } };
+    return withPool({ ...options, spec: { maxUnavailable: 2 } }, (world, spec) =>
+      assertUpFinishes(world, { ...spec, image: "second" }),
+    );
+  });
+
+  it("deletes no surplus machine whose pods lack room while another is upgraded in place", () => {
+    const options = { alone: true, traits: { room: 1 }, apps: { api: { replicas: 3 } } };
+    const inPlace = { strategy: "inPlace", drain: { maxUnavailable: 3 } };
+    return withPool({ ...options, spec: inPlace }, async (world, spec) => {
+      const { error } = await world.stack.up({ ...spec, size: 2, version: "1.34.3" });
+      assert.match(error.message, /Insufficient cpu/);
+      assert.equal(world.cloud.machines.size, 3);
+    });
+  });
+
+  it("does not wait for the successor of a StatefulSet's pod that is stuck on a dead Node", () =>
+    withPool({ apps: { db: { kind: "StatefulSet", replicas: 1 } } }, async (world, spec) => {
+      const [pod] = podsOf(world, "db");
+      const isEvicted = () => world.cluster.workloads.apps.get("db").evictions > 0;
+      const faults = when(isEvicted, () => world.cloud.harm(hostOf(world, pod), "broken"));
+      await assertUpFinishes(world, { ...spec, image: "second" }, faults);
+    }));
+
+  it("keeps a machine with a local volume after someone has deleted its Node", () =>
+    withPool({ apps: LEDGER }, async (world, spec) => {
+      const machine = hostOf(world, podsOf(world, "ledger")[0]);
+      world.cloud.harm(machine, "nodeDeleted");
+      assert.match((await world.stack.up(spec)).warnings.join(), /local volume of .*data-ledger-0/);
+      assert.equal(machine.state, "running");
+    }));
+
+  it("drains no Node for a new taint while another is unavailable", () =>
+    withPool({ apps: LEDGER }, async (world, spec) => {
+      world.cloud.harm(hostOf(world, podsOf(world, "ledger")[0]), "broken");
+      await world.clock.sleep(60_000);
+      const { error } = await world.stack.up({ ...spec, taints: [{ key: DEDICATED, effect: "NoExecute" }] });
+      assert.match(error.message, /cannot go on within/);
+    }));
+
+  it("reverts a crashing template although a sick machine has to go first", () =>
+    withPool({ alone: true, spec: { size: 2 }, apps: { api: { replicas: 2 } } }, async (world, spec) => {
+      const hasCrashed = () => podsOf(world, "api").some((pod) => pod?.status.containerStatuses?.[0].restartCount);
+      await world.stack.up({ ...spec, image: "crashing" }, when(hasCrashed, kill));
+      world.cloud.harm(hostOf(world, podsOf(world, "api").find(isHealthy)), "pressure");
+      await world.clock.sleep(60_000);
+      await assertUpFinishes(world, spec);
+    }));
+
+  it("gives a Node that an earlier run never admitted the time to start its DaemonSets", () =>
+    withPool({ spec: { size: 1 }, apps: { logs: { kind: "DaemonSet" } } }, async (world, spec) => {
+      const next = { ...spec, image: "second" };
+      await world.stack.up(
+        next,
+        when(() => world.cloud.made === 2, kill),
+      );
+      await world.clock.sleep(120_000);
+      await assertUpFinishes(world, next);
+      assert.equal(world.cloud.made, 2);
+    }));
+
+  it("repairs from the stable template when the only new machine never took pods", () =>
+    withPool({ spec: { size: 1 }, apps: {} }, async (world, spec) => {
+      const { cloud, stack, clock } = world;
+      assertSucceeded(await stack.up({ ...spec, size: 2, holdBack: 1, image: "tainted" }));
+      cloud.harm(cloud.all()[1], "broken");
+      await clock.sleep(60_000);
+      assertSucceeded(await stack.repair());
+      assert.deepEqual(
+        cloud.all().map(({ image }) => image),
+        ["first", "first"],
+      );
+    }));
+
+  it("leaves a copy alone after its original has been replaced", () =>
+    withPool({}, async (world, spec) => {
+      world.cloud.copy(world.cloud.all()[0]);
+      for (const image of ["second", "third"]) await assertUpFinishes(world, { ...spec, image });
+      assert.equal(world.cloud.copies.size, 1);
+    }));
+
+  it("changes nothing after it was frozen past its lease, at any step of a restart", async () => {
+    for (let boundary = 0, reached = true; reached; boundary++) {
+      await withPool({ traits: { restarts: true }, spec: { size: 1 }, apps: {} }, async (world, spec) => {
+        const { cloud, stack, clock } = world;
+        cloud.harm(cloud.all()[0], "stopped");
+        await clock.sleep(30_000);
+        const repair = stack.repair({ at: new Map([[boundary, (run) => run.freeze(40_000)]]) });
+        await clock.sleep(10_000);
+        await assertUpFinishes(world, { ...spec, credentials: "new" });
+        reached = (await repair).boundaries > boundary;
+      });
+    }
+  });
+});
