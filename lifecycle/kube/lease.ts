@@ -41,9 +41,10 @@ export class LeaseTaker {
       metadata: { ...metadata, namespace: SYSTEM_NAMESPACE, resourceVersion: current?.metadata?.resourceVersion },
       spec: { holderIdentity: this.holder, leaseDurationSeconds: DURATION_MS / 1000, ...renewal(this.api) },
     } as V1Lease;
+    const sentAt = this.api.options.clock.now();
     const write = current ? this.api.replace(Leases, lease).catch(ignoring(404)) : this.api.create(Leases, lease);
     const taken = await write.catch(ignoring(409));
-    return taken && new HeldLease(this.api, taken, events, this.keeper);
+    return taken && new HeldLease(this.api, taken, sentAt, events, this.keeper);
   }
 
   async askFor(lease: V1Lease): Promise<void> {
@@ -67,12 +68,13 @@ export class LeaseTaker {
 export class HeldLease {
   private readonly released = new AbortController();
   private readonly api: KubeApi;
-  private renewedAt: number;
   private renewing: Promise<void> | undefined;
 
   constructor(
     api: KubeApi,
     private lease: V1Lease,
+    /** When the write was sent, since its answer may reach a suspended process much later. */
+    private renewedAt: number,
     private readonly events: LeaseEvents,
     keeper?: LeaseKeeper,
   ) {
@@ -83,7 +85,6 @@ export class HeldLease {
       limit: (work) => work(),
       beforeWrite: undefined,
     });
-    this.renewedAt = api.options.clock.now();
     const stopKeeping = keeper?.(nameOf(lease), lease.spec?.holderIdentity ?? "");
     void this.keepRenewing().catch(() => stopKeeping?.());
   }
@@ -91,7 +92,7 @@ export class HeldLease {
   /** Resolves if the lease is certainly still ours. It rejects with what keeps it from being renewed. */
   readonly confirm = async (): Promise<void> => {
     this.released.signal.throwIfAborted();
-    if (this.isOverdue) await this.renew();
+    while (this.isOverdue) await this.renew();
   };
 
   /** Never fails, since a lease that stays behind only lapses. */

@@ -105,6 +105,7 @@ export async function awaitSteady(
     );
     const why = abridged(obstacles, 5, "; ");
     if (why && isStrict) throw new Error(`its Node is Ready, but could not take pods ${within}: ${why}`);
+    if (why) member.entry.unproven = true;
     if (why) run.log.warn(`${member.name} is Ready, but cannot take pods yet: ${why}.`);
     if (!(await watch(steadyAt, (node) => !isReady(node)))) return;
   }
@@ -145,6 +146,7 @@ export async function requireHealth(run: Run, member: Member, signal: AbortSigna
   const isUnknown = () => isReady(member.node) && member.health.status === "unknown";
   if (await awaitHealth(run, member, startedAt + (run.rolling ? run.spec.health.unhealthyAfter : 0), signal)) return;
   if (!run.rolling) {
+    member.entry.unproven = true;
     if (isUnknown()) run.log.warn(`The health of ${member.name} is ${describeHealth(member.health)}.`);
     return;
   }

@@ -18,6 +18,7 @@ import type { Step } from "../pool/plan.js";
 import { learnLocalVolumes } from "../pool/pool.js";
 import type { Run } from "../pool/run.js";
 import { versionOf } from "../pool/versions.js";
+import { evictCrashingSiblings } from "./abandonedRollout.js";
 import { callHook } from "./callHook.js";
 import { markNode } from "./nodeWrites.js";
 import { CalledOff, recordEvent, setStatus, step } from "./report.js";
@@ -42,7 +43,10 @@ export async function whileVacated(
   let release: (() => Promise<void>) | undefined;
   const drain = async () => {
     if (!nodeName) return;
-    await step(member, "workloads", run.halted, () => awaitEarlierMoves(run, member, purpose));
+    await step(member, "workloads", run.halted, async () => {
+      await evictCrashingSiblings(run, member, nodeName);
+      await awaitEarlierMoves(run, member, purpose);
+    });
     // A silent Node serves nothing, and the drain whose turn it is may be waiting for the pods that are stuck there.
     const slots = isUnreachable(member.node) ? undefined : run.slots;
     if (slots) setStatus(run, member, `waiting for a turn in rollout.budget ${run.spec.rollout.budget?.name}`);

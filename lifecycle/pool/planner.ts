@@ -43,7 +43,11 @@ export function planPool(wanted: Wanted, machines: ObservedMachine[]): Plan {
   }
 
   const upgrading = present.filter((machine) => machine.busy === "upgrade").length;
-  let upgrades = Math.min(spare, wanted.proven ? Infinity : 1 - upgrading);
+  // The surplus goes first, or its pods could take the room that those of an upgraded Node need to come back to.
+  const isShrinking =
+    machines.length > wanted.size &&
+    (present.length < machines.length || chosen.some((it) => actionOf(it) === "retire"));
+  let upgrades = isShrinking ? 0 : Math.min(spare, wanted.proven ? Infinity : 1 - upgrading);
   const upgradable = upgrades > 0 ? idle("upgrade").filter(isAvailable) : [];
   for (const machine of inLeavingOrder(upgradable, upgrades > 0 ? machines : [], wanted.budgetsOn)) {
     chosen.push(machine);

@@ -35,6 +35,8 @@ export interface Entry {
   scope?: string;
   /** Whether it was made or upgraded for a rollout that has not finished. */
   staged?: boolean;
+  /** Whether it joined with a fault that would have failed a canary. */
+  unproven?: boolean;
 }
 
 export interface RecordData {

@@ -36,7 +36,7 @@ export function noteStagedMachines(pool: Pool): void {
 export function hasCanaryPassed(pool: Pool): boolean {
   const target = targetOf(pool);
   if (pool.record.data.failedCanary === templateName(target)) return false;
-  return servingMembers(pool).some((member) => isBuiltFrom(member, target) && !!member.node);
+  return servingMembers(pool).some((member) => isBuiltFrom(member, target) && !!member.node && !member.entry.unproven);
 }
 
 /** Whether the only template that can be built is one that may have failed its canary. */
@@ -61,5 +61,5 @@ export function stableRequest(request: PoolRequest, pool: Pool): PoolRequest | u
 
 export function noteRolledOut({ record, roster }: Pool): void {
   Object.assign(record.data, { rollingOut: undefined, failedCanary: undefined });
-  for (const { entry } of roster.all()) entry.staged = undefined;
+  for (const { entry } of roster.all()) Object.assign(entry, { staged: undefined, unproven: undefined });
 }

@@ -61,7 +61,7 @@ async function holderToDelete(
   if (await pools.deletes(holder, api.options)) return undefined;
   throw new Error(
     `The pool's machines were not deleted, since another resource (${holder}) holds them, which this run has not seen. ` +
-      `If they are this stack's, run pulumi up and then destroy again. If they are another stack's, drop this resource ` +
+      `If they are this stack's, run pulumi up with this pool in the program, and then delete it again. If they are another stack's, drop this resource ` +
       `with pulumi state delete.`,
   );
 }

@@ -1,0 +1,26 @@
+import { workloadOf } from "../drain/controllers.js";
+import { drainFacts } from "../drain/drain.js";
+import { requestEviction } from "../drain/eviction.js";
+import { isPodReady, judgePod } from "../drain/podRules.js";
+import { isReady } from "../health/conditions.js";
+import type { Member } from "../pool/member.js";
+import { observe } from "../pool/observe.js";
+import { isAbandoned } from "../pool/order.js";
+import type { Run } from "../pool/run.js";
+
+/**
+ * Pods that crash on the machines of a reverted rollout use up their workload's budget, and the limits may not let
+ * those machines go before this one. So the pods are evicted, to start again elsewhere.
+ */
+export async function evictCrashingSiblings(run: Run, member: Member, nodeName: string): Promise<void> {
+  const workloads = await run.workloads();
+  const names = new Set(workloads.podsOn(nodeName).flatMap((pod) => workloadOf(pod) ?? []));
+  for (const pod of [...names].flatMap((name) => workloads.podsOf(name))) {
+    if (isPodReady(pod) || !pod.status?.containerStatuses?.some(({ restartCount }) => restartCount > 0)) continue;
+    const host = run.roster.ofNode(run.nodes.get(pod.spec?.nodeName ?? ""));
+    if (!host || host === member || host.busy || !isReady(host.node)) continue;
+    const machine = observe(run, host);
+    const { action } = judgePod(pod, drainFacts(host.node, run.spec.drain, workloads, run.clock.now()));
+    if (isAbandoned(machine) && !machine.handsOff && action === "evict") await requestEviction(run.api, pod);
+  }
+}
