@@ -15,6 +15,7 @@ import {
   lastGood,
   markFailed,
   readHistory,
+  READY_LABEL,
   type Revision,
 } from "./history.js";
 import { findLive, isHook, objectsMissingFrom, objectsOf } from "./manifest.js";
@@ -37,8 +38,6 @@ import { podsCanRun } from "./workers.js";
 
 /** Tells the revision that this run's Helm made from one that another made at the same time. */
 const RUN_LABEL = "muster/run";
-/** "false" until the waiting is over. Helm calls a revision deployed before Muster's own part of that begins. */
-const READY_LABEL = "muster/ready";
 
 type Verb = "install" | "upgrade";
 

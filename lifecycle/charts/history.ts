@@ -67,10 +67,15 @@ export async function readHistory(api: KubeApi, release: ReleaseName): Promise<H
   return historyOf((await api.list(Secrets, selectionOf(release))).items);
 }
 
-/** A failed rollback marks the failed revision before it as superseded, so one that is still deployed comes first. */
+/** "false" until the waiting is over. Helm calls a revision deployed before Muster's own part of that begins. */
+export const READY_LABEL = "muster/ready";
+
+/** A failed rollback marks the failed revision before it as superseded, as if it had once been good. */
 export function lastGood(history: History): Revision | undefined {
-  const withStatus = (status: string) => history.find((revision) => revision.status === status);
-  return withStatus("deployed") ?? withStatus("superseded");
+  return (
+    history.find(({ status }) => status === "deployed") ??
+    history.find(({ status, labels }) => status === "superseded" && labels[READY_LABEL] !== "false")
+  );
 }
 
 /** A description, unlike a label, is not inherited by the next revision, so it shows which ones were made by hand. */

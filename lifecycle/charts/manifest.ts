@@ -45,7 +45,7 @@ export function editManifest(manifest: string, edit: (object: KubeObject) => Kub
 
 export function hookEventsOf(object: KubeObject): string[] {
   const events = object.metadata?.annotations?.["helm.sh/hook"];
-  return events ? events.split(",").map((event) => event.trim()) : [];
+  return events ? events.split(",").map((event) => event.trim().toLowerCase()) : [];
 }
 
 export const isHook = (object: KubeObject): boolean => hookEventsOf(object).length > 0;

@@ -1,11 +1,11 @@
 import { abridged } from "../log.js";
 import { amend, type Revision } from "./history.js";
-import { editManifest, identityOf, locate, titleOf } from "./manifest.js";
+import { editManifest, identityOf, locate, objectsOf, titleOf } from "./manifest.js";
 import { labelOf, type ReleaseSettings, type Session } from "./release.js";
 
 /**
  * Helm can neither upgrade nor uninstall a revision that lists a kind or an API version that the cluster no longer
- * serves. Such an object is moved to a version that is served, or else it went with its kind and is struck out.
+ * serves. Such an object or hook is moved to a version that is served, or else it went with its kind and is struck out.
  */
 export async function forgetUnservedKinds(
   { api, log }: Session,
@@ -13,16 +13,21 @@ export async function forgetUnservedKinds(
   revision: Revision,
 ): Promise<void> {
   const { namespace } = release;
-  const located = await locate(api, revision.objects, namespace);
+  const objects = [...revision.objects, ...revision.hooks];
+  const located = await locate(api, objects, namespace);
   const versions = new Map(located.map(({ object, kind }) => [identityOf(object, namespace), kind.apiVersion]));
-  const stale = revision.objects.filter((object) => versions.get(identityOf(object, namespace)) !== object.apiVersion);
+  const stale = objects.filter((object) => versions.get(identityOf(object, namespace)) !== object.apiVersion);
   if (stale.length === 0) return;
-  const manifest = editManifest(revision.record.manifest ?? "", (object) => {
-    const apiVersion = versions.get(identityOf(object, namespace));
-    if (apiVersion === object.apiVersion) return object;
-    return apiVersion ? { ...object, apiVersion } : undefined;
-  });
-  await amend(api, revision, { manifest });
+  const correct = (manifest = "") =>
+    editManifest(manifest, (object) => {
+      const apiVersion = versions.get(identityOf(object, namespace));
+      if (apiVersion === object.apiVersion) return object;
+      return apiVersion ? { ...object, apiVersion } : undefined;
+    });
+  const hooks = (revision.record.hooks ?? [])
+    .map((hook) => ({ ...hook, manifest: correct(hook.manifest) }))
+    .filter(({ manifest }) => objectsOf(manifest).length > 0);
+  await amend(api, revision, { manifest: correct(revision.record.manifest), hooks });
   const names = abridged(stale.map((object) => `${titleOf(object)} (${object.apiVersion})`));
   log.info(`${labelOf(release)}: updated revision ${revision.number} for APIs that are no longer served: ${names}`);
 }

@@ -78,6 +78,52 @@ describe("a release's safety", () => {
       assert.equal((await cluster.get(claims[0])).metadata.deletionTimestamp, undefined);
     });
 
+    it("keeps the owner of a claim that was there before, and the password of a database whose claim stays", async () => {
+      const spec = { capacity: { storage: "1Gi" }, accessModes: ["ReadWriteOnce"], hostPath: { path: "/data" } };
+      const store = (name, whenDeleted) => {
+        const { metadata, spec: claim } = volumeClaim("data", { storageClassName: namespace });
+        const volumeClaimTemplates = [{ metadata, spec: claim }];
+        const set = deployment(name, "ready", {
+          volumeClaimTemplates,
+          persistentVolumeClaimRetentionPolicy: { whenDeleted },
+        });
+        set.spec.template.spec.containers[0].envFrom = [{ secretRef: { name: `${name}-login` } }];
+        return ofKind("StatefulSet", set);
+      };
+      for (const n of [1, 2]) {
+        const volume = core("PersistentVolume", `${namespace}-${n}`, {
+          spec: { ...spec, storageClassName: namespace },
+        });
+        await cluster.create(volume);
+      }
+      const [older, newer] = ["data-heir-0", "data-db-0"].map((name) =>
+        volumeClaim(name, { storageClassName: namespace }),
+      );
+      await cluster.create(older);
+      const spared = [store("heir", "Delete"), secret("db-login", {})];
+      const removed = [store("db", "Retain"), secret("unused", {})];
+      const hooks = [job("last", "slow", "post-install"), hook(refused, "post-install")];
+      const running = release({ wait: false }).up(holding(...spared, ...removed, ...hooks));
+      await eventually("it has an owner", async () => (await cluster.get(older)).metadata.ownerReferences);
+      await eventually("it is bound", async () => (await cluster.get(newer))?.status.phase === "Bound");
+      await pods.finish("last");
+      await assert.rejects(running, /These stay, .*: Secret db-login, StatefulSet heir\./);
+      assert.deepEqual(await present(...spared, ...removed), [true, true, false, false]);
+      assert.equal((await cluster.get(older)).metadata.deletionTimestamp, undefined);
+    });
+
+    it("never goes back to a revision that was not ready, although a failed rollback calls it superseded", async () => {
+      const subject = release();
+      await subject.up(holding(configMap("app", { n: "1" })));
+      const frozen = { ...configMap("app", { n: "2" }), immutable: true };
+      const lax = deployment("lax", "missing", { strategy: { rollingUpdate: { maxUnavailable: 1 } } });
+      const lenient = { timeout: "3s", ...holding(frozen, lax) };
+      await assert.rejects(subject.up(lenient), /not ready after 3s[^]*Rolling back to revision 1 failed too/);
+      assert.deepEqual(await statuses(), ["superseded", "superseded", "failed"]);
+      await cluster.delete(frozen);
+      await assert.rejects(subject.up({ timeout: "3s", ...holding(refused) }), /It was rolled back to revision 1\./);
+    });
+
     it("keeps what an upgrade took over, and what an interrupted install had", async () => {
       await handOver(configMap("before"));
       const subject = release();
@@ -131,16 +177,28 @@ describe("a release's safety", () => {
     assert.deepEqual(await statuses(), ["deployed"]);
   });
 
-  it("is removed although one of its kinds is no longer served", async () => {
-    const definition = crd(`${namespace}.test`);
-    await cluster.create(definition);
-    const subject = release(holding(configMap("app"), widget(definition.spec.group, "one")));
-    await subject.up();
-    await cluster.delete(definition);
-    await eventually("the kind is gone", async () => !(await cluster.isServed(definition, "v1")));
-    const restore = fixtures.setEnvironment({ KUBECACHEDIR: `${box.folder}/fresh` });
-    await subject.destroy().finally(restore);
-    assert.deepEqual([await present(configMap("app")), await statuses()], [[false], []]);
+  describe("when one of its kinds is no longer served", () => {
+    let subject, restore;
+    beforeEach(async () => {
+      const definition = crd(`${namespace}.test`);
+      await cluster.create(definition);
+      const [object, farewell] = ["one", "farewell"].map((name) => widget(definition.spec.group, name));
+      subject = release(holding(configMap("app"), object, hook(farewell, "pre-delete,pre-rollback")));
+      await subject.up();
+      await cluster.delete(definition);
+      await eventually("the kind is gone", async () => !(await cluster.isServed(definition, "v1")));
+      restore = fixtures.setEnvironment({ KUBECACHEDIR: `${box.folder}/${namespace}` });
+    });
+    afterEach(() => restore?.());
+
+    it("is removed, without the hooks of that kind", async () => {
+      await subject.destroy();
+      assert.deepEqual([await present(configMap("app")), await statuses()], [[false], []]);
+    });
+
+    it("is rolled back after a failed upgrade", async () => {
+      await assert.rejects(subject.up(holding(configMap("app"), refused)), /It was rolled back to revision 1\./);
+    });
   });
 
   it("is removed at once under an operator that remakes its children, whose pods are then waited for", async () => {

@@ -1,0 +1,56 @@
+// Which of the objects that a failed revision added must outlast its undo.
+import type { V1PersistentVolumeClaim, V1StatefulSet } from "@kubernetes/client-node";
+import type { KubeApi } from "../kube/api.js";
+import { type KubeObject, nameOf, timeOf, uidOf, VolumeClaims } from "../kube/kinds.js";
+import { ignoring } from "../kube/transport.js";
+import type { Revision } from "./history.js";
+import { holdsData, type Live } from "./manifest.js";
+
+export async function findSpared(api: KubeApi, added: Live[], failed: Revision): Promise<KubeObject[]> {
+  // Both times are the API server's, and Helm stores a revision before it touches an object.
+  const began = timeOf(failed.secret.metadata?.creationTimestamp) ?? Infinity;
+  const isOlder = ({ metadata }: KubeObject) => (timeOf(metadata?.creationTimestamp) ?? 0) < began;
+  const claims = (await claimsBeside(api, added)).filter((claim) => !isEmpty(claim));
+  // A StatefulSet or an operator can adopt a claim, which the garbage collector then deletes with its owner.
+  const owners = new Set(
+    claims.filter(isOlder).flatMap(({ metadata }) => metadata?.ownerReferences?.map(({ uid }) => uid) ?? []),
+  );
+  const lives = added.map(({ live }) => live);
+  const staying = lives.filter((live) => isOlder(live) || owners.has(uidOf(live)));
+  const stateful = lives.filter((live) => claims.some((claim) => mounts(live, claim)));
+
+  const isSpared = (live: KubeObject) =>
+    staying.includes(live) ||
+    (holdsData(live) && !isEmpty(live)) ||
+    // A workload that stays may now mount what the failed revision brought.
+    (["ConfigMap", "Secret", "ServiceAccount"].includes(live.kind ?? "") && staying.some((by) => names(by, live))) ||
+    // A database stores its first password in its volume, and the chart would generate another.
+    (live.kind === "Secret" && stateful.some((by) => names(by, live)));
+  return added.filter(({ live }) => isSpared(live)).map(({ object }) => object);
+}
+
+async function claimsBeside(api: KubeApi, objects: Live[]): Promise<V1PersistentVolumeClaim[]> {
+  const namespaces = [...new Set(objects.flatMap(({ ref }) => ref.namespace ?? []))];
+  const lists = await Promise.all(
+    namespaces.map((namespace) => api.list(VolumeClaims, { namespace }).catch(ignoring(403))),
+  );
+  return lists.flatMap((list) => list?.items ?? []);
+}
+
+/** A claim without a volume holds nothing, and its spec, which cannot be changed, may be the very fault. */
+function isEmpty(object: KubeObject): boolean {
+  return ["Pending", "Available"].includes((object as V1PersistentVolumeClaim).status?.phase ?? "");
+}
+
+/** Whether a workload's pod template has the object's name anywhere. */
+function names(workload: KubeObject, object: KubeObject): boolean {
+  const podSpec = (workload as V1StatefulSet).spec?.template?.spec ?? {};
+  return JSON.stringify(podSpec).includes(JSON.stringify(nameOf(object)));
+}
+
+function mounts(workload: KubeObject, claim: KubeObject): boolean {
+  if (workload.metadata?.namespace !== claim.metadata?.namespace) return false;
+  const templates = workload.kind === "StatefulSet" ? (workload as V1StatefulSet).spec?.volumeClaimTemplates : [];
+  const stem = nameOf(claim).replace(/-\d+$/, "");
+  return names(workload, claim) || (templates ?? []).some((each) => `${nameOf(each)}-${nameOf(workload)}` === stem);
+}
