@@ -609,7 +609,7 @@ export interface KubeletJoinArgs {
    * plugin brings its own. Changing it replaces no machine. Default: true.
    */
   cniPlugins?: Input<boolean | string>;
-  /** What a Node is named after. A cloud controller may need `hostname` or `fqdn`. Default: machine. */
+  /** What a Node is named after. Default: machine. */
   nodeName?: Input<"machine" | "hostname" | "fqdn">;
 }
 
@@ -637,7 +637,7 @@ export interface KubeadmJoinArgs {
    * plugin brings its own. Changing it replaces no machine. Default: true.
    */
   cniPlugins?: Input<boolean | string>;
-  /** What a Node is named after. A cloud controller may need `hostname` or `fqdn`. Default: machine. */
+  /** What a Node is named after. Default: machine. */
   nodeName?: Input<"machine" | "hostname" | "fqdn">;
   /** The version of kubeadm, which may be newer than the kubelet's. Default: the control plane's minor version. */
   kubeadmVersion?: Input<string>;

@@ -48,7 +48,7 @@ const installing = {
     .enum(["machine", "hostname", "fqdn"])
     .meta({ typeName: "NodeNameSource" })
     .optional()
-    .describe("What a Node is named after. A cloud controller may need `hostname` or `fqdn`.")
+    .describe("What a Node is named after.")
     .meta({ defaultText: "machine" }),
 };
 
