@@ -92,6 +92,17 @@ describe("a pool on EC2", () => {
     assert.deepEqual(ec2.proxy.sent("RebootInstances"), []);
   });
 
+  it("blames the cloud controller, without waiting for the time-out, when a new Node is deleted", async () => {
+    let booted;
+    onBoot = async ({ name }) => {
+      booted = { name };
+      await plane.api.create(Nodes, { metadata: { name }, status: statusOf("False") });
+      await plane.api.delete(Nodes, { name });
+    };
+    await assert.rejects(up({}, { rollout: { joinTimeout: "1h" } }), /registered and was then deleted. A cloud contr/);
+    assert.deepEqual(await idsOf(booted), []);
+  });
+
   it("quotes the boot console, without the token, of a machine that does not join", async () => {
     let booted;
     onBoot = ({ name, userData }) => {
