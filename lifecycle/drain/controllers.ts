@@ -1,6 +1,6 @@
-import type { V1Pod } from "@kubernetes/client-node";
+import type { V1Job, V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../kube/api.js";
-import { Deployments, Jobs, ReplicaSets, StatefulSets } from "../kube/kinds.js";
+import { defineKind, Jobs } from "../kube/kinds.js";
 import { hasStatus } from "../kube/transport.js";
 import { controllerOf, DISPLACED, isMirror } from "./podRules.js";
 
@@ -12,18 +12,13 @@ export interface Controller {
   name: string;
 }
 
-const REPLICA_SET_OWNERS = [
-  { hashLabel: "pod-template-hash", apiVersion: "apps/v1", kind: "Deployment" },
-  { hashLabel: "rollouts-pod-template-hash", apiVersion: "argoproj.io/v1alpha1", kind: "Rollout" },
-];
-
 export function topControllerOf(pod: V1Pod): Controller | undefined {
   const owner = controllerOf(pod);
   const { namespace, labels = {} } = pod.metadata ?? {};
   if (!owner || isMirror(pod) || labels[DISPLACED]) return undefined;
-  for (const { hashLabel, apiVersion, kind } of owner.kind === "ReplicaSet" ? REPLICA_SET_OWNERS : []) {
-    const suffix = `-${labels[hashLabel]}`;
-    if (owner.name.endsWith(suffix)) return { apiVersion, kind, namespace, name: owner.name.slice(0, -suffix.length) };
+  const suffix = `-${labels["pod-template-hash"]}`;
+  if (owner.kind === "ReplicaSet" && owner.name.endsWith(suffix)) {
+    return { apiVersion: "apps/v1", kind: "Deployment", namespace, name: owner.name.slice(0, -suffix.length) };
   }
   return { apiVersion: owner.apiVersion, kind: owner.kind, namespace, name: owner.name };
 }
@@ -39,25 +34,30 @@ export function workloadOf(pod: V1Pod): string | undefined {
 /** How many pods a controller wants now. `unknown` is for a kind that Muster cannot interpret. */
 export type Replicas = number | "forbidden" | "unknown";
 
+/** Where the built-in controllers, and most operators, say how many pods they want. */
+type Scalable = Pick<V1Pod, "metadata"> & { spec?: { replicas?: unknown; instances?: unknown } };
+
 export async function readReplicas(api: KubeApi, { apiVersion, kind, namespace, name }: Controller): Promise<Replicas> {
-  const isOurs = (known: { apiVersion: string; kind: string }) =>
-    known.apiVersion === apiVersion && known.kind === kind;
+  const isBuiltIn = apiVersion === "apps/v1";
   try {
-    if (isOurs(Jobs)) {
-      const job = await api.get(Jobs, { namespace, name });
-      const hasEnded = job?.status?.conditions?.some(({ status }) => status === "True");
-      if (!job || hasEnded || job.spec?.suspend) return 0;
-      return Math.min(job.spec?.parallelism ?? 1, (job.spec?.completions ?? Infinity) - (job.status?.succeeded ?? 0));
-    }
-    const scalable = [Deployments, ReplicaSets, StatefulSets].find(isOurs);
-    if (!scalable) return "unknown";
-    const object = await api.get<{ metadata?: V1Pod["metadata"]; spec?: { replicas?: number } }>(scalable, {
-      namespace,
-      name,
-    });
-    return !object || object.metadata?.deletionTimestamp ? 0 : (object.spec?.replicas ?? 1);
+    if (apiVersion === Jobs.apiVersion && kind === Jobs.kind)
+      return podsWanted(await api.get(Jobs, { namespace, name }));
+    const object = await api.get(defineKind<Scalable>(apiVersion, kind), { namespace, name });
+    // The plural of another kind is a guess, so its absence proves nothing.
+    if (!object) return isBuiltIn ? 0 : "unknown";
+    const replicas = object.metadata?.deletionTimestamp ? 0 : (object.spec?.replicas ?? object.spec?.instances);
+    return typeof replicas === "number" ? replicas : "unknown";
   } catch (error) {
     if (hasStatus(error, 403)) return "forbidden";
     throw error;
   }
+}
+
+function podsWanted(job: V1Job | undefined): number {
+  if (!job || job.spec?.suspend || job.status?.conditions?.some(({ status }) => status === "True")) return 0;
+  const { parallelism = 1, completions } = job.spec ?? {};
+  const succeeded = job.status?.succeeded ?? 0;
+  // A work queue starts no pod once one has succeeded.
+  if (completions === undefined) return succeeded > 0 ? 0 : parallelism;
+  return Math.min(parallelism, completions - succeeded);
 }

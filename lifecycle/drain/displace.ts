@@ -1,9 +1,10 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../kube/api.js";
-import { Deployments, keyOf, nameOf, Pods, refOf, ReplicaSets, uidOf, VolumeClaims } from "../kube/kinds.js";
+import { Deployments, keyOf, Pods, refOf, ReplicaSets, uidOf, VolumeClaims } from "../kube/kinds.js";
 import { ignoring } from "../kube/transport.js";
+import { workloadOf } from "./controllers.js";
 import type { DrainScope } from "./scope.js";
-import { controllerOf, DISPLACED, isOwnedBy, isPodReady, isTerminating } from "./podRules.js";
+import { controllerOf, DISPLACED, isOwnedBy, isPodReady } from "./podRules.js";
 
 const HASH = "pod-template-hash";
 const DISPLACED_HASH = "muster/pod-template-hash";
@@ -14,23 +15,23 @@ const DISPLACED_HASH = "muster/pod-template-hash";
  */
 export class Displacements {
   private readonly seen = new Set<string>();
-  /** By the UID of each displaced pod: the test for its successor, until that is Ready. */
-  private readonly awaited = new Map<string, (pod: V1Pod) => boolean>();
-  private unsubscribe: (() => void) | undefined;
+  /** By the UID of each displaced pod: its workload, until a successor runs. */
+  private readonly awaited = new Map<string, string>();
 
-  constructor(
-    private readonly scope: DrainScope,
-    private readonly wake: () => void,
-  ) {}
+  constructor(private readonly scope: DrainScope) {}
 
   isWaiting(pod: V1Pod): boolean {
+    const { workloads, nodeName } = this.scope;
+    const siblings = workloads.podsOf(this.awaited.get(uidOf(pod)) ?? "");
+    if (siblings.some((other) => other.spec?.nodeName !== nodeName && workloads.isRunning(other)))
+      this.awaited.delete(uidOf(pod));
     return this.awaited.has(uidOf(pod));
   }
 
   async begin(pod: V1Pod): Promise<void> {
     if (this.seen.has(uidOf(pod))) return;
     this.seen.add(uidOf(pod));
-    const { api, workloads, owner, log } = this.scope;
+    const { api, owner, log } = this.scope;
     const hash = pod.metadata?.labels?.[HASH];
     const deployment = hash && isPodReady(pod) && (await singleReplicaDeployment(api, pod));
     if (!deployment) return;
@@ -40,25 +41,9 @@ export class Displacements {
         : await singleWriterVolume(api, pod);
     if (excuse) return log.warn(`${keyOf(pod)} is evicted before its replacement starts, since ${excuse}.`);
 
-    const isSuccessor = (other: V1Pod) =>
-      other.metadata?.namespace === pod.metadata?.namespace &&
-      controllerOf(other)?.name === `${nameOf(deployment)}-${other.metadata?.labels?.[HASH]}` &&
-      other.spec?.nodeName !== pod.spec?.nodeName &&
-      isPodReady(other) &&
-      !isTerminating(other);
-    this.awaited.set(uidOf(pod), isSuccessor);
-    this.unsubscribe ??= workloads.pods.subscribe((changed) => changed && this.notice(changed));
+    this.awaited.set(uidOf(pod), workloadOf(pod) ?? "");
     const labels = { [HASH]: null, [DISPLACED]: owner, [DISPLACED_HASH]: hash };
     await api.patch(Pods, refOf(pod), { metadata: { uid: uidOf(pod), labels } }).catch(ignoring(404, 409, 422));
-    for (const other of workloads.pods.all()) this.notice(other);
-  }
-
-  end(): void {
-    this.unsubscribe?.();
-  }
-
-  private notice(pod: V1Pod): void {
-    for (const [uid, isSuccessor] of this.awaited) if (isSuccessor(pod) && this.awaited.delete(uid)) this.wake();
   }
 }
 

@@ -1,11 +1,21 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../kube/api.js";
-import { nameOf } from "../kube/kinds.js";
 import { Pace } from "../pool/pace.js";
 import { type Controller, topControllerOf, workloadName } from "./controllers.js";
 import type { EvictionStore, StoredEvictions } from "./evictionStore.js";
 import { EVICTION_LAPSES_MS, MoveTracker, type TrackerScope } from "./moveTracker.js";
-import { type Eviction, evictionsAllowed, keepsPodNames, type Move, podId, storedForm } from "./moves.js";
+import {
+  type Eviction,
+  evictionsAllowed,
+  evictionOf,
+  isOpen,
+  type Move,
+  podId,
+  storedForm,
+  type WorkloadEvictions,
+} from "./moves.js";
+import { isDaemon, isPodReady } from "./podRules.js";
+import { isPreempted } from "./podStatus.js";
 
 // A successor that has been Ready stays on watch, in case it crashes.
 const WATCH_SUCCESSOR_MS = 300_000;
@@ -13,6 +23,14 @@ const FORGET_DELETED_WORKLOAD_MS = 86_400_000;
 // A ConfigMap holds a megabyte. Above the first number only what is needed is stored, and at the second evictions wait.
 const MANY_EVICTIONS = 2000;
 const MOST_EVICTIONS = 20_000;
+
+const noEvictions = (controller: Controller): WorkloadEvictions => ({
+  controller,
+  evictions: [],
+  after: 0,
+  seen: [],
+  candidates: [],
+});
 
 export interface EvictionRequest {
   pod: V1Pod;
@@ -30,6 +48,8 @@ export class Disruptions {
   private requests = new Map<string, EvictionRequest & { controller: Controller }>();
   private writing: Promise<void> | undefined;
   private readonly pace = new Pace();
+  /** Pods that the scheduler removed to make room for successors. A later run finds them Pending, or back in place. */
+  private readonly preempted: StoredEvictions = {};
   private count = 0;
 
   constructor(
@@ -37,6 +57,10 @@ export class Disruptions {
     private readonly store: EvictionStore,
   ) {
     this.tracker = new MoveTracker(scope, store.workloads);
+    scope.workloads.pods.subscribe((pod, previous) => {
+      if (pod && previous && isPreempted(pod) && !isPreempted(previous) && isPodReady(previous))
+        this.notePreempted(pod);
+    });
   }
 
   get isCrowded(): boolean {
@@ -50,13 +74,13 @@ export class Disruptions {
 
   /** The moves that this pool's drains began, in this run or an earlier one. */
   ownMoves(): Move[] {
-    const moves = Object.keys(this.store.workloads).flatMap((name) => this.movesOf(name));
+    const moves = this.followed().flatMap((stored) => this.tracker.movesOf(stored));
     return moves.filter(({ eviction }) => eviction.pool === this.scope.owner);
   }
 
   movesFrom(nodeName: string): Move[] {
     const isFrom = ({ node }: Eviction) => node === nodeName;
-    return Object.values(this.store.workloads)
+    return this.followed()
       .filter(({ evictions }) => evictions.some(isFrom))
       .flatMap((stored) => this.tracker.movesOf(stored).filter(({ eviction }) => isFrom(eviction)));
   }
@@ -93,6 +117,23 @@ export class Disruptions {
     await this.store.update(api, (stored) => this.withRequests(stored, [], keep));
   }
 
+  private followed(): WorkloadEvictions[] {
+    return [...Object.values(this.store.workloads), ...Object.values(this.preempted)];
+  }
+
+  private notePreempted(pod: V1Pod): void {
+    const { clock, owner, workloads } = this.scope;
+    const controller = topControllerOf(pod);
+    const cause = this.ownMoves().find((move) => isOpen(move) && !move.successor?.spec?.nodeName);
+    // A negative priority marks a placeholder, which is there to be preempted.
+    if (!controller || !cause || isDaemon(pod) || (pod.spec?.priority ?? 0) < 0) return;
+    const workload = workloadName(controller);
+    const before = this.preempted[workload] ?? noEvictions(controller);
+    const entry = storedForm(before, this.tracker.movesOf(before), workloads.podsOf(workload), clock.now());
+    entry.evictions.push(evictionOf(pod, controller, { node: cause.eviction.node, pool: owner, at: clock.now() }));
+    this.preempted[workload] = entry;
+  }
+
   private async writeRequests(): Promise<void> {
     const { api } = this.scope;
     do {
@@ -121,7 +162,7 @@ export class Disruptions {
       const wanted = asked.get(workload) ?? [];
       const controller = stored[workload]?.controller ?? wanted[0]?.controller;
       if (!controller) continue;
-      const before = stored[workload] ?? { controller, evictions: [], after: 0, seen: [], candidates: [] };
+      const before = stored[workload] ?? noEvictions(controller);
       const pods = workloads.podsOf(workload);
       const moves = this.tracker.movesOf(before).filter((move) => move.state !== "over" && keep(move));
       const entry = storedForm(before, moves, pods, now);
@@ -130,17 +171,10 @@ export class Disruptions {
         const id = podId(pod);
         const isRenewal = entry.evictions.some((eviction) => eviction.pod === id);
         if (!isRenewal && ((paced && allowed-- <= 0) || Math.max(count, this.count) >= MOST_EVICTIONS)) continue;
-        const name = keepsPodNames(controller) ? nameOf(pod) : undefined;
         // A successor that moves again is followed from here.
         entry.evictions = entry.evictions.filter((eviction) => eviction.pod !== id && eviction.successor !== id);
-        entry.evictions.push({
-          pod: id,
-          name,
-          node: pod.spec?.nodeName ?? "",
-          pool: owner,
-          at: now,
-          bound: bound || undefined,
-        });
+        const eviction = evictionOf(pod, controller, { node: pod.spec?.nodeName ?? "", pool: owner, at: now });
+        entry.evictions.push({ ...eviction, bound: bound || undefined });
         this.tracker.abandoned.delete(id);
       }
       count += entry.evictions.length;

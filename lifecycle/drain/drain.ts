@@ -10,12 +10,14 @@ import { workloadOf } from "./controllers.js";
 import { Displacements } from "./displace.js";
 import { EVICTING, Evictions, type Obstacle } from "./evictions.js";
 import { isOpen, type Move } from "./moves.js";
-import { isFollowed, lacksRoom, STORING } from "./pacing.js";
+import { OrderedPods } from "./orderedPods.js";
+import { isFollowed, lacksRoom, pacePod, STORING } from "./pacing.js";
 import {
   type DrainFacts,
   DRAIN_RULE,
   isFinished,
   isPinned,
+  toleratesCordon,
   isPodReady,
   isTerminating,
   judgePod,
@@ -44,6 +46,7 @@ export class Drain {
   private readonly wakeup: Wakeup;
   private readonly evictions: Evictions;
   private readonly displacements: Displacements;
+  private readonly ordered: OrderedPods;
   private readonly subscriptions = new Map<string, () => void>();
   /** By UID, every pod that this drain has set out to evict. */
   private readonly targets = new Map<string, V1Pod>();
@@ -53,7 +56,8 @@ export class Drain {
     const { workloads, nodeName, clock } = scope;
     this.wakeup = new Wakeup(clock);
     this.evictions = new Evictions(scope, this.wakeup.wake);
-    this.displacements = new Displacements(scope, this.wakeup.wake);
+    this.displacements = new Displacements(scope);
+    this.ordered = new OrderedPods(scope);
     this.subscriptions.set("pods", workloads.onPodsOf(nodeName, this.wakeup.wake));
     this.subscriptions.set("node", scope.onNodeChange(this.wakeup.wake));
   }
@@ -74,8 +78,9 @@ export class Drain {
         obstacles = (await this.pass(listed)).map((obstacle) => ({ ...obstacle, retryAt: clock.now() + RECHECK_MS }));
         if (obstacles.length === 0) return listed;
       }
-      const isShortOfRoom = lacksRoom(this.movesBlocking(obstacles));
-      if (isShortOfRoom && this.scope.onNoRoom() === "waitForMachine") deadline = clock.now() + spec.timeout;
+      const blocking = this.movesBlocking(obstacles);
+      const isShortOfRoom = lacksRoom(blocking);
+      if (isShortOfRoom && this.scope.onNoRoom(blocking) === "waitForMachine") deadline = clock.now() + spec.timeout;
       if (clock.now() >= deadline) return spec.force ? this.force(obstacles) : this.giveUp(obstacles);
       this.scope.onProgress(summarise(obstacles, isShortOfRoom));
       const next = Math.min(deadline, ...obstacles.map(({ retryAt }) => retryAt ?? Infinity));
@@ -97,7 +102,6 @@ export class Drain {
 
   async end(): Promise<void> {
     for (const unsubscribe of this.subscriptions.values()) unsubscribe();
-    this.displacements.end();
     await this.evictions.settled();
     for (const pod of this.targets.values()) {
       if (!this.evictions.wasEvicted(pod) && !this.forced.has(uidOf(pod))) this.scope.disruptions?.abandon(pod);
@@ -120,16 +124,26 @@ export class Drain {
 
   // They go down with the machine, which is one disruption each.
   private judgeReturned(pod: V1Pod, returned: V1Pod[]) {
-    const { workloads } = this.scope;
+    const { workloads, disruptions, givesUpRoom, nodeName } = this.scope;
     const ready = returned.filter((other) => isPodReady(other) && !isTerminating(other) && !isPinned(other));
     const broken = workloads.budgetsOf(pod).find((budget) => {
       const covered = ready.filter((other) => workloads.budgetsOf(other).includes(budget));
       return covered.length > Math.max(1, disruptionsAllowed(budget));
     });
-    if (!broken || this.scope.budgetsAreHopeless()) return [];
-    const reason =
-      `it keeps coming back to the cordoned Node, with more pods than PodDisruptionBudget ${keyOf(broken)} can lose; ` +
-      `narrow its tolerations, or annotate it with ${DRAIN_RULE}=skip`;
+    const siblings = workloads
+      .podsOf(workloadOf(pod) ?? "")
+      .filter((other) => !isTerminating(other) && !isFinished(other));
+    const isBack = (other: V1Pod) => !other.spec?.nodeName || other.spec.nodeName === nodeName;
+    const takesAll =
+      !!disruptions &&
+      !givesUpRoom &&
+      toleratesCordon(pod) &&
+      !isPinned(pod) &&
+      siblings.length > 1 &&
+      siblings.every(isBack);
+    if (!(broken ?? takesAll) || this.scope.budgetsAreHopeless()) return [];
+    const company = broken ? `more pods than PodDisruptionBudget ${keyOf(broken)} can lose` : "every other replica";
+    const reason = `it keeps coming back to the cordoned Node, with ${company}; narrow its tolerations, or annotate it with ${DRAIN_RULE}=skip`;
     return [{ pod, verdict: { action: "wait", reason } as const }];
   }
 
@@ -164,10 +178,16 @@ export class Drain {
     const budgets = workloads.budgetsOf(pod);
     const workload = workloadOf(pod);
     for (const budget of budgets) this.subscribe(keyOf(budget), (wake) => workloads.onBudget(budget, wake));
-    if (workload && budgets.length === 0) this.subscribe(workload, (wake) => workloads.onWorkload(workload, wake));
+    if (workload && (budgets.length === 0 || spec.startReplacementFirst))
+      this.subscribe(workload, (wake) => workloads.onWorkload(workload, wake));
 
     const node = this.scope.node();
     const displaces = spec.startReplacementFirst && isReady(node) && !this.scope.budgetsAreHopeless();
+    const unordered = isUnreachable(node) ? undefined : await this.ordered.whyNotRecreated(pod);
+    if (unordered) return { pod, reason: unordered, retryAt: clock.now() + RECHECK_MS };
+    // Its successor is followed only if the move is stored while the pod still belongs to its workload.
+    const unstored = displaces && pacePod(this.scope, pod, budgets, this.wakeup.wake);
+    if (unstored) return unstored;
     if (displaces) await this.displacements.begin(pod);
     if (displaces && this.displacements.isWaiting(pod)) {
       return { pod, reason: "its replacement is not Ready yet", retryAt: clock.now() + RECHECK_MS };

@@ -3,7 +3,7 @@ import { keyOf, Pods, refOf, uidOf } from "../kube/kinds.js";
 import { ignoring } from "../kube/transport.js";
 import { type Budget, explainRefusal, PROBE_MS } from "./budgets.js";
 import { type Answer, requestEviction } from "./eviction.js";
-import { pacePod } from "./pacing.js";
+import { isStuckSuccessor, pacePod } from "./pacing.js";
 import { isPodReady } from "./podRules.js";
 import type { DrainScope } from "./scope.js";
 
@@ -49,8 +49,9 @@ export class Evictions {
     if (attempt.answer?.outcome === "later" && now < attempt.retryAt) {
       return { pod, reason: attempt.answer.message, retryAt: attempt.retryAt };
     }
-    const hopeless = budgets.length > 0 && this.scope.budgetsAreHopeless();
-    const paced = hopeless ? undefined : pacePod(this.scope, pod, budgets, this.wake);
+    const bypasses =
+      budgets.length > 0 && (this.scope.budgetsAreHopeless() || isStuckSuccessor(this.scope, pod, budgets));
+    const paced = bypasses ? undefined : pacePod(this.scope, pod, budgets, this.wake);
     if (paced) return paced;
     this.attempts.set(uidOf(pod), attempt);
 
@@ -58,10 +59,10 @@ export class Evictions {
     const counted = budgets.length === 1 && isPodReady(pod) ? budgets[0] : undefined;
     const refusedAsIs =
       attempt.answer?.outcome === "budget" && attempt.situation === situation && now < attempt.retryAt;
-    if (hopeless || (!refusedAsIs && (!counted || workloads.allowances.claim(counted, now)))) {
+    if (bypasses || (!refusedAsIs && (!counted || workloads.allowances.claim(counted, now)))) {
       attempt.situation = situation;
-      this.ask(pod, attempt, hopeless ? undefined : counted, () =>
-        hopeless ? this.stop(pod, gracePeriodSeconds) : requestEviction(this.scope.api, pod, gracePeriodSeconds),
+      this.ask(pod, attempt, bypasses ? undefined : counted, () =>
+        bypasses ? this.stop(pod, gracePeriodSeconds) : requestEviction(this.scope.api, pod, gracePeriodSeconds),
       );
       return { pod, reason: explainRefusal(pod, budgets) ?? EVICTING, budgets };
     }

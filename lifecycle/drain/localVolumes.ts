@@ -20,6 +20,8 @@ export type Host = V1Node | string;
 export class LocalVolumes {
   /** False where the volumes cannot be listed, and are found through the pods that use them. */
   isComplete = true;
+  /** Nodes whose machines are about to be deleted, so that a volume with a copy on each keeps the last one. */
+  readonly leaving = new Set<string>();
   private readonly volumes = new Map<string, V1PersistentVolume>();
   private byLabel: Map<string, V1PersistentVolume[]> | undefined;
   /** For each claim that has been read, whether it exists and outlives its pod. */
@@ -65,7 +67,7 @@ export class LocalVolumes {
     return claims.filter((claim) => this.lasting.get(claim));
   }
 
-  binds(pod: V1Pod, node: V1Node | undefined): boolean {
+  binds(pod: V1Pod, node: Host | undefined): boolean {
     return claimsOf(pod).some((claim) => this.claimsOn(node).includes(claim));
   }
 
@@ -111,8 +113,8 @@ export class LocalVolumes {
     if (!affinity || !meetsNodeSelector(affinity, node)) return false;
     const known = this.soleNodes.get(uidOf(volume));
     if (known) return known === nameOf(node);
-    if (this.nodes().some((other) => nameOf(other) !== nameOf(node) && meetsNodeSelector(affinity, other)))
-      return false;
+    const stays = (other: V1Node) => nameOf(other) !== nameOf(node) && !this.leaving.has(nameOf(other));
+    if (this.nodes().some((other) => stays(other) && meetsNodeSelector(affinity, other))) return false;
     this.soleNodes.set(uidOf(volume), nameOf(node));
     return true;
   }

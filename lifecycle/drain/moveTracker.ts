@@ -30,7 +30,7 @@ export class MoveTracker {
   /** Pods that this run's drains have stopped trying to evict. */
   readonly abandoned = new Set<string>();
   readonly startedAt: number;
-  private readonly unschedulableBefore = new Map<string, number>();
+  private readonly unschedulableBefore = new Map<string, string[]>();
   private readonly absentSince = new Map<string, number>();
   private readonly replicas = new Map<string, { askedAt: number; answer?: Replicas; answeredFor?: number }>();
   private readonly memo = new WeakMap<WorkloadEvictions, { pods: V1Pod[]; at: number; moves: Move[] }>();
@@ -41,11 +41,11 @@ export class MoveTracker {
   ) {
     this.startedAt = scope.clock.now();
     for (const workload of scope.workloads.names()) {
-      const count = scope.workloads.podsOf(workload).filter(isUnschedulable).length;
-      if (count === 0) continue;
+      const pending = scope.workloads.podsOf(workload).filter(isUnschedulable);
+      if (pending.length === 0) continue;
       const moves = stored[workload] ? this.follow(stored[workload], scope.workloads.podsOf(workload)) : [];
-      const ours = moves.filter(({ successor }) => successor && isUnschedulable(successor));
-      this.unschedulableBefore.set(workload, count - ours.length);
+      const others = pending.filter((pod) => !moves.some(({ successor }) => successor === pod));
+      this.unschedulableBefore.set(workload, others.map(podId));
     }
   }
 
@@ -80,13 +80,18 @@ export class MoveTracker {
       isAbandoned: ({ pod, pool, at }) =>
         this.abandoned.has(pod) || now - at > EVICTION_LAPSES_MS || (pool === owner && at < this.startedAt),
       expectsSuccessor: (eviction, others) => this.expectsSuccessor(stored.controller, eviction, others, pods),
-      unschedulableBefore: this.unschedulableBefore.get(workloadName(stored.controller)) ?? 0,
+      unschedulableBefore: this.unschedulableBefore.get(workloadName(stored.controller)) ?? [],
     });
     for (const { eviction, successor } of moves) if (successor) this.absentSince.delete(eviction.pod);
     return moves;
   }
 
-  private expectsSuccessor(controller: Controller, eviction: Eviction, others: number, pods: V1Pod[]): boolean {
+  private expectsSuccessor(
+    controller: Controller,
+    eviction: Eviction,
+    others: number,
+    pods: V1Pod[],
+  ): boolean | "overdue" {
     const now = this.scope.clock.now();
     const isTerminating = pods.some((pod) => podId(pod) === eviction.pod);
     if (isTerminating && this.scope.nodeNamed(eviction.node)) return true;
@@ -95,7 +100,7 @@ export class MoveTracker {
     const replicas = now - since >= LATE_MS ? this.replicasSince(controller, since) : undefined;
     if (typeof replicas === "number") return others < replicas;
     if (replicas === undefined || (replicas === "forbidden" && keepsPodNames(controller))) return true;
-    return now - since < Math.min(UNKNOWN_CONTROLLER_GRACE_MS, this.scope.drainTimeout / 2);
+    return now - since < Math.min(UNKNOWN_CONTROLLER_GRACE_MS, this.scope.drainTimeout / 2) || "overdue";
   }
 
   /** The latest answer to a question asked after `since`. It asks again in the background. */

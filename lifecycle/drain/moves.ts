@@ -2,7 +2,7 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import { nameOf, timeOf, uidOf } from "../kube/kinds.js";
 import type { Controller } from "./controllers.js";
-import { isFinished, isPodReady, isTerminating } from "./podRules.js";
+import { isFinished, isPodReady, isTerminating, runsToCompletion } from "./podRules.js";
 import { hasStarted, isServing, isUnschedulable } from "./podStatus.js";
 
 /** A Ready pod that a drain is about to evict, or has evicted. */
@@ -16,6 +16,8 @@ export interface Eviction {
   at: number;
   /** Whether it can run on that Node only. */
   bound?: boolean;
+  /** Whether it runs to completion, so that it may have no successor by design. */
+  finite?: boolean;
   successor?: string;
 }
 
@@ -36,7 +38,7 @@ export type MoveState =
   | "unscheduled"
   | "starting"
   | "ready"
-  /** The successor needs a Node that is gone. It counts against its workload, but is not waited for. */
+  /** The successor needs a Node that is gone, or an unknown controller has made none. It counts against its workload, but is not waited for. */
   | "stranded"
   /** There is nothing to follow. */
   | "over";
@@ -54,9 +56,9 @@ export interface MoveFacts {
   /** Whether the drain gave this eviction up. */
   isAbandoned(eviction: Eviction): boolean;
   /** Whether a successor may still be created, given how many pods the workload has or is owed already. */
-  expectsSuccessor(eviction: Eviction, others: number): boolean;
-  /** How many of the workload's pods had no room before any drain. */
-  unschedulableBefore: number;
+  expectsSuccessor(eviction: Eviction, others: number): boolean | "overdue";
+  /** The workload's pods that had no room before any drain. */
+  unschedulableBefore: string[];
 }
 
 /** The end of a UID is enough within one workload, and keeps the stored evictions small. */
@@ -85,6 +87,10 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
   const free = newcomers(stored, live, facts.now);
   let counted = live.filter((pod) => !isFinished(pod)).length;
 
+  const progressOf = (pod: V1Pod): MoveState => {
+    if (facts.nodeState(pod.spec?.nodeName ?? "") !== "reporting") return "over";
+    return hasStarted(pod, facts.now) ? "ready" : "starting";
+  };
   const follow = (eviction: Eviction): Omit<Move, "controller" | "eviction"> => {
     if (byId.has(eviction.pod)) return { state: facts.isAbandoned(eviction) ? "over" : "evicting" };
     const namesake = () => live.find((pod) => nameOf(pod) === eviction.name);
@@ -94,23 +100,29 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
       // A StatefulSet replaces no pod that is stuck on a dead Node.
       const holder = eviction.name === undefined ? undefined : pods.find((pod) => nameOf(pod) === eviction.name);
       const isStuck = !!holder?.spec?.nodeName && facts.nodeState(holder.spec.nodeName) !== "reporting";
-      if (isStuck || !facts.expectsSuccessor(eviction, counted++)) return { state: "over" };
-      return { state: isStranded ? "stranded" : "absent" };
+      const expected = !isStuck && facts.expectsSuccessor(eviction, counted++);
+      if (!expected || (expected === "overdue" && eviction.finite)) return { state: "over" };
+      return { state: isStranded || expected === "overdue" ? "stranded" : "absent" };
     }
     const nodeName = successor.spec?.nodeName;
     if (!nodeName) return { state: isStranded ? "stranded" : "unscheduled", successor };
-    const isOnDeadNode = facts.nodeState(nodeName) !== "reporting";
-    return { state: isOnDeadNode ? "over" : hasStarted(successor, facts.now) ? "ready" : "starting", successor };
+    return { state: progressOf(successor), successor };
   };
   const boundLast = stored.evictions.toSorted((a, b) => Number(!!a.bound) - Number(!!b.bound));
   const moves = boundLast.map((eviction) => ({ controller, eviction, ...follow(eviction) }));
 
-  // A pod that was waiting for room has taken a new machine's, so the workload is no worse off.
+  // A pod that was waiting for room has taken a new machine's, so it stands in for the successor.
   const waiting = moves.filter(
     ({ state, successor }) => state === "unscheduled" && successor && isUnschedulable(successor),
   );
-  const excused = facts.unschedulableBefore - (live.filter(isUnschedulable).length - waiting.length);
-  for (const move of waiting.slice(0, Math.max(0, excused))) move.state = "over";
+  const excused = facts.unschedulableBefore.length - (live.filter(isUnschedulable).length - waiting.length);
+  const standIns = facts.unschedulableBefore
+    .flatMap((id) => byId.get(id) ?? [])
+    .filter((pod) => pod.spec?.nodeName && !moves.some(({ successor }) => successor === pod));
+  for (const move of waiting.slice(0, Math.max(0, excused))) {
+    const successor = standIns.shift();
+    Object.assign(move, successor ? { state: progressOf(successor), successor } : { state: "over" });
+  }
   return moves;
 }
 
@@ -149,4 +161,13 @@ export function evictionsAllowed(
     isTerminating(pod) && !isPodReady(pod) && !isFinished(pod) && !evicted.has(podId(pod));
   const isDegraded = others.some((pod) => isTerminating(pod) || !isServing(pod, now)) || pods.some(wasDown);
   return (isDegraded ? 1 : Math.max(1, maxUnavailable(others.length + open.length))) - open.length;
+}
+
+export function evictionOf(
+  pod: V1Pod,
+  controller: Controller,
+  { node, pool, at }: Pick<Eviction, "node" | "pool" | "at">,
+): Eviction {
+  const name = keepsPodNames(controller) ? nameOf(pod) : undefined;
+  return { pod: podId(pod), name, node, pool, at, finite: runsToCompletion(pod) || undefined };
 }

@@ -1,10 +1,11 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import { isUnreachable } from "../health/conditions.js";
+import { uidOf } from "../kube/kinds.js";
 import { type Budget, disruptionsAllowed } from "./budgets.js";
 import { workloadOf } from "./controllers.js";
 import type { Obstacle } from "./evictions.js";
 import { isOpen, type Move } from "./moves.js";
-import { isDaemon } from "./podRules.js";
+import { isDaemon, isPodReady } from "./podRules.js";
 import { isServing, isUnschedulable } from "./podStatus.js";
 import type { DrainScope } from "./scope.js";
 
@@ -47,5 +48,19 @@ function cannotRecover(scope: DrainScope, open: Move[]): boolean {
     return hasWaited || lacksRoom(open) || open.some(({ state }) => state === "stranded") || scope.budgetsAreHopeless();
   }
   const isRecovering = open.some(({ state }) => state === "starting");
-  return lacksRoom(open) && !isRecovering && scope.onNoRoom() === "proceed" && scope.mayExceedLimit();
+  return lacksRoom(open) && !isRecovering && scope.onNoRoom(open) === "proceed" && scope.mayExceedLimit();
+}
+
+/** Kubernetes refuses to evict an unready pod whose PodDisruptionBudget wants none healthy, although nothing is at stake. */
+export function isStuckSuccessor(
+  { disruptions }: Pick<DrainScope, "disruptions">,
+  pod: V1Pod,
+  [budget, ...others]: Budget[],
+): boolean {
+  const { desiredHealthy, expectedPods = 0 } = budget?.status ?? {};
+  if (!budget || others.length > 0 || isPodReady(pod) || desiredHealthy !== 0 || expectedPods === 0) return false;
+  const moves = disruptions?.movesOf(workloadOf(pod) ?? "") ?? [];
+  return (
+    disruptionsAllowed(budget) === 0 && moves.some(({ successor }) => successor && uidOf(successor) === uidOf(pod))
+  );
 }

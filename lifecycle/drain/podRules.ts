@@ -29,6 +29,7 @@ export function isOwnedBy(object: Pick<V1Pod, "metadata">, kind: string): boolea
 }
 
 export const isFinished = (pod: V1Pod): boolean => ["Succeeded", "Failed"].includes(pod.status?.phase ?? "");
+export const runsToCompletion = (pod: V1Pod): boolean => (pod.spec?.restartPolicy ?? "Always") !== "Always";
 export const isTerminating = (pod: V1Pod): boolean => !!pod.metadata?.deletionTimestamp;
 export const isMirror = (pod: V1Pod): boolean => pod.metadata?.annotations?.[MIRROR] !== undefined;
 /** Operators such as OpenKruise and Datadog's have DaemonSets of their own. */

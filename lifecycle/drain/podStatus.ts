@@ -30,6 +30,23 @@ const refusalOf = (status: V1PodStatus | undefined) =>
 
 export const isUnschedulable = (pod: V1Pod): boolean => !pod.spec?.nodeName && refusalOf(pod.status) !== undefined;
 
+const preemptionOf = (status: V1PodStatus | undefined) =>
+  status?.conditions?.find(
+    ({ type, status, reason }) =>
+      type === "DisruptionTarget" && status === "True" && reason === "PreemptionByScheduler",
+  );
+
+export const isPreempted = (pod: V1Pod): boolean => preemptionOf(pod.status) !== undefined;
+
+/** The topology keys of the spread constraints for which the scheduler refuses this pod. */
+export function blockingTopologyKeys(pod: V1Pod): string[] {
+  if (!isUnschedulable(pod) || !refusalOf(pod.status)?.message?.includes("topology spread constraints")) return [];
+  const strict = pod.spec?.topologySpreadConstraints?.filter(
+    ({ whenUnsatisfiable }) => whenUnsatisfiable === "DoNotSchedule",
+  );
+  return strict?.map(({ topologyKey }) => topologyKey) ?? [];
+}
+
 /** Why a pod is not Ready, in the scheduler's or the kubelet's own words. */
 export function describeUnready(pod: V1Pod): string {
   const { nodeName } = pod.spec ?? {};
@@ -72,6 +89,7 @@ export function trimPod(pod: V1Pod): V1Pod {
   };
 }
 
+const READY = { type: "Ready", status: "True" };
 const PROBED = [{ name: "", readinessProbe: {} }];
 
 function trimSpec(pod: V1Pod): V1PodSpec {
@@ -84,11 +102,15 @@ function trimSpec(pod: V1Pod): V1PodSpec {
   if (isDaemon(pod)) return spec;
   // This drops the two that every pod gets, and any other that runs out.
   const lasting = tolerations?.filter(({ tolerationSeconds }) => tolerationSeconds === undefined);
-  return { ...spec, tolerations: lasting, ...(isPinned(pod) && { nodeSelector, affinity }) };
+  const { priority, restartPolicy, topologySpreadConstraints } = pod.spec ?? {};
+  return {
+    ...{ ...spec, tolerations: lasting, priority, restartPolicy },
+    ...(isPinned(pod) && { nodeSelector, affinity }),
+    ...(!nodeName && { topologySpreadConstraints }),
+  };
 }
 
 function trimStatus({ status }: V1Pod): V1PodStatus {
-  const refusal = refusalOf(status);
   const failing = (container: V1ContainerStatus) => container.state?.waiting ?? container.state?.terminated?.exitCode;
   const troubled = [
     ...(status?.initContainerStatuses ?? []).filter(failing),
@@ -97,7 +119,9 @@ function trimStatus({ status }: V1Pod): V1PodStatus {
   return {
     phase: status?.phase,
     message: status?.message?.slice(0, LONGEST_QUOTE),
-    conditions: isPodReady({ status }) ? [{ type: "Ready", status: "True" }] : refusal && [refusal],
+    conditions: [isPodReady({ status }) ? READY : refusalOf(status), preemptionOf(status)].filter(
+      (condition) => !!condition,
+    ),
     containerStatuses: troubled.length > 0 ? troubled.map(trimContainer) : undefined,
   };
 }

@@ -4,6 +4,7 @@ import type { KubeApi } from "../kube/api.js";
 import type { Log } from "../log.js";
 import type { DrainSpec } from "../pool/spec.js";
 import type { Disruptions } from "./disruptions.js";
+import type { Move } from "./moves.js";
 import type { Workloads } from "./workloads.js";
 
 /** What to do about evicted pods that the scheduler cannot place. */
@@ -25,7 +26,7 @@ export interface SuccessorScope {
   disruptions?: Disruptions;
   /** The same text for Nodes of this pool that run the same template and version. Nothing for other Nodes. */
   templateOf(nodeName: string): string | undefined;
-  onNoRoom(): NoRoomPolicy;
+  onNoRoom(moves: Move[]): NoRoomPolicy;
   /** Throws if the step should be called off. */
   checkpoint(): void;
   onProgress(status: string): void;

@@ -5,23 +5,16 @@ import { Wakeup } from "../wakeup.js";
 import { workloadName } from "./controllers.js";
 import { isOpen, type Move } from "./moves.js";
 import { lacksRoom } from "./pacing.js";
-import { isTerminating } from "./podRules.js";
-import { hasProbe, hasStarted } from "./podStatus.js";
 import type { SuccessorScope } from "./scope.js";
 
-// Without a probe, a container that crashes at its start is Ready for a moment.
-const UNPROBED_SETTLE_MS = 3000;
 const RECHECK_MS = 500;
 
 /** Whether the successor is scheduled, and Ready too unless its workload already runs on that kind of Node. */
 export function hasLanded(scope: SuccessorScope, { controller, state, successor }: Move): boolean {
   if (state === "over" || state === "stranded") return true;
   if (!successor?.spec?.nodeName) return false;
-  const { workloads, clock } = scope;
-  const runs = (pod: V1Pod) =>
-    hasStarted(pod, clock.now()) &&
-    !isTerminating(pod) &&
-    (hasProbe(pod) || clock.now() - workloads.readySince(pod) >= UNPROBED_SETTLE_MS);
+  const { workloads } = scope;
+  const runs = (pod: V1Pod) => workloads.isRunning(pod);
   if (runs(successor)) return true;
   const template = scope.templateOf(successor.spec.nodeName);
   const isAlike = (pod: V1Pod) => scope.templateOf(pod.spec?.nodeName ?? "") === template;
@@ -42,7 +35,7 @@ export async function awaitSuccessors(scope: SuccessorScope, awaited: () => Move
   try {
     for (let moves; disruptions && (moves = awaited()).length > 0; await wakeup.wait(RECHECK_MS, signal)) {
       scope.checkpoint();
-      const policy = lacksRoom(moves) ? scope.onNoRoom() : "wait";
+      const policy = lacksRoom(moves) ? scope.onNoRoom(moves) : "wait";
       if (policy === "proceed" && moves.every(({ state }) => state !== "starting")) return;
       if (policy === "waitForMachine") deadline = clock.now() + spec.timeout;
       const reasons = moves.filter(isOpen).map((move) => disruptions.tracker.describe(move));

@@ -6,12 +6,14 @@ import { Informer } from "../kube/informer.js";
 import { Budgets, DaemonSets, keyOf, Pods, uidOf } from "../kube/kinds.js";
 import { Allowances, type Budget, bypassesBudgets, selects } from "./budgets.js";
 import { workloadOf } from "./controllers.js";
-import { controllerOf, isOwnedBy, isPodReady } from "./podRules.js";
-import { trimPod } from "./podStatus.js";
+import { controllerOf, isOwnedBy, isPodReady, isTerminating } from "./podRules.js";
+import { hasProbe, hasStarted, trimPod } from "./podStatus.js";
 
 // Up to this many pods, a consistent list is cheap even where the API server answers it by reading them all from etcd.
 const MOST_PODS_FOR_CONSISTENT_LIST = 2000;
 const DAEMON_SET_FRESH_MS = 5000;
+// Without a probe, a container that crashes at its start is Ready for a moment.
+const UNPROBED_SETTLE_MS = 3000;
 const NO_PODS: V1Pod[] = [];
 
 /** The cluster's pods and disruption budgets: one watch each, shared by all the drains of a run. */
@@ -64,9 +66,12 @@ export class Workloads {
     return group ? (group.list ??= [...group.pods.values()]) : NO_PODS;
   }
 
-  /** When a Ready pod became so, by our clock. */
-  readySince(pod: V1Pod): number {
-    return this.readyAt.get(pod) ?? -Infinity;
+  /** Whether the pod is Ready, and has been for long enough where no probe vouches for it. */
+  isRunning(pod: V1Pod): boolean {
+    const now = this.api.options.clock.now();
+    return (
+      hasStarted(pod, now) && !isTerminating(pod) && (hasProbe(pod) || now - this.readySince(pod) >= UNPROBED_SETTLE_MS)
+    );
   }
 
   /** Asks the API server, since a watch can fall behind without a sign. */
@@ -119,6 +124,10 @@ export class Workloads {
   }
 
   readonly daemonSetExists = (pod: V1Pod): boolean => this.daemonSets.get(controllerOf(pod)?.uid ?? "") ?? true;
+
+  private readySince(pod: V1Pod): number {
+    return this.readyAt.get(pod) ?? -Infinity;
+  }
 
   private onPod(pod: V1Pod | undefined, previous: V1Pod | undefined): void {
     if (pod && isPodReady(pod) && this.loaded) {

@@ -19,6 +19,8 @@ export interface Marks {
   deleting?: boolean;
   /** Its machine is off, so Kubernetes may move its pods and volumes without the kubelet's word. */
   outOfService?: boolean;
+  /** Topology labels that are off the Node for as long as it is draining. */
+  hiddenLabels?: string[];
 }
 
 /** What a pool keeps on its Nodes. */
@@ -37,6 +39,7 @@ const nodeState = z.object({
   annotations: z.array(z.string()).default([]),
   taints: z.array(z.string()).default([]),
   marks: z.array(z.string()).default([]),
+  hidden: z.record(z.string(), z.string()).optional(),
 });
 type NodeState = z.output<typeof nodeState>;
 
@@ -46,6 +49,12 @@ export function stateOf(node: V1Node): NodeState {
   } catch {
     return nodeState.parse({});
   }
+}
+
+/** The Node with the labels that a drain has taken off for now. */
+export function withHiddenLabels(node: V1Node): V1Node {
+  const hidden = node.metadata?.annotations?.[STATE]?.includes('"hidden"') && stateOf(node).hidden;
+  return hidden ? { ...node, metadata: { ...node.metadata, labels: { ...hidden, ...node.metadata?.labels } } } : node;
 }
 
 /** Whether a run has put the pool's labels and taints on this Node. */
@@ -77,9 +86,14 @@ export function nodePatch(node: V1Node, marks: Marks, declared?: Declared): obje
   const cordons = !!marks.draining && (ours("cordoned") || !node.spec?.unschedulable);
   const excludes = !!marks.draining && (ours("excluded") || !(EXCLUDED in labels));
   const outOfService = !!marks.outOfService && (ours("outOfService") || !hasTaint(node, OUT_OF_SERVICE.key));
-  const flags = { ...marks, outOfService, cordoned: cordons, excluded: excludes };
+  const { hiddenLabels = [], ...switches } = marks;
+  const { hidden: wasHidden, ...kept } = before;
+  const isHidden = ([key]: [string, string]) => !!marks.draining && hiddenLabels.includes(key);
+  const hidden = Object.entries({ ...wasHidden, ...labels }).filter(isHidden);
+  const flags = { ...switches, outOfService, cordoned: cordons, excluded: excludes };
   const after: NodeState = {
-    ...before,
+    ...kept,
+    ...(hidden.length > 0 && { hidden: Object.fromEntries(hidden) }),
     ...(declared && {
       labels: Object.keys(declared.labels).sort(),
       annotations: Object.keys(declared.annotations).sort(),
@@ -90,10 +104,17 @@ export function nodePatch(node: V1Node, marks: Marks, declared?: Declared): obje
       .sort(),
   };
 
-  const labelChanges = changes(labels, [...(declared ? before.labels : []), ...(ours("excluded") ? [EXCLUDED] : [])], {
-    ...(excludes && { [EXCLUDED]: "true" }),
-    ...declared?.labels,
-  });
+  const ownedLabels = [
+    ...(declared ? before.labels : []),
+    ...(ours("excluded") ? [EXCLUDED] : []),
+    ...hidden.map(([key]) => key),
+  ];
+  const wantedLabels = { ...wasHidden, ...(excludes && { [EXCLUDED]: "true" }), ...declared?.labels };
+  const labelChanges = changes(
+    labels,
+    ownedLabels,
+    Object.fromEntries(Object.entries(wantedLabels).filter((label) => !isHidden(label))),
+  );
   const annotationChanges = changes(annotations, declared ? before.annotations : [], {
     ...declared?.annotations,
     ...(!isDeepStrictEqual(before, after) && { [STATE]: JSON.stringify(after) }),

@@ -37,12 +37,13 @@ export async function unreadyDaemonSets(run: Run, member: Member, node: V1Node):
   const reasons: string[] = [];
   for (const name of workloads.names().filter((name) => name.includes("DaemonSet"))) {
     const own = here.filter((pod) => workloadOf(pod) === name);
-    if (own.some((pod) => hasStarted(pod, run.clock.now()))) continue;
+    if (own.some((pod) => (run.proven ? hasStarted(pod, run.clock.now()) : workloads.isRunning(pod)))) continue;
     const proof = workloads.podsOf(name).find((pod) => isPodReady(pod) && isOnOtherMember(pod.spec?.nodeName));
     if (!proof) continue;
     if (!own[0] && !(isOwnedBy(proof, "DaemonSet") && targets(await workloads.daemonSetOf(proof), node))) continue;
     const pod = own[0] ?? workloads.podsOf(name).find((pod) => !pod.spec?.nodeName);
-    reasons.push(pod ? `${name}: ${describeUnready(pod)}` : `${name} has no pod on it`);
+    if (pod && hasStarted(pod, run.clock.now())) reasons.push(`${name} has only just started`);
+    else reasons.push(pod ? `${name}: ${describeUnready(pod)}` : `${name} has no pod on it`);
   }
   return reasons;
 }

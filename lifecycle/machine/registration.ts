@@ -156,3 +156,16 @@ export async function requireHealth(run: Run, member: Member, signal: AbortSigna
     isReady(member.node) ? `its health is ${describeHealth(member.health)}` : describeReadiness(member.node),
   );
 }
+
+/** A DaemonSet may start on the canary and crash later, so it is asked again before each old machine goes. */
+export async function requireCanaryDaemonSets(run: Run, signal: AbortSignal): Promise<void> {
+  const canary = run.roster.all().find(({ fresh, busy, entry }) => fresh && !busy && entry.phase === "serving");
+  if (!canary) return;
+  let reasons: string[] = [];
+  const options = { until: run.clock.now() + run.spec.drain.timeout, signal, pollMs: DAEMON_POLL_MS };
+  await watchNode(run, canary, options, async (node) => {
+    reasons = node && isReady(node) && !canary.busy ? await unreadyDaemonSets(run, canary, node) : [];
+    return reasons.length === 0;
+  });
+  if (reasons.length > 0) throw new Error(`DaemonSets no longer run on ${canary.name}: ${abridged(reasons, 5, "; ")}`);
+}

@@ -15,10 +15,11 @@ import { clearNode, whileVacated } from "./vacate.js";
 /** Drains a machine where there is anything to drain, deletes it, and removes its Node. */
 export async function retireMachine(run: Run, member: Member, retirement: Step): Promise<void> {
   const { entry, node } = member;
+  const host = hostOf(member);
   const remove = () => {
     if (retirement.repair) run.record.data.repairs.push(run.clock.now());
     if (!isReady(member.node)) run.doubtfulNames.add(member.name);
-    const claims = run.localVolumes?.claimsOn(node ?? hostOf(member)) ?? [];
+    const claims = run.localVolumes?.claimsOn(host) ?? [];
     if (claims.length > 0)
       run.log.warn(`The local volume of PersistentVolumeClaim ${abridged(claims, 50)} is lost with ${member.name}.`);
     recordEvent(run, member, "Deleting", `Deleting the machine: ${retirement.reason}.`);

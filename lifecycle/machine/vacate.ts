@@ -4,6 +4,7 @@ import { Drain } from "../drain/drain.js";
 import { budgetsAreHopeless } from "../drain/lastWorkers.js";
 import type { Move } from "../drain/moves.js";
 import { isPinned } from "../drain/podRules.js";
+import { blockingTopologyKeys } from "../drain/podStatus.js";
 import type { DrainScope, SuccessorScope } from "../drain/scope.js";
 import { awaitSuccessors, hasLanded } from "../drain/successors.js";
 import { awaitVolumes } from "../drain/volumes.js";
@@ -14,13 +15,14 @@ import { abridged } from "../log.js";
 import { canSpare, givesUpRoom, isInService, noRoomPolicy } from "../pool/capacity.js";
 import { hostOf, type Member, whyHandsOff } from "../pool/member.js";
 import { keepsLocalData } from "../pool/observe.js";
-import type { Step } from "../pool/plan.js";
+import { isProgramCause, type Step } from "../pool/plan.js";
 import { learnLocalVolumes } from "../pool/pool.js";
 import type { Run } from "../pool/run.js";
 import { versionOf } from "../pool/versions.js";
 import { evictCrashingSiblings } from "./abandonedRollout.js";
 import { callHook } from "./callHook.js";
 import { markNode } from "./nodeWrites.js";
+import { requireCanaryDaemonSets } from "./registration.js";
 import { CalledOff, recordEvent, setStatus, step } from "./report.js";
 import { toleratesNewTaints } from "./taints.js";
 
@@ -183,11 +185,15 @@ function emptyNode(run: Run, member: Member, emptying: Emptying): Promise<void> 
         if (!staying) continue;
         await step(member, "workloads", signal, () => awaitSuccessors(scope, awaited));
         const deferred = awaited().length;
+        if (action === "retire" && isProgramCause(emptying.cause) && !member.entry.staged && scope.disruptions) {
+          await step(member, "workloads", signal, () => requireCanaryDaemonSets(run, signal));
+        }
         member.drain = "done";
         await awaitVolumes(scope, await run.attachments(), staying);
         await awaitLoadBalancers(scope, cordonedAt);
         await emptying.afterDrain?.();
 
+        if (action === "retire") run.localVolumes?.leaving.add(nodeName);
         const [node, isEmpty] = await Promise.all([
           scope.api.get(Nodes, { name: nodeName }),
           drain.isEmpty(),
@@ -201,6 +207,15 @@ function emptyNode(run: Run, member: Member, emptying: Emptying): Promise<void> 
       await drain.end();
     }
   });
+}
+
+/** The scheduler counts a cordoned Node as a domain with no pods, which a strict topology spread can never balance. */
+function leaveTopology(run: Run, member: Member, moves: Move[]): void {
+  const { hiddenLabels = [] } = member.marks;
+  const keys = moves.flatMap(({ successor }) => (successor ? blockingTopologyKeys(successor) : []));
+  if (keys.every((key) => hiddenLabels.includes(key))) return;
+  const marks = { ...member.marks, hiddenLabels: [...new Set([...hiddenLabels, ...keys])] };
+  markNode(run, member, marks).catch((error: unknown) => run.fail(error));
 }
 
 async function awaitLoadBalancers(scope: DrainScope, excludedAt: number): Promise<void> {
@@ -218,13 +233,14 @@ async function drainScope(run: Run, member: Member, emptying: Emptying): Promise
     api: emptying.api.with({ signal }),
     node: () => member.node,
     onNodeChange: (listener) => run.roster.onChange(member, listener),
-    isBound: (pod) => isPinned(pod) || !!run.localVolumes?.binds(pod, member.node),
+    isBound: (pod) => isPinned(pod) || !!run.localVolumes?.binds(pod, hostOf(member)),
     mayStay: (pod) => action === "taint" && (!member.node || toleratesNewTaints(run.spec, member.node, pod)),
     mayExceedLimit: () => {
       if (run.exceedsLimit?.drain !== "evicting") run.exceedsLimit = member;
       return run.exceedsLimit === member;
     },
     checkpoint: () => requireSpare(run, member, emptying),
+    onNoRoom: (moves) => (leaveTopology(run, member, moves), noRoomPolicy(run, member)),
     budgetsAreHopeless: () => budgetsAreHopeless(run),
     onProgress: (status) => setStatus(run, member, `draining ${member.name}: ${status}`),
   };

@@ -1,8 +1,10 @@
 // What a run owes the pods that it moved, once it has no more steps to take.
 import { requestEviction } from "../drain/eviction.js";
 import { isOpen, type Move } from "../drain/moves.js";
-import { lacksRoom } from "../drain/pacing.js";
+import { isStuckSuccessor, lacksRoom } from "../drain/pacing.js";
 import { awaitSuccessors, isBack } from "../drain/successors.js";
+import { Pods, refOf, uidOf } from "../kube/kinds.js";
+import { ignoring } from "../kube/transport.js";
 import { abridged, messageOf } from "../log.js";
 import { markNode } from "../machine/nodeWrites.js";
 import { WAYS_OUT } from "../machine/report.js";
@@ -40,7 +42,7 @@ export async function awaitMovedPods(run: Run): Promise<void> {
   }
   const left = moves().filter(({ state }) => state === "stranded" || state === "unscheduled");
   const reasons = left.map((move) => disruptions.tracker.describe(move));
-  if (left.length > 0) run.log.warn(`These evicted pods have no Node to run on:\n  ${abridged(reasons, 10, "\n  ")}`);
+  if (left.length > 0) run.log.warn(`These evicted pods are not running again:\n  ${abridged(reasons, 10, "\n  ")}`);
 }
 
 /** The moves that have had time enough to show that the new machines cannot run them. */
@@ -70,9 +72,13 @@ export async function withdrawCanary(failed: Run, stuck: Move[]): Promise<void> 
   const surplus = [...new Set([...hosts, ...newest])].slice(0, Math.max(0, serving.length - run.spec.size));
   await Promise.all(newest.map((member) => markNode(run, member, { avoided: true })));
 
+  const scope = await successorScope(run, run.signal);
   for (const move of stuck) {
     const host = newHostOf(run, move);
-    if (move.successor && host && !surplus.includes(host)) await requestEviction(run.api, move.successor);
+    const pod = move.successor;
+    if (!pod || !host || surplus.includes(host)) continue;
+    if (!isStuckSuccessor(scope, pod, scope.workloads.budgetsOf(pod))) await requestEviction(run.api, pod);
+    else await run.api.delete(Pods, refOf(pod), { uid: uidOf(pod) }).catch(ignoring(409));
   }
   const retirements = surplus.map(async (member) => {
     const reason = "evicted pods do not run on the new machines";
@@ -84,7 +90,6 @@ export async function withdrawCanary(failed: Run, stuck: Move[]): Promise<void> 
   await Promise.all(retirements);
 
   // The new Nodes stay second choice until the scheduler has placed the pods again.
-  const scope = await successorScope(run, run.signal);
   const isOnItsWay = (move: Move) => isOpen(move) && (!move.successor?.spec?.nodeName || !!newHostOf(run, move));
   const spec = { ...scope.spec, timeout: Math.min(scope.spec.timeout, RETURN_TIMEOUT_MS) };
   await awaitSuccessors({ ...scope, spec }, () => scope.disruptions?.ownMoves().filter(isOnItsWay) ?? []);

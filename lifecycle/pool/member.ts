@@ -1,7 +1,7 @@
 import type { V1Node } from "@kubernetes/client-node";
 import type { Health, MachineInfo } from "../../providers/contract.js";
 import { isReady, isReporting } from "../health/conditions.js";
-import { isCordonedByOthers, type Marks } from "../machine/nodeState.js";
+import { isCordonedByOthers, type Marks, withHiddenLabels } from "../machine/nodeState.js";
 import type { Action } from "./plan.js";
 import type { Entry } from "./record.js";
 import type { Source } from "./sources.js";
@@ -72,7 +72,8 @@ export function isGone(member: Member, now: number): boolean {
 
 /** Its Node, or the name that the Node had. */
 export function hostOf({ node, entry, name }: Member): V1Node | string | undefined {
-  return node ?? (entry.phase === "serving" ? (entry.nodeName ?? name) : undefined);
+  if (node) return withHiddenLabels(node);
+  return entry.phase === "serving" ? (entry.nodeName ?? name) : undefined;
 }
 
 export function isOverruled(member: Member): boolean {

@@ -25,7 +25,11 @@ export class Placer {
   /** With those that are yet to leave. A zone that has just lost one comes first, since pods may be bound to it. */
   presentZones = new Map<string | undefined, number>();
 
-  constructor(private readonly placements: Placement[]) {}
+  /** Pods may be bound to the `usedZones`, where the pool had machines when the run began. */
+  constructor(
+    private readonly placements: Placement[],
+    private readonly usedZones: Set<string | undefined>,
+  ) {}
 
   /** The best placement in the emptiest zone, or nothing when all that were not `tried` are known to be full. */
   choose(now: number, tried: Placement[] = []): Placement | undefined {
@@ -37,7 +41,8 @@ export class Placer {
     if (open.length === 0) return undefined;
     const fewest = Math.min(...open.map(({ zone }) => this.zones.get(zone) ?? 0));
     const emptiest = open.filter(({ zone }) => (this.zones.get(zone) ?? 0) === fewest);
-    const chosen = least(emptiest, ({ zone }) => this.presentZones.get(zone) ?? 0);
+    const used = emptiest.filter(({ zone }) => this.usedZones.has(zone));
+    const chosen = least(used.length > 0 ? used : emptiest, ({ zone }) => this.presentZones.get(zone) ?? 0);
     this.count(chosen, 1);
     return chosen;
   }

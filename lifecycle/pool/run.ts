@@ -105,7 +105,10 @@ function newRun(pool: Pool, holder: string): Run {
     fail,
     proven: false,
     rolling: false,
-    placer: new Placer(template.traits.placements ?? []),
+    placer: new Placer(
+      template.traits.placements ?? [],
+      new Set(pool.roster.all().map(({ entry }) => entry.placement?.zone)),
+    ),
     slots: budget && new DrainSlots(api.with({ signal: halted }), budget, holder, { onLost }, pool.keepWhileBlocked),
     limitCreates: limiter(MOST_CREATES_AT_ONCE),
     limitDeletes: limiter(MOST_DELETES_AT_ONCE),

@@ -9,7 +9,7 @@ describe("a machine that only older settings list", () => {
       [older, new Map([["a", [{ name: "a", state: "running" }]]])],
     ]);
     const member = { name: "a", entry: { revision: "r", source: madeBy }, source: { current, older }[madeBy] };
-    const pool = { current, template: { revision: "r" }, roster: { findNode() {} } };
+    const pool = { current, template: { revision: "r" }, roster: { findNode() {} }, record: { data: {} } };
     applyCensus(pool, { listings, failures: new Map() }, [member]);
     return member.moved;
   }

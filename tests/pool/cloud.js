@@ -12,9 +12,20 @@ const fault = (message, code) => Object.assign(new Error(message), { code });
 
 /**
  * The image decides what a machine does: "never-joins", "fails-late", "wrong-version", "slow", "anonymous" (its Node
- * has none of our labels), "refused", or anything else for one that works. `faults.json` holds what a test injects.
+ * has none of our labels), "refused", "small" (half a CPU), "tainted", "no-runtime" (Ready, but starts no pod),
+ * "check-throws", or anything else for one that works. `faults.json` holds what a test injects.
  */
-module.exports = ({ folder, region = "north", image = "good", placements, restartable, tag, astray, traits }) => {
+module.exports = ({
+  folder,
+  region = "north",
+  image = "good",
+  placements,
+  restartable,
+  tag,
+  astray,
+  traits,
+  subnet,
+}) => {
   const home = path.join(folder, region);
   const fileOf = (name) => path.join(home, `${name}.json`);
   const read = (file) => JSON.parse(fs.readFileSync(file, "utf8"));
@@ -29,7 +40,7 @@ module.exports = ({ folder, region = "north", image = "good", placements, restar
   };
   fs.mkdirSync(home, { recursive: true });
 
-  async function boot({ name, version, join }, machine, signal) {
+  async function boot({ name, version, join, placement }, machine, signal) {
     if (image === "fails-late") throw fault(`the disk of ${name} could not be attached; sent ${join.userData}`);
     if (image === "slow") await delay(4000, undefined, { signal });
     if (image === "never-joins") return;
@@ -45,18 +56,35 @@ module.exports = ({ folder, region = "north", image = "good", placements, restar
     });
     const anonymous = image === "anonymous";
     const nodeName = anonymous ? `host-${machine.providerId.slice(-5)}` : name;
-    const labels = { "kubernetes.io/hostname": nodeName, ...(!anonymous && join.labels) };
+    const labels = {
+      "kubernetes.io/hostname": nodeName,
+      "topology.kubernetes.io/zone": placement?.zone,
+      ...(!anonymous && join.labels),
+    };
     const blank = Object.fromEntries(NODE_INFO.map((field) => [field, ""]));
+    const allocatable = { cpu: image === "small" ? "500m" : "4", memory: "16Gi", pods: "110" };
+    const taints = [
+      ...join.taints,
+      ...(image === "tainted" ? [{ key: "example.com/agent", effect: "NoSchedule" }] : []),
+    ];
+    const isPlayed = image !== "no-runtime";
     const node = {
-      metadata: { name: nodeName, labels, annotations: { "kwok.x-k8s.io/node": "fake" } },
-      spec: { taints: join.taints, providerID: machine.providerId },
-      status: { nodeInfo: { ...blank, kubeletVersion: image === "wrong-version" ? "v1.32.0" : `v${version}-acme.1` } },
+      metadata: { name: nodeName, labels, annotations: isPlayed ? { "kwok.x-k8s.io/node": "fake" } : {} },
+      spec: { taints, providerID: machine.providerId },
+      status: {
+        nodeInfo: { ...blank, kubeletVersion: image === "wrong-version" ? "v1.32.0" : `v${version}-acme.1` },
+        allocatable,
+        conditions: isPlayed ? [] : [{ type: "Ready", status: "True" }],
+      },
     };
     await withApi(admin, signal, (api) => api.create(Nodes, node).catch(ignoring(409)));
   }
 
   const provider = {
-    describe: async () => ({ template: { image, region }, placements, ...traits }),
+    async describe() {
+      if (faults().undescribed) throw fault("the cloud is down");
+      return { template: { image, region }, placements, scope: faults().account ?? "home", ...traits };
+    },
     async beginCreate(request) {
       const { name, owner, revision, placement, attempt, join } = request;
       note("create", { name, placement, attempt, token: join.token, labels: join.labels, region });
@@ -68,6 +96,8 @@ module.exports = ({ folder, region = "north", image = "good", placements, restar
         revision,
         placement,
         tag,
+        image,
+        subnet,
         state: "running",
         providerId: `folder://${region}/${name}`,
       };
@@ -82,20 +112,30 @@ module.exports = ({ folder, region = "north", image = "good", placements, restar
       if (faults().down) throw fault("the cloud is down");
       const machines = fs.readdirSync(home).map((file) => read(path.join(home, file)));
       if (astray) for (const machine of machines) machine.state = "unknown";
-      return faults().blind ? [] : machines.filter((machine) => machine.owner === owner);
+      const owned = faults().blind || faults().account ? [] : machines.filter((machine) => machine.owner === owner);
+      return faults().repeats ? [...owned, ...owned] : owned;
     },
     async delete({ name }) {
       note("delete", { name, region });
-      if (astray) return;
+      if (astray || faults().account) return;
       fs.rmSync(fileOf(name), { force: true });
     },
     update: async (machine) => save({ ...machine, tag }),
-    onHealthCheck: async ({ machine }, next) =>
-      faults().sick?.includes(machine.name) ? { status: "unhealthy", reason: "StatusCheck" } : next(),
+    drifted: (machine) =>
+      machine.subnet !== subnet
+        ? "its subnet is no longer wanted"
+        : faults().retiring?.includes(machine.name)
+          ? "its host is retiring"
+          : undefined,
+    async onHealthCheck({ machine }, next) {
+      if (machine.image === "check-throws") throw fault("connect ECONNREFUSED");
+      return faults().sick?.includes(machine.name) ? { status: "unhealthy", reason: "StatusCheck" } : next();
+    },
   };
   if (restartable) {
     provider.restart = async ({ name }) => {
       note("restart", { name });
+      save({ ...read(fileOf(name)), state: "running" });
       if (faults().restartHelps) fs.writeFileSync(path.join(folder, "faults.json"), "{}");
     };
   }

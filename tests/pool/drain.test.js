@@ -116,23 +116,14 @@ describe("a drain, on a real API server with the least RBAC", () => {
     );
   });
 
-  it("stops evicting a pod that tolerates the cordon and keeps coming back", async () => {
+  it("evicts a pod that keeps coming back last and once", async () => {
     const podSpec = { tolerations: [{ operator: "Exists" }], nodeSelector: { "kubernetes.io/hostname": node } };
     await addWorkload(world, "Deployment", "limpet", { podSpec });
-    await addPod(world, "anchor", node, { metadata: { annotations: { "muster/drain": "wait" } } });
-    const pods = new Set();
-    await world.watch(Pods, (pod) => pod && pods.add(pod.metadata.uid), {
-      namespace: world.namespace,
-      labelSelector: "app=limpet",
-    });
-    const stop = new AbortController();
-    const run = upgrade({}, stop.signal);
-    await eventually("it has come back four times", () => pods.size === 5);
-    await world.api.delete(Pods, { namespace: world.namespace, name: "anchor" });
-    await untilOutput(/1 pod left, waiting on .*limpet-.*keeps coming back/);
-    stop.abort(new Error("the test is over"));
-    await assert.rejects(run);
-    assert.equal(pods.size, 5);
+    await addWorkload(world, "Deployment", "web");
+    const evicted = await watchEvictions();
+    await upgrade();
+    assert.deepEqual(evicted, ["web", "limpet"]);
+    assert.ok(!world.names().includes(node));
   });
 
   it("excludes the Node from load balancers first, and when stopped undoes its own marks and no one else's", async () => {

@@ -3,24 +3,29 @@ const { serve } = require("../../dist/resources/hosts/serve");
 
 let serial = 0;
 
-function drivePool(name = "workers") {
-  const componentUrn = `urn:pulumi:test::project-${++serial}::muster:index:NodePool::${name}`;
+/** With `beside`, the pool is in that one's stack. */
+function drivePool(name = "workers", { beside, backend = "file" } = {}) {
+  const project = beside?.project ?? `project-${++serial}`;
+  const componentUrn = `urn:pulumi:test::${project}::muster:index:NodePool::${name}`;
   const plain = (value) => JSON.parse(JSON.stringify(value));
   const pool = {
+    project,
     /** Everything that was logged, progress included. */
     output: "",
     id: undefined,
     state: undefined,
-    backend: "file",
+    /** Pools that are given the same object are in one Pulumi run. */
+    run: undefined,
     resource(signal = new AbortController().signal, programRan = true) {
       const say = (message) => (pool.output += `${message}\n`);
-      return serve("Pool", {
+      const link = Object.assign(pool.run ?? {}, {
         signal,
         track: (work) => work(),
         programRan: async () => programRan,
-        backend: () => pool.backend,
+        backend: () => backend,
         logFor: () => ({ progress: say, info: say, warn: say }),
       });
+      return serve("Pool", link);
     },
     /** Resolves to whether `up` would change anything. */
     async preview(args) {
@@ -49,6 +54,8 @@ function drivePool(name = "workers") {
       return pool.state.machines;
     },
     destroy: () => pool.resource(undefined, false).delete(pool.id, pool.state),
+    /** The delete at the end of an `up` whose program no longer has this resource. */
+    drop: () => pool.resource().delete(pool.id, pool.state),
   };
   return pool;
 }

@@ -18,8 +18,8 @@ const { eventually } = require("../support/eventually");
 const { ConfigMaps, defineKind, Leases, Namespaces, Nodes, Pods, Secrets } = kinds;
 const OURS = { namespace: "kube-system", labelSelector: "muster/pool" };
 
-async function leastPrivileged({ api, kubeconfig }) {
-  for (const document of yaml.parseAllDocuments(fs.readFileSync(path.join(ROOT, "docs/rbac.yaml"), "utf8"))) {
+async function leastPrivileged({ api, kubeconfig }, rbac) {
+  for (const document of yaml.parseAllDocuments(fs.readFileSync(path.join(ROOT, rbac), "utf8"))) {
     const object = document.toJS();
     await api.create(defineKind(object.apiVersion, object.kind), object);
   }
@@ -34,7 +34,7 @@ async function leastPrivileged({ api, kubeconfig }) {
 }
 
 /** Call inside a `describe`. Each test gets a fresh cloud and namespace, and leaves a cluster with no Nodes. */
-function usePoolFixture() {
+function usePoolFixture({ rbac = "docs/rbac.yaml" } = {}) {
   let serial = 0;
   const it = {
     /** A pool's inputs, with the cloud's settings under `cloud`. */
@@ -62,8 +62,13 @@ function usePoolFixture() {
     nodes: async () => (await it.api.list(Nodes)).items,
     pods: async () => (await it.api.list(Pods, { namespace: it.namespace })).items,
     tokens: async () => (await it.api.list(Secrets, OURS)).items,
-    /** Makes a Node look as if its kubelet had fallen silent an hour ago. kwok would revive one that is Unknown. */
-    async silence(name, status = "False") {
+    /** Changes a machine at the cloud, or with `as`, makes a copy of it. */
+    edit(name, changes, as = name) {
+      const machine = it.machines().find((candidate) => candidate.name === name);
+      fs.writeFileSync(path.join(it.folder, "north", `${as}.json`), JSON.stringify({ ...machine, ...changes }));
+    },
+    /** Makes a Node look as if its kubelet had stopped reporting an hour ago, or with "False", had turned NotReady. */
+    async silence(name, status = "Unknown") {
       await it.api.patch(Nodes, { name }, { metadata: { annotations: { "kwok.x-k8s.io/node": null } } });
       const lastTransitionTime = new Date(Date.now() - 3_600_000).toISOString().replace(/\.\d+/, "");
       await it.api.patch(
@@ -114,7 +119,7 @@ function usePoolFixture() {
     it.plane = await startControlPlane();
     it.api = it.plane.api;
     await ensureSimulator(it.plane.record, { podStart: 200, podStop: 100 }, it.api.options.signal);
-    Object.assign(it, await leastPrivileged(it.plane));
+    Object.assign(it, await leastPrivileged(it.plane, rbac));
   });
   after(() => it.plane?.stop());
   beforeEach(async () => {
@@ -140,6 +145,7 @@ function usePoolFixture() {
     await wipe(Pods, { namespace }, { gracePeriodSeconds: 0 });
     for (const kind of [Nodes, kinds.VolumeAttachments]) await wipe(kind);
     for (const kind of [ConfigMaps, Leases, Secrets]) await wipe(kind, OURS);
+    await api.delete(ConfigMaps, { namespace: "kube-system", name: "muster-evictions" });
     fs.rmSync(it.folder, { recursive: true, force: true });
   });
   return it;

@@ -111,7 +111,10 @@ describe("a pool's health, on a real API server with the least RBAC", () => {
     await assert.rejects(pool.destroy(), /the cloud is down/);
     world.inject({ blind: true });
     assert.equal(await pool.preview(args()), false);
-    assert.match(pool.output, /but each has a Ready Node. That usually means credentials for the wrong account/);
+    assert.match(
+      pool.output,
+      /but the kubelet of each still reports. That usually means credentials for the wrong account/,
+    );
     world.inject({ down: true });
     assert.deepEqual(statuses(await pool.refresh()), ["unknown", "unknown"]);
     assert.deepEqual(callsSince(2), []);

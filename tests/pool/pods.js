@@ -46,4 +46,21 @@ async function addBudget({ api, namespace }, name, app, spec) {
   );
 }
 
-module.exports = { addBudget, addPod, addWorkload, untilReady };
+/** Resolves to an object whose `least` is the fewest Ready pods that the app has had since, and `pods` all its UIDs. */
+async function watchReady(world, app) {
+  const seen = { least: Infinity, pods: new Set() };
+  const count = (pods) => pods.all().filter((pod) => isReady(pod) && !pod.metadata.deletionTimestamp).length;
+  const pods = await world.watch(Pods, (pod) => pod && seen.pods.add(pod.metadata.uid), {
+    namespace: world.namespace,
+    labelSelector: `app=${app}`,
+  });
+  const note = () => (seen.least = Math.min(seen.least, count(pods)));
+  pods.subscribe(note);
+  note();
+  return seen;
+}
+
+/** A pod spec that asks for this much CPU. A Node has 4, and a small one half of one. */
+const needing = (cpu) => ({ containers: [{ ...containers[0], resources: { requests: { cpu } } }] });
+
+module.exports = { addBudget, addPod, addWorkload, needing, untilReady, watchReady };

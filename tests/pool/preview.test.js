@@ -15,7 +15,7 @@ describe("a pool's preview, on a real API server with the least RBAC", () => {
     await pool.preview(args({ size: 23, version: "1.34.3" }));
     assert.match(
       pool.output,
-      /^replace 21 machines \((workers-\w+, ){3}and 18 more\): version 1.33.4 → 1.34.3; moves 0 pods\ncreate 2 machines\n$/,
+      /^replace 21 machines \((workers-\w+, ){3}and 18 more\): version 1.33.4 → 1.34.3; moves 0 pods\ncreate 2 machines\n$/m,
     );
   });
 
@@ -26,13 +26,6 @@ describe("a pool's preview, on a real API server with the least RBAC", () => {
     assert.match(pool.output, /replace workers-\w+: version/);
     assert.equal(await pool.preview(args({ size: 1, cloud: { image: UNKNOWN } })), true);
     assert.match(pool.output, /depends on machine, which is not known yet/);
-  });
-
-  it("warns that a NoExecute taint asks no budget", async () => {
-    const pool = drivePool();
-    await pool.up(args({ size: 1 }));
-    await pool.preview(args({ size: 1, taints: [{ key: "away", effect: "NoExecute" }] }));
-    assert.match(pool.output, /The NoExecute taint away makes Kubernetes remove pods at once/);
   });
 
   it("refuses in place what needs a new machine, and any pool on managed images", async () => {

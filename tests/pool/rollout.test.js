@@ -247,7 +247,7 @@ describe("a pool's rollout, on a real API server with the least RBAC", () => {
     const canary = await eventually("the canary is Ready", async () =>
       (await world.nodes()).find((node) => isReady(node) && node.metadata.name !== old.name),
     );
-    await world.silence(canary.metadata.name);
+    await world.silence(canary.metadata.name, "False");
     await assert.rejects(run, /its Node was not ready within 5s: Ready is False/);
     assert.deepEqual(world.names(), [old.name]);
   });

@@ -44,7 +44,7 @@ describe("supervise", () => {
     assert.equal(pool, "urn:pulumi:test::muster::muster:index:NodePool::workers");
     assert.match(
       events.find(({ type }) => type === "repairing").reasons[0],
-      new RegExp(`^${sick}: unhealthy: Ready has been False`),
+      new RegExp(`^${sick}: unhealthy: Ready has been Unknown`),
     );
     assert.deepEqual(
       machines.map(({ version }) => version),

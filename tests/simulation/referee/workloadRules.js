@@ -1,6 +1,6 @@
 const { MILD_HARMS } = require("../world/cloud.js");
 const { isSound } = require("../world/images.js");
-const { isFinished, isHealthy, isTerminating, OUTSIDER } = require("../world/objects.js");
+const { isFinished, isHealthy, isReady, isTerminating, OUTSIDER } = require("../world/objects.js");
 const { followsPods, podsDownOf } = require("./limits.js");
 const { REACTION_MS, Rules } = require("./nodeFacts.js");
 
@@ -57,6 +57,9 @@ class WorkloadRules extends Rules {
     if (run.spec.drain?.force || isTerminating(pod)) return;
     // Its machine is gone, so only the object is left of it.
     if (pod.spec.nodeName && pod.spec.nodeName !== OUTSIDER && !this.cloud.machines.has(pod.spec.nodeName)) return;
+    // The budget asks for no healthy pod and this one is down, but the API server refuses its eviction for ever.
+    const budget = this.cluster.budgets.store.get(pod.metadata.labels.app);
+    if (budget?.status.desiredHealthy === 0 && !isReady(pod)) return;
     if (!run.isDestroy || this.cluster.nodes.get(OUTSIDER)) {
       this.foul("rule 10", `${pod.metadata.name} was deleted, not evicted`);
     }

@@ -1,0 +1,50 @@
+import type { V1Pod } from "@kubernetes/client-node";
+import { keyOf, nameOf, StatefulSets } from "../kube/kinds.js";
+import { hasStatus } from "../kube/transport.js";
+import { workloadOf } from "./controllers.js";
+import { isOpen } from "./moves.js";
+import { controllerOf, isOwnedBy, isPodReady } from "./podRules.js";
+import type { DrainScope } from "./scope.js";
+
+const ordinalOf = (pod: V1Pod) => Number(/\d+$/.exec(nameOf(pod))?.[0]);
+
+/** An `OrderedReady` StatefulSet does not recreate a pod while one with a lower ordinal is down. */
+export class OrderedPods {
+  private readonly policies = new Map<string, Promise<string>>();
+
+  constructor(private readonly scope: Pick<DrainScope, "api" | "workloads" | "disruptions" | "givesUpRoom">) {}
+
+  /** Why this Ready pod would stay down if it were evicted now. */
+  async whyNotRecreated(pod: V1Pod): Promise<string | undefined> {
+    const { workloads, disruptions, givesUpRoom } = this.scope;
+    const workload = workloadOf(pod);
+    if (!workload || !disruptions || givesUpRoom || !isOwnedBy(pod, "StatefulSet") || !isPodReady(pod))
+      return undefined;
+    const moving = new Set(
+      disruptions
+        .movesOf(workload)
+        .filter(isOpen)
+        .map(({ eviction }) => eviction.name),
+    );
+    const down = workloads
+      .podsOf(workload)
+      .find((other) => ordinalOf(other) < ordinalOf(pod) && !isPodReady(other) && !moving.has(nameOf(other)));
+    if (!down) return undefined;
+    if (!this.policies.has(workload)) this.policies.set(workload, this.readPolicy(pod));
+    const policy = await this.policies.get(workload);
+    if (policy === "Parallel") return undefined;
+    const doubt =
+      policy === "forbidden" ? " (Muster lacks the permission to get statefulsets, so it assumes OrderedReady)" : "";
+    return `its StatefulSet would not recreate it while ${keyOf(down)} is not Ready${doubt}`;
+  }
+
+  private async readPolicy(pod: V1Pod): Promise<string> {
+    try {
+      const ref = { namespace: pod.metadata?.namespace, name: controllerOf(pod)?.name ?? "" };
+      return (await this.scope.api.get(StatefulSets, ref))?.spec?.podManagementPolicy ?? "OrderedReady";
+    } catch (error) {
+      if (hasStatus(error, 403)) return "forbidden";
+      throw error;
+    }
+  }
+}

@@ -1,0 +1,138 @@
+const assert = require("node:assert/strict");
+const { Nodes, VolumeClaims, Volumes } = require("../../dist/lifecycle/kube/kinds");
+const { drivePool } = require("./driver");
+const { usePoolFixture } = require("./fixture");
+const { addWorkload } = require("./pods");
+
+async function addVolume({ api, namespace }, key, value, source = { local: { path: "/data" } }) {
+  const name = `ledger-${namespace}`;
+  const common = { accessModes: ["ReadWriteOnce"], storageClassName: "" };
+  const nodeAffinity = {
+    required: { nodeSelectorTerms: [{ matchExpressions: [{ key, operator: "In", values: [value].flat() }] }] },
+  };
+  await api.create(Volumes, {
+    metadata: { name },
+    spec: { ...common, ...source, capacity: { storage: "1Gi" }, nodeAffinity, claimRef: { namespace, name: "ledger" } },
+  });
+  await api.create(VolumeClaims, {
+    metadata: { name: "ledger", namespace },
+    spec: { ...common, volumeName: name, resources: { requests: { storage: "1Gi" } } },
+  });
+}
+
+const KEPT = /is not deleted .* holds the local volume of PersistentVolumeClaim test-\d+\/ledger/;
+const csi = { csi: { driver: "test.example.com", volumeHandle: "ledger" } };
+
+describe("the data on a pool's machines, on a real API server with the least RBAC", () => {
+  const world = usePoolFixture();
+  const { args } = world;
+  let pool, home;
+  beforeEach(async () => {
+    pool = drivePool();
+    home = (await pool.up(args()))[0].name;
+  });
+
+  it("keeps the machine of a local volume that no pod uses from a rollout, a shrink and a repair", async () => {
+    await addVolume(world, "kubernetes.io/hostname", home);
+    await pool.preview(args({ version: "1.34.3" }));
+    assert.match(pool.output, KEPT);
+    await assert.rejects(pool.up(args({ version: "1.34.3" })), KEPT);
+    await pool.up(args({ size: 1 }));
+    await assert.rejects(pool.up(args({ size: 0 })), KEPT);
+    world.inject({ sick: [home] });
+    await pool.up(args({ size: 1 }));
+    assert.deepEqual(world.names(), [home]);
+  });
+
+  it("keeps it from a rename, and lets a destroy take it, naming the claim", async () => {
+    await world.api.patch(Nodes, { name: home }, { metadata: { labels: { "topolvm.io/node": home } } });
+    await addVolume(world, "topolvm.io/node", home, csi);
+    const green = drivePool("green", { beside: pool });
+    green.run = pool.run = {};
+    await green.up(args({ size: 1 }));
+    await assert.rejects(pool.drop(), KEPT);
+    assert.ok(world.names().includes(home));
+    pool.run = {};
+    await pool.destroy();
+    assert.match(pool.output, new RegExp(`PersistentVolumeClaim test-\\d+/ledger is lost with ${home}`));
+  });
+
+  it("lets it go with drain.deleteLocalData, and says so in preview", async () => {
+    await addVolume(world, "kubernetes.io/hostname", home);
+    await pool.up(args({ size: 0, drain: { deleteLocalData: true } }));
+    assert.match(pool.output, /The local volumes of these claims are lost: test-\d+\/ledger/);
+    assert.deepEqual(world.names(), []);
+  });
+
+  it("keeps the last of two machines that share a volume", async () => {
+    await addVolume(world, "kubernetes.io/hostname", world.names());
+    await assert.rejects(pool.up(args({ size: 0 })), KEPT);
+    assert.equal(world.names().length, 1);
+  });
+
+  it("keeps it when someone has deleted its Node", async () => {
+    await addVolume(world, "kubernetes.io/hostname", home);
+    await world.api.delete(Nodes, { name: home });
+    await pool.up(args());
+    assert.match(pool.output, KEPT);
+    assert.ok(world.names().includes(home));
+  });
+
+  it("does not take a zone's disk for local, although only one Node is in that zone", async () => {
+    await world.api.patch(Nodes, { name: home }, { metadata: { labels: { "topology.kubernetes.io/zone": "a" } } });
+    await addVolume(world, "topology.kubernetes.io/zone", "a", csi);
+    await pool.up(args({ version: "1.34.3" }));
+    assert.ok(!world.names().includes(home));
+  });
+
+  it("holds allowReplace, inPlace and holdBack against settings that the provider reports as drift", async () => {
+    const cloud = { subnet: "other" };
+    await assert.rejects(pool.up(args({ cloud, rollout: { allowReplace: false } })), /rollout.allowReplace/);
+    await assert.rejects(pool.up(args({ cloud, rollout: { strategy: "inPlace" } })), /rollout.strategy/);
+    for (let run = 0; run < 2; run++) await pool.up(args({ cloud, rollout: { holdBack: 1 } }));
+    assert.deepEqual(
+      world
+        .machines()
+        .map(({ subnet }) => subnet)
+        .sort(),
+      ["other", undefined],
+    );
+  });
+
+  it("holds inPlace against a move to another zone", async () => {
+    await pool.up(args({ cloud: { placements: [{ zone: "a" }] }, rollout: { trigger: "1" } }));
+    const moved = args({ cloud: { placements: [{ zone: "b" }] }, rollout: { trigger: "1", strategy: "inPlace" } });
+    await assert.rejects(pool.up(moved), /rollout.strategy.*in a is no longer wanted/);
+  });
+
+  it("replaces what the platform retires, although allowReplace is false", async () => {
+    world.inject({ retiring: [home] });
+    await pool.up(args({ rollout: { allowReplace: false } }));
+    assert.deepEqual(
+      world.calls("delete").map(({ name }) => name),
+      [home],
+    );
+  });
+});
+
+describe("a local volume, with the first release's RBAC", () => {
+  const world = usePoolFixture({ rbac: "tests/pool/format1-rbac.yaml" });
+
+  it("keeps its machine if a pod uses it, and the missing permission is named", async () => {
+    const pool = drivePool();
+    const [{ name }] = await pool.up(world.args({ size: 1 }));
+    await addVolume(world, "kubernetes.io/hostname", name);
+    await addWorkload(world, "Deployment", "db", {
+      podSpec: { volumes: [{ name: "data", persistentVolumeClaim: { claimName: "ledger" } }] },
+    });
+    await assert.rejects(pool.up(world.args({ size: 1, version: "1.34.3" })), KEPT);
+    assert.deepEqual(world.names(), [name]);
+  });
+
+  it("names the permission that hides the volumes which no pod uses", async () => {
+    const pool = drivePool();
+    await pool.up(world.args({ size: 1 }));
+    await pool.preview(world.args({ size: 1, version: "1.34.3" }));
+    assert.match(pool.output, /permission to list and watch persistentvolumes/);
+  });
+});
