@@ -3,6 +3,7 @@ import { approveNewMachine } from "../join/servingCertificates.js";
 import { messageOf } from "../log.js";
 import { lookFor } from "../pool/census.js";
 import type { Member } from "../pool/member.js";
+import { observe } from "../pool/observe.js";
 import type { Run } from "../pool/run.js";
 import { callHook } from "./callHook.js";
 import { Launch } from "./launch.js";
@@ -51,7 +52,8 @@ export async function provisionMachine(run: Run, member: Member): Promise<void> 
     });
   }
   Object.assign(entry, { phase: "serving", version: undefined, attempt: undefined });
-  run.proven = true;
+  // One of an older template is resumed too, where something keeps it from being removed.
+  run.proven ||= !observe(run, { ...member, busy: undefined }).outdated;
   recordEvent(run, member, "Joined", `Joined pool ${run.name} at revision ${entry.revision}.`);
   await Promise.all([run.record.save(run.api), run.tokens.revoke(run.api, name)]);
 }

@@ -8,7 +8,7 @@ import { blockingTopologyKeys } from "../drain/podStatus.js";
 import type { DrainScope, SuccessorScope } from "../drain/scope.js";
 import { awaitSuccessors, hasLanded } from "../drain/successors.js";
 import { awaitVolumes } from "../drain/volumes.js";
-import { isUnreachable } from "../health/conditions.js";
+import { isReady, isUnreachable } from "../health/conditions.js";
 import type { KubeApi } from "../kube/api.js";
 import { nameOf, Nodes } from "../kube/kinds.js";
 import { abridged } from "../log.js";
@@ -174,7 +174,10 @@ function emptyNode(run: Run, member: Member, emptying: Emptying): Promise<void> 
       (action === "taint" || !move.eviction.bound) &&
       move.successor?.spec?.nodeName !== nodeName &&
       !hasLanded(scope, move);
-    const awaited = () => (action === "upgrade" || scope.givesUpRoom ? [] : drain.moves().filter(isAwaited));
+    // A dead Node cannot take its pods back, and those that are stuck on it may be what their successors wait for.
+    const isDead = () => !!member.node && !isReady(member.node);
+    const awaited = () =>
+      action === "upgrade" || scope.givesUpRoom || isDead() ? [] : drain.moves().filter(isAwaited);
     try {
       for (let round = 0; round < MOST_ROUNDS; round++) {
         member.drain = "evicting";

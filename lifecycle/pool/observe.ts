@@ -41,7 +41,7 @@ export function observe(pool: Pool, member: Member): ObservedMachine {
     restartable: !!member.source.provider.restart && now - (entry.restartedAt ?? -Infinity) >= REPAIR_WINDOW_MS,
     cordoned: node?.spec?.unschedulable,
     outdated:
-      busy === "resume"
+      busy === "resume" && entry.revision === pool.template.revision
         ? undefined
         : !joined || pool.purpose === "update"
           ? whyOutdated(pool, member, drift)

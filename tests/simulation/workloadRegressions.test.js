@@ -51,6 +51,25 @@ describe("faults with workloads that the simulation has found", () => {
       await assertUpFinishes(world, { ...spec, image: "second" }, faults);
     }));
 
+  it("deletes a dead machine although an ordered StatefulSet waits for a pod that is stuck on it", () => {
+    const apps = { db: { kind: "StatefulSet", replicas: 2, ordered: true } };
+    return withPool({ spec: { size: 1 }, apps }, async (world, spec) => {
+      const [first, second] = podsOf(world, "db");
+      const { pods, workloads } = world.cluster;
+      pods.store.patch(first.metadata.name, { metadata: { annotations: { "muster/drain": "skip" } } });
+      // The second pod is gone a moment before the first turns out to be dead.
+      const die = () => {
+        world.cloud.harm(hostOf(world, first), "notReady");
+        pods.remove(second);
+      };
+      await assertUpFinishes(
+        world,
+        { ...spec, image: "second" },
+        when(() => workloads.apps.get("db").evictions > 0, die),
+      );
+    });
+  });
+
   it("keeps a machine with a local volume after someone has deleted its Node", () =>
     withPool({ apps: LEDGER }, async (world, spec) => {
       const machine = hostOf(world, podsOf(world, "ledger")[0]);
@@ -99,6 +118,16 @@ describe("faults with workloads that the simulation has found", () => {
         cloud.all().map(({ image }) => image),
         ["first", "first"],
       );
+    }));
+
+  it("takes no half-joined machine of the old template for the canary", () =>
+    withPool({ alone: true, spec: { size: 0, minReady: "20s" }, apps: LEDGER }, async (world, spec) => {
+      const up = world.stack.up({ ...spec, size: 1 });
+      while (!isHealthy(podsOf(world, "ledger")[0])) await world.clock.sleep(1000);
+      world.stack.runs.at(-1).kill();
+      await up;
+      const { made } = await world.stack.up({ ...spec, size: 3, image: "neverJoins" });
+      assert.equal(made.filter(({ image }) => image === "neverJoins").length, 1);
     }));
 
   it("leaves a copy alone after its original has been replaced", () =>

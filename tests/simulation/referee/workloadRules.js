@@ -8,6 +8,8 @@ const { REACTION_MS, Rules } = require("./nodeFacts.js");
 const MOST_EVICTIONS_FROM_ONE_NODE = 4;
 /** Half of the simulation's `drain.timeout`. */
 const STUCK_MS = 45_000;
+/** How long a watch and one request may take. */
+const POD_NEWS_MS = 200;
 
 const templateOf = (machine) => machine && `${machine.image} ${machine.version}`;
 const count = (items, test) => [...items].filter(test).length;
@@ -30,7 +32,10 @@ class WorkloadRules extends Rules {
       if (!pod.spec.nodeName) return;
       if (!previous.spec.nodeName && !this.#isUp(pod.spec.nodeName)) this.#strike(slot);
       if (!isHealthy(pod)) return;
-      this.#debts.delete(slot);
+      // Only a StatefulSet's pods have names that tell whose successor each is, so any other new pod makes up for one.
+      const isNew = slot.readyPod !== pod.metadata.uid && slot.app.kind !== "StatefulSet";
+      if (!this.#debts.delete(slot) && isNew) this.#debts.delete(this.#owed(slot.app)[0]);
+      Object.assign(slot, { readyAt: this.clock.now(), readyPod: pod.metadata.uid });
       this.#historyOf(slot.app).templates.add(templateOf(this.cloud.machines.get(pod.spec.nodeName)));
     });
   }
@@ -81,6 +86,8 @@ class WorkloadRules extends Rules {
       this.foul("rule 20", `${slot.app.name} keeps returning to ${nodeName}, and is evicted each time`);
     }
     if (!this.#isServing(pod) || slot.app.kind === "DaemonSet" || !followsPods(run.spec)) return;
+    // A pod that is down may be evicted freely, and this one was when the request was made.
+    if (slot.readyAt >= this.nodes.horizon(POD_NEWS_MS)) return;
     if (slot.app.maxUnavailable === undefined) this.#requirePace(run, slot, pod);
     this.#debts.set(slot, { run, machine, at: this.clock.now() });
   }

@@ -126,12 +126,14 @@ class Story {
     if (obstacles.includes("heldTemplate")) this.spec = { ...this.spec, holdBack: 0 };
     if (obstacles.includes("data")) for (const { name } of cloud.all()) cluster.volumes.lose(name);
     if (obstacles.includes("data")) cluster.workloads.scale(cluster.workloads.apps.get("ledger"), 0);
-    if (obstacles.includes("budget")) {
+    // The sick machine has to go first, and pods would crash on every other.
+    const isCornered = isHarmed && cloud.all().every((machine) => machine.harm || isHostile(machine));
+    if (obstacles.includes("budget") || isCornered) {
       for (const app of cluster.workloads.apps.values()) app.fragile = false;
       for (const { name } of cloud.all()) cluster.pods.resume(name);
     }
     this.#grantIfAsked();
-    if (obstacles.length > 0) await clock.sleep(120_000);
+    if (obstacles.length > 0 || isCornered) await clock.sleep(120_000);
     // Machines that no state leads to are reached by naming their region again.
     const stranded = cloud.all().find(({ region }) => !stack.regions.has(region));
     if (stranded && stranded.region !== this.spec.region) this.spec = { ...this.spec, region: stranded.region };

@@ -40,6 +40,8 @@ class Run {
   controller = new AbortController();
   /** The pool's machines when it began. */
   found = [];
+  /** The machines that it made. */
+  made = [];
   warnings = [];
   messages = [];
   /** Its next request gets a 401, upon which it has a fresh token. */
