@@ -65,6 +65,8 @@ export interface ProviderTraits {
   uniqueNamePrefix?: boolean;
   /** Settings that cannot work. Refused when the property is new or changed, and a warning otherwise. */
   problems?: { property: string; reason: string }[];
+  /** Settings that may not do what was meant. A warning when the property is new or changed. */
+  advice?: { property: string; reason: string }[];
 }
 
 export type Placement = { zone?: string; size?: string; spot?: boolean };

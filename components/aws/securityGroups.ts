@@ -7,6 +7,9 @@ import { blaming } from "../earlyCheck.js";
 import type { EksCluster } from "./cluster.js";
 import { groupChoice } from "./inputs.js";
 
+/** EC2 takes 200 filter values in a call, and each classic load balancer adds a group with the cluster's tag. */
+const GROUPS_AT_ONCE = 100;
+
 /** The groups beside the pool's own, checked against what the load balancer controllers and the other nodes need. */
 export async function chooseSecurityGroups(
   parent: pulumi.ComponentResource,
@@ -19,8 +22,12 @@ export async function chooseSecurityGroups(
   const ofCluster = clusterSecurityGroup === false ? [] : [cluster.securityGroupId];
   const warn = (message: string) => void pulumi.log.warn(message, parent);
   const instancesIn = async (groups: string[], ...more: aws.types.input.ec2.GetInstancesFilter[]) => {
-    const filters = [{ name: "instance.group-id", values: groups }, ...more];
-    return (await aws.ec2.getInstances({ filters }, { parent })).ids ?? [];
+    const ids: string[] = [];
+    for (let start = 0; start < groups.length; start += GROUPS_AT_ONCE) {
+      const filters = [{ name: "instance.group-id", values: groups.slice(start, start + GROUPS_AT_ONCE) }, ...more];
+      ids.push(...((await aws.ec2.getInstances({ filters }, { parent })).ids ?? []));
+    }
+    return ids;
   };
 
   const tag = clusterTagKey(cluster.name);
@@ -44,7 +51,10 @@ export async function chooseSecurityGroups(
       });
     }
   } else if (clusterSecurityGroup === false && ours.length === 0) {
-    warn(`securityGroupIds: none has the tag ${tag}, so the load balancer controllers open no port on these nodes.`);
+    warn(
+      `securityGroupIds: none has the tag ${tag}. The load balancer controllers then cannot update the security ` +
+        "group rules of any load balancer that targets these nodes. Tag exactly one.",
+    );
   } else if (clusterSecurityGroup === undefined && others.length > 0) {
     const [elsewhere, beside] = await Promise.all([instancesIn(others), instancesIn([...ofCluster, ...given])]);
     if (elsewhere.some((id) => !beside.includes(id))) {

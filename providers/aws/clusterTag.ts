@@ -41,7 +41,7 @@ export async function findClusterName(kubeconfig: string, instances: Instances, 
   }
 }
 
-/** The cluster tag for a new instance, unless it has one already, or EC2 would refuse it. */
+/** The cluster tag for a new instance, unless it has one already, or has no room for it. */
 export async function missingClusterTag(
   given: Tags,
   { launchTemplate }: Blueprint,
@@ -49,10 +49,12 @@ export async function missingClusterTag(
 ): Promise<Tags> {
   const { TagSpecifications = [], MetadataOptions } = launchTemplate?.data ?? {};
   const all = { ...tagsOf(TagSpecifications.find(({ ResourceType }) => ResourceType === "instance") ?? {}), ...given };
+  const name = clustersIn(all).length > 0 || Object.keys(all).length >= 50 ? undefined : await clusterName();
+  if (!name) return {};
   // A tag that the metadata service serves may have no slash in its key.
-  const isRefused = Object.keys(all).length >= 50 || MetadataOptions?.InstanceMetadataTags === "enabled";
-  const name = clustersIn(all).length > 0 || isRefused ? undefined : await clusterName();
-  return name ? { [clusterTagKey(name)]: "owned" } : {};
+  return MetadataOptions?.InstanceMetadataTags === "enabled"
+    ? { [LEGACY_KEY]: name }
+    : { [clusterTagKey(name)]: "owned" };
 }
 
 export function describeTaggedGroups(ids: string[], cluster: string): string {
@@ -62,32 +64,58 @@ export function describeTaggedGroups(ids: string[], cluster: string): string {
   );
 }
 
-export async function securityGroupProblems(
+/**
+ * Whether the cloud controller can tell in which of an instance's groups to open ports. While one instance with the
+ * cluster's tag leaves it in doubt, it fails for every load balancer of the cluster.
+ */
+export async function hasOneGroupFor(cluster: string, ...lookUp: Parameters<typeof taggedGroups>): Promise<boolean> {
+  const [, settings, blueprint] = lookUp;
+  if (groupIdsOf(settings, blueprint).length < 2) return true;
+  return (await taggedGroups(...lookUp))?.filter((group) => group.cluster === cluster).length === 1;
+}
+
+export async function checkSecurityGroups(
   client: Ec2Client,
   settings: AwsSettings,
-  { launchTemplate }: Blueprint,
+  blueprint: Blueprint,
   signal: AbortSignal,
-): Promise<ProviderTraits["problems"]> {
-  const { SecurityGroupIds, NetworkInterfaces } = launchTemplate?.data ?? {};
-  const ids = settings.securityGroupIds ?? SecurityGroupIds ?? NetworkInterfaces?.[0]?.Groups ?? [];
-  if (new Set(ids).size < 2) return undefined;
-  const answer = await client
-    .call("read the security groups", signal, (api, options) =>
-      api.describeSecurityGroups({ Filters: [{ Name: "group-id", Values: ids }] }, options),
-    )
-    .catch((error: unknown) => {
-      // Nothing else needs this permission.
-      if (!(error instanceof Ec2Error && error.code === "Auth")) throw error;
-    });
+): Promise<Pick<ProviderTraits, "problems" | "advice">> {
+  if (groupIdsOf(settings, blueprint).length < 2) return {};
   const ours = clustersIn(settings.tags ?? {});
-  const tagged = (answer?.SecurityGroups ?? [])
-    .flatMap((group) => clustersIn(tagsOf(group)).map((cluster) => ({ cluster, id: group.GroupId ?? "" })))
-    .filter(({ cluster }) => ours.length === 0 || ours.includes(cluster));
+  const all = await taggedGroups(client, settings, blueprint, signal);
+  const tagged = all?.filter(({ cluster }) => ours.length === 0 || ours.includes(cluster));
   const property = `machine.aws.${settings.securityGroupIds ? "securityGroupIds" : "launchTemplate"}`;
-  return [...Map.groupBy(tagged, ({ cluster }) => cluster)]
+  const problems = [...Map.groupBy(tagged ?? [], ({ cluster }) => cluster)]
     .filter(([, groups]) => groups.length > 1)
     .map(([cluster, groups]) => ({
       property,
       reason: describeTaggedGroups(groups.map(({ id }) => id).sort(), cluster),
     }));
+  if (tagged?.length) return { problems };
+  const effect =
+    ours.length > 0
+      ? "it fails for every load balancer while an instance has several groups and not exactly one with that tag"
+      : "its load balancers do not reach these machines";
+  const cause = tagged
+    ? `none of the security groups has the tag ${clusterTagKey(ours[0] ?? "NAME")}`
+    : `without ec2:DescribeSecurityGroups, Muster cannot tell which group has the tag ${clusterTagKey(ours[0] ?? "NAME")}`;
+  return { problems, advice: [{ property, reason: `${cause}. If the cluster has a cloud controller, ${effect}` }] };
+}
+
+function groupIdsOf(settings: AwsSettings, { launchTemplate }: Blueprint): string[] {
+  const { SecurityGroupIds, NetworkInterfaces } = launchTemplate?.data ?? {};
+  return [...new Set(settings.securityGroupIds ?? SecurityGroupIds ?? NetworkInterfaces?.[0]?.Groups)];
+}
+
+/** Resolves to nothing without the permission, which is optional. */
+async function taggedGroups(client: Ec2Client, settings: AwsSettings, blueprint: Blueprint, signal: AbortSignal) {
+  const Filters = [{ Name: "group-id", Values: groupIdsOf(settings, blueprint) }];
+  const answer = await client
+    .call("read the security groups", signal, (api, options) => api.describeSecurityGroups({ Filters }, options))
+    .catch((error: unknown) => {
+      if (!(error instanceof Ec2Error && error.code === "Auth")) throw error;
+    });
+  return answer?.SecurityGroups?.flatMap((group) =>
+    clustersIn(tagsOf(group)).map((cluster) => ({ cluster, id: group.GroupId ?? "" })),
+  );
 }

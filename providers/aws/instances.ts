@@ -5,6 +5,7 @@ import type { MachineInfo } from "../contract.js";
 import { batched, type Lookup } from "./batch.js";
 import type { Ec2Client } from "./client.js";
 import { Ec2Error, hasReason } from "./errors.js";
+import { deleteLeakedInterfaces } from "./leakedInterfaces.js";
 import type { Timing } from "./timing.js";
 
 export interface AwsMachineInfo extends MachineInfo {
@@ -167,8 +168,8 @@ export class Instances {
 
   /** Resolves once the instance is gone. EC2 not knowing it counts only when it is too old to be merely late. */
   async terminate(instance: Instance, signal: AbortSignal): Promise<void> {
-    if (stateOf(instance) === "terminated") return;
     const { InstanceId: id = "", LaunchTime } = instance;
+    if (stateOf(instance) === "terminated") return deleteLeakedInterfaces(this.client, id, signal);
     const visibleBy = Math.min(LaunchTime?.getTime() ?? Infinity, Date.now()) + this.timing.consistencyMs;
     const goneIfLate = () => (Date.now() >= visibleBy ? true : undefined);
     await this.poll(signal, async () => {
@@ -185,6 +186,7 @@ export class Instances {
       const now = await this.byId(id, signal);
       return now ? stateOf(now) === "terminated" || undefined : goneIfLate();
     });
+    await deleteLeakedInterfaces(this.client, id, signal);
   }
 
   /** Polls, and outlasts a short loss of the network. */

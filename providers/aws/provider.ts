@@ -18,7 +18,7 @@ import type {
 import type { Lookup } from "./batch.js";
 import { type Blueprint, readBlueprint } from "./blueprint.js";
 import { Ec2Client } from "./client.js";
-import { findClusterName, missingClusterTag, securityGroupProblems } from "./clusterTag.js";
+import { checkSecurityGroups, findClusterName, hasOneGroupFor, missingClusterTag } from "./clusterTag.js";
 import { readConsole } from "./console.js";
 import { complaintIn, hasFailingHost, hostEventIn, statusLookup } from "./health.js";
 import { type AwsMachineInfo, instanceIdOf, Instances, isDying, stateOf, tagsOf, toMachine } from "./instances.js";
@@ -84,7 +84,7 @@ export class AwsProvider implements MachineProvider {
       inPlace: !onEks,
       scope,
       providerId: "aws:///{zone}/{instanceId}",
-      problems: await securityGroupProblems(this.client, this.settings, blueprint, signal),
+      ...(await checkSecurityGroups(this.client, this.settings, blueprint, signal)),
     };
   }
 
@@ -185,7 +185,10 @@ export class AwsProvider implements MachineProvider {
     const { settings } = this;
     const own = tagsForNewMachine(request, this.userTags(request.name), TAG_RULES);
     const blueprint = (this.blueprint ??= await readBlueprint(this.client, settings, signal));
-    const clusterName = async () => request.join.clusterName ?? untilAborted(this.clusterName(), signal);
+    const clusterName = async () => {
+      const name = request.join.clusterName ?? (await untilAborted(this.clusterName(), signal));
+      return name && (await hasOneGroupFor(name, this.client, settings, blueprint, signal)) ? name : undefined;
+    };
     const tags = { ...(await missingClusterTag(own, blueprint, clusterName)), ...own };
     const instance = await this.launcher.launch({ settings, blueprint, request, tags }, signal);
     this.instances.rememberLaunch(request, instance);

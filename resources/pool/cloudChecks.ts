@@ -35,6 +35,9 @@ export function checkAgainstTraits(inputs: Properties, olds: Properties | undefi
   ]);
   const isStored = ({ property }: InputFailure) =>
     !!olds && isDeepStrictEqual(at(olds, property), at(inputs, property));
+  for (const advice of traits.advice ?? []) {
+    if (!isStored(advice)) log.warn(`${advice.property}: ${advice.reason}.`);
+  }
   refuseUnlessStored([...failures, ...(traits.problems ?? [])], isStored, log);
 }
 

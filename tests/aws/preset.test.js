@@ -133,6 +133,12 @@ describe("EksNodePool, under mocks", () => {
       assert.deepEqual((await declarePool({}, { taggedGroups, instances: { "i-1": [PRIMARY] } })).warnings, []);
     });
 
+    it("finds their group among more than EC2 takes in one filter", async () => {
+      const ofBalancers = Array.from({ length: 250 }, (_, index) => `sg-1${index}`);
+      const { warnings } = await declarePool({}, { taggedGroups: [...ofBalancers, ...taggedGroups], instances });
+      assert.match(warnings.join(), /share no security group/);
+    });
+
     it("joins that group in place of the cluster's", async () => {
       const args = { clusterSecurityGroup: false, securityGroupIds: [pulumi.output(OF_NODES)] };
       const { LaunchTemplate, warnings } = await declarePool(args, { taggedGroups, instances });

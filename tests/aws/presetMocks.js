@@ -29,6 +29,7 @@ async function declare(program, options = {}) {
       if (token.includes("getSecurityGroups")) return { ids: taggedGroups };
       if (token.includes("getInstances")) {
         const { values } = inputs.filters.find(({ name }) => name === "instance.group-id");
+        if (values.length > 200) throw new Error("FilterLimitExceeded");
         return { ids: Object.keys(instances).filter((id) => instances[id].some((group) => values.includes(group))) };
       }
       lookUps.push(inputs.name);

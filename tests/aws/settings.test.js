@@ -10,12 +10,14 @@ const { checkInputs } = require("../../dist/inputs/parse");
 const { pinnedInputs } = require("../../dist/providers/aws");
 const { credentialsFor } = require("../../dist/providers/aws/credentials");
 const { awsSettings } = require("../../dist/providers/aws/settings");
+const { awsController } = require("../clouds/controllers");
 const { IMAGES, KEYS, REGION, useFakeEc2 } = require("./fakeEc2");
 
 const signal = new AbortController().signal;
 const create = async (provider, request = sampleRequest()) =>
   (await provider.beginCreate(request, signal)).wait(signal);
 const withUserData = (userData) => sampleRequest({ join: { ...sampleRequest().join, userData } });
+const CLUSTER_TAG = "kubernetes.io/cluster/prod";
 const NO_KEYS = { "aws:accessKey": undefined, "aws:secretKey": undefined };
 
 describe("the settings of the aws provider", () => {
@@ -129,6 +131,18 @@ describe("the settings of the aws provider", () => {
       assert.deepEqual(await problemsOf({ securityGroupIds: [first, second] }), []);
     });
 
+    it("warns of several security groups of which none is known to have the cluster's tag", async () => {
+      const securityGroupIds = await Promise.all(["bare-1", "bare-2"].map(securityGroup));
+      const adviceFor = async (changes) => (await traitsOf({ securityGroupIds, ...changes })).advice?.[0].reason;
+      assert.match(await adviceFor(), /none of the security groups .* do not reach these machines/);
+      assert.match(await adviceFor({ tags: { [CLUSTER_TAG]: "owned" } }), /fails for every load balancer/);
+      assert.equal(await adviceFor({ securityGroupIds: securityGroupIds.slice(1) }), undefined);
+      await ec2.api.createTags({ Resources: securityGroupIds.slice(1), Tags: [{ Key: CLUSTER_TAG, Value: "owned" }] });
+      assert.equal(await adviceFor(), undefined);
+      ec2.proxy.fail("DescribeSecurityGroups", "UnauthorizedOperation");
+      assert.match(await adviceFor(), /without ec2:DescribeSecurityGroups/);
+    });
+
     it("names the setting that cannot work", async () => {
       const { Subnets } = await ec2.api.describeSubnets({ Filters: [{ Name: "default-for-az", Values: ["true"] }] });
       const spot = await launchTemplate("spot", { InstanceMarketOptions: { MarketType: "spot" } });
@@ -176,6 +190,59 @@ describe("the settings of the aws provider", () => {
       );
       await provider.delete(machine, signal);
       await assert.rejects(ec2.api.describeVolumes({ VolumeIds }), { name: "InvalidVolume.NotFound" });
+    });
+
+    describe("for the cloud controller", () => {
+      const controller = awsController(ec2, { cluster: "prod" });
+      async function isBalanced(changes) {
+        const request = sampleRequest({ join: { ...sampleRequest().join, clusterName: "prod" } });
+        const { providerId } = await create(ec2.provider(changes), request);
+        return (await controller.balanced([{ spec: { providerID: providerId } }])).length === 1;
+      }
+
+      it("sets the cluster's tag only where the security groups would not stop its load balancers", async () => {
+        const [first, second, plain, other] = await Promise.all(["lb-1", "lb-2", "lb-3", "lb-4"].map(securityGroup));
+        await ec2.api.createTags({ Resources: [first, second], Tags: [{ Key: CLUSTER_TAG, Value: "owned" }] });
+        assert.equal(await isBalanced({ securityGroupIds: [plain] }), true);
+        assert.equal(await isBalanced({ securityGroupIds: [first, plain] }), true);
+        assert.equal(await isBalanced({ securityGroupIds: [plain, other] }), false);
+        assert.equal(await isBalanced({ securityGroupIds: [first, second] }), false);
+        const tags = { [CLUSTER_TAG]: "owned" };
+        await assert.rejects(isBalanced({ securityGroupIds: [plain, other], tags }), /cannot choose a security group/);
+        ec2.proxy.fail("DescribeSecurityGroups", "UnauthorizedOperation");
+        assert.equal(await isBalanced({ securityGroupIds: [plain, other] }), false);
+      });
+
+      it("sets the tag that has no slash where the metadata service serves tags", async () => {
+        const id = await launchTemplate("served-tags", { MetadataOptions: { InstanceMetadataTags: "enabled" } });
+        assert.equal(await isBalanced({ launchTemplate: { id } }), true);
+        assert.ok(!Object.values(ec2.proxy.sent("RunInstances")[0]).includes(CLUSTER_TAG));
+      });
+    });
+
+    it("deletes the network interfaces that the VPC CNI left behind, and no others", async () => {
+      const provider = ec2.provider();
+      const [machine, neighbour] = [await create(provider), await create(provider)];
+      async function leak({ providerId }, description) {
+        const id = providerId.split("/").at(-1);
+        const { NetworkInterface } = await ec2.api.createNetworkInterface({
+          SubnetId: ec2.subnets.a,
+          Description: description ?? `aws-K8S-${id}`,
+          TagSpecifications: [
+            { ResourceType: "network-interface", Tags: [{ Key: "node.k8s.amazonaws.com/instance_id", Value: id }] },
+          ],
+        });
+        return NetworkInterface.NetworkInterfaceId;
+      }
+      const made = [await leak(machine), await leak(machine, "someone's own"), await leak(neighbour)];
+      await provider.delete(machine, signal);
+      ec2.proxy.fail("DeleteNetworkInterface", "UnauthorizedOperation");
+      await provider.delete(neighbour, signal);
+      const left = (await ec2.api.describeNetworkInterfaces({})).NetworkInterfaces.map((one) => one.NetworkInterfaceId);
+      assert.deepEqual(
+        made.map((id) => left.includes(id)),
+        [false, true, true],
+      );
     });
 
     it("names the instance profile by name or by ARN", async () => {

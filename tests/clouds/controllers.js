@@ -6,7 +6,12 @@ const { GROUP } = require("../azure/fakeResourceManager");
 
 function awsController(ec2, { cluster }) {
   const all = async () => (await ec2.api.describeInstances({})).Reservations.flatMap(({ Instances }) => Instances);
-  const isTagged = ({ Tags = [] }) => Tags.some(({ Key }) => Key === `kubernetes.io/cluster/${cluster}`);
+  // hasClusterTag
+  const isTagged = ({ Tags = [] }) =>
+    Tags.some(
+      ({ Key, Value }) =>
+        Key === `kubernetes.io/cluster/${cluster}` || (Key === "KubernetesCluster" && Value === cluster),
+    );
   const idOf = ({ spec }) => /^aws:\/\/.*\/(i-[^/]+)$/.exec(spec.providerID ?? "")?.[1];
   return {
     // InstanceExists, getInstanceByNodeName. A name that finds nothing is an error, and so the Node stays.
@@ -21,10 +26,16 @@ function awsController(ec2, { cluster }) {
       if (alive.some(byName)) return true;
       throw new Error("instance not found");
     },
-    // findInstancesForELB
+    // findInstancesForELB, findSecurityGroupForInstance. One instance with unclear groups fails the whole update.
     async balanced(nodes) {
-      const tagged = (await all()).filter(isTagged).map(({ InstanceId }) => InstanceId);
-      return nodes.filter((node) => tagged.includes(idOf(node)));
+      const targets = (await all()).filter((found) => isTagged(found) && nodes.map(idOf).includes(found.InstanceId));
+      const groups = (await ec2.api.describeSecurityGroups({})).SecurityGroups.filter(isTagged);
+      for (const { InstanceId, SecurityGroups = [] } of targets) {
+        const tagged = SecurityGroups.filter((own) => groups.some(({ GroupId }) => GroupId === own.GroupId));
+        if ((tagged.length || SecurityGroups.length) > 1)
+          throw new Error(`cannot choose a security group of ${InstanceId}`);
+      }
+      return nodes.filter((node) => targets.some(({ InstanceId }) => InstanceId === idOf(node)));
     },
   };
 }

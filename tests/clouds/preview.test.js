@@ -79,6 +79,16 @@ describe("a preview of a cloud pool", () => {
     });
   }
 
+  it("passes on the provider's advice, until the property is stored", () => {
+    const traits = { advice: [{ property: "machine.aws.securityGroupIds", reason: "none is tagged" }] };
+    const inputs = inputsOf("aws", { settings: { securityGroupIds: ["sg-1", "sg-2"] } });
+    const warnings = [];
+    for (const olds of [undefined, inputsOf("aws", {}), inputs]) {
+      checkAgainstTraits(inputs, olds, traits, { warn: (text) => warnings.push(text) });
+    }
+    assert.deepEqual(warnings, Array(2).fill("machine.aws.securityGroupIds: none is tagged."));
+  });
+
   it("refuses what the provider's description rules out, unless it is stored", () => {
     const problems = [{ property: "machine.aws.securityGroupIds", reason: "two are tagged" }];
     for (const [traits, changes, message] of [
