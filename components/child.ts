@@ -67,8 +67,13 @@ function optionsAsInput({ replaceOnChanges = [], customTimeouts, hasImport, refu
 
 /** A URN does not hold it, and only a program is told. A backend that has no organisations says "organization". */
 function organizationAsInput() {
-  const stackOrganization = pulumi.getOrganization();
-  return stackOrganization === "organization" ? {} : { stackOrganization };
+  try {
+    const stackOrganization = pulumi.getOrganization();
+    return stackOrganization === "organization" ? {} : { stackOrganization };
+  } catch {
+    // A user's unit test, whose mocks need not name one.
+    return {};
+  }
 }
 
 const DYNAMIC_PACKAGE = "pulumi-nodejs";

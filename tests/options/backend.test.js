@@ -79,5 +79,6 @@ describe("a backend's digest", () => {
     };
     assert.notEqual(await digestIn("acme"), await digestIn("other"));
     assert.equal(await digestIn("organization"), of("https://api.pulumi.com"));
+    assert.equal(await digestIn(undefined), of("https://api.pulumi.com"), "mocks that name no organisation");
   });
 });
