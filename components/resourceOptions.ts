@@ -17,6 +17,16 @@ export interface ForwardedOptions extends Pick<pulumi.CustomResourceOptions, Pat
 /** Where an input of a component is among its child's. Nothing if it goes to other resources, or only there. */
 export type Route = (path: PropertyPath, option: PathOption) => PropertyPath[] | undefined;
 
+/** A component's options, such that its children inherit `retainOnDelete`. Older CLIs, such as 3.125.0, delete them. */
+export function withInheritedRetention(options?: pulumi.ComponentResourceOptions) {
+  if (!options?.retainOnDelete) return options;
+  const retain: pulumi.ResourceTransformation = ({ props, opts }) => ({
+    props,
+    opts: { ...opts, retainOnDelete: opts.retainOnDelete ?? true },
+  });
+  return { ...options, transformations: [retain, ...(options.transformations ?? [])] };
+}
+
 /** Warns of what has no effect, and returns the options for a child, given the route to it. */
 export function forwardOptions(
   component: pulumi.Resource,

@@ -5,6 +5,7 @@ import { blaming, checkEarly, isEventual } from "../earlyCheck.js";
 import { NodePool } from "../nodePool/index.js";
 import { checkPreset, within } from "../preset.js";
 import { optionsForPool } from "../presetOptions.js";
+import { withInheritedRetention } from "../resourceOptions.js";
 import { recommendedImage, toEksCluster } from "./cluster.js";
 import { createIdentity } from "./identity.js";
 import {
@@ -31,7 +32,7 @@ export class EksNodePool extends pulumi.ComponentResource {
   readonly securityGroup: aws.ec2.SecurityGroup;
 
   constructor(name: string, args: EksNodePoolArgs, options?: pulumi.ComponentResourceOptions) {
-    super("muster:aws:EksNodePool", name, {}, options);
+    super("muster:aws:EksNodePool", name, {}, withInheritedRetention(options));
     const blamed = <T>(work: () => T) => blaming(this, name, work);
     blamed(() => check(args));
     const cluster = aws.eks

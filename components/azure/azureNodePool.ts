@@ -10,6 +10,7 @@ import { blaming, isEventual } from "../earlyCheck.js";
 import { NodePool } from "../nodePool/index.js";
 import { checkPreset, within } from "../preset.js";
 import { optionsForPool } from "../presetOptions.js";
+import { withInheritedRetention } from "../resourceOptions.js";
 import {
   azureNodePoolInputs,
   type InboundRule,
@@ -65,7 +66,7 @@ export class AzureNodePool extends pulumi.ComponentResource {
   readonly securityGroup: NetworkSecurityGroup;
 
   constructor(name: string, args: AzureNodePoolArgs, options?: pulumi.ComponentResourceOptions) {
-    super("muster:azure:AzureNodePool", name, {}, options);
+    super("muster:azure:AzureNodePool", name, {}, withInheritedRetention(options));
     const attach = blaming(this, name, () => check(args)).attachSecurityGroup;
     if (attach === undefined && !args.networkSecurityGroupId) void pulumi.log.warn(BLOCKS_LOAD_BALANCERS, this);
     // An Output is checked once it is known.

@@ -4,7 +4,7 @@ import { BOOTSTRAP_CHART, chartSequenceInputs, type ReleaseSummary } from "../..
 import type { ChartSequenceArgs } from "../args.js";
 import { type Child, createChild, kubeconfigAfter } from "../child.js";
 import { blaming, checkEarly } from "../earlyCheck.js";
-import { type ForwardedOptions, forwardOptions, type Route } from "../resourceOptions.js";
+import { type ForwardedOptions, forwardOptions, type Route, withInheritedRetention } from "../resourceOptions.js";
 import { routeToRelease } from "./optionPaths.js";
 import { type Position, predecessorsOf } from "./order.js";
 import { type ChartFields, type Outline, whenOutlined } from "./outline.js";
@@ -22,7 +22,7 @@ export class ChartSequence extends pulumi.ComponentResource {
   readonly #optionsFor: (route: Route) => ForwardedOptions;
 
   constructor(name: string, args: ChartSequenceArgs, options?: pulumi.ComponentResourceOptions) {
-    super("muster:index:ChartSequence", name, {}, options);
+    super("muster:index:ChartSequence", name, {}, withInheritedRetention(options));
     const check = (inputs: unknown) => blaming(this, name, () => checkEarly(chartSequenceInputs, inputs));
     check(args);
     this.#optionsFor = forwardOptions(this, chartSequenceInputs, options);

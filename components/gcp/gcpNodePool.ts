@@ -6,6 +6,7 @@ import { blaming, isEventual, plainPartOf } from "../earlyCheck.js";
 import { NodePool } from "../nodePool/index.js";
 import { checkPreset, within } from "../preset.js";
 import { optionsForPool } from "../presetOptions.js";
+import { withInheritedRetention } from "../resourceOptions.js";
 import { createIdentity } from "./identity.js";
 import { gcpNodePoolInputs, machineShape, plainInputs, poolShape } from "./inputs.js";
 import { createFirewall, createNat, findSubnetwork } from "./network.js";
@@ -48,7 +49,7 @@ export class GcpNodePool extends pulumi.ComponentResource {
   readonly serviceAccount: pulumi.Output<string>;
 
   constructor(name: string, args: GcpNodePoolArgs, options?: pulumi.ComponentResourceOptions) {
-    super("muster:gcp:GcpNodePool", name, {}, options);
+    super("muster:gcp:GcpNodePool", name, {}, withInheritedRetention(options));
     const { roles, firewall = true, nat } = blaming(this, name, () => readPlainInputs(args));
     const scope = scopeOf(this, name);
     // The answer also holds an access token, which makes all of it secret.

@@ -2,7 +2,7 @@ import * as pulumi from "@pulumi/pulumi";
 import { localClusterInputs, type LocalClusterOutputs } from "../../resources/controlPlane/inputs.js";
 import type { LocalClusterArgs } from "../args.js";
 import { createChild } from "../child.js";
-import { forwardOptions } from "../resourceOptions.js";
+import { forwardOptions, withInheritedRetention } from "../resourceOptions.js";
 
 /** A real Kubernetes control plane on this machine, for pools with `machine: { local: {} }`. */
 export class LocalCluster extends pulumi.ComponentResource {
@@ -16,7 +16,7 @@ export class LocalCluster extends pulumi.ComponentResource {
   readonly image: pulumi.Output<string>;
 
   constructor(name: string, args: LocalClusterArgs = {}, options?: pulumi.ComponentResourceOptions) {
-    super("muster:index:LocalCluster", name, {}, options);
+    super("muster:index:LocalCluster", name, {}, withInheritedRetention(options));
     const { kubeconfig, kubeconfigPath, server, image } = createChild<LocalClusterOutputs>(
       "ControlPlane",
       name,

@@ -4,7 +4,7 @@ import { fleetInputs, managedMeshInputs } from "../../resources/meshRevision/inp
 import type { ManagedMeshArgs } from "../args.js";
 import { createChild } from "../child.js";
 import { blaming, checkEarly, plainPartOf } from "../earlyCheck.js";
-import { forwardOptions, type Route } from "../resourceOptions.js";
+import { forwardOptions, type Route, withInheritedRetention } from "../resourceOptions.js";
 import { declareFleet } from "./fleet.js";
 import { channelOf, kubeconfigOf, projectOf } from "./gkeCluster.js";
 import { lookUp } from "./google.js";
@@ -24,7 +24,7 @@ export class ManagedMesh extends pulumi.ComponentResource {
   readonly revisionName: pulumi.Output<string>;
 
   constructor(name: string, args: ManagedMeshArgs, options?: pulumi.ComponentResourceOptions) {
-    super("muster:index:ManagedMesh", name, {}, options);
+    super("muster:index:ManagedMesh", name, {}, withInheritedRetention(options));
     blaming(this, name, () => checkEarly(managedMeshInputs, args));
     const { cluster, fleet, kubeconfig, context, ...rest } = args;
     // A kubeconfig is often unknown in a preview, and must not hide the fleet's resources.

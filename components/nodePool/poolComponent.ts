@@ -6,7 +6,7 @@ import type { PoolState } from "../../resources/pool/state.js";
 import type { MachineArgs } from "../args.js";
 import { type Child, createChild, kubeconfigAfter } from "../child.js";
 import { blaming, checkEarly } from "../earlyCheck.js";
-import { forwardOptions, type Route } from "../resourceOptions.js";
+import { forwardOptions, type Route, withInheritedRetention } from "../resourceOptions.js";
 import { withSecrets } from "./secrets.js";
 
 /** Hook functions cannot be inputs, so they are taken out and travel as the text of their closure. */
@@ -45,7 +45,7 @@ export abstract class PoolComponent extends pulumi.ComponentResource {
     args: MachineArgs,
     options: pulumi.ComponentResourceOptions | undefined,
   ) {
-    super(type, name, {}, options);
+    super(type, name, {}, withInheritedRetention(options));
     const { hooks, ...rest } = args ?? {};
     blaming(this, name, () => checkEarly(schema, rest));
     const given = hooks && (pulumi.output(hooks) as pulumi.Output<unknown>);

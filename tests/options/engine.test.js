@@ -4,7 +4,9 @@ const { execFile } = require("node:child_process");
 const fs = require("node:fs");
 const path = require("node:path");
 const { promisify } = require("node:util");
+const { PulumiCommand } = require("@pulumi/pulumi/automation");
 const { Nodes } = require("../../dist/lifecycle/kube/kinds");
+const { oldPulumi } = require("../plugin/project");
 const { startControlPlane } = require("../support/controlPlane");
 const { ROOT, newStack } = require("../support/engine");
 const { hosts } = require("./hosts");
@@ -21,6 +23,20 @@ describe("resource options", () => {
   let plane;
   before(async () => (plane = await startControlPlane()));
   after(() => plane?.stop());
+
+  it("keep the machines under retainOnDelete on Pulumi 3.125.0, where no child inherits it", async () => {
+    const pulumiCommand = await PulumiCommand.get({ root: path.dirname(oldPulumi()) });
+    assert.equal(String(pulumiCommand.version), "3.125.0");
+    const stack = await newStack({ name: "retained", pulumiCommand });
+    try {
+      const pool = { kubeconfig: plane.kubeconfigPath, size: 1, version: "1.33.4", labels: { host: "retained" } };
+      await stack.up(hosts.Node()({ ...pool, machine: { local: { simulated: {} } } }, { retainOnDelete: true }));
+      await stack.destroy();
+      assert.equal((await plane.api.list(Nodes, { labelSelector: "host=retained" })).items.length, 1);
+    } finally {
+      stack.remove();
+    }
+  });
 
   for (const [host, programsOf] of Object.entries(hosts)) {
     describe(`in a ${host} program`, () => {

@@ -55,6 +55,10 @@ describe("a component's resource options", () => {
         assert.equal(child.import, undefined);
       }
     });
+
+    it(`take retainOnDelete to the resources of ${Component.name}`, async () => {
+      for (const child of await childrenOf(Component, { retainOnDelete: true })) assert.ok(child.retainOnDelete);
+    });
   }
 
   const routes = [

@@ -23,14 +23,14 @@ function engineEnvironment(folder) {
  * A new stack. `up` and `preview` take the program, so a test changes it between runs. Each call resolves to Pulumi's
  * result, and rejects with an error whose message holds all the output.
  */
-async function newStack({ name = "test", env = {}, cwd = ROOT } = {}) {
+async function newStack({ name = "test", env = {}, cwd = ROOT, pulumiCommand } = {}) {
   const folder = fs.mkdtempSync(path.join(os.tmpdir(), "muster-stack-"));
   const workDir = path.join(folder, "project");
   fs.mkdirSync(workDir);
   fs.writeFileSync(path.join(workDir, "Pulumi.yaml"), JSON.stringify({ name: "muster", runtime: "nodejs", main: cwd }));
   const stack = await LocalWorkspace.createStack(
     { stackName: name, workDir },
-    { envVars: { ...engineEnvironment(folder), ...env } },
+    { envVars: { ...engineEnvironment(folder), ...env }, pulumiCommand },
   );
   // Showing secrets costs a key derivation, about half a second, in each command that does it.
   const plain = { color: "never", showSecrets: false };
