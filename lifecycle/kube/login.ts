@@ -20,6 +20,7 @@ const LEAST_REUSE_MS = 1000;
 export class Login {
   private held?: { issued: Issued; renewAt: number; usableUntil: number };
   private pending?: { result: Promise<Issued>; waiting: number; unwanted: AbortController };
+  private hasIssued = false;
 
   constructor(private readonly issue: (signal: AbortSignal) => Promise<Issued>) {}
 
@@ -27,7 +28,12 @@ export class Login {
   async current(signal: AbortSignal, closed: AbortSignal): Promise<Issued> {
     const { held } = this;
     const now = Date.now();
-    if (!held || now >= held.usableUntil) return this.renew(signal);
+    if (!held || now >= held.usableUntil) {
+      signal.throwIfAborted();
+      // A lease renewal gives up after seconds. If that ended the plugin, a slow one would never finish.
+      if (this.hasIssued && !this.pending) this.renew(closed).catch(() => {});
+      return this.renew(signal);
+    }
     if (now >= held.renewAt && !this.pending) {
       held.renewAt = (now + held.usableUntil) / 2 + LEAST_REUSE_MS;
       // A failure is reported if it repeats once the held credential has run out.
@@ -63,6 +69,7 @@ export class Login {
     const now = Date.now();
     const lifeMs = (issued.expiresAt ?? Infinity) - now;
     const ahead = (ms: number) => now + Math.max(lifeMs - ms, LEAST_REUSE_MS);
+    this.hasIssued = true;
     this.held = {
       issued,
       renewAt: ahead(Math.min(RENEW_AHEAD_MS, lifeMs / 2)),

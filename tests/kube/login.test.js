@@ -193,6 +193,32 @@ describe("a credential that expires", () => {
     assert.deepEqual(await tokensAt(login(), 0, 596), ["one", "two"]);
   });
 
+  for (const [when, second] of Object.entries({ "after a 401": 1, "once it has run out": 600 })) {
+    it(`is renewed ${when} by one slow login, which outlives an impatient request but not its connection`, async () => {
+      const logins = [];
+      const subject = new Login((signal) => new Promise((resolve) => logins.push({ signal, resolve })));
+      const closing = new AbortController();
+      const giveUp = async () => {
+        const request = new AbortController();
+        const asking = subject.current(request.signal, closing.signal);
+        request.abort(new Error("too late"));
+        await assert.rejects(asking, { message: "too late" });
+      };
+      const first = subject.current(never, closing.signal);
+      logins[0].resolve(lasting("one")());
+      const issued = await first;
+      if (second === 1) subject.discard(issued);
+      now = second * 1000;
+
+      await giveUp();
+      await giveUp();
+      assert.deepEqual([logins.length, logins[1].signal.aborted], [2, false]);
+      closing.abort();
+      await delay(0);
+      assert.ok(logins[1].signal.aborted);
+    });
+  }
+
   it("is used while it lasts if its renewal fails", async () => {
     answers = [lasting("one"), failing, failing];
     const subject = login();
