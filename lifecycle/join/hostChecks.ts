@@ -16,10 +16,14 @@ export function ignoresPreflight(kubeadm: JoinMethod<"kubeadm"> | undefined, che
   );
 }
 
-/** `allowed` is a shell condition that holds where the kubelet is configured for cgroup v1. */
-export function cgroupCheck(version: string, allowed = "false"): string {
+/** `allowed` is a shell condition that holds where the kubelet accepts cgroup v1, which `setting` brings about. */
+export function cgroupCheck(
+  version: string,
+  allowed = "false",
+  setting = "kubelet.config.failCgroupV1 to false",
+): string {
   if (minorOf(version) < FIRST_TO_FAIL_ON_CGROUP_V1) return "";
-  const problem = `kubelet ${version} does not start on cgroup v1. Boot this machine with cgroup v2, or set kubelet.config.failCgroupV1 to false`;
+  const problem = `kubelet ${version} does not start on cgroup v1. Boot this machine with cgroup v2, or set ${setting}`;
   return `${HAS_CGROUP_V2} || ${allowed} || fail "${problem}"`;
 }
 

@@ -25,6 +25,9 @@ export interface Verdict {
 
 const FOLDER = "/var/lib/muster/upgrade";
 const FIRST_WITHOUT_POD_INFRA_FLAG = 35;
+// `kubelet.config` is no way out here, since a change to it needs new machines.
+const CGROUP_V1_SETTING =
+  "failCgroupV1: false in the ConfigMap kube-system/kubelet-config, or without kubeadm in the kubelet's configuration file";
 
 // A local machine has no systemd, only a stand-in for `systemctl`, and a program that hands out kubelets.
 const SERVICE = String.raw`if [ -d /run/systemd/system ]; then
@@ -180,7 +183,7 @@ export function machineScript(order: UpgradeOrder): string {
 node=${quote(order.nodeName)} version=${quote(order.version)} kubeadm_version=${quote(order.kubeadmVersion)}
 folder=${FOLDER} mirror=${quote(order.mirror)} patience=${order.patienceSeconds}
 obsolete_flag=${obsoleteFlag} ignored=${quote(ignored)}
-check_cgroups() { ${(!order.allowsCgroupV1 && cgroupCheck(order.version, "accepts_cgroup_v1")) || "true"}; }
+check_cgroups() { ${(!order.allowsCgroupV1 && cgroupCheck(order.version, "accepts_cgroup_v1", CGROUP_V1_SETTING)) || "true"}; }
 ${RELEASES}
 ${SERVICE}
 ${JUDGE}

@@ -8,6 +8,7 @@ const { APT_INSTALL } = require("../../dist/lifecycle/join/containerd");
 const { HAS_CGROUP_V2 } = require("../../dist/lifecycle/join/hostChecks");
 const { rejoinScript } = require("../../dist/lifecycle/join/rejoin");
 const { PRELUDE } = require("../../dist/lifecycle/join/shell");
+const { machineScript } = require("../../dist/lifecycle/upgrade/machineScript");
 
 const sh = (input) => spawnSync("sh", { input, encoding: "utf8" });
 
@@ -98,5 +99,18 @@ describe("what keeps a host from joining again", () => {
   it("is a missing crictl before kubeadm 1.31", () => {
     assert.match(findings("1.30.5", { method: "kubeadm" }), /^kubeadm 1.30.5 needs crictl/);
     assert.equal(findings("1.30.5"), "");
+  });
+});
+
+describe("an in-place upgrade to 1.35 on cgroup v1", () => {
+  it("is refused with a way out that needs no new machine", () => {
+    const order = { nodeName: "a", version: "1.35.0", kubeadmVersion: "", mirror: "", ignorePreflightErrors: [] };
+    const check = /^check_cgroups\(\).*/m.exec(machineScript(order))[0].replaceAll("'\\''", "'");
+    const { status, stderr } = sh(`${PRELUDE}
+accepts_cgroup_v1() { false; }
+${check.replace(HAS_CGROUP_V2, "false")}
+check_cgroups`);
+    assert.equal(status, 1);
+    assert.match(stderr, /set failCgroupV1: false in the ConfigMap kube-system\/kubelet-config, .* kubelet's conf/);
   });
 });
