@@ -59,7 +59,8 @@ const refusal = (reason: string, property = "kubeconfig") => new InputError([{ p
 export function loadKubeconfig({ kubeconfig, context: chosen }: ClusterChoice, folder = process.cwd()): Kubeconfig {
   const sources = kubeconfig === undefined ? defaultSources() : givenSources(kubeconfig, folder);
   const names = sources.flatMap((source) => source.contexts ?? []).flatMap((entry) => entry?.name ?? []);
-  const known = `its contexts are: ${names.join(", ") || "none"}`;
+  if (names.length === 0) throw refusal("has no contexts; it is empty, or not a kubeconfig");
+  const known = `its contexts are: ${names.join(", ")}`;
   const contextName = chosen || sources.map((source) => source["current-context"]).find(Boolean);
   if (!contextName) throw refusal(`the kubeconfig has no current-context, so choose one; ${known}`, "context");
   const foundContext = findEntry(sources, "context", contextName);

@@ -82,6 +82,7 @@ describe("a kubeconfig", () => {
       [{ kubeconfig: btoa(TEXT) }, /^kubeconfig: there is no file of that name, and the value is not YAML or JSON$/],
       [{ kubeconfig: "./absent.yaml" }, /^kubeconfig: there is no file .\/absent.yaml/],
       [{ kubeconfig: folder }, /^kubeconfig: cannot read .* \(EISDIR\)$/],
+      [{ kubeconfig: file("empty", "") }, /^kubeconfig: has no contexts; it is empty, or not a kubeconfig$/],
       [{ kubeconfig: "" }, /^kubeconfig: is empty/],
     ]) {
       assert.throws(() => loadKubeconfig(choice), { message: expected });
