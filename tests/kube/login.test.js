@@ -8,6 +8,7 @@ const yaml = require("yaml");
 const { connect, KubeApi } = require("../../dist/lifecycle/kube/api");
 const { Nodes } = require("../../dist/lifecycle/kube/kinds");
 const { loadKubeconfig } = require("../../dist/lifecycle/kube/kubeconfig");
+const { LeaseTaker } = require("../../dist/lifecycle/kube/lease");
 const { Login } = require("../../dist/lifecycle/kube/login");
 const { proxyFor } = require("../../dist/lifecycle/kube/proxy");
 const { isNetworkFailure, isTransient, KubeError } = require("../../dist/lifecycle/kube/transport");
@@ -249,6 +250,24 @@ describe("a 401 from any transport", () => {
       await assert.rejects(call(refusing(2)), { status: 401, message: "login failed: Unauthorized" });
     });
   }
+});
+
+describe("a lease whose renewal gets a 401", () => {
+  it("holds writes back with a failed login, is not called lost, and is renewed once the login works", async () => {
+    let [now, refusing] = [0, false];
+    const clock = { now: () => now, after: () => () => {} };
+    async function request({ body }) {
+      if (refusing) throw new KubeError(401, "Unauthorized");
+      return body;
+    }
+    const taker = new LeaseTaker(new KubeApi({ request }, { signal: never, clock }), "us");
+    const onLost = () => assert.fail("the lease was called lost");
+    const lease = await taker.take({ name: "pool", labels: {} }, undefined, { onLost });
+    [now, refusing] = [7000, true];
+    await assert.rejects(lease.confirm(), { message: "login failed: Unauthorized" });
+    refusing = false;
+    await lease.confirm();
+  });
 });
 
 describe("NO_PROXY", () => {
