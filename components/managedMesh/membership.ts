@@ -24,7 +24,10 @@ export async function chooseMembership({ parent, cluster, fleet }: FleetRequest)
   if (fleet.project || !registered) return nearby;
   // A cluster may name its fleet's project by number, so its own project keeps the spelling it had before it joined.
   const found = await nearby.find();
-  return found && belongsTo(cluster, nearby.membership, found) ? nearby : inProject(registered.project);
+  // The cluster's word is about its fleet, which this project may not be, so here only the link counts.
+  const linked = found && clusterIn(found)?.project;
+  const isNearby = linked && [...spellingsOf(cluster), registered.project].includes(linked);
+  return isNearby && belongsTo(cluster, nearby.membership, found) ? nearby : inProject(registered.project);
 }
 
 /** Membership ids are unique in a fleet and location, and cluster names are not. */
@@ -39,15 +42,22 @@ export function requireMembershipOf({ name, parent, cluster }: FleetRequest, ref
 
 const linkOf = ({ endpoints }: Membership) => endpoints?.[0]?.gkeClusters?.[0]?.resourceLink || undefined;
 
+const spellingsOf = (cluster: GkeCluster) => [cluster.project, projectOf({ ...cluster, project: undefined })];
+
+function clusterIn(found: Membership) {
+  const path = /projects\/([^/]+)\/(?:locations|zones)\/([^/]+)\/clusters\/([^/]+)$/;
+  const [, project, location, name] = path.exec(linkOf(found) ?? "") ?? [];
+  return project ? { project, location, name } : undefined;
+}
+
 function belongsTo(cluster: GkeCluster, ref: MembershipRef, found: Membership): boolean {
   const isRegistered = !!cluster.fleets?.some(
     (entry) => entry.membershipId === ref.membershipId && (entry.membershipLocation || "global") === ref.location,
   );
-  const link = /projects\/([^/]+)\/(?:locations|zones)\/([^/]+)\/clusters\/([^/]+)$/.exec(linkOf(found) ?? "");
+  const link = clusterIn(found);
   if (!link) return isRegistered;
-  const [, project = "", location, name] = link;
-  const spellings = [cluster.project, projectOf({ ...cluster, project: undefined })];
+  const { project, location, name } = link;
   // A project's number cannot be compared with its id, so there the cluster's own word decides.
-  const isSameProject = spellings.includes(project) || (/^\d+$/.test(project) && isRegistered);
+  const isSameProject = spellingsOf(cluster).includes(project) || (/^\d+$/.test(project) && isRegistered);
   return isSameProject && location === cluster.location && name === cluster.name;
 }

@@ -107,7 +107,8 @@ describe("a ManagedMesh's fleet resources", () => {
   it("stay the same in the next run, which finds what the first one made", async () => {
     const first = await declare({ cluster });
     const gke = { fleets: [{ project: "1234", membershipId: "shop-membership", membershipLocation: "global" }] };
-    const found = () => ({ effectiveLabels: first.Membership.labels });
+    const endpoints = [{ gkeClusters: [first.Membership.endpoint.gkeCluster] }];
+    const found = () => ({ effectiveLabels: first.Membership.labels, endpoints });
     const second = await declare({ cluster }, { gke, membership: found, feature: found });
     for (const kind of ["Membership", "Feature", "FeatureMembership"]) assert.deepEqual(second[kind], first[kind]);
 

@@ -81,8 +81,10 @@ describe("a ManagedMesh's membership", () => {
   });
 
   it("is the one in the cluster's fleet, although its own project has another of that name", async () => {
-    const memberships = { apps: membershipOf(others["in another location"]), 77: membershipOf(OURS) };
-    assert.equal((await declare({ cluster: registered("77"), memberships })).FeatureMembership.project, "77");
+    for (const [which, path] of Object.entries(others)) {
+      const memberships = { apps: membershipOf(path), 77: membershipOf(OURS) };
+      assert.equal((await declare({ cluster: registered("77"), memberships })).FeatureMembership.project, "77", which);
+    }
   });
 
   it("follows the component that made it to another cluster", async () => {
