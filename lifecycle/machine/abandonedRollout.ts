@@ -1,3 +1,4 @@
+import type { V1Pod } from "@kubernetes/client-node";
 import { workloadOf } from "../drain/controllers.js";
 import { drainFacts } from "../drain/drain.js";
 import { requestEviction } from "../drain/eviction.js";
@@ -8,6 +9,13 @@ import { observe } from "../pool/observe.js";
 import { isAbandoned } from "../pool/order.js";
 import type { Run } from "../pool/run.js";
 
+/** The pod's machine, if that is left from a reverted rollout and this run may remove it. */
+export function abandonedHostOf(run: Run, pod: V1Pod | undefined): Member | undefined {
+  const host = run.roster.ofNode(run.nodes.get(pod?.spec?.nodeName ?? ""));
+  const machine = host && observe(run, host);
+  return machine && isAbandoned(machine) && !machine.handsOff && !machine.localClaims ? host : undefined;
+}
+
 /**
  * Pods that crash on the machines of a reverted rollout use up their workload's budget, and the limits may not let
  * those machines go before this one. So the pods are evicted, to start again elsewhere.
@@ -17,10 +25,9 @@ export async function evictCrashingSiblings(run: Run, member: Member, nodeName: 
   const names = new Set(workloads.podsOn(nodeName).flatMap((pod) => workloadOf(pod) ?? []));
   for (const pod of [...names].flatMap((name) => workloads.podsOf(name))) {
     if (isPodReady(pod) || !pod.status?.containerStatuses?.some(({ restartCount }) => restartCount > 0)) continue;
-    const host = run.roster.ofNode(run.nodes.get(pod.spec?.nodeName ?? ""));
+    const host = abandonedHostOf(run, pod);
     if (!host || host === member || host.busy || !isReady(host.node)) continue;
-    const machine = observe(run, host);
     const { action } = judgePod(pod, drainFacts(host.node, run.spec.drain, workloads, run.clock.now()));
-    if (isAbandoned(machine) && !machine.handsOff && action === "evict") await requestEviction(run.api, pod);
+    if (action === "evict") await requestEviction(run.api, pod);
   }
 }

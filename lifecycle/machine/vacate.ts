@@ -1,8 +1,9 @@
 import { sleep } from "../clock.js";
+import { workloadName } from "../drain/controllers.js";
 import { restoreDisplaced } from "../drain/displace.js";
 import { Drain } from "../drain/drain.js";
 import { budgetsAreHopeless } from "../drain/lastWorkers.js";
-import type { Move } from "../drain/moves.js";
+import { keepsPodNames, type Move } from "../drain/moves.js";
 import { isPinned } from "../drain/podRules.js";
 import { blockingTopologyKeys } from "../drain/podStatus.js";
 import type { DrainScope, SuccessorScope } from "../drain/scope.js";
@@ -19,7 +20,7 @@ import { isProgramCause, type Step } from "../pool/plan.js";
 import { learnLocalVolumes } from "../pool/pool.js";
 import type { Run } from "../pool/run.js";
 import { versionOf } from "../pool/versions.js";
-import { evictCrashingSiblings } from "./abandonedRollout.js";
+import { abandonedHostOf, evictCrashingSiblings } from "./abandonedRollout.js";
 import { callHook } from "./callHook.js";
 import { markNode } from "./nodeWrites.js";
 import { requireCanaryDaemonSets } from "./registration.js";
@@ -173,11 +174,18 @@ function emptyNode(run: Run, member: Member, emptying: Emptying): Promise<void> 
     const isAwaited = (move: Move) =>
       (action === "taint" || !move.eviction.bound) &&
       move.successor?.spec?.nodeName !== nodeName &&
-      !hasLanded(scope, move);
+      !hasLanded(scope, move) &&
+      // Those machines go next, and the limits may not let them go before a sick one.
+      (isInService(run, member) || !abandonedHostOf(run, move.successor));
     // A dead Node cannot take its pods back, and those that are stuck on it may be what their successors wait for.
     const isDead = () => !!member.node && !isReady(member.node);
     const awaited = () =>
-      action === "upgrade" || scope.givesUpRoom || isDead() ? [] : drain.moves().filter(isAwaited);
+      action === "upgrade" || scope.givesUpRoom || isDead()
+        ? []
+        : drain
+            .moves()
+            .flatMap((move) => withRivals(run, scope, move))
+            .filter(isAwaited);
     try {
       for (let round = 0; round < MOST_ROUNDS; round++) {
         member.drain = "evicting";
@@ -219,6 +227,17 @@ function leaveTopology(run: Run, member: Member, moves: Move[]): void {
   if (keys.every((key) => hiddenLabels.includes(key))) return;
   const marks = { ...member.marks, hiddenLabels: [...new Set([...hiddenLabels, ...keys])] };
   markNode(run, member, marks).catch((error: unknown) => run.fail(error));
+}
+
+/** Until a successor is Ready there is no telling whose it is, so two drains must not both count on the same one. */
+function withRivals(run: Run, { disruptions }: SuccessorScope, move: Move): Move[] {
+  if (move.state !== "starting" || keepsPodNames(move.controller) || !disruptions) return [move];
+  const isRival = ({ state, eviction: { node, at } }: Move) =>
+    state === "starting" &&
+    node !== move.eviction.node &&
+    at <= move.eviction.at &&
+    run.roster.ofNode(run.nodes.get(node))?.drain === "evicting";
+  return [move, ...disruptions.movesOf(workloadName(move.controller)).filter(isRival)];
 }
 
 async function awaitLoadBalancers(scope: DrainScope, excludedAt: number): Promise<void> {

@@ -95,6 +95,26 @@ describe("faults with workloads that the simulation has found", () => {
       await assertUpFinishes(world, spec);
     }));
 
+  it("replaces a sick machine whose pod has moved to a machine of the reverted template", () =>
+    withPool({ alone: true, spec: { size: 1 }, apps: { api: { replicas: 1 } } }, async (world, spec) => {
+      const [old] = world.cloud.all();
+      const hasCrashed = () => podsOf(world, "api")[0]?.status.containerStatuses?.[0].restartCount;
+      const up = world.stack.up({ ...spec, image: "crashing" });
+      while (!hasCrashed()) await world.clock.sleep(1000);
+      world.stack.runs.at(-1).kill();
+      await up;
+      world.cloud.harm(old, "pressure");
+      await world.clock.sleep(60_000);
+      await assertUpFinishes(world, spec);
+    }));
+
+  it("lets no two drains count on the same successor", async () => {
+    const options = { alone: true, spec: { size: 5, maxSurge: 2, holdBack: 1 }, apps: { api: { replicas: 5 } } };
+    for (let seed = 1; seed <= 10; seed++) {
+      await withPool({ ...options, seed }, ({ stack }, spec) => stack.up({ ...spec, image: "crashing" }));
+    }
+  });
+
   it("gives a Node that an earlier run never admitted the time to start its DaemonSets", () =>
     withPool({ spec: { size: 1 }, apps: { logs: { kind: "DaemonSet" } } }, async (world, spec) => {
       const next = { ...spec, image: "second" };

@@ -48,7 +48,7 @@ function hasStuckBudget({ cluster: { workloads, budgets } }) {
 
 /** Without the right to read a StatefulSet, a pod that was scaled away looks like one that cannot be made. */
 function hidesScaleDown({ cluster: { grants, workloads } }) {
-  const hasShrunk = ({ kind, hasShrunk, evictions }) => kind === "StatefulSet" && hasShrunk && evictions > 0;
+  const hasShrunk = ({ kind, hasShrunk }) => kind === "StatefulSet" && hasShrunk;
   return !grants.allows("get", "apps", "statefulsets") && [...workloads.apps.values()].some(hasShrunk);
 }
 
