@@ -1,12 +1,14 @@
 import { z } from "zod";
 import { InputError, parseInputs } from "../inputs/parse.js";
-import { connect, type KubeApi } from "../lifecycle/kube/api.js";
-import { clusterInputs, loadKubeconfig } from "../lifecycle/kube/kubeconfig.js";
-import { ignoring } from "../lifecycle/kube/transport.js";
+import { KubeApi } from "../lifecycle/kube/api.js";
+import { httpTransport } from "../lifecycle/kube/httpTransport.js";
+import { clusterInputs, type Kubeconfig, loadKubeconfig } from "../lifecycle/kube/kubeconfig.js";
+import { ignoring, type Transport } from "../lifecycle/kube/transport.js";
 import type { Log } from "../lifecycle/log.js";
 import type { Operation, Properties, Stored } from "./handler.js";
 
 const FORMAT = 1;
+const IDLE_MS = 1000;
 /** For steps that only look, which nobody wants to wait minutes for. */
 export const LOOKING_PATIENCE_MS = 15_000;
 
@@ -30,23 +32,40 @@ export async function withCluster<T>(
 ): Promise<T> {
   const kubeconfig = loadKubeconfig(parseInputs(z.object(clusterInputs), inputs));
   const done = new AbortController();
-  const api = connect(kubeconfig, {
+  const { transport, keep } = borrowTransport(kubeconfig);
+  const api = new KubeApi(transport, {
     signal: AbortSignal.any([signal, done.signal]),
     ...(patienceMs && { patienceMs }),
   });
   try {
     // An account that is confined to its namespaces knows the cluster only by its address.
     const uid = await api.clusterUid().catch(ignoring(403));
-    return await work({
-      api,
-      kubeconfig: kubeconfig.text,
-      log,
-      tie: { format: FORMAT, server: kubeconfig.server, uid },
-    });
+    const tie = { format: FORMAT, server: kubeconfig.server, uid };
+    const result = await work({ api, kubeconfig: kubeconfig.text, log, tie });
+    keep();
+    return result;
+  } catch (error) {
+    transport.close();
+    throw error;
   } finally {
     done.abort(new Error("the operation is over"));
-    api.close();
   }
+}
+
+const idleTransports = new Map<string, Map<Transport, NodeJS.Timeout>>();
+
+/** Pulumi checks and diffs a sequence's releases one after another, and each call would begin with a TLS handshake. */
+function borrowTransport(kubeconfig: Kubeconfig): { transport: Transport; keep: () => void } {
+  const idle = idleTransports.get(kubeconfig.text) ?? new Map<Transport, NodeJS.Timeout>();
+  idleTransports.set(kubeconfig.text, idle);
+  const [transport, expiry] = [...idle][0] ?? [httpTransport(kubeconfig)];
+  idle.delete(transport);
+  clearTimeout(expiry);
+  const expire = () => {
+    idle.delete(transport);
+    transport.close();
+  };
+  return { transport, keep: () => void idle.set(transport, setTimeout(expire, IDLE_MS).unref()) };
 }
 
 export function tieOf(stored: Stored): ClusterTie {

@@ -1,5 +1,6 @@
 // What a preview says of a release, and what a run prints and stores of its secrets.
 const assert = require("node:assert/strict");
+const { channel } = require("node:diagnostics_channel");
 const { once } = require("node:events");
 const fs = require("node:fs");
 const http = require("node:http");
@@ -78,6 +79,22 @@ describe("a release's output", () => {
       newer = box.chart("web-2", { "templates/web.yaml": WEB }, "1.1.0");
       subject = release("web", { chart: box.chart("web-1", { "templates/web.yaml": WEB }), values, secretPaths });
       await subject.up();
+    });
+
+    it("is empty for an unchanged release, which takes one connection and no helm", async () => {
+      const responses = channel("http.client.response.finish");
+      const sockets = new Set();
+      const note = ({ request }) => sockets.add(request.socket);
+      const versionOnly = box.write("version-only", '#!/bin/sh\n[ "$1" = version ] && echo v3.19.0\n');
+      fs.chmodSync(versionOnly, 0o755);
+      const restore = setEnvironment({ MUSTER_HELM: versionOnly });
+      responses.subscribe(note);
+      try {
+        assert.deepEqual([await subject.preview(), subject.output, sockets.size], ["same", [], 1]);
+      } finally {
+        responses.unsubscribe(note);
+        restore();
+      }
     });
 
     it("has the chart's version, and each changed field and value by its path alone", async () => {
