@@ -1,11 +1,6 @@
 // Where Muster adds to Helm, it must destroy nothing that Helm would keep, and finish what Helm would finish.
 const assert = require("node:assert/strict");
-const { execFile } = require("node:child_process");
-const { once } = require("node:events");
 const fs = require("node:fs");
-const net = require("node:net");
-const { promisify } = require("node:util");
-const { parse } = require("yaml");
 const { readHistory } = require("../../dist/lifecycle/charts/history");
 const { Informer } = require("../../dist/lifecycle/kube/informer");
 const { ConfigMaps, Pods, refOf } = require("../../dist/lifecycle/kube/kinds");
@@ -329,42 +324,6 @@ describe("a release's safety", () => {
     await subject.up({ timeout: "1m" });
     await assert.rejects(subject.up({ values: { b: 2 } }), complaint);
     await assert.rejects(release({ name: "new", valuesFiles: [`${box.folder}/latin.yaml`] }).preview(), complaint);
-    assert.deepEqual(await statuses(), ["deployed"]);
-  });
-
-  it("is let go when its cluster is gone, on request and only after a network failure", async () => {
-    const { port } = new URL(plane.server);
-    const relay = net.createServer((near) => {
-      const far = net.connect(port, "127.0.0.1");
-      for (const socket of [near, far]) socket.on("error", () => {});
-      near.pipe(far).pipe(near);
-    });
-    await once(relay.listen(0, "127.0.0.1"), "listening");
-    const subject = release({ kubeconfig: plane.kubeconfig.replace(`:${port}`, `:${relay.address().port}`) });
-    await subject.up();
-    // The port stays ours, and hangs up on everyone.
-    relay.removeAllListeners("connection").on("connection", (near) => near.destroy());
-    const { id, inputs, outputs } = subject.stored;
-    // In a process of its own, as a destroy is, so that it knows no other way to the cluster.
-    const destroy = (setting, kubeconfig = inputs.kubeconfig) => {
-      const script = `const release = require(process.argv[1]).drive(require(process.argv[2]).handler);
-        release.stored = JSON.parse(process.env.STORED);
-        release.destroy().then(() => console.log(release.warnings.join()), (error) => console.log(error.message))`;
-      const modules = ["./driver", "../../dist/resources/release/handler"].map((name) => require.resolve(name));
-      const STORED = JSON.stringify({ id, outputs, inputs: { ...inputs, kubeconfig } });
-      const env = { ...process.env, STORED, MUSTER_DELETE_UNREACHABLE: setting };
-      return promisify(execFile)(process.execPath, ["-e", script, ...modules], { env }).then(({ stdout }) => stdout);
-    };
-    const config = parse(plane.kubeconfig);
-    config.users[0].user = { token: "expired" };
-    const [other, listed, loggedOut] = await Promise.all([
-      destroy("0123"),
-      destroy(`0123, ${id}`),
-      destroy("true", JSON.stringify(config)),
-    ]).finally(() => relay.close());
-    assert.match(other, new RegExp(`cannot be uninstalled: .*MUSTER_DELETE_UNREACHABLE=${id} `));
-    assert.match(listed, /removed from the stack without an uninstall/);
-    assert.match(loggedOut, /cannot be uninstalled: .*may have expired/);
     assert.deepEqual(await statuses(), ["deployed"]);
   });
 });

@@ -1,15 +1,22 @@
 // Whole sequences, through the real Pulumi engine.
 const assert = require("node:assert/strict");
+const { execFile } = require("node:child_process");
+const { once } = require("node:events");
+const net = require("node:net");
 const { setTimeout: delay } = require("node:timers/promises");
+const { promisify } = require("node:util");
 const pulumi = require("@pulumi/pulumi");
 const { ChartSequence, LocalCluster } = require("pulumi-muster");
 const { parse } = require("yaml");
 const { readHistory } = require("../../dist/lifecycle/charts/history");
 const { Informer } = require("../../dist/lifecycle/kube/informer");
 const { ConfigMaps, refOf, Secrets } = require("../../dist/lifecycle/kube/kinds");
+const { ignoring } = require("../../dist/lifecycle/kube/transport");
+const { handler } = require("../../dist/resources/release/handler");
 const { startControlPlane } = require("../support/controlPlane");
 const { newStack } = require("../support/engine");
 const { eventually } = require("../support/eventually");
+const { drive } = require("./driver");
 const {
   annotated,
   configMap,
@@ -19,6 +26,7 @@ const {
   job,
   objectsIn,
   runPods,
+  setEnvironment,
   volumeClaim,
 } = require("./fixtures");
 
@@ -182,6 +190,7 @@ describe("a ChartSequence", () => {
         "previews a chart's removal, and removes it with the program's credentials, not the stored ones",
         async () => {
           const cluster = objectsIn(plane.api, namespace);
+          await cluster.create(core("Namespace", namespace)).catch(ignoring(409));
           const bindingOf = (name) => ({
             apiVersion: "rbac.authorization.k8s.io/v1",
             kind: "ClusterRoleBinding",
@@ -220,4 +229,46 @@ describe("a ChartSequence", () => {
       );
     });
   }
+
+  describe("whose cluster is gone", () => {
+    it("lets a release go on request and only after a network failure", async () => {
+      const { port } = new URL(plane.server);
+      const relay = net.createServer((near) => {
+        const far = net.connect(port, "127.0.0.1");
+        for (const socket of [near, far]) socket.on("error", () => {});
+        near.pipe(far).pipe(near);
+      });
+      await once(relay.listen(0, "127.0.0.1"), "listening");
+      const box = await helmSandbox(HELM_VERSIONS[0]);
+      const restore = setEnvironment(box.env);
+      const release = { name: "stranded", namespace: "default" };
+      const relayed = plane.kubeconfig.replace(`:${port}`, `:${relay.address().port}`);
+      const subject = drive(handler, { ...release, kubeconfig: relayed, chart: box.chart("any") });
+      await subject.up().finally(() => [restore, box.remove].forEach((step) => step()));
+      // The port stays ours, and hangs up on everyone.
+      relay.removeAllListeners("connection").on("connection", (near) => near.destroy());
+      const { id, inputs, outputs } = subject.stored;
+      // In a process of its own, as a destroy is, so that it knows no other way to the cluster.
+      const destroy = (setting, kubeconfig = inputs.kubeconfig) => {
+        const script = `const release = require(process.argv[1]).drive(require(process.argv[2]).handler);
+        release.stored = JSON.parse(process.env.STORED);
+        release.destroy().then(() => console.log(release.warnings.join()), (error) => console.log(error.message))`;
+        const modules = ["./driver", "../../dist/resources/release/handler"].map((name) => require.resolve(name));
+        const STORED = JSON.stringify({ id, outputs, inputs: { ...inputs, kubeconfig } });
+        const env = { ...process.env, STORED, MUSTER_DELETE_UNREACHABLE: setting };
+        return promisify(execFile)(process.execPath, ["-e", script, ...modules], { env }).then(({ stdout }) => stdout);
+      };
+      const config = parse(plane.kubeconfig);
+      config.users[0].user = { token: "expired" };
+      const [other, listed, loggedOut] = await Promise.all([
+        destroy("0123"),
+        destroy(`0123, ${id}`),
+        destroy("true", JSON.stringify(config)),
+      ]).finally(() => relay.close());
+      assert.match(other, new RegExp(`cannot be uninstalled: .*MUSTER_DELETE_UNREACHABLE=${id} `));
+      assert.match(listed, /removed from the stack without an uninstall/);
+      assert.match(loggedOut, /cannot be uninstalled: .*may have expired/);
+      assert.equal((await readHistory(plane.api, release))[0].status, "deployed");
+    });
+  });
 });
