@@ -19,6 +19,7 @@ import { isPreempted } from "./podStatus.js";
 
 // A successor that has been Ready stays on watch, in case it crashes.
 const WATCH_SUCCESSOR_MS = 300_000;
+const SUCCESSOR_LAG_MS = 2000;
 const FORGET_DELETED_WORKLOAD_MS = 86_400_000;
 // A ConfigMap holds a megabyte. Above the first number only what is needed is stored, and at the second evictions wait.
 const MANY_EVICTIONS = 2000;
@@ -50,6 +51,7 @@ export class Disruptions {
   private readonly pace = new Pace();
   /** Pods that the scheduler removed to make room for successors. A later run finds them Pending, or back in place. */
   private readonly preempted: StoredEvictions = {};
+  private readonly downAt = new Map<string, number>();
   private count = 0;
 
   constructor(
@@ -90,17 +92,21 @@ export class Disruptions {
     const { pod, paced } = request;
     const controller = topControllerOf(pod);
     if (!controller) return "granted";
-    const { clock, workloads, maxUnavailable } = this.scope;
+    const { clock, workloads } = this.scope;
     const workload = workloadName(controller);
     const moves = this.movesOf(workload);
     const own = moves.find(({ eviction, state }) => state === "evicting" && eviction.pod === podId(pod));
     if (own && clock.now() - own.eviction.at < EVICTION_LAPSES_MS / 3) return "granted";
     const pods = workloads.podsOf(workload);
-    if (!own && paced && evictionsAllowed({ controller, moves, pods }, maxUnavailable, clock.now()) <= 0)
-      return "refused";
+    if (!own && paced && this.allowed(controller, moves, pods) <= 0) return "refused";
     this.requests.set(podId(pod), { ...request, controller });
     this.writing ??= this.writeRequests();
     return "storing";
+  }
+
+  /** A pod that is down is being evicted. For a moment neither it nor its successor may be there to show that. */
+  noteDown(workload: string): void {
+    this.downAt.set(workload, this.scope.clock.now());
   }
 
   /** Frees the share of a pod that is not going to be evicted after all. */
@@ -134,6 +140,12 @@ export class Disruptions {
     this.preempted[workload] = entry;
   }
 
+  private allowed(controller: Controller, moves: Move[], pods: V1Pod[]): number {
+    const now = this.scope.clock.now();
+    const wasDown = now - (this.downAt.get(workloadName(controller)) ?? -Infinity) < SUCCESSOR_LAG_MS;
+    return evictionsAllowed({ controller, moves, pods }, wasDown ? () => 1 : this.scope.maxUnavailable, now);
+  }
+
   private async writeRequests(): Promise<void> {
     const { api } = this.scope;
     do {
@@ -153,7 +165,7 @@ export class Disruptions {
     requests: (EvictionRequest & { controller: Controller })[],
     keep = (move: Move) => this.isWorthKeeping(move),
   ): StoredEvictions {
-    const { clock, workloads, owner, maxUnavailable } = this.scope;
+    const { clock, workloads, owner } = this.scope;
     const now = clock.now();
     const asked = Map.groupBy(requests, ({ controller }) => workloadName(controller));
     const result: StoredEvictions = {};
@@ -166,7 +178,7 @@ export class Disruptions {
       const pods = workloads.podsOf(workload);
       const moves = this.tracker.movesOf(before).filter((move) => move.state !== "over" && keep(move));
       const entry = storedForm(before, moves, pods, now);
-      let allowed = wanted.length > 0 ? evictionsAllowed({ controller, moves, pods }, maxUnavailable, now) : 0;
+      let allowed = wanted.length > 0 ? this.allowed(controller, moves, pods) : 0;
       for (const { pod, paced, bound } of wanted) {
         const id = podId(pod);
         const isRenewal = entry.evictions.some((eviction) => eviction.pod === id);

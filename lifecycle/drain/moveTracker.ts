@@ -31,6 +31,7 @@ export class MoveTracker {
   readonly abandoned = new Set<string>();
   readonly startedAt: number;
   private readonly unschedulableBefore = new Map<string, string[]>();
+  private readonly turns = new Map<string, number>();
   private readonly absentSince = new Map<string, number>();
   private readonly replicas = new Map<string, { askedAt: number; answer?: Replicas; answeredFor?: number }>();
   private readonly memo = new WeakMap<WorkloadEvictions, { pods: V1Pod[]; at: number; moves: Move[] }>();
@@ -74,8 +75,13 @@ export class MoveTracker {
   private follow(stored: WorkloadEvictions, pods: V1Pod[]): Move[] {
     const { clock, owner, nodeNamed } = this.scope;
     const now = clock.now();
+    const staying = new Set(pods.filter((pod) => !pod.metadata?.deletionTimestamp).map(podId));
+    for (const { pod } of stored.evictions) {
+      if (!staying.has(pod) && !this.turns.has(pod)) this.turns.set(pod, this.turns.size);
+    }
     const moves = followMoves(stored, pods, {
       now,
+      turnOf: ({ pod }) => this.turns.get(pod) ?? this.turns.size,
       nodeState: (name) => (!nodeNamed(name) ? "gone" : isUnreachable(nodeNamed(name)) ? "unreachable" : "reporting"),
       isAbandoned: ({ pod, pool, at }) =>
         this.abandoned.has(pod) || now - at > EVICTION_LAPSES_MS || (pool === owner && at < this.startedAt),

@@ -2,7 +2,7 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import { nameOf, timeOf, uidOf } from "../kube/kinds.js";
 import type { Controller } from "./controllers.js";
-import { isFinished, isPodReady, isTerminating, runsToCompletion } from "./podRules.js";
+import { isFinished, isTerminating, runsToCompletion } from "./podRules.js";
 import { hasStarted, isServing, isUnschedulable } from "./podStatus.js";
 
 /** A Ready pod that a drain is about to evict, or has evicted. */
@@ -53,6 +53,8 @@ export interface Move {
 export interface MoveFacts {
   now: number;
   nodeState(name: string): "gone" | "unreachable" | "reporting";
+  /** Its place among the evictions as they happened, which is not the order in which they were stored. */
+  turnOf(eviction: Eviction): number;
   /** Whether the drain gave this eviction up. */
   isAbandoned(eviction: Eviction): boolean;
   /** Whether a successor may still be created, given how many pods the workload has or is owed already. */
@@ -108,7 +110,9 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
     if (!nodeName) return { state: isStranded ? "stranded" : "unscheduled", successor };
     return { state: progressOf(successor), successor };
   };
-  const boundLast = stored.evictions.toSorted((a, b) => Number(!!a.bound) - Number(!!b.bound));
+  const boundLast = stored.evictions.toSorted(
+    (a, b) => Number(!!a.bound) - Number(!!b.bound) || facts.turnOf(a) - facts.turnOf(b),
+  );
   const moves = boundLast.map((eviction) => ({ controller, eviction, ...follow(eviction) }));
 
   // A pod that was waiting for room has taken a new machine's, so it stands in for the successor.
@@ -155,11 +159,7 @@ export function evictionsAllowed(
   const others = pods.filter(
     (pod) => !isFinished(pod) && !ours.has(podId(pod)) && (!isTerminating(pod) || keepsPodNames(controller)),
   );
-  // A pod that was down by itself may have been evicted a moment ago, and have no successor yet.
-  const evicted = new Set(moves.map(({ eviction }) => eviction.pod));
-  const wasDown = (pod: V1Pod) =>
-    isTerminating(pod) && !isPodReady(pod) && !isFinished(pod) && !evicted.has(podId(pod));
-  const isDegraded = others.some((pod) => isTerminating(pod) || !isServing(pod, now)) || pods.some(wasDown);
+  const isDegraded = others.some((pod) => isTerminating(pod) || !isServing(pod, now));
   return (isDegraded ? 1 : Math.max(1, maxUnavailable(others.length + open.length))) - open.length;
 }
 

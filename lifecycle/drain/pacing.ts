@@ -5,7 +5,7 @@ import { type Budget, disruptionsAllowed } from "./budgets.js";
 import { workloadOf } from "./controllers.js";
 import type { Obstacle } from "./evictions.js";
 import { isOpen, type Move } from "./moves.js";
-import { isDaemon, isPodReady } from "./podRules.js";
+import { isDaemon, isFinished, isPodReady } from "./podRules.js";
 import { isServing, isUnschedulable } from "./podStatus.js";
 import type { DrainScope } from "./scope.js";
 
@@ -25,6 +25,7 @@ export function lacksRoom(moves: Move[]): boolean {
 export function pacePod(scope: DrainScope, pod: V1Pod, budgets: Budget[], wake: () => void): Obstacle | undefined {
   const { disruptions, clock } = scope;
   const workload = workloadOf(pod);
+  if (workload && !isPodReady(pod) && !isFinished(pod)) disruptions?.noteDown(workload);
   if (!disruptions || !workload || !isFollowed(scope, pod)) return undefined;
   // Storing it while its budget is still closed saves the write later, when it would delay the eviction.
   if (disruptions.isCrowded && budgets.some((budget) => disruptionsAllowed(budget) === 0)) return undefined;

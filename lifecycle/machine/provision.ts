@@ -2,7 +2,7 @@ import { isReady } from "../health/conditions.js";
 import { approveNewMachine } from "../join/servingCertificates.js";
 import { messageOf } from "../log.js";
 import { lookFor } from "../pool/census.js";
-import type { Member } from "../pool/member.js";
+import { hostOf, type Member } from "../pool/member.js";
 import { observe } from "../pool/observe.js";
 import type { Run } from "../pool/run.js";
 import { callHook } from "./callHook.js";
@@ -62,7 +62,8 @@ async function cleanUp(run: Run, member: Member, { promise, unanswered }: Launch
   // The planner must not count on it any longer.
   member.busy = "retire";
   setStatus(run, member, `cleaning up ${member.name}`);
-  if (member.node && wasAdmitted(member.node) && !(await clearNode(run, member, run.signal))) return;
+  const mayHaveRunPods = member.node ? wasAdmitted(member.node) : !!hostOf(member);
+  if (mayHaveRunPods && !(await clearNode(run, member, run.signal))) return;
   if (unanswered && !promise) await lookFor(run, member);
   if (promise || member.listed || member.node) return removeMachine(run, member, promise);
   if (!unanswered || run.template.traits.names) return forgetMachine(run, member);

@@ -232,12 +232,14 @@ function leaveTopology(run: Run, member: Member, moves: Move[]): void {
 /** Until a successor is Ready there is no telling whose it is, so two drains must not both count on the same one. */
 function withRivals(run: Run, { disruptions }: SuccessorScope, move: Move): Move[] {
   if (move.state !== "starting" || keepsPodNames(move.controller) || !disruptions) return [move];
-  const isRival = ({ state, eviction: { node, at } }: Move) =>
-    state === "starting" &&
-    node !== move.eviction.node &&
-    at <= move.eviction.at &&
-    run.roster.ofNode(run.nodes.get(node))?.drain === "evicting";
-  return [move, ...disruptions.movesOf(workloadName(move.controller)).filter(isRival)];
+  const moves = disruptions.movesOf(workloadName(move.controller));
+  const earlier = moves.slice(
+    0,
+    moves.findIndex(({ eviction }) => eviction.pod === move.eviction.pod),
+  );
+  const isRival = ({ state, eviction: { node } }: Move) =>
+    state === "starting" && node !== move.eviction.node && run.roster.ofNode(run.nodes.get(node))?.drain === "evicting";
+  return [move, ...earlier.filter(isRival)];
 }
 
 async function awaitLoadBalancers(scope: DrainScope, excludedAt: number): Promise<void> {

@@ -26,7 +26,7 @@ export function canSpare(run: Run, member: Member): boolean {
   if (now < run.enoughAvailableUntil || !isInService(run, member)) return true;
   const { size, unavailable } = wantedOf(run, run.proven);
   const members = run.roster.all();
-  const available = observeAll(run).filter((machine) => machine.joined && isAvailable(machine)).length;
+  const available = observeAll(run).filter(isAvailable).length;
   const returning = members.filter(({ drain }) => drain === "calledOff").length;
   if (available + returning < size - unavailable) return false;
   // Counting a large pool for every event of every drain would take longer than the drains.

@@ -71,9 +71,10 @@ export function isGone(member: Member, now: number): boolean {
 }
 
 /** Its Node, or the name that the Node had. */
-export function hostOf({ node, entry, name }: Member): V1Node | string | undefined {
+export function hostOf({ node, entry, name, listed, fresh, lostNode }: Member): V1Node | string | undefined {
   if (node) return withHiddenLabels(node);
-  return entry.phase === "serving" ? (entry.nodeName ?? name) : undefined;
+  const mayHaveHadOne = entry.phase === "starting" ? listed && (!fresh || lostNode) : entry.phase === "serving";
+  return mayHaveHadOne ? (entry.nodeName ?? name) : undefined;
 }
 
 export function isOverruled(member: Member): boolean {

@@ -49,7 +49,10 @@ class ModelPool {
     this.planner = planner;
     this.hosts = Math.max(pool.before, pool.size) + pool.spareHosts;
     this.limits = resolveLimits(pool, pool.size, this.hosts - pool.size);
-    this.placer = new Placer(Array.from({ length: pool.zones }, (_, zone) => ({ zone: `z${zone}` })));
+    this.placer = new Placer(
+      Array.from({ length: pool.zones }, (_, zone) => ({ zone: `z${zone}` })),
+      new Set(),
+    );
     this.machines = Array.from({ length: pool.before }, (_, index) => this.oldMachine(index));
   }
 

@@ -15,6 +15,15 @@ async function assertUpFinishes(world, spec, faults = {}) {
   assertInOrder(world, spec);
 }
 
+const withHalfJoinedLedger = (story) =>
+  withPool({ alone: true, spec: { size: 0, minReady: "20s" }, apps: LEDGER }, async (world, spec) => {
+    const up = world.stack.up({ ...spec, size: 1 });
+    while (!isHealthy(podsOf(world, "ledger")[0])) await world.clock.sleep(1000);
+    world.stack.runs.at(-1).kill();
+    await up;
+    await story(world, spec);
+  });
+
 describe("faults with workloads that the simulation has found", () => {
   it("moves Ready pods one at a time while a crashing sibling is being evicted", () => {
     const apps = { api: { replicas: 4, limping: true } };
@@ -115,6 +124,17 @@ describe("faults with workloads that the simulation has found", () => {
     }
   });
 
+  it("counts on no successor of a pod that was evicted earlier under the same budget", async () => {
+    const limits = { size: 3, maxSurge: 2, maxUnavailable: 1, holdBack: 1 };
+    const options = { alone: true, spec: limits, apps: { web: { replicas: 4, maxUnavailable: 1 } } };
+    for (let seed = 1; seed <= 10; seed++) {
+      await withPool({ ...options, seed }, async (world, spec) => {
+        world.delays.podStart = [3000, 5000];
+        await assertUpFinishes(world, { ...spec, image: "second" });
+      });
+    }
+  });
+
   it("gives a Node that an earlier run never admitted the time to start its DaemonSets", () =>
     withPool({ spec: { size: 1 }, apps: { logs: { kind: "DaemonSet" } } }, async (world, spec) => {
       const next = { ...spec, image: "second" };
@@ -140,12 +160,14 @@ describe("faults with workloads that the simulation has found", () => {
       );
     }));
 
+  it("keeps a half-joined machine with a local volume after someone has deleted its Node", () =>
+    withHalfJoinedLedger(async (world, spec) => {
+      world.cloud.harm(world.cloud.all()[0], "nodeDeleted");
+      assert.match((await world.stack.up({ ...spec, size: 1 })).error.message, /data-ledger-0/);
+    }));
+
   it("takes no half-joined machine of the old template for the canary", () =>
-    withPool({ alone: true, spec: { size: 0, minReady: "20s" }, apps: LEDGER }, async (world, spec) => {
-      const up = world.stack.up({ ...spec, size: 1 });
-      while (!isHealthy(podsOf(world, "ledger")[0])) await world.clock.sleep(1000);
-      world.stack.runs.at(-1).kill();
-      await up;
+    withHalfJoinedLedger(async (world, spec) => {
       const { made } = await world.stack.up({ ...spec, size: 3, image: "neverJoins" });
       assert.equal(made.filter(({ image }) => image === "neverJoins").length, 1);
     }));

@@ -61,12 +61,13 @@ class RolloutRules extends Rules {
     const isNews = this.nodes.isNews(machine, this.nodes.horizon(CLOUD_REACTION_MS));
     if (isNews && run.inherited[name]?.phase === "starting" && !isCurrent(machine, run.spec)) return;
     this.#requireSpare(run, machine, this.nodes.cloudHorizon(run), "rule 20");
-    // The repair that follows a failed canary also replaces what the platform is about to retire.
-    const isRepaired = machine.drifted && run.made.some(isSound);
+    // The repair that follows a failed canary also replaces what the platform is about to retire, and what is half joined.
+    const isRepaired = (machine.drifted || run.inherited[name]?.phase === "starting") && run.made.some(isSound);
     if (failsCanary(run.spec) && run.purpose === "update" && !isRepaired && this.#mayStillSpend-- <= 0) {
       this.foul(isFlawed(run.spec) ? "rule 19" : "rule 8", `a template that does not come up cost ${name}`);
     }
-    this.#requireUnneeded(run, machine);
+    // The program may have changed since a run that has ended sent this delete.
+    if (run.alive) this.#requireUnneeded(run, machine);
   }
 
   #requireUnneeded(run, machine) {

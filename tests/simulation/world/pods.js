@@ -75,10 +75,12 @@ class Pods {
       this.#report(pod, "Running", true, { state: { running: { startedAt: this.world.clock.timestamp } } });
       const { runsForMs } = workloads.slotOf(pod).app;
       if (!runsForMs) return;
-      this.world.clock.after(
-        runsForMs,
-        () => isHealthy(current()) && this.#report(current(), "Succeeded", false, COMPLETED),
-      );
+      const finish = () => {
+        if (this.get(name)?.metadata.uid !== uid || !isHealthy(this.get(name))) return;
+        if (current()) this.#report(current(), "Succeeded", false, COMPLETED);
+        else this.world.clock.after(5000, finish);
+      };
+      this.world.clock.after(runsForMs, finish);
     });
   }
 

@@ -48,7 +48,11 @@ class Workloads {
       const slot = this.slotOf(pod);
       if (type === "ADDED" || slot.pod?.metadata.uid === pod.metadata.uid)
         slot.pod = type === "DELETED" ? undefined : pod;
-      if (isFinished(pod)) slot.isDone = true;
+      if (isFinished(pod) && !slot.isDone) {
+        slot.isDone = true;
+        const succeeded = [...slot.app.slots.values()].filter(({ isDone }) => isDone).length;
+        cluster.store("Job").patch(slot.app.name, { status: { succeeded } });
+      }
       cluster.budgets.update(slot.app);
       if (type === "DELETED" || isTerminating(pod) || slot.app.ordered) this.#queue(slot.app);
     });
