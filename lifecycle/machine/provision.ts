@@ -7,10 +7,10 @@ import { observe } from "../pool/observe.js";
 import type { Run } from "../pool/run.js";
 import { callHook } from "./callHook.js";
 import { Launch } from "./launch.js";
-import { wasAdmitted } from "./nodeState.js";
 import { admitNode, awaitSteady, requireHealth } from "./registration.js";
 import { forgetMachine, removeMachine } from "./removal.js";
 import { recordEvent, setStatus, step } from "./report.js";
+import { mayRunPods } from "./retire.js";
 import { clearNode } from "./vacate.js";
 
 /** Takes a machine from its name in the record to a Node that serves. It also resumes one that a dead run began. */
@@ -62,7 +62,7 @@ async function cleanUp(run: Run, member: Member, { promise, unanswered }: Launch
   // The planner must not count on it any longer.
   member.busy = "retire";
   setStatus(run, member, `cleaning up ${member.name}`);
-  const mayHaveRunPods = member.node ? wasAdmitted(member.node) : !!hostOf(member);
+  const mayHaveRunPods = member.node ? mayRunPods(run, member.node) : !!hostOf(member);
   if (mayHaveRunPods && !(await clearNode(run, member, run.signal))) return;
   if (unanswered && !promise) await lookFor(run, member);
   if (promise || member.listed || member.node) return removeMachine(run, member, promise);

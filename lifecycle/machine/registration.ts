@@ -4,6 +4,7 @@ import { checkHealth, describeHealth } from "../health/check.js";
 import { describeReadiness, isReady } from "../health/conditions.js";
 import { nameOf } from "../kube/kinds.js";
 import { abridged } from "../log.js";
+import { replacesOldNode } from "../pool/capacity.js";
 import type { Member } from "../pool/member.js";
 import type { Run } from "../pool/run.js";
 import { isAtVersion, versionOf } from "../pool/versions.js";
@@ -96,7 +97,7 @@ export async function awaitSteady(
       throw new Error(`its Node was not ready ${within}: ${state}`);
     }
     const steadyAt = clock.now() + spec.rollout.minReady;
-    const isStrict = run.rolling;
+    const isStrict = replacesOldNode(run);
     const obstacles = await awaitPodsAdmitted(
       run,
       member,
@@ -123,7 +124,8 @@ async function awaitPodsAdmitted(
     obstacles = isReady(node)
       ? unexpectedTaints(run, member, expected).map((taint) => `it has the taint ${taintKey(taint)}`)
       : [];
-    if (isReady(node) && obstacles.length === 0 && run.rolling) obstacles = await unreadyDaemonSets(run, member, node);
+    if (isReady(node) && obstacles.length === 0 && replacesOldNode(run))
+      obstacles = await unreadyDaemonSets(run, member, node);
     if (obstacles[0]) setStatus(run, member, `waiting for ${nameOf(node)}: ${obstacles[0]}`);
     return obstacles.length === 0;
   });
@@ -144,8 +146,9 @@ export async function requireHealth(run: Run, member: Member, signal: AbortSigna
   const { clock } = run;
   const startedAt = clock.now();
   const isUnknown = () => isReady(member.node) && member.health.status === "unknown";
-  if (await awaitHealth(run, member, startedAt + (run.rolling ? run.spec.health.unhealthyAfter : 0), signal)) return;
-  if (!run.rolling) {
+  if (await awaitHealth(run, member, startedAt + (replacesOldNode(run) ? run.spec.health.unhealthyAfter : 0), signal))
+    return;
+  if (!replacesOldNode(run)) {
     member.entry.unproven = true;
     if (isUnknown()) run.log.warn(`The health of ${member.name} is ${describeHealth(member.health)}.`);
     return;

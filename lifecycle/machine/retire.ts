@@ -1,3 +1,4 @@
+import type { V1Node } from "@kubernetes/client-node";
 import { workloadOf } from "../drain/controllers.js";
 import { isDaemon, isFinished, isTerminating } from "../drain/podRules.js";
 import { isReady } from "../health/conditions.js";
@@ -11,6 +12,9 @@ import { wasAdmitted } from "./nodeState.js";
 import { removeMachine } from "./removal.js";
 import { recordEvent, step } from "./report.js";
 import { clearNode, whileVacated } from "./vacate.js";
+
+/** On a host whose name is used again, the pods of its earlier Node start without being scheduled. */
+export const mayRunPods = ({ template }: Run, node: V1Node): boolean => wasAdmitted(node) || !!template.traits.names;
 
 /** Drains a machine where there is anything to drain, deletes it, and removes its Node. */
 export async function retireMachine(run: Run, member: Member, retirement: Step): Promise<void> {
@@ -31,7 +35,7 @@ export async function retireMachine(run: Run, member: Member, retirement: Step):
     return;
   }
   const lives = entry.phase === "starting" || (member.listed && member.info?.state !== "deleting");
-  if (!lives || !wasAdmitted(node) || (await clearNode(run, member, run.halted))) await remove();
+  if (!lives || !mayRunPods(run, node) || (await clearNode(run, member, run.halted))) await remove();
 }
 
 // Kubernetes takes a minute to collect the pods of a deleted Node, and their controllers replace none until then.

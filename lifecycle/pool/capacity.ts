@@ -20,6 +20,14 @@ export function isInService(pool: Pool, member: Member): boolean {
   return isAvailable({ ...observe(pool, member), busy: undefined });
 }
 
+/** Whether an old Node is to be drained for a new machine. That is also so when the one that was sick has recovered. */
+export function replacesOldNode(run: Run): boolean {
+  if (run.rolling) return true;
+  const members = run.roster.all();
+  const serves = (member: Member) => member.entry.phase === "serving" && !member.busy && isInService(run, member);
+  return members.length > run.spec.size && members.filter(serves).length >= run.spec.size;
+}
+
 /** Whether enough other machines are still available for this one to be out of service. */
 export function canSpare(run: Run, member: Member): boolean {
   const now = run.clock.now();

@@ -19,8 +19,8 @@ describe("what a rollout costs, by count", () => {
     });
   }
 
-  it("makes at most 22 requests for a node with two pods", () => {
-    assert.ok(small.requests <= 22 * 20, `${small.requests} requests`);
+  it("makes at most 23 requests for a node with two pods", () => {
+    assert.ok(small.requests <= 23 * 20, `${small.requests} requests`);
   });
 
   it("asks in vain no more often when 200 budgets wait than when 20 do", async () => {

@@ -73,6 +73,8 @@ class RolloutRules extends Rules {
   #requireUnneeded(run, machine) {
     const counts = (other) => run.purpose === "repair" || isCurrent(other, run.spec);
     if (!counts(machine) || machine.drifted) return;
+    // By rule 19, one that a person cordons as it joins never serves.
+    if (machine.run === run && this.nodes.isForeign(machine.name)) return;
     // Machines that were harmed meanwhile count, since this one may have been surplus when its drain began.
     const others = [...new Set([...run.found, ...run.made, ...this.machinesOf(run)])].filter(
       (other) => other !== machine && (other.state !== "deleting" || other.harmedAt !== undefined),

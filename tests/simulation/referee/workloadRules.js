@@ -80,7 +80,7 @@ class WorkloadRules extends Rules {
     if (this.#isServing(pod) && annotations?.["karpenter.sh/do-not-disrupt"] && !run.spec.drain?.force) {
       this.foul("rule 10", `${name} was evicted although it has karpenter.sh/do-not-disrupt`);
     }
-    run.evictions.push({ slot, machine });
+    run.evictions.push({ slot, machine, at: this.clock.now() });
     const isAgain = (other) => other.slot === slot && other.machine === machine;
     if (this.#homeOf(slot) && count(run.evictions, isAgain) > MOST_EVICTIONS_FROM_ONE_NODE) {
       this.foul("rule 20", `${slot.app.name} keeps returning to ${nodeName}, and is evicted each time`);
@@ -94,7 +94,8 @@ class WorkloadRules extends Rules {
 
   /** Rule 18 has a canary removed once evicted pods have been down for long. */
   onNodeWrite(run) {
-    run.hasStuckPods ||= [...this.#debts.values()].some(({ at }) => this.clock.now() - at >= STUCK_MS);
+    const down = run.evictions.filter(({ slot }) => !isHealthy(slot.pod));
+    run.hasStuckPods ||= [...this.#debts.values(), ...down].some(({ at }) => this.clock.now() - at >= STUCK_MS);
   }
 
   onCordon(run, machine) {

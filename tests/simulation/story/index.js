@@ -105,7 +105,10 @@ class Story {
     await clock.sleep(60_000);
     const sick = cloud.all().filter(({ harm, wasReady }) => harm && wasReady);
     const holdsData = ({ name }) => cluster.volumes.on(name).length > 0;
-    const left = sick.filter((machine) => !holdsData(machine)).slice(0, limitsOf(this.spec, cloud.traits).sick);
+    // No repair reaches a pool that is waiting to be deleted.
+    const left = sick
+      .filter((machine) => !holdsData(machine) && machine.pool === this.spec.name)
+      .slice(0, limitsOf(this.spec, cloud.traits).sick);
     for (const machine of sick) if (!left.includes(machine)) cloud.heal(machine);
     await clock.sleep(HOUR_MS);
   }
