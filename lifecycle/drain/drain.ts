@@ -216,13 +216,12 @@ export class Drain {
     const isDown = (pod: V1Pod) =>
       !isPodReady(pod) && !isFinished(pod) && !isTerminating(pod) && pod.spec?.nodeName !== nodeName;
     const causes = this.workloadsOf(obstacles).flatMap((name) => {
-      const down = workloads.podsOf(name).find(isDown);
+      // A replica that always crashes must not hide one that has no room, nor the reverse.
+      const down = [...Map.groupBy(workloads.podsOf(name).filter(isDown), (pod) => !pod.spec?.nodeName).values()];
+      if (down.length > 0)
+        return down.flatMap((pods) => pods.slice(0, 1).map((pod) => `${name}: ${describeUnready(pod)}`));
       const absent = disruptions?.movesOf(name).find(({ state }) => state === "absent");
-      return down
-        ? [`${name}: ${describeUnready(down)}`]
-        : absent && disruptions
-          ? [disruptions.tracker.describe(absent)]
-          : [];
+      return absent && disruptions ? [disruptions.tracker.describe(absent)] : [];
     });
     const lines = [abridged(reasons, 10, "\n  "), abridged(causes, 5, "\n  ")].filter(Boolean);
     throw new Error(`${left}\n  ${lines.join("\n  ")}\n`);

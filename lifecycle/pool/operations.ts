@@ -90,10 +90,13 @@ function refillAfter(request: PoolRequest, run: Run): PoolRequest | undefined {
     error instanceof StepFailure && (error.step === "create" || error.step === "join");
   const stable = !run.signal.aborted && run.failures.some(isCanary) && stableRequest(request, run);
   // Without surge, the gap is where the next canary goes, so that a retry costs no other machine.
-  const { size, surge } = wantedOf(run, false);
+  const { size, surge, unavailable } = wantedOf(run, false);
   const wanted = surge > 0 ? size : size - 1;
   const serving = run.roster.all().filter(({ entry }) => entry.phase === "serving");
-  return stable && serving.length < wanted ? { ...stable, spec: { ...stable.spec, size: wanted } } : undefined;
+  if (!stable || serving.length >= wanted) return undefined;
+  // The gap counts as unavailable.
+  const rollout = { ...stable.spec.rollout, maxUnavailable: { count: Math.max(0, unavailable - (size - wanted)) } };
+  return { ...stable, spec: { ...stable.spec, size: wanted, rollout } };
 }
 
 function vaultAfter({ vault, current, sources, roster }: Run, stable: StoredTemplate | undefined): Vault {

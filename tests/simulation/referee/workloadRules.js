@@ -27,8 +27,10 @@ class WorkloadRules extends Rules {
     this.cluster.pods.store.watchers.add(({ type, object: pod, previous }) => {
       if (type === "DELETED") return;
       const slot = this.cluster.workloads.slotOf(pod);
-      const debt = this.#debts.get(slot);
-      if (debt && pod.status.conditions?.[0].reason === "Unschedulable") debt.lackedRoom = true;
+      const standsFor = (other) => other === slot || slot.app.kind !== "StatefulSet";
+      if (pod.status.conditions?.[0].reason === "Unschedulable") {
+        for (const owed of this.#owed(slot.app).filter(standsFor)) this.#debts.get(owed).lackedRoom = true;
+      }
       if (!pod.spec.nodeName) return;
       if (!previous.spec.nodeName && !this.#isUp(pod.spec.nodeName)) this.#strike(slot);
       if (!isHealthy(pod)) return;

@@ -129,8 +129,9 @@ class Story {
     if (obstacles.includes("heldTemplate")) this.spec = { ...this.spec, holdBack: 0 };
     if (obstacles.includes("data")) for (const { name } of cloud.all()) cluster.volumes.lose(name);
     if (obstacles.includes("data")) cluster.workloads.scale(cluster.workloads.apps.get("ledger"), 0);
-    // The sick machine has to go first, and pods would crash on every other.
-    const isCornered = isHarmed && cloud.all().every((machine) => machine.harm || isHostile(machine));
+    // The sick machine has to go first, its pods crash on those with room, and the limits allow no other.
+    const isFull = cloud.all().some(isHostile) && cloud.machines.size >= limitsOf(this.spec, cloud.traits).most;
+    const isCornered = isHarmed && (isFull || cloud.all().every((machine) => machine.harm || isHostile(machine)));
     if (obstacles.includes("budget") || isCornered) {
       for (const app of cluster.workloads.apps.values()) app.fragile = false;
       for (const { name } of cloud.all()) cluster.pods.resume(name);
