@@ -38,7 +38,7 @@ export interface NodePoolArgs {
   drain?: Input<DrainArgs>;
   /** When a machine is repaired. */
   health?: Input<HealthPolicyArgs>;
-  /** Your own code. A failing hook halts the rollout, and editing one replaces nothing. */
+  /** Your own code. A failing join or drain hook stops the rollout. Editing a hook replaces nothing. */
   hooks?: Input<HooksArgs>;
 }
 
@@ -76,7 +76,7 @@ export interface MachineArgs {
   drain?: Input<DrainArgs>;
   /** When a machine is repaired. */
   health?: Input<HealthPolicyArgs>;
-  /** Your own code. A failing hook halts the rollout, and editing one replaces nothing. */
+  /** Your own code. A failing join or drain hook stops the rollout. Editing a hook replaces nothing. */
   hooks?: Input<HooksArgs>;
 }
 
@@ -752,8 +752,8 @@ export interface DrainArgs {
    */
   deleteLocalData?: Input<boolean | string>;
   /**
-   * At the time-out, delete the pods that are left, whatever their budgets say. Otherwise the run stops. Default:
-   * `false`.
+   * At the time-out, delete the pods that are left, whatever their PodDisruptionBudgets say. Otherwise the run stops.
+   * Default: `false`.
    */
   force?: Input<boolean | string>;
   /** Start the successor of a Deployment's only pod before evicting it, so that there is no gap. Default: `false`. */
@@ -767,11 +767,14 @@ export interface DrainArgs {
 }
 
 export interface HealthPolicyArgs {
-  /** Whether sick machines are repaired. Ones that are gone are always replaced. Default: `true`. */
+  /** Whether unhealthy machines are repaired. Ones that are gone are always replaced. Default: `true`. */
   repair?: Input<boolean | string>;
-  /** How long a bad condition lasts before its machine is sick. Default: `5m`. */
+  /** How long a bad condition lasts before its machine is unhealthy. Default: `5m`. */
   unhealthyAfter?: Input<number | string>;
-  /** Repair holds off while more running machines than this look sick. A percentage rounds up. Default: `33%`. */
+  /**
+   * Repair is paused while more running machines than this are unhealthy or NotReady. A percentage rounds up. Default:
+   * `33%`.
+   */
   maxUnhealthy?: Input<number | string>;
   /**
    * The Node conditions to judge. `Ready` always is. Others are bad when True, or as in `NodeHealthy=False`. Default:

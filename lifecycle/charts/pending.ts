@@ -19,7 +19,7 @@ export async function settledHistory(session: Session, release: ReleaseSettings)
     const left = Math.min(began + release.timeout - clock.now(), release.timeout);
     const subject = `${labelOf(release)}: revision ${latest.number} is ${latest.status}`;
     if (left > 0) {
-      log.info(`${subject}, and another helm may still be at work. Waiting up to ${formatDuration(left)} for it.`);
+      log.info(`${subject}, and another helm may still be running. Waiting up to ${formatDuration(left)} for it.`);
       if (await endsWithin(session, release, latest, left)) continue;
     }
     log.warn(`${subject} after more than ${formatDuration(release.timeout)}, so it counts as abandoned.`);

@@ -28,15 +28,15 @@ export function explainRefusal(pod: V1Pod, budgets: Budget[]): string | undefine
   const [budget, ...others] = budgets;
   if (!budget) return undefined;
   if (others.length > 0) {
-    return `budgets ${budgets.map(keyOf).join(" and ")} both select it, and Kubernetes evicts no such pod; keep one`;
+    return `PodDisruptionBudgets ${budgets.map(keyOf).join(" and ")} both select it, and Kubernetes evicts no such pod; keep one`;
   }
   if (disruptionsAllowed(budget) > 0) return undefined;
   const { currentHealthy = 0, desiredHealthy = 0 } = budget.status ?? {};
-  const refusal = `budget ${keyOf(budget)} allows no disruption (${currentHealthy} healthy, ${desiredHealthy} needed)`;
+  const refusal = `PodDisruptionBudget ${keyOf(budget)} allows no disruption (${currentHealthy} healthy, ${desiredHealthy} needed)`;
   if (isPodReady(pod)) return refusal;
   const admitsUnready = currentHealthy >= desiredHealthy && desiredHealthy > 0;
   if (admitsUnready || budget.spec?.unhealthyPodEvictionPolicy === "AlwaysAllow") return undefined;
-  return `${refusal}, and the pod is not Ready; mend it, or set the budget's unhealthyPodEvictionPolicy to AlwaysAllow`;
+  return `${refusal}, and the pod is not Ready; fix it, or set unhealthyPodEvictionPolicy to AlwaysAllow`;
 }
 
 // A refusal costs the API server little, and it keeps a budget from hiding behind a watch that has gone quiet.

@@ -253,7 +253,7 @@ export class Drain {
 function summarise(obstacles: Obstacle[], isShortOfRoom: boolean): string {
   const left = `${plural(obstacles.length, "pod")} left${isShortOfRoom ? ", evicted pods are Pending" : ""}`;
   const budgets = [...new Set(obstacles.flatMap((obstacle) => obstacle.budgets?.map(keyOf) ?? []))];
-  if (budgets.length > 0) return `${left}, waiting on budget ${abridged(budgets, 2)}`;
+  if (budgets.length > 0) return `${left}, waiting on PodDisruptionBudget ${abridged(budgets, 2)}`;
   const stuck = obstacles.find(({ pod, reason }) => !isTerminating(pod) && reason !== EVICTING && reason !== STORING);
   return stuck ? `${left}, waiting on ${keyOf(stuck.pod)}: ${stuck.reason}` : left;
 }

@@ -68,7 +68,9 @@ export class Evictions {
     }
     const refusal = attempt.answer?.outcome === "budget" ? attempt.answer.message : undefined;
     const reason =
-      explainRefusal(pod, budgets) ?? refusal ?? `it waits its turn in budget ${budgets.map(keyOf).join()}`;
+      explainRefusal(pod, budgets) ??
+      refusal ??
+      `it is queued behind other evictions under PodDisruptionBudget ${budgets.map(keyOf).join()}`;
     return { pod, reason, budgets, retryAt: now + PROBE_MS };
   }
 

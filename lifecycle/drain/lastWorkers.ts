@@ -20,8 +20,8 @@ export function budgetsAreHopeless(pool: Pool): boolean {
   latest.set(pool, { at: now, hopeless });
   if (hopeless && !before?.hopeless) {
     pool.log.warn(
-      "No schedulable worker remains outside the pools being deleted, so no disruption budget can be met. " +
-        "Pods under a budget are stopped gracefully instead.",
+      "No schedulable worker remains outside the pools being deleted, so no PodDisruptionBudget can be met. " +
+        "Pods under one are deleted gracefully instead.",
     );
   }
   return hopeless;

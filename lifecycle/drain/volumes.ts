@@ -34,7 +34,7 @@ export async function awaitVolumes(scope: DrainScope, attachments: Attachments, 
       if (left.length === 0) return;
       if (clock.now() >= deadline) {
         const waited = formatDuration(spec.volumeTimeout);
-        return scope.log.warn(`${nodeName} goes with volumes still attached after ${waited}: ${abridged(left)}.`);
+        return scope.log.warn(`${nodeName} is deleted with volumes still attached after ${waited}: ${abridged(left)}.`);
       }
       scope.onProgress(`waiting for ${plural(left.length, "volume")} to detach`);
       await wakeup.wait(deadline - clock.now(), scope.signal);

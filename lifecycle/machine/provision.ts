@@ -43,7 +43,7 @@ export async function provisionMachine(run: Run, member: Member): Promise<void> 
     if (run.halted.aborted && member.fresh && !entry.attempt) return forgetMachine(run, member);
     // One that an earlier run began has had less than its share of our patience, so its time-out proves nothing.
     if (member.fresh || clock.now() < deadline()) run.fail(error);
-    else run.log.warn(`${name}, begun by an earlier run, did not come up in time and is replaced.`);
+    else run.log.warn(`${name}, requested by an earlier run, did not join in time and is replaced.`);
     recordEvent(run, member, "JoinFailed", messageOf(error), "Warning");
     return cleanUp(run, member, launch).catch((cause: unknown) => {
       run.signal.throwIfAborted();

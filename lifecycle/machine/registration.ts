@@ -94,7 +94,7 @@ export async function awaitSteady(
   for (;;) {
     if (!(await watch(until, (node) => isReady(node) && !(awaitsController && hasTaint(node, UNINITIALIZED))))) {
       const state = isReady(member.node) ? "no cloud controller initialised it" : describeReadiness(member.node);
-      throw new Error(`its Node was not ready ${within}: ${state}`);
+      throw new Error(`its Node was not Ready ${within}: ${state}`);
     }
     const steadyAt = clock.now() + spec.rollout.minReady;
     const isStrict = replacesOldNode(run);

@@ -4,19 +4,19 @@ import type { Member } from "../pool/member.js";
 import type { Run } from "../pool/run.js";
 
 export const WAYS_OUT = {
-  create: "Mend the cause or revert the change, then run pulumi up again.",
+  create: "Fix the cause or revert the change, then run pulumi up again.",
   join:
     "Check that the image, version and join settings let a kubelet reach the API server, or raise " +
     "rollout.joinTimeout. Reverting the change works too.",
   drain:
-    "Clear what is in the way and run again, or raise drain.timeout. With drain.force, pods left then are deleted.",
+    "Remove what blocks the drain and run again, or raise drain.timeout. With drain.force, pods left then are deleted.",
   workloads:
-    "Give those pods machines that they can run on, or revert the change, then run pulumi up again. To go on without " +
+    "Give those pods machines that they can run on, or revert the change, then run pulumi up again. To continue without " +
     "them, set drain.awaitWorkloads to false.",
   delete: "It is drained and stays cordoned, since it may be half deleted. The next run deletes it.",
-  hook: "Mend the hook or what it checks, then run again.",
-  update: "Mend the cause or revert the change, then run pulumi up again.",
-  upgrade: "Mend the cause or revert the version, then run pulumi up again.",
+  hook: "Fix the hook or what it checks, then run again.",
+  update: "Fix the cause or revert the change, then run pulumi up again.",
+  upgrade: "Fix the cause or revert the version, then run pulumi up again.",
 };
 
 export type StepName = keyof typeof WAYS_OUT;

@@ -52,7 +52,7 @@ export async function whileVacated(
     });
     // A silent Node serves nothing, and the drain whose turn it is may be waiting for the pods that are stuck there.
     const slots = isUnreachable(member.node) ? undefined : run.slots;
-    if (slots) setStatus(run, member, `waiting for a turn in rollout.budget ${run.spec.rollout.budget?.name}`);
+    if (slots) setStatus(run, member, `waiting for a free slot in rollout.budget ${run.spec.rollout.budget?.name}`);
     const slot = await slots?.take();
     release = slot?.release;
     await requireRemovable(run, member, purpose);
@@ -95,7 +95,7 @@ async function unlessCalledOff(run: Run, member: Member, drain: () => Promise<vo
   } catch (error) {
     if (!(error instanceof CalledOff)) throw error;
     if (!member.marks.draining) return false;
-    run.log.info(`${member.name} goes back into service, since ${error.message}.`);
+    run.log.info(`${member.name} is uncordoned, since ${error.message}.`);
     if (run.spec.drain.startReplacementFirst && member.node)
       await restoreDisplaced(run.api, run.owner, nameOf(member.node));
     await markNode(run, member, { ...member.marks, draining: false });

@@ -37,7 +37,7 @@ export async function awaitMovedPods(run: Run): Promise<void> {
   if (!givesUpRoom(run)) {
     await awaitSuccessors(scope, () => moves().filter((move) => !isBack(scope, move))).catch((cause: unknown) => {
       run.halted.throwIfAborted();
-      throw new Error(`The pool's machines are in order, but ${messageOf(cause)}${WAYS_OUT.workloads}`, { cause });
+      throw new Error(`The pool's machines are up to date, but ${messageOf(cause)}${WAYS_OUT.workloads}`, { cause });
     });
   }
   const left = moves().filter(({ state }) => state === "stranded" || state === "unscheduled");

@@ -48,7 +48,7 @@ export async function execute(run: Run): Promise<Error | undefined> {
     run.record.data.failedCanary = undefined;
     if (!rollout.hasOutdated) noteRolledOut(run);
   }
-  if (!failure && rollout.plan?.repairHold) run.log.warn(`Repair holds off, since ${rollout.plan.repairHold}.`);
+  if (!failure && rollout.plan?.repairHold) run.log.warn(`Repair is paused, since ${rollout.plan.repairHold}.`);
   await Promise.all(run.background);
   return failure;
 }
@@ -98,7 +98,7 @@ function failureOf({ failures, signal }: Run): Error | undefined {
   if (!signal.aborted) return undefined;
   const reason = signal.reason as Error;
   if (reason instanceof Overtaken || reason instanceof GaveWay) return reason;
-  return new Error(`Stopped, since ${messageOf(reason)}. The next run goes on from here.`);
+  return new Error(`Stopped, since ${messageOf(reason)}. The next run continues from here.`);
 }
 
 /** Cordons come first, since a stopped process has only seconds. A machine that may be half deleted keeps its own. */

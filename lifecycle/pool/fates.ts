@@ -33,7 +33,7 @@ export function decideFates(wanted: Wanted, machines: ObservedMachine[]): Fates 
     if (machine.lost) intend(machine, "retire", "lost", machine.lost);
     else if (outdated && !upgradable && intend(machine, "retire", outdated.cause, outdated.reason)) continue;
     else if (machine.busy) continue;
-    else if (!machine.joined) intend(machine, "resume", "starting", "it is still coming up");
+    else if (!machine.joined) intend(machine, "resume", "starting", "it is still starting");
     else if (!machine.sick) {
       if (upgradable) intend(machine, "upgrade", "version", outdated.reason);
       else if (machine.missingTaints)
@@ -97,5 +97,5 @@ function repairBrake({ repair, maxUnhealthy }: Wanted, machines: ObservedMachine
       joined && !lost && !stopped && !handsOff && busy !== "upgrade" && (sick || ailing || !ready),
   ).length;
   if (count <= maxUnhealthy) return undefined;
-  return `${count} running machines look sick together, and health.maxUnhealthy allows ${maxUnhealthy}`;
+  return `${count} running machines are unhealthy or NotReady, and health.maxUnhealthy allows ${maxUnhealthy}`;
 }

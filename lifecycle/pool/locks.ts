@@ -14,7 +14,7 @@ const MOST_WAIT_MS = 20_000;
 
 export class PoolBusy extends Error {
   constructor(holder: string | undefined) {
-    super(`Another run (${holder}) holds this pool's lease and is still at work. Try again when it has ended.`);
+    super(`Another run (${holder}) holds this pool's lease and is still active. Try again when it has ended.`);
   }
 }
 

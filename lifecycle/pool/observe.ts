@@ -99,7 +99,7 @@ function whyOutdated(
   const { entry, info, node, source } = member;
   // To resume it would send its create to wherever the older settings point.
   if (entry.phase === "starting" && !member.listed && source !== current) {
-    return { cause: "settings", reason: "it was begun under other machine settings" };
+    return { cause: "settings", reason: "it was requested with other machine settings" };
   }
   if (hasAnnotation(node, "muster/replace")) return { cause: "operator", reason: "muster/replace is set" };
   if (member.listed && info?.state === "deleting") return { cause: "platform", reason: "the provider is deleting it" };

@@ -35,7 +35,7 @@ export interface Holder {
 export async function applyPool(request: PoolRequest, resource: Holder): Promise<Applied & { failure?: Error }> {
   const { refill, ...result } = await withRun(request, (run) => apply(request, run, resource));
   if (!refill) return result;
-  request.log.info("The new template failed, so the missing machines are made from the last one that worked.");
+  request.log.info("The new template failed, so the missing machines are created from the last one that worked.");
   const machines = await repairPool({ ...refill, vault: result.vault }, result.applied).catch((error: unknown) => {
     request.log.warn(`The pool stays short of its size: ${messageOf(error)}`);
     return undefined;

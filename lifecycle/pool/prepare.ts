@@ -101,8 +101,8 @@ function requireFindable(run: Run): void {
     const location = record.data.locations?.[source];
     if (!location || relocate(settings, location) || made.some(({ listed }) => listed)) continue;
     throw new Error(
-      `An interrupted run asked for ${abridged(made.map(({ name }) => name))} under other settings ` +
-        `(${describeLocation(location)}), which never reached the state. Nothing was changed. Run pulumi up once with those ` +
+      `An interrupted run requested ${abridged(made.map(({ name }) => name))} with other machine settings ` +
+        `(${describeLocation(location)}), which were never saved to the state. Nothing was changed. Run pulumi up once with those ` +
         `settings, or delete the machines tagged with the owner ${owner} there and then the ConfigMap kube-system/${recordName(owner)}.`,
     );
   }
@@ -196,7 +196,7 @@ function warnOfStranded(run: Run, members: Member[]): void {
     .filter(({ entry }) => entry.phase === "starting" || entry.revision !== run.template.revision);
   if (stranded.length === 0) return;
   run.log.warn(
-    `${abridged(stranded.map(({ name }) => name))} were begun by an interrupted run whose settings never reached the ` +
+    `${abridged(stranded.map(({ name }) => name))} were requested by an interrupted run whose settings were never saved to the ` +
       `state, and the present settings do not find them. If that run used another region or provider, delete the ` +
       `machines tagged with the owner ${run.owner} there.`,
   );

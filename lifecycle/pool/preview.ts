@@ -9,12 +9,12 @@ import { approvableRequests } from "../join/servingCertificates.js";
 import { keyOf, nameOf } from "../kube/kinds.js";
 import { abridged, plural } from "../log.js";
 import { servicesAtRisk } from "../machine/kubeletRestart.js";
-import { nodePatch } from "../machine/nodeState.js";
+import { nodePatch, wasAdmitted } from "../machine/nodeState.js";
 import { declaredFor, isOutOfService } from "../machine/nodeWrites.js";
 import { toleratesNewTaints } from "../machine/taints.js";
 import { confinedTo } from "../upgrade/readinessGaps.js";
 import { givesUpRoom } from "./capacity.js";
-import { isOverruled, type Member } from "./member.js";
+import { isGone, isOverruled, type Member } from "./member.js";
 import type { Plan, Step } from "./plan.js";
 import type { Pool } from "./pool.js";
 import { describeOverruled, firstPlan, hasWork, staleTokens, standingWarnings } from "./prepare.js";
@@ -52,7 +52,7 @@ export async function previewPool(pool: Pool): Promise<Preview> {
   const warnings = [
     ...(blockers.length > 0 ? [`A drain would wait on:\n  ${abridged(blockers, MOST_WARNINGS, "\n  ")}`] : []),
     ...(blocked.length > 0 ? [abridged(blocked, MOST_WARNINGS, "\n")] : []),
-    ...(plan.repairHold ? [`Repair holds off, since ${plan.repairHold}.`] : []),
+    ...(plan.repairHold ? [`Repair is paused, since ${plan.repairHold}.`] : []),
     ...(overruled.length > 0 ? [`${describeOverruled(overruled)} They are left as they are.`] : []),
     ...standingWarnings(pool, plan),
     ...(await costWarnings(pool, plan, [...moving.values()].flat())),
@@ -139,9 +139,15 @@ async function forecastDrains(pool: Pool, plan: Plan): Promise<{ moving: Map<str
   return { moving, blockers };
 }
 
-async function isDrainedFor(pool: Pool, { node, listed }: Member, { action }: Step): Promise<boolean> {
+async function isDrainedFor(pool: Pool, member: Member, { action }: Step): Promise<boolean> {
+  const { node, entry, listed, info } = member;
   if (!node || action === "resume") return false;
-  if (action !== "upgrade") return action === "restart" ? isReady(node) : action === "taint" || listed;
+  if (action === "taint") return true;
+  if (action === "restart") return isReady(node) && info?.state !== "stopped";
+  if (action === "retire") {
+    const lives = entry.phase === "starting" || (listed && info?.state !== "deleting");
+    return !isGone(member, pool.clock.now()) && (entry.phase === "serving" || (lives && wasAdmitted(node)));
+  }
   if (minorsAhead(pool.spec.version, versionOf(node) ?? "") !== 0) return true;
   return confinedTo(await servicesAtRisk(pool, nameOf(node)), [nameOf(node)]).length > 0;
 }

@@ -117,7 +117,7 @@ export class Rollout {
     while (name === undefined || run.roster.get(name)) name = newMachineName(run);
     const requestedAt = run.clock.now();
     const placement = run.placer.choose(requestedAt);
-    if (!placement) throw new Error(`Cannot begin another machine: ${run.placer.describeRefusals()}`);
+    if (!placement) throw new Error(`Cannot create another machine: ${run.placer.describeRefusals()}`);
     const { template, current, spec } = run;
     const staged = run.buildsStable ? undefined : run.record.data.rollingOut;
     const { revision } = template;
@@ -206,11 +206,11 @@ export class Rollout {
       return `${name} (${health && isReady(node) ? describeHealth(health) : describeReadiness(node)})`;
     });
     throw new Error(
-      `The pool cannot go on within rollout.maxSurge and rollout.maxUnavailable. ` +
+      `The rollout cannot continue within rollout.maxSurge and rollout.maxUnavailable. ` +
         (states.length > 0 ? `Not available: ${abridged(states)}. ` : "") +
-        (plan.repairHold ? `Repair holds off, since ${plan.repairHold}. ` : "") +
+        (plan.repairHold ? `Repair is paused, since ${plan.repairHold}. ` : "") +
         plan.blocked.map((blocked) => `${describeBlocked(this.run, blocked)} `).join("") +
-        `Mend those machines, annotate their Nodes with muster/replace=true, or raise rollout.maxUnavailable.`,
+        `Fix those machines, annotate their Nodes with muster/replace=true, or raise rollout.maxUnavailable.`,
     );
   }
 

@@ -67,7 +67,7 @@ export async function withRun<T>(request: PoolRequest, work: (run: Run) => Promi
   const holder = `${request.purpose === "repair" ? SUPERVISOR : "pulumi"}-${request.randomText(10)}`;
   const lease = await lockPool(scope, request.owner, holder, {
     onLost: () => ended.abort(new Overtaken()),
-    onWanted: () => ended.abort(new GaveWay("it gave way to pulumi up")),
+    onWanted: () => ended.abort(new GaveWay("it was preempted by pulumi up")),
   });
   try {
     const pool = await lookAtPool({ ...scope, api: scope.api.guardedBy(lease.confirm) }, { watch: true });

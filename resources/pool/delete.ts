@@ -73,7 +73,7 @@ function requireUndrainedDelete(cause: unknown, resource: PoolResource, pools: D
   // A load balancer or proxy in front of a cluster that is gone answers in its place.
   if (!isNetworkFailure(cause) && !hasStatus(cause, 502, 503, 504)) {
     throw refuse(
-      `Mend the kubeconfig; MUSTER_DELETE_UNREACHABLE applies only to a network failure. If the cluster is gone, delete ` +
+      `Fix the kubeconfig; MUSTER_DELETE_UNREACHABLE applies only to a network failure. If the cluster is gone, delete ` +
         `the machines tagged with the owner ${resource.owner} and drop the pool with pulumi state delete.`,
     );
   }

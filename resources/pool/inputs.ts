@@ -25,7 +25,7 @@ const sharedInputs = {
   health: healthInputs.prefault({}).describe("When a machine is repaired."),
   hooks: hookInputs
     .prefault({})
-    .describe("Your own code. A failing hook halts the rollout, and editing one replaces nothing."),
+    .describe("Your own code. A failing join or drain hook stops the rollout. Editing a hook replaces nothing."),
 };
 
 export const nodePoolInputs = z.strictObject({

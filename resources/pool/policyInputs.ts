@@ -85,7 +85,9 @@ export const drainInputs = z
       .describe("Lets a machine be deleted although a bound local PersistentVolume is on it. The data is lost."),
     force: flag()
       .prefault(false)
-      .describe("At the time-out, delete the pods that are left, whatever their budgets say. Otherwise the run stops."),
+      .describe(
+        "At the time-out, delete the pods that are left, whatever their PodDisruptionBudgets say. Otherwise the run stops.",
+      ),
     startReplacementFirst: flag()
       .prefault(false)
       .describe("Start the successor of a Deployment's only pod before evicting it, so that there is no gap."),
@@ -105,11 +107,15 @@ export const healthInputs = z
   .strictObject({
     repair: flag()
       .prefault(true)
-      .describe("Whether sick machines are repaired. Ones that are gone are always replaced."),
-    unhealthyAfter: duration().prefault("5m").describe("How long a bad condition lasts before its machine is sick."),
+      .describe("Whether unhealthy machines are repaired. Ones that are gone are always replaced."),
+    unhealthyAfter: duration()
+      .prefault("5m")
+      .describe("How long a bad condition lasts before its machine is unhealthy."),
     maxUnhealthy: amount()
       .prefault("33%")
-      .describe("Repair holds off while more running machines than this look sick. A percentage rounds up."),
+      .describe(
+        "Repair is paused while more running machines than this are unhealthy or NotReady. A percentage rounds up.",
+      ),
     conditions: z
       .array(
         z

@@ -243,7 +243,7 @@ describe("a release", () => {
         const first = lost.up();
         await pods.started(`busy-${version[0]}`);
         const second = next.up();
-        await eventually("the second run waits", () => next.output.some((line) => /may still be at work/.test(line)));
+        await eventually("the second run waits", () => next.output.some((line) => /may still be running/.test(line)));
         await pods.finish(`busy-${version[0]}`);
         await Promise.all([first, second]);
         assert.deepEqual(await statuses("busy"), ["deployed"]);

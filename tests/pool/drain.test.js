@@ -71,7 +71,7 @@ describe("a drain, on a real API server with the least RBAC", () => {
   it("names both budgets of a pod that has two, in preview and in the error", async () => {
     await addWorkload(world, "Deployment", "web");
     for (const name of ["first", "second"]) await addBudget(world, name, "web", { maxUnavailable: 1 });
-    const both = /budgets test-\d+\/first and test-\d+\/second both select it/;
+    const both = /PodDisruptionBudgets test-\d+\/first and test-\d+\/second both select it/;
     await assert.rejects(upgrade({ timeout: "1s" }), both);
     assert.match(pool.output, both);
   });
@@ -80,7 +80,7 @@ describe("a drain, on a real API server with the least RBAC", () => {
     await addWorkload(world, "Deployment", "web");
     await addBudget(world, "web", "web", { minAvailable: 1 });
     await upgrade({ timeout: "1s", force: true });
-    assert.match(pool.output, /waiting on budget[^]*drain.force deletes test-\d+\/web-/);
+    assert.match(pool.output, /waiting on PodDisruptionBudget[^]*drain.force deletes test-\d+\/web-/);
     assert.ok(!world.names().includes(node));
   });
 
@@ -133,7 +133,7 @@ describe("a drain, on a real API server with the least RBAC", () => {
       const stop = new AbortController();
       pool.output = "";
       const run = upgrade({}, stop.signal);
-      await untilOutput(/waiting on budget/);
+      await untilOutput(/waiting on PodDisruptionBudget/);
       const { metadata, spec } = await world.api.get(Nodes, { name: node });
       stop.abort(new Error("the user asked"));
       await assert.rejects(run, /Stopped, since the user asked/);
@@ -179,7 +179,10 @@ describe("a drain, on a real API server with the least RBAC", () => {
     await addBudget(world, "web", "web", { minAvailable: 1 });
     await drivePool("other").up(world.args({ size: 1 }));
     await pool.up(world.args({ size: 1, drain: { timeout: "1s" } }));
-    await assert.rejects(pool.destroy(), /budget test-\d+\/web allows no disruption \(1 healthy, 1 needed\)/);
+    await assert.rejects(
+      pool.destroy(),
+      /PodDisruptionBudget test-\d+\/web allows no disruption \(1 healthy, 1 needed\)/,
+    );
     await world.assertNoMarks();
     await world.api.delete(Budgets, { namespace: world.namespace, name: "web" });
     await pool.destroy();

@@ -99,7 +99,7 @@ describe("NodePool and Machine, through the real engine", () => {
     const [pod] = await addWorkload(world, "Deployment", "web");
     await addBudget(world, "web", "web", { minAvailable: 1 });
     const next = program({ size: 1, version: "1.34.3", drain: { timeout: "1s" } });
-    const refusal = `budget ${world.namespace}/web allows no disruption (1 healthy, 1 needed)`;
+    const refusal = `PodDisruptionBudget ${world.namespace}/web allows no disruption (1 healthy, 1 needed)`;
 
     const before = await world.writesByMuster();
     const { stdout } = await stack.preview(next);

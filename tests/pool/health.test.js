@@ -81,7 +81,7 @@ describe("a pool's health, on a real API server with the least RBAC", () => {
     const inputs = args({ size: 1, hooks: healthHook(`return { status: "unhealthy", reason: "Always" };`) });
     assert.deepEqual(statuses(await pool.up(inputs)), ["unhealthy"]);
     assert.equal(world.calls("create").length, 4);
-    assert.match(pool.output, /Repair holds off, since too many machines were replaced/);
+    assert.match(pool.output, /Repair is paused, since too many machines were replaced/);
     assert.equal(await pool.preview(inputs), false);
   });
 
@@ -90,7 +90,7 @@ describe("a pool's health, on a real API server with the least RBAC", () => {
     const machines = await pool.up(args({ size: 4 }));
     for (const { name } of machines.slice(0, 3)) await world.silence(name);
     await pool.up(args({ size: 4 }));
-    assert.match(pool.output, /3 running machines look sick together, and health.maxUnhealthy allows 2/);
+    assert.match(pool.output, /3 running machines are unhealthy or NotReady, and health.maxUnhealthy allows 2/);
     assert.deepEqual(callsSince(4), []);
 
     world.vanish(machines[0].name);
@@ -140,7 +140,7 @@ describe("a pool's health, on a real API server with the least RBAC", () => {
     const labels = { "muster/pool": pool.state.owner, "muster/machine": "long-gone" };
     await world.api.create(Secrets, { metadata: { name: "bootstrap-token-stale0", namespace: "kube-system", labels } });
     await pool.preview(args({ size: 1, cloud: { image: "never-joins" } }));
-    assert.match(pool.output, new RegExp(`wait for ${stuck}: it is still coming up`));
+    assert.match(pool.output, new RegExp(`wait for ${stuck}: it is still starting`));
     await pool.preview(args({ size: 1, cloud: { image: "never-joins" }, rollout: { joinTimeout: "1ms" } }));
     assert.match(pool.output, new RegExp(`replace ${stuck}: it did not join within 1ms`));
     const [machine] = await pool.up(args({ size: 1 }));

@@ -133,7 +133,7 @@ describe("a pool of real kubelets, through the real engine", function () {
     await cluster.api.patch(Nodes, { name }, { metadata: { annotations: { "muster/replace": "true" } } });
     await assert.rejects(
       stack.up(program({ size: 1, drain: { timeout: "2s" } })),
-      /budget default\/crashing allows no disruption.*set the budget's unhealthyPodEvictionPolicy to AlwaysAllow/,
+      /PodDisruptionBudget default\/crashing allows no disruption.*set unhealthyPodEvictionPolicy to AlwaysAllow/,
     );
     await cluster.api.patch(Nodes, { name }, { metadata: { annotations: { "muster/replace": null } } });
     await cluster.api.delete(Deployments, { namespace: "default", name: "crashing" });
@@ -149,7 +149,7 @@ describe("a pool of real kubelets, through the real engine", function () {
     await Promise.all([cluster.killKubelet(killed), ...frozen.map(cluster.freezeKubelet)]);
     await untilReady(1);
     await eventually("repair holds off", async () =>
-      /Repair holds off, since 3 running machines/.test((await stack.up(four)).stdout),
+      /Repair is paused, since 3 running machines/.test((await stack.up(four)).stdout),
     );
     assert.deepEqual(await names(), before);
     assert.equal((await nodes()).filter(isReady).length, 1);

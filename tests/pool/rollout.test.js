@@ -48,7 +48,7 @@ describe("a pool's rollout, on a real API server with the least RBAC", () => {
     assert.equal(seen.pods.size, 12);
     assert.match(
       pool.output,
-      /\d\/3 upgraded · draining workers-\w{5}: \d pods? left, waiting on budget test-\d+\/web/,
+      /\d\/3 upgraded · draining workers-\w{5}: \d pods? left, waiting on PodDisruptionBudget test-\d+\/web/,
     );
     assert.deepEqual(await world.tokens(), []);
     assert.equal(new Set(world.calls("create").map(({ token }) => token)).size, 6);
@@ -248,7 +248,7 @@ describe("a pool's rollout, on a real API server with the least RBAC", () => {
       (await world.nodes()).find((node) => isReady(node) && node.metadata.name !== old.name),
     );
     await world.silence(canary.metadata.name, "False");
-    await assert.rejects(run, /its Node was not ready within 5s: Ready is False/);
+    await assert.rejects(run, /its Node was not Ready within 5s: Ready is False/);
     assert.deepEqual(world.names(), [old.name]);
   });
 
@@ -272,7 +272,7 @@ describe("a pool's rollout, on a real API server with the least RBAC", () => {
     await addWorkload(world, "Deployment", "web", { replicas: 4 });
     await addBudget(world, "web", "web", { maxUnavailable: 0 });
     const run = pool.up(args({ version: "1.34.3" }));
-    await eventually("the drain waits", () => /waiting on budget/.test(pool.output));
+    await eventually("the drain waits", () => /waiting on PodDisruptionBudget/.test(pool.output));
     await world.plane.restartApiServer();
     const budget = { apiVersion: "policy/v1", plural: "poddisruptionbudgets" };
     await world.api.patch(budget, { namespace: world.namespace, name: "web" }, { spec: { maxUnavailable: 2 } });

@@ -130,6 +130,6 @@ describe("the planner", () => {
     const gone = current("d", { ready: false, lost: "the machine is gone" });
     const result = plan({ size: 4 }, [current("a"), current("b", DEAD), current("c", { ready: false }), gone]);
     assert.deepEqual([result.steps, result.create], [["retire d"], 1]);
-    assert.match(result.repairHold, /2 running machines look sick together/);
+    assert.match(result.repairHold, /2 running machines are unhealthy or NotReady/);
   });
 });

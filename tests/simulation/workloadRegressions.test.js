@@ -92,7 +92,7 @@ describe("faults with workloads that the simulation has found", () => {
       world.cloud.harm(hostOf(world, podsOf(world, "ledger")[0]), "broken");
       await world.clock.sleep(60_000);
       const { error } = await world.stack.up({ ...spec, taints: [{ key: DEDICATED, effect: "NoExecute" }] });
-      assert.match(error.message, /cannot go on within/);
+      assert.match(error.message, /cannot continue within/);
     }));
 
   it("reverts a crashing template although a sick machine has to go first", () =>
