@@ -3,7 +3,7 @@ const { execFile } = require("node:child_process");
 const fs = require("node:fs");
 const path = require("node:path");
 const { promisify } = require("node:util");
-const { ClusterRoleBindings, defineKind } = require("../dist/lifecycle/kube/kinds");
+const { ClusterRoleBindings, defineKind } = require("../dist/kube/kinds");
 const { eventually } = require("../tests/support/eventually");
 
 const ServiceAccounts = defineKind("v1", "ServiceAccount");

@@ -1,6 +1,6 @@
 // Watches a rollout from outside, through the API server, in the same way for every contender.
-const { Informer } = require("../dist/lifecycle/kube/informer");
-const { Budgets, Nodes, Pods, uidOf } = require("../dist/lifecycle/kube/kinds");
+const { Informer } = require("../dist/kube/informer");
+const { Budgets, Nodes, Pods, uidOf } = require("../dist/kube/kinds");
 const { isReady } = require("../tests/support/workload");
 
 const isServing = (object) => isReady(object) && !object.metadata.deletionTimestamp && !object.spec?.unschedulable;

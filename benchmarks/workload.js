@@ -1,4 +1,4 @@
-const { Budgets, Deployments, Namespaces } = require("../dist/lifecycle/kube/kinds");
+const { Budgets, Deployments, Namespaces } = require("../dist/kube/kinds");
 
 // Kubernetes' controllers compare each pod with every budget of its namespace, so large clusters have many namespaces.
 const DEPLOYMENTS_PER_NAMESPACE = 20;

@@ -1,6 +1,6 @@
 // Written by scripts/generate from the definitions of the inputs. Change those, not this file.
 import type { Input } from "@pulumi/pulumi";
-import type { HealthHook, MachineHook } from "../lifecycle/pool/hooks.js";
+import type { HealthHook, MachineHook } from "../lifecycle/model/hooks.js";
 
 /** Keeps `size` healthy machines joined at the declared template, and upgrades them. */
 export interface NodePoolArgs {

@@ -1,6 +1,6 @@
 import type * as pulumi from "@pulumi/pulumi";
 import type { z } from "zod";
-import { localClusterInputs, localClusterOutputs } from "../resources/controlPlane/inputs.js";
+import { localClusterInputs, localClusterOutputs } from "../resources/localCluster/inputs.js";
 import { managedMeshInputs, managedMeshOutputs } from "../resources/meshRevision/inputs.js";
 import { machineInputs, machineOutputs, nodePoolInputs, nodePoolOutputs } from "../resources/pool/inputs.js";
 import { chartSequenceInputs, chartSequenceOutputs } from "../resources/release/inputs.js";

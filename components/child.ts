@@ -1,5 +1,5 @@
 import * as pulumi from "@pulumi/pulumi";
-import { type ClusterChoice, loadKubeconfig } from "../lifecycle/kube/kubeconfig.js";
+import { type ClusterChoice, loadKubeconfig } from "../kube/kubeconfig.js";
 import type { ResourceOptions } from "../resources/hosts/resourceOptions.js";
 import type { ResourceKind } from "../resources/kinds.js";
 import type { ForwardedOptions } from "./resourceOptions.js";

@@ -1,5 +1,5 @@
 import type { InputFailure } from "../inputs/parse.js";
-import { type Log, messageOf } from "../lifecycle/log.js";
+import { type Log, messageOf } from "../support/log.js";
 
 /** Plain values, with secrets unwrapped. In a preview any of them may be `UNKNOWN`. */
 export type Properties = Record<string, unknown>;

@@ -7,7 +7,7 @@ export const handlers = {
   Release: () => import("./release/handler.js"),
   EmptySequence: () => import("./release/emptySequence.js"),
   MeshRevision: () => import("./meshRevision/handler.js"),
-  ControlPlane: () => import("./controlPlane/handler.js"),
+  ControlPlane: () => import("./localCluster/handler.js"),
 } satisfies Record<string, () => Promise<{ handler: ResourceHandler }>>;
 
 export type ResourceKind = keyof typeof handlers;

@@ -1,5 +1,5 @@
-import { systemClock, withDeadline } from "../lifecycle/clock.js";
-import { messageOf } from "../lifecycle/log.js";
+import { systemClock, withDeadline } from "../support/clock.js";
+import { messageOf } from "../support/log.js";
 import { type Check, checkCopy, checks } from "./checks.js";
 import { type ConformanceOptions, Trial } from "./trial.js";
 

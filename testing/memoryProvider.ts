@@ -1,4 +1,4 @@
-import { untilAborted } from "../lifecycle/clock.js";
+import { untilAborted } from "../support/clock.js";
 import type {
   MachineInfo,
   MachinePromise,

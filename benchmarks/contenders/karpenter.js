@@ -1,6 +1,6 @@
 // Karpenter with its kwok provider and a static pool. A change of the pool's template makes every node drift.
 const path = require("node:path");
-const { defineKind } = require("../../dist/lifecycle/kube/kinds");
+const { defineKind } = require("../../dist/kube/kinds");
 const { kubectl } = require("../account");
 
 const NodePools = defineKind("karpenter.sh/v1", "NodePool");

@@ -1,5 +1,5 @@
-const { ConfigMaps, SYSTEM_NAMESPACE } = require("../../dist/lifecycle/kube/kinds");
-const { LABEL } = require("../../dist/lifecycle/join/labels");
+const { ConfigMaps, SYSTEM_NAMESPACE } = require("../../dist/kube/kinds");
+const { LABEL } = require("../../dist/lifecycle/model/labels");
 const { engineEnvironment, newStack } = require("../../tests/support/engine");
 const { NEW_VERSION, OLD_VERSION } = require("../works");
 const { startNodes } = require("./script");

@@ -1,11 +1,11 @@
 // The script that people write: add a node, drain an old one, delete it, in as many lanes as the surge allows.
 // It watches rather than sleeps, and steers pods away from the old nodes, so only the drain sets its pace.
 const { setTimeout: delay } = require("node:timers/promises");
-const { connect } = require("../../dist/lifecycle/kube/api");
-const { Informer } = require("../../dist/lifecycle/kube/informer");
-const { Nodes, Pods, refOf } = require("../../dist/lifecycle/kube/kinds");
-const { loadKubeconfig } = require("../../dist/lifecycle/kube/kubeconfig");
-const { ignoring } = require("../../dist/lifecycle/kube/transport");
+const { connect } = require("../../dist/kube/api");
+const { Informer } = require("../../dist/kube/informer");
+const { Nodes, Pods, refOf } = require("../../dist/kube/kinds");
+const { loadKubeconfig } = require("../../dist/kube/kubeconfig");
+const { ignoring } = require("../../dist/kube/transport");
 const { kubectl } = require("../account");
 const { beginMachine } = require("../contenders/script");
 const { NEW_VERSION } = require("../works");

@@ -1,7 +1,7 @@
 import type { Input } from "@pulumi/pulumi";
 import { z } from "zod";
 import { count, flag, kubernetesVersion } from "../../inputs/fields.js";
-import { joinSettings } from "../../lifecycle/join/settings.js";
+import { joinSettings } from "../../lifecycle/model/joinSettings.js";
 import { awsSettings } from "../../providers/aws/settings.js";
 import { nodePoolInputs } from "../../resources/pool/inputs.js";
 import type { AwsMachineArgs, EksJoinArgs, NodePoolArgs } from "../args.js";

@@ -1,5 +1,5 @@
 import * as pulumi from "@pulumi/pulumi";
-import { localClusterInputs, type LocalClusterOutputs } from "../../resources/controlPlane/inputs.js";
+import { localClusterInputs, type LocalClusterOutputs } from "../../resources/localCluster/inputs.js";
 import type { LocalClusterArgs } from "../args.js";
 import { createChild } from "../child.js";
 import { forwardOptions, withInheritedRetention } from "../resourceOptions.js";

@@ -2,7 +2,7 @@
 // the provider, so this also works in the plugin, which cannot load a project's packages.
 import type * as gcp from "@pulumi/gcp";
 import * as pulumi from "@pulumi/pulumi";
-import { messageOf } from "../../lifecycle/log.js";
+import { messageOf } from "../../support/log.js";
 
 interface Functions {
   "gcp:container/getCluster:getCluster": [gcp.container.GetClusterArgs, gcp.container.GetClusterResult];

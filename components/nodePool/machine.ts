@@ -1,5 +1,5 @@
 import type * as pulumi from "@pulumi/pulumi";
-import type { MachineStatus } from "../../lifecycle/pool/status.js";
+import type { MachineStatus } from "../../lifecycle/state/status.js";
 import type { Health } from "../../providers/contract.js";
 import { machineInputs } from "../../resources/pool/inputs.js";
 import type { MachineArgs } from "../args.js";

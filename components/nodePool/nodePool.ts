@@ -1,5 +1,5 @@
 import type * as pulumi from "@pulumi/pulumi";
-import type { MachineStatus } from "../../lifecycle/pool/status.js";
+import type { MachineStatus } from "../../lifecycle/state/status.js";
 import { nodePoolInputs } from "../../resources/pool/inputs.js";
 import type { NodePoolArgs } from "../args.js";
 import { PoolComponent } from "./poolComponent.js";

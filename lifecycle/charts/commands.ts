@@ -32,7 +32,7 @@ export async function change(session: Session, release: ReleaseSettings, what: C
   } catch (error) {
     if (!(error instanceof HelmError)) throw error;
     // The chart may have made up Secret data, which only the revision that just failed holds.
-    learnValues(redactor, await readHistory(api.with({ patienceMs: 5000 }), release).catch(() => []));
+    learnValues(redactor, await readHistory(api.with({ retryTimeoutMs: 5000 }), release).catch(() => []));
     throw error.reworded(redactor.withoutValues(error.message));
   }
 }

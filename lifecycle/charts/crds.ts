@@ -1,7 +1,7 @@
 import type { V1CustomResourceDefinition } from "@kubernetes/client-node";
-import { sleep } from "../clock.js";
-import type { KubeObject } from "../kube/kinds.js";
-import { ignoring } from "../kube/transport.js";
+import { sleep } from "../../support/clock.js";
+import type { KubeObject } from "../../kube/kinds.js";
+import { ignoring } from "../../kube/transport.js";
 import { render, showChart } from "./commands.js";
 import { locate, objectsOf, titleOf } from "./manifest.js";
 import type { Session, WantedRelease } from "./release.js";

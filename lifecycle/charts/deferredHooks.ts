@@ -1,7 +1,7 @@
 // Helm always waits for a hook's pod, which cannot start before the nodes that are waiting for this very chart. So such
 // a chart goes in without hooks, and its hooks' objects are then created here, to run once a node arrives.
-import type { KubeObject } from "../kube/kinds.js";
-import { messageOf } from "../log.js";
+import type { KubeObject } from "../../kube/kinds.js";
+import { messageOf } from "../../support/log.js";
 import { hookEventsOf, locate, titleOf } from "./manifest.js";
 import { labelOf, type ReleaseSettings, type Session } from "./release.js";
 import { untilGone } from "./removal.js";

@@ -1,7 +1,7 @@
 import type { V1Pod } from "@kubernetes/client-node";
-import type { KubeApi } from "../kube/api.js";
-import { type KubeObject, Pods, refOf, uidOf } from "../kube/kinds.js";
-import { ignoring } from "../kube/transport.js";
+import type { KubeApi } from "../../kube/api.js";
+import { type KubeObject, Pods, refOf, uidOf } from "../../kube/kinds.js";
+import { ignoring } from "../../kube/transport.js";
 import { findLive, type Located, readLive } from "./manifest.js";
 import { notReadyNodes } from "./workers.js";
 
@@ -19,7 +19,7 @@ export async function dependentPods(api: KubeApi, objects: Located[]): Promise<L
     if (!verdicts.has(owner.uid)) {
       const sought = { apiVersion: owner.apiVersion, kind: owner.kind, metadata: { name: owner.name } };
       // Another tenant's API being away must not hold this release up.
-      const verdict = findLive(api.with({ patienceMs: 0 }), [sought], metadata?.namespace ?? "").then(
+      const verdict = findLive(api.with({ retryTimeoutMs: 0 }), [sought], metadata?.namespace ?? "").then(
         ([found]) => found !== undefined && isDependent(found.live, [...above, owner.uid]),
         () => false,
       );

@@ -1,8 +1,8 @@
 import { randomBytes } from "node:crypto";
-import { sleep } from "../clock.js";
-import { type KubeObject, Namespaces } from "../kube/kinds.js";
-import { ignoring } from "../kube/transport.js";
-import { messageOf } from "../log.js";
+import { sleep } from "../../support/clock.js";
+import { type KubeObject, Namespaces } from "../../kube/kinds.js";
+import { ignoring } from "../../kube/transport.js";
+import { messageOf } from "../../support/log.js";
 import { learnValues, render } from "./commands.js";
 import { establishCrds } from "./crds.js";
 import { hooksRunPods, startHooks } from "./deferredHooks.js";

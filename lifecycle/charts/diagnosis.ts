@@ -1,7 +1,7 @@
 import type { V1Deployment, V1Pod } from "@kubernetes/client-node";
-import type { KubeApi } from "../kube/api.js";
-import { Events, type KubeObject, nameOf, timeOf, uidOf } from "../kube/kinds.js";
-import { messageOf } from "../log.js";
+import type { KubeApi } from "../../kube/api.js";
+import { Events, type KubeObject, nameOf, timeOf, uidOf } from "../../kube/kinds.js";
+import { messageOf } from "../../support/log.js";
 import { titleOf } from "./manifest.js";
 import type { ReleaseSettings, Session } from "./release.js";
 import { findUnready, isSettled, locateWorkloads, podsOf, type Unready } from "./workloads.js";
@@ -14,7 +14,7 @@ export async function explainUnready(
   release: ReleaseSettings,
   objects: KubeObject[],
 ): Promise<string[]> {
-  const api = session.api.with({ patienceMs: 5000 });
+  const api = session.api.with({ retryTimeoutMs: 5000 });
   const explain = async ({ object, state }: Unready) => {
     const cause = await causeOf(api, object);
     return `${titleOf(object)}: ${state}${cause ? `; ${session.redactor.withoutValues(cause)}` : ""}`;

@@ -1,8 +1,8 @@
 import type { V1Secret } from "@kubernetes/client-node";
 import { gunzipSync, gzipSync } from "node:zlib";
-import type { KubeApi, Selection } from "../kube/api.js";
-import { type KubeObject, refOf, Secrets } from "../kube/kinds.js";
-import { ignoring } from "../kube/transport.js";
+import type { KubeApi, Selection } from "../../kube/api.js";
+import { type KubeObject, refOf, Secrets } from "../../kube/kinds.js";
+import { ignoring } from "../../kube/transport.js";
 import { objectsOf } from "./manifest.js";
 
 export interface ReleaseName {

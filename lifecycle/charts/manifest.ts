@@ -1,8 +1,8 @@
 import type { V1APIGroup, V1APIResourceList } from "@kubernetes/client-node";
 import { parseAllDocuments, type Tags } from "yaml";
 import { isRecord } from "../../inputs/parse.js";
-import type { KubeApi } from "../kube/api.js";
-import { keyOf, type Kind, type KubeObject, nameOf, type Ref } from "../kube/kinds.js";
+import type { KubeApi } from "../../kube/api.js";
+import { keyOf, type Kind, type KubeObject, nameOf, type Ref } from "../../kube/kinds.js";
 
 /** Helm reads YAML 1.1, where `0644` is octal and `yes` is true, but leaves dates and times as text. */
 const helmTags = (tags: Tags) =>

@@ -1,4 +1,4 @@
-import { abridged } from "../log.js";
+import { abridged } from "../../support/log.js";
 import { HelmError } from "./helm.js";
 import { readHistory } from "./history.js";
 import { holdsData, locate, resourcePolicyOf, titleOf } from "./manifest.js";

@@ -1,8 +1,8 @@
 import { formatDuration } from "../../inputs/fields.js";
-import { withDeadline } from "../clock.js";
-import { Informer } from "../kube/informer.js";
-import { Secrets, timeOf } from "../kube/kinds.js";
-import { ignoring } from "../kube/transport.js";
+import { withDeadline } from "../../support/clock.js";
+import { Informer } from "../../kube/informer.js";
+import { Secrets, timeOf } from "../../kube/kinds.js";
+import { ignoring } from "../../kube/transport.js";
 import { type History, historyOf, markFailed, readHistory, type Revision, selectionOf } from "./history.js";
 import { labelOf, type ReleaseSettings, type Session } from "./release.js";
 

@@ -1,9 +1,9 @@
 import type { V1DaemonSet, V1Job, V1Pod } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
-import { sleep } from "../clock.js";
-import type { KubeApi } from "../kube/api.js";
-import { type KubeObject, uidOf } from "../kube/kinds.js";
-import { abridged } from "../log.js";
+import { sleep } from "../../support/clock.js";
+import type { KubeApi } from "../../kube/api.js";
+import { type KubeObject, uidOf } from "../../kube/kinds.js";
+import { abridged } from "../../support/log.js";
 import { type Change, change } from "./commands.js";
 import { readHistory } from "./history.js";
 import { titleOf } from "./manifest.js";

@@ -1,5 +1,5 @@
 import { isRecord } from "../../inputs/parse.js";
-import type { KubeObject } from "../kube/kinds.js";
+import type { KubeObject } from "../../kube/kinds.js";
 import { findSpellings, type Span } from "./spellings.js";
 
 export const HIDDEN = "[hidden]";

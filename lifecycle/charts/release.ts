@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { InputError, type InputFailure } from "../../inputs/parse.js";
-import type { KubeApi } from "../kube/api.js";
-import type { Log } from "../log.js";
+import type { KubeApi } from "../../kube/api.js";
+import type { Log } from "../../support/log.js";
 import { ChartSource } from "./chartSource.js";
 import { fingerprintOf, type History, type ReleaseName } from "./history.js";
 import { parseDocuments } from "./manifest.js";

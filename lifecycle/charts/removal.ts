@@ -1,6 +1,6 @@
 import { formatDuration } from "../../inputs/fields.js";
-import { sleep } from "../clock.js";
-import { abridged } from "../log.js";
+import { sleep } from "../../support/clock.js";
+import { abridged } from "../../support/log.js";
 import { change, learnValues } from "./commands.js";
 import { dependentPods } from "./dependentPods.js";
 import { explainUnready } from "./diagnosis.js";

@@ -1,8 +1,8 @@
 // Which of the objects that a failed revision added must outlast its undo.
 import type { V1PersistentVolumeClaim, V1StatefulSet } from "@kubernetes/client-node";
-import type { KubeApi } from "../kube/api.js";
-import { type KubeObject, nameOf, timeOf, uidOf, VolumeClaims } from "../kube/kinds.js";
-import { ignoring } from "../kube/transport.js";
+import type { KubeApi } from "../../kube/api.js";
+import { type KubeObject, nameOf, timeOf, uidOf, VolumeClaims } from "../../kube/kinds.js";
+import { ignoring } from "../../kube/transport.js";
 import type { Revision } from "./history.js";
 import { holdsData, type Live } from "./manifest.js";
 

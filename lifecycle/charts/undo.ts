@@ -1,6 +1,6 @@
 // Helm's own atomic mode deletes whatever the failed revision lists, whoever made it, and does so before the cause of
 // the failure can be read. So Helm is told to undo a revision only after what must stay is struck from its list.
-import { abridged, messageOf } from "../log.js";
+import { abridged, messageOf } from "../../support/log.js";
 import { HelmError } from "./helm.js";
 import { amend, markFailed, readHistory, type Revision } from "./history.js";
 import { editManifest, findLive, identityOf, objectsMissingFrom, titleOf } from "./manifest.js";

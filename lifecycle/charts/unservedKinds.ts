@@ -1,4 +1,4 @@
-import { abridged } from "../log.js";
+import { abridged } from "../../support/log.js";
 import { amend, type Revision } from "./history.js";
 import { editManifest, identityOf, locate, objectsOf, titleOf } from "./manifest.js";
 import { labelOf, type ReleaseSettings, type Session } from "./release.js";

@@ -1,6 +1,6 @@
 import type { V1Node } from "@kubernetes/client-node";
-import type { KubeApi } from "../kube/api.js";
-import { nameOf, Nodes } from "../kube/kinds.js";
+import type { KubeApi } from "../../kube/api.js";
+import { nameOf, Nodes } from "../../kube/kinds.js";
 import type { ReleaseSettings, Session } from "./release.js";
 
 const CONTROL_PLANE_ROLES = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];

@@ -1,7 +1,7 @@
 // When an object is ready: Helm 3's verdict, and at least one Ready pod.
 import type * as k8s from "@kubernetes/client-node";
-import type { KubeApi } from "../kube/api.js";
-import { type KubeObject, Pods } from "../kube/kinds.js";
+import type { KubeApi } from "../../kube/api.js";
+import { type KubeObject, Pods } from "../../kube/kinds.js";
 import { locate, type Located, readLive } from "./manifest.js";
 
 export interface Unready {

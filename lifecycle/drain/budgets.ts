@@ -1,6 +1,6 @@
 import type { V1LabelSelector, V1Pod, V1PodDisruptionBudget } from "@kubernetes/client-node";
-import { keyOf } from "../kube/kinds.js";
-import { meetsRequirement } from "../kube/scheduling.js";
+import { keyOf } from "../../kube/kinds.js";
+import { meetsRequirement } from "../../kube/scheduling.js";
 import { isFinished, isPodReady } from "./podRules.js";
 
 export type Budget = V1PodDisruptionBudget;

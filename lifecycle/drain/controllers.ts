@@ -1,7 +1,7 @@
 import type { V1Job, V1Pod } from "@kubernetes/client-node";
-import type { KubeApi } from "../kube/api.js";
-import { defineKind, Jobs } from "../kube/kinds.js";
-import { hasStatus } from "../kube/transport.js";
+import type { KubeApi } from "../../kube/api.js";
+import { defineKind, Jobs } from "../../kube/kinds.js";
+import { hasStatus } from "../../kube/transport.js";
 import { controllerOf, DISPLACED, isMirror } from "./podRules.js";
 
 /** The controller that replaces a pod. For a ReplicaSet's pod it is the Deployment, since that may be in mid-rollout. */

@@ -1,7 +1,7 @@
 import type { V1Pod } from "@kubernetes/client-node";
-import { keyOf } from "../kube/kinds.js";
-import { abridged } from "../log.js";
-import type { DrainSpec } from "../pool/spec.js";
+import { keyOf } from "../../kube/kinds.js";
+import { abridged } from "../../support/log.js";
+import type { DrainSpec } from "../model/spec.js";
 import { topControllerOf, workloadName } from "./controllers.js";
 import { isFinished, isPinned, isPodReady, isTerminating, scratchVolumes } from "./podRules.js";
 import type { Workloads } from "./workloads.js";

@@ -1,6 +1,6 @@
 import type { V1Pod } from "@kubernetes/client-node";
-import type { KubeApi } from "../kube/api.js";
-import { Pace } from "../pool/pace.js";
+import type { KubeApi } from "../../kube/api.js";
+import { Throttle } from "../../support/throttle.js";
 import { type Controller, topControllerOf, workloadName } from "./controllers.js";
 import type { EvictionStore, StoredEvictions } from "./evictionStore.js";
 import { EVICTION_LAPSES_MS, MoveTracker, type TrackerScope } from "./moveTracker.js";
@@ -48,7 +48,7 @@ export class Disruptions {
   failure: Error | undefined;
   private requests = new Map<string, EvictionRequest & { controller: Controller }>();
   private writing: Promise<void> | undefined;
-  private readonly pace = new Pace();
+  private readonly pace = new Throttle();
   /** Pods that the scheduler removed to make room for successors. A later run finds them Pending, or back in place. */
   private readonly preempted: StoredEvictions = {};
   private readonly downAt = new Map<string, number>();

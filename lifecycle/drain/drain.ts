@@ -1,13 +1,13 @@
 import type { V1Node, V1Pod } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
 import { isReady, isUnreachable } from "../health/conditions.js";
-import { keyOf, timeOf, uidOf } from "../kube/kinds.js";
-import { abridged, plural } from "../log.js";
-import type { DrainSpec } from "../pool/spec.js";
-import { Wakeup } from "../wakeup.js";
+import { keyOf, timeOf, uidOf } from "../../kube/kinds.js";
+import { abridged, plural } from "../../support/log.js";
+import type { DrainSpec } from "../model/spec.js";
+import { Wakeup } from "../../support/wakeup.js";
 import { disruptionsAllowed } from "./budgets.js";
 import { workloadOf } from "./controllers.js";
-import { Displacements } from "./displace.js";
+import { Displacements } from "./replaceFirst.js";
 import { EVICTING, Evictions, type Obstacle } from "./evictions.js";
 import { isOpen, type Move } from "./moves.js";
 import { OrderedPods } from "./orderedPods.js";
@@ -141,7 +141,7 @@ export class Drain {
       !isPinned(pod) &&
       siblings.length > 1 &&
       siblings.every(isBack);
-    if (!(broken ?? takesAll) || this.scope.budgetsAreHopeless()) return [];
+    if (!(broken ?? takesAll) || this.scope.noWorkersRemain()) return [];
     const company = broken ? `more pods than PodDisruptionBudget ${keyOf(broken)} can lose` : "every other replica";
     const reason = `it keeps coming back to the cordoned Node, with ${company}; narrow its tolerations, or annotate it with ${DRAIN_RULE}=skip`;
     return [{ pod, verdict: { action: "wait", reason } as const }];
@@ -182,7 +182,7 @@ export class Drain {
       this.subscribe(workload, (wake) => workloads.onWorkload(workload, wake));
 
     const node = this.scope.node();
-    const displaces = spec.startReplacementFirst && isReady(node) && !this.scope.budgetsAreHopeless();
+    const displaces = spec.startReplacementFirst && isReady(node) && !this.scope.noWorkersRemain();
     const unordered = isUnreachable(node) ? undefined : await this.ordered.whyNotRecreated(pod);
     if (unordered) return { pod, reason: unordered, retryAt: clock.now() + RECHECK_MS };
     // Its successor is followed only if the move is stored while the pod still belongs to its workload.

@@ -1,8 +1,8 @@
 import type { V1ConfigMap } from "@kubernetes/client-node";
 import { gunzipSync, gzipSync } from "node:zlib";
-import type { KubeApi } from "../kube/api.js";
-import { ConfigMaps, keyOf, SYSTEM_NAMESPACE } from "../kube/kinds.js";
-import { ignoring } from "../kube/transport.js";
+import type { KubeApi } from "../../kube/api.js";
+import { ConfigMaps, keyOf, SYSTEM_NAMESPACE } from "../../kube/kinds.js";
+import { ignoring } from "../../kube/transport.js";
 import type { WorkloadEvictions } from "./moves.js";
 
 const FORMAT = 1;

@@ -1,8 +1,8 @@
 import type { V1Pod } from "@kubernetes/client-node";
-import { keyOf, Pods, refOf, uidOf } from "../kube/kinds.js";
-import { ignoring } from "../kube/transport.js";
+import { keyOf, Pods, refOf, uidOf } from "../../kube/kinds.js";
+import { ignoring } from "../../kube/transport.js";
 import { type Budget, explainRefusal, PROBE_MS } from "./budgets.js";
-import { type Answer, requestEviction } from "./eviction.js";
+import { type Answer, requestEviction } from "./evictionApi.js";
 import { isStuckSuccessor, pacePod } from "./pacing.js";
 import { isPodReady } from "./podRules.js";
 import type { DrainScope } from "./scope.js";
@@ -49,8 +49,7 @@ export class Evictions {
     if (attempt.answer?.outcome === "later" && now < attempt.retryAt) {
       return { pod, reason: attempt.answer.message, retryAt: attempt.retryAt };
     }
-    const bypasses =
-      budgets.length > 0 && (this.scope.budgetsAreHopeless() || isStuckSuccessor(this.scope, pod, budgets));
+    const bypasses = budgets.length > 0 && (this.scope.noWorkersRemain() || isStuckSuccessor(this.scope, pod, budgets));
     const paced = bypasses ? undefined : pacePod(this.scope, pod, budgets, this.wake);
     if (paced) return paced;
     this.attempts.set(uidOf(pod), attempt);

@@ -1,8 +1,8 @@
 import type { V1Node } from "@kubernetes/client-node";
 import { conditionOf, isReady } from "../health/conditions.js";
-import { timeOf } from "../kube/kinds.js";
-import { hasTaint, stateOf } from "../machine/nodeState.js";
-import type { Pool } from "../pool/pool.js";
+import { timeOf } from "../../kube/kinds.js";
+import { hasTaint, stateOf } from "../model/nodeState.js";
+import type { Pool } from "../pool/load.js";
 
 // A worker that has only just gone quiet may well come back.
 const COMEBACK_MS = 300_000;
@@ -11,7 +11,7 @@ const FRESH_MS = 100;
 const latest = new WeakMap<Pool, { at: number; hopeless: boolean }>();
 
 /** The one exception to budgets: a pool is being deleted, and no worker remains that its pods could move to. */
-export function budgetsAreHopeless(pool: Pool): boolean {
+export function noWorkersRemain(pool: Pool): boolean {
   if (!pool.isLastPool || !pool.nodes.live) return false;
   const now = pool.clock.now();
   const before = latest.get(pool);

@@ -1,9 +1,9 @@
 import type { V1Node, V1PersistentVolume, V1Pod } from "@kubernetes/client-node";
-import type { KubeApi } from "../kube/api.js";
-import { Informer } from "../kube/informer.js";
-import { nameOf, uidOf, VolumeClaims, Volumes } from "../kube/kinds.js";
-import { meetsNodeSelector } from "../kube/scheduling.js";
-import { hasStatus, ignoring } from "../kube/transport.js";
+import type { KubeApi } from "../../kube/api.js";
+import { Informer } from "../../kube/informer.js";
+import { nameOf, uidOf, VolumeClaims, Volumes } from "../../kube/kinds.js";
+import { meetsNodeSelector } from "../../kube/scheduling.js";
+import { hasStatus, ignoring } from "../../kube/transport.js";
 import { controllerOf } from "./podRules.js";
 import type { Workloads } from "./workloads.js";
 

@@ -1,6 +1,6 @@
 // Follows evicted pods to their successors. Everything here is a function of the stored evictions and the pods.
 import type { V1Pod } from "@kubernetes/client-node";
-import { nameOf, timeOf, uidOf } from "../kube/kinds.js";
+import { nameOf, timeOf, uidOf } from "../../kube/kinds.js";
 import type { Controller } from "./controllers.js";
 import { isFinished, isTerminating, runsToCompletion } from "./podRules.js";
 import { hasStarted, isServing, isUnschedulable } from "./podStatus.js";

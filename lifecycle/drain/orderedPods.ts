@@ -1,6 +1,6 @@
 import type { V1Pod } from "@kubernetes/client-node";
-import { keyOf, nameOf, StatefulSets } from "../kube/kinds.js";
-import { hasStatus } from "../kube/transport.js";
+import { keyOf, nameOf, StatefulSets } from "../../kube/kinds.js";
+import { hasStatus } from "../../kube/transport.js";
 import { workloadOf } from "./controllers.js";
 import { isOpen } from "./moves.js";
 import { controllerOf, isOwnedBy, isPodReady } from "./podRules.js";

@@ -1,6 +1,6 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import { isUnreachable } from "../health/conditions.js";
-import { uidOf } from "../kube/kinds.js";
+import { uidOf } from "../../kube/kinds.js";
 import { type Budget, disruptionsAllowed } from "./budgets.js";
 import { workloadOf } from "./controllers.js";
 import type { Obstacle } from "./evictions.js";
@@ -46,7 +46,7 @@ function cannotRecover(scope: DrainScope, open: Move[]): boolean {
   if (open.every(({ eviction }) => eviction.bound && eviction.node === scope.nodeName)) return true;
   if (scope.givesUpRoom) {
     const hasWaited = scope.clock.now() - scope.startedAt >= scope.spec.timeout / 2;
-    return hasWaited || lacksRoom(open) || open.some(({ state }) => state === "stranded") || scope.budgetsAreHopeless();
+    return hasWaited || lacksRoom(open) || open.some(({ state }) => state === "stranded") || scope.noWorkersRemain();
   }
   const isRecovering = open.some(({ state }) => state === "starting");
   return lacksRoom(open) && !isRecovering && scope.onNoRoom(open) === "proceed" && scope.mayExceedLimit();

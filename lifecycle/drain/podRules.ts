@@ -1,6 +1,6 @@
 import type { V1OwnerReference, V1Pod } from "@kubernetes/client-node";
-import { timeOf } from "../kube/kinds.js";
-import { HOSTNAME_LABEL, requiredAffinity, tolerates } from "../kube/scheduling.js";
+import { timeOf } from "../../kube/kinds.js";
+import { HOSTNAME_LABEL, requiredAffinity, tolerates } from "../../kube/scheduling.js";
 
 export const DRAIN_RULE = "muster/drain";
 export const DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt";

@@ -1,5 +1,5 @@
 import type { V1ContainerStatus, V1Pod, V1PodSpec, V1PodStatus } from "@kubernetes/client-node";
-import { keyOf, timeOf } from "../kube/kinds.js";
+import { keyOf, timeOf } from "../../kube/kinds.js";
 import { controllerOf, DO_NOT_DISRUPT, isDaemon, isPinned, isPodReady, MIRROR } from "./podRules.js";
 
 // A container without a readiness probe is Ready between its crashes.

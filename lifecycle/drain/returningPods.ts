@@ -1,5 +1,5 @@
 import type { V1Pod } from "@kubernetes/client-node";
-import { uidOf } from "../kube/kinds.js";
+import { uidOf } from "../../kube/kinds.js";
 import { workloadOf } from "./controllers.js";
 import { isPinned, toleratesCordon } from "./podRules.js";
 

@@ -1,8 +1,8 @@
 import type { V1Node, V1Pod } from "@kubernetes/client-node";
-import type { Clock } from "../clock.js";
-import type { KubeApi } from "../kube/api.js";
-import type { Log } from "../log.js";
-import type { DrainSpec } from "../pool/spec.js";
+import type { Clock } from "../../support/clock.js";
+import type { KubeApi } from "../../kube/api.js";
+import type { Log } from "../../support/log.js";
+import type { DrainSpec } from "../model/spec.js";
 import type { Disruptions } from "./disruptions.js";
 import type { Move } from "./moves.js";
 import type { Workloads } from "./workloads.js";
@@ -50,5 +50,5 @@ export interface DrainScope extends SuccessorScope {
   /** Asks to be the one drain that exceeds `drain.maxUnavailable` for lack of room. */
   mayExceedLimit(): boolean;
   /** True when no worker is left that pods could move to, so that no budget can ever be met. */
-  budgetsAreHopeless(): boolean;
+  noWorkersRemain(): boolean;
 }

@@ -1,9 +1,9 @@
 import type { V1DaemonSet, V1Pod } from "@kubernetes/client-node";
 import { EventEmitter } from "node:events";
 import { isDeepStrictEqual } from "node:util";
-import type { KubeApi } from "../kube/api.js";
-import { Informer } from "../kube/informer.js";
-import { Budgets, DaemonSets, keyOf, Pods, uidOf } from "../kube/kinds.js";
+import type { KubeApi } from "../../kube/api.js";
+import { Informer } from "../../kube/informer.js";
+import { Budgets, DaemonSets, keyOf, Pods, uidOf } from "../../kube/kinds.js";
 import { Allowances, type Budget, bypassesBudgets, selects } from "./budgets.js";
 import { workloadOf } from "./controllers.js";
 import { controllerOf, isOwnedBy, isPodReady, isTerminating } from "./podRules.js";

@@ -1,18 +1,18 @@
 import { formatDuration } from "../../inputs/fields.js";
 import type { Health } from "../../providers/contract.js";
-import { withDeadline } from "../clock.js";
-import { limiter } from "../limiter.js";
-import { messageOf } from "../log.js";
-import { nodeForHook } from "../pool/hooks.js";
-import type { Pool } from "../pool/pool.js";
-import { infoOf, isGone, type Member } from "../pool/member.js";
+import { withDeadline } from "../../support/clock.js";
+import { limiter } from "../../support/limiter.js";
+import { messageOf } from "../../support/log.js";
+import { nodeForHook } from "../model/hooks.js";
+import type { Pool } from "../pool/load.js";
+import { infoOf, isGone, type TrackedMachine } from "../model/machine.js";
 import { judgeNode } from "./conditions.js";
 
 const CHECK_TIMEOUT_MS = 10_000;
 const MOST_CHECKS_AT_ONCE = 100;
 
 /** Asks the user's hook, which wraps the provider's check, which wraps the default one. */
-export async function checkHealth(pool: Pool, member: Member): Promise<Health> {
+export async function checkHealth(pool: Pool, member: TrackedMachine): Promise<Health> {
   if (member.entry.phase !== "serving") {
     return { status: "unknown", reason: member.entry.phase === "starting" ? "Starting" : "Deleting" };
   }
@@ -22,7 +22,7 @@ export async function checkHealth(pool: Pool, member: Member): Promise<Health> {
   const machine = infoOf(pool.owner, member);
   const { provider } = member.source;
   const byDefault = () => Promise.resolve(judgeNode(machine, member.node, pool.spec.health, pool.clock.now()));
-  // Under the wrong account a provider would call every machine sick.
+  // Under the wrong account a provider would call every machine unhealthy.
   const asksProvider = member.listed && provider.onHealthCheck !== undefined;
   if (!asksProvider && !pool.hooks.onHealthCheck) return byDefault();
 
@@ -41,7 +41,7 @@ export async function checkHealth(pool: Pool, member: Member): Promise<Health> {
   }
 }
 
-export async function updateHealth(pool: Pool, members: Member[]): Promise<void> {
+export async function updateHealth(pool: Pool, members: TrackedMachine[]): Promise<void> {
   const limit = limiter(MOST_CHECKS_AT_ONCE);
   await Promise.all(members.map((member) => limit(async () => (member.health = await checkHealth(pool, member)))));
 }

@@ -1,8 +1,8 @@
 import type { V1Node, V1NodeCondition } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
 import type { Health, MachineInfo } from "../../providers/contract.js";
-import { timeOf } from "../kube/kinds.js";
-import type { HealthSpec } from "../pool/spec.js";
+import { timeOf } from "../../kube/kinds.js";
+import type { HealthSpec } from "../model/spec.js";
 
 export function conditionOf(node: V1Node | undefined, type: string) {
   return node?.status?.conditions?.find((condition) => condition.type === type);

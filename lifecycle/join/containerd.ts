@@ -1,6 +1,6 @@
 import { containerdCheck } from "./hostChecks.js";
 import type { JoinRequest } from "./request.js";
-import type { JoinMethod } from "./settings.js";
+import type { JoinMethod } from "../model/joinSettings.js";
 import { quote } from "./shell.js";
 import type { Step } from "./steps.js";
 

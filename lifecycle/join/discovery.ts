@@ -1,10 +1,10 @@
 import { parse } from "yaml";
 import { InputError } from "../../inputs/parse.js";
-import type { KubeApi } from "../kube/api.js";
-import { ConfigMaps, Services, SYSTEM_NAMESPACE } from "../kube/kinds.js";
-import type { Kubeconfig } from "../kube/kubeconfig.js";
-import { ignoring } from "../kube/transport.js";
-import type { JoinSettings } from "./settings.js";
+import type { KubeApi } from "../../kube/api.js";
+import { ConfigMaps, Services, SYSTEM_NAMESPACE } from "../../kube/kinds.js";
+import type { Kubeconfig } from "../../kube/kubeconfig.js";
+import { ignoring } from "../../kube/transport.js";
+import type { JoinSettings } from "../model/joinSettings.js";
 
 export interface JoinEndpoint {
   server: string;

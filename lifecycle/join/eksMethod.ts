@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { stringify } from "yaml";
 import { base64, type JoinRequest, refuse, registrationFlags, type RenderedJoin, userFlags } from "./request.js";
-import type { JoinMethod } from "./settings.js";
+import type { JoinMethod } from "../model/joinSettings.js";
 import { writeFile } from "./shell.js";
 import { type Step, stepScript, userSteps } from "./steps.js";
 

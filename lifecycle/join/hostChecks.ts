@@ -1,6 +1,6 @@
 // What a version of Kubernetes needs from a host. Each check is a shell command that only reads, or empty.
 import type { JoinRequest } from "./request.js";
-import type { JoinMethod } from "./settings.js";
+import type { JoinMethod } from "../model/joinSettings.js";
 
 export const minorOf = (version: string): number => Number(version.split(".")[1]);
 

@@ -1,7 +1,7 @@
 import { containerdStep } from "./containerd.js";
 import { crictlCheck, joinCgroupCheck } from "./hostChecks.js";
 import { type JoinRequest, userFlags } from "./request.js";
-import { DEFAULT_MIRROR, type JoinMethod } from "./settings.js";
+import { DEFAULT_MIRROR, type JoinMethod } from "../model/joinSettings.js";
 import { quote, RELEASES, writeFile } from "./shell.js";
 import type { Step } from "./steps.js";
 

@@ -1,7 +1,7 @@
 import { minorOf } from "./hostChecks.js";
 import { installSteps, KUBECONFIG, serviceStep } from "./install.js";
 import { type JoinRequest, labelList, publicKeyPins, refuse, tokenOf } from "./request.js";
-import { type JoinMethod, kubeletConfigOf } from "./settings.js";
+import { type JoinMethod, kubeletConfigOf } from "../model/joinSettings.js";
 import { writeFile, writeSecret } from "./shell.js";
 import type { Step } from "./steps.js";
 

@@ -1,7 +1,7 @@
 import { isRecord } from "../../inputs/parse.js";
 import { BOOTSTRAP_KUBECONFIG, installSteps, KUBECONFIG, KUBELET_CONFIG, serviceStep } from "./install.js";
 import { type JoinRequest, registrationFlags, tokenOf } from "./request.js";
-import { type JoinMethod, kubeletConfigOf } from "./settings.js";
+import { type JoinMethod, kubeletConfigOf } from "../model/joinSettings.js";
 import { writeFile, writeSecret } from "./shell.js";
 import type { Step } from "./steps.js";
 

@@ -1,6 +1,6 @@
-import type { KubeApi } from "../kube/api.js";
-import { ClusterRoleBindings } from "../kube/kinds.js";
-import { ignoring } from "../kube/transport.js";
+import type { KubeApi } from "../../kube/api.js";
+import { ClusterRoleBindings } from "../../kube/kinds.js";
+import { ignoring } from "../../kube/transport.js";
 import { TOKEN_GROUP } from "./token.js";
 
 const RBAC = "rbac.authorization.k8s.io";

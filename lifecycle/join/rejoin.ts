@@ -1,8 +1,8 @@
 import type { MachineInfo, MachineProvider } from "../../providers/contract.js";
-import type { Clock } from "../clock.js";
-import { limiter } from "../limiter.js";
-import { abridged } from "../log.js";
-import { callProvider } from "../machine/providerCall.js";
+import type { Clock } from "../../support/clock.js";
+import { limiter } from "../../support/limiter.js";
+import { abridged } from "../../support/log.js";
+import { callProvider } from "../model/providerCall.js";
 import { containerdCheck, crictlCheck, joinCgroupCheck } from "./hostChecks.js";
 import { mirrorOf, PROGRAM_FOLDERS } from "./install.js";
 import { kubeadmVersionFor } from "./kubeadmMethod.js";

@@ -1,7 +1,7 @@
 import type { V1Taint } from "@kubernetes/client-node";
 import { createHash, X509Certificate } from "node:crypto";
 import { InputError } from "../../inputs/parse.js";
-import type { JoinSettings, KubeletSettings } from "./settings.js";
+import type { JoinSettings, KubeletSettings } from "../model/joinSettings.js";
 
 export interface JoinRequest {
   join: JoinSettings;

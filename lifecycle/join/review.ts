@@ -1,11 +1,11 @@
 import type { InputFailure } from "../../inputs/parse.js";
-import type { Log } from "../log.js";
+import type { Log } from "../../support/log.js";
 import type { JoinEndpoint } from "./discovery.js";
 import { FIRST_WITHOUT_CRICTL, minorOf } from "./hostChecks.js";
 import { installsK3s } from "./k3s.js";
 import { kubeadmVersionFor } from "./kubeadmMethod.js";
-import { unknownFields } from "./kubeletFields.js";
-import type { JoinSettings } from "./settings.js";
+import { unknownFields } from "../model/kubeletFields.js";
+import type { JoinSettings } from "../model/joinSettings.js";
 
 export interface JoinInputs {
   version: string;

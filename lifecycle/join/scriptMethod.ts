@@ -10,7 +10,7 @@ import {
   tokenOf,
   userFlags,
 } from "./request.js";
-import { type JoinMethod, kubeletConfigOf } from "./settings.js";
+import { type JoinMethod, kubeletConfigOf } from "../model/joinSettings.js";
 import { quote, unixText } from "./shell.js";
 import { stepScript, userStep, userSteps } from "./steps.js";
 

@@ -2,13 +2,13 @@
 import type { V1CertificateSigningRequest, V1Node } from "@kubernetes/client-node";
 import { isIP } from "node:net";
 import type { MachineInfo } from "../../providers/contract.js";
-import { type Clock, withDeadline } from "../clock.js";
-import type { KubeApi } from "../kube/api.js";
-import { Informer } from "../kube/informer.js";
-import { defineKind, nameOf, refOf, Services, timeOf } from "../kube/kinds.js";
-import type { Kubeconfig } from "../kube/kubeconfig.js";
-import { hasStatus, ignoring } from "../kube/transport.js";
-import { type Log, messageOf } from "../log.js";
+import { type Clock, withDeadline } from "../../support/clock.js";
+import type { KubeApi } from "../../kube/api.js";
+import { Informer } from "../../kube/informer.js";
+import { defineKind, nameOf, refOf, Services, timeOf } from "../../kube/kinds.js";
+import type { Kubeconfig } from "../../kube/kubeconfig.js";
+import { hasStatus, ignoring } from "../../kube/transport.js";
+import { type Log, messageOf } from "../../support/log.js";
 
 type SigningRequest = V1CertificateSigningRequest;
 

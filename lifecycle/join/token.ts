@@ -1,9 +1,9 @@
 import type { V1Secret } from "@kubernetes/client-node";
 import { randomInt } from "node:crypto";
-import type { KubeApi } from "../kube/api.js";
-import { refOf, Secrets, SYSTEM_NAMESPACE } from "../kube/kinds.js";
-import { ignoring } from "../kube/transport.js";
-import { LABEL } from "./labels.js";
+import type { KubeApi } from "../../kube/api.js";
+import { refOf, Secrets, SYSTEM_NAMESPACE } from "../../kube/kinds.js";
+import { ignoring } from "../../kube/transport.js";
+import { LABEL } from "../model/labels.js";
 
 export const TOKEN_GROUP = "system:bootstrappers:kubeadm:default-node-token";
 // Covers a difference between our clock and the API server's.

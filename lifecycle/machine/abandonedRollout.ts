@@ -1,16 +1,16 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import { workloadOf } from "../drain/controllers.js";
 import { drainFacts } from "../drain/drain.js";
-import { requestEviction } from "../drain/eviction.js";
+import { requestEviction } from "../drain/evictionApi.js";
 import { isPodReady, judgePod } from "../drain/podRules.js";
 import { isReady } from "../health/conditions.js";
-import type { Member } from "../pool/member.js";
-import { observe } from "../pool/observe.js";
-import { isAbandoned } from "../pool/order.js";
+import type { TrackedMachine } from "../model/machine.js";
+import { observe } from "../plan/observe.js";
+import { isAbandoned } from "../plan/order.js";
 import type { Run } from "../pool/run.js";
 
 /** The pod's machine, if that is left from a reverted rollout and this run may remove it. */
-export function abandonedHostOf(run: Run, pod: V1Pod | undefined): Member | undefined {
+export function abandonedHostOf(run: Run, pod: V1Pod | undefined): TrackedMachine | undefined {
   const host = run.roster.ofNode(run.nodes.get(pod?.spec?.nodeName ?? ""));
   const machine = host && observe(run, host);
   return machine && isAbandoned(machine) && !machine.handsOff && !machine.localClaims ? host : undefined;
@@ -20,7 +20,7 @@ export function abandonedHostOf(run: Run, pod: V1Pod | undefined): Member | unde
  * Pods that crash on the machines of a reverted rollout use up their workload's budget, and the limits may not let
  * those machines go before this one. So the pods are evicted, to start again elsewhere.
  */
-export async function evictCrashingSiblings(run: Run, member: Member, nodeName: string): Promise<void> {
+export async function evictCrashingSiblings(run: Run, member: TrackedMachine, nodeName: string): Promise<void> {
   const workloads = await run.workloads();
   const names = new Set(workloads.podsOn(nodeName).flatMap((pod) => workloadOf(pod) ?? []));
   for (const pod of [...names].flatMap((name) => workloads.podsOf(name))) {

@@ -1,15 +1,15 @@
 import { formatDuration } from "../../inputs/fields.js";
-import { withDeadline } from "../clock.js";
-import { messageOf } from "../log.js";
-import { nodeForHook } from "../pool/hooks.js";
-import { infoOf, type Member } from "../pool/member.js";
+import { withDeadline } from "../../support/clock.js";
+import { messageOf } from "../../support/log.js";
+import { nodeForHook } from "../model/hooks.js";
+import { infoOf, type TrackedMachine } from "../model/machine.js";
 import type { Run } from "../pool/run.js";
-import { setStatus, step } from "./report.js";
+import { setStatus, step } from "./steps.js";
 
 /** A hook gets as long as the step that it belongs to. */
 export async function callHook(
   run: Run,
-  member: Member,
+  member: TrackedMachine,
   name: "afterJoin" | "beforeDrain" | "afterDrain",
   signal: AbortSignal,
 ): Promise<void> {

@@ -1,17 +1,17 @@
 import { formatDuration } from "../../inputs/fields.js";
-import { sleep } from "../clock.js";
+import { sleep } from "../../support/clock.js";
 import { isPodReady, isFinished, isTerminating } from "../drain/podRules.js";
 import { describeUnready, isServing } from "../drain/podStatus.js";
 import { isReady } from "../health/conditions.js";
-import { nameOf, uidOf } from "../kube/kinds.js";
-import { repelsPods } from "../kube/scheduling.js";
-import { abridged } from "../log.js";
-import type { Member } from "../pool/member.js";
-import type { Pool } from "../pool/pool.js";
+import { nameOf, uidOf } from "../../kube/kinds.js";
+import { repelsPods } from "../../kube/scheduling.js";
+import { abridged } from "../../support/log.js";
+import type { TrackedMachine } from "../model/machine.js";
+import type { Pool } from "../pool/load.js";
 import type { Run } from "../pool/run.js";
 import { confinedTo, endpointsAtRisk, type Endpoints, forgetsReadiness } from "../upgrade/readinessGaps.js";
 import { watchNode } from "./registration.js";
-import { setStatus, step } from "./report.js";
+import { setStatus, step } from "./steps.js";
 
 const POLL_MS = 500;
 
@@ -35,7 +35,7 @@ export async function servicesAtRisk(pool: Pool, nodeName: string): Promise<Endp
 /** Restarts a kubelet with its pods in place, and waits until they are Ready. False if the Node needs a drain instead. */
 export async function restartsUnderPods(
   run: Run,
-  member: Member,
+  member: TrackedMachine,
   nodeName: string,
   restart: () => Promise<void>,
 ): Promise<boolean> {

@@ -1,11 +1,11 @@
 import { stripVTControlCharacters } from "node:util";
 import type { MachinePromise, MachineRequest, Placement } from "../../providers/contract.js";
-import { messageOf } from "../log.js";
-import type { Member } from "../pool/member.js";
-import { describePlacement } from "../pool/placement.js";
+import { messageOf } from "../../support/log.js";
+import type { TrackedMachine } from "../model/machine.js";
+import { describePlacement } from "../plan/placement.js";
 import { type Run, usesToken } from "../pool/run.js";
-import { callProvider, changeMachine, isNoCapacity } from "./providerCall.js";
-import { joinFor } from "./request.js";
+import { callProvider, changeMachine, isNoCapacity } from "../model/providerCall.js";
+import { joinFor } from "./joinRequest.js";
 
 const CONSOLE_TIMEOUT_MS = 20_000;
 const CONSOLE_LINES = 20;
@@ -21,7 +21,7 @@ export class Launch {
 
   constructor(
     private readonly run: Run,
-    private readonly member: Member,
+    private readonly member: TrackedMachine,
   ) {
     this.unanswered = !member.fresh && !member.listed;
   }

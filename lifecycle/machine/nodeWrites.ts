@@ -1,13 +1,21 @@
 import type { V1Node } from "@kubernetes/client-node";
 import { isReporting } from "../health/conditions.js";
-import { JOINING_TAINT, LABEL } from "../join/labels.js";
-import type { KubeApi } from "../kube/api.js";
-import { Nodes, refOf, uidOf } from "../kube/kinds.js";
-import { ignoring } from "../kube/transport.js";
-import { LIST_LAG_MS, type Member, whyHandsOff } from "../pool/member.js";
-import type { Pool } from "../pool/pool.js";
-import { type Declared, hasTaint, type Marks, nodePatch, OUT_OF_SERVICE, stateOf, wasAdmitted } from "./nodeState.js";
-import { harmlessTaints, isStartupTaint, lastingTaints, registrationTaints } from "./taints.js";
+import { JOINING_TAINT, LABEL } from "../model/labels.js";
+import type { KubeApi } from "../../kube/api.js";
+import { Nodes, refOf, uidOf } from "../../kube/kinds.js";
+import { ignoring } from "../../kube/transport.js";
+import { LIST_LAG_MS, type TrackedMachine, whyHandsOff } from "../model/machine.js";
+import type { Pool } from "../pool/load.js";
+import {
+  type Declared,
+  hasTaint,
+  type Marks,
+  nodePatch,
+  OUT_OF_SERVICE,
+  stateOf,
+  wasAdmitted,
+} from "../model/nodeState.js";
+import { harmlessTaints, isStartupTaint, lastingTaints, registrationTaints } from "../model/taints.js";
 
 /** With a Node that may run pods, a taint that would evict them is left out. */
 export function declaredFor({ spec, owner }: Pick<Pool, "spec" | "owner">, name: string, inUse?: V1Node): Declared {
@@ -20,16 +28,16 @@ export function declaredFor({ spec, owner }: Pick<Pool, "spec" | "owner">, name:
 }
 
 /** Only the provider's word counts, never silence: a kubelet that is merely cut off still writes to its volumes. */
-export function isOutOfService({ spec, clock }: Pool, member: Member): boolean {
+export function isOutOfService({ spec, clock }: Pool, member: TrackedMachine): boolean {
   const { entry, info, listed, node, busy } = member;
   if (member.terminated) return true;
   // The list may be from before a restart.
   const isStopped =
     listed && info?.state === "stopped" && clock.now() - (entry.restartedAt ?? -Infinity) > 2 * LIST_LAG_MS;
-  return isStopped && !isReporting(node) && (busy === "retire" || (spec.health.repair && !whyHandsOff(member)));
+  return isStopped && !isReporting(node) && (busy === "delete" || (spec.health.repair && !whyHandsOff(member)));
 }
 
-export function needsOutOfServiceChange(pool: Pool, member: Member): boolean {
+export function needsOutOfServiceChange(pool: Pool, member: TrackedMachine): boolean {
   const { node } = member;
   if (!node) return false;
   if (!hasTaint(node, OUT_OF_SERVICE.key)) return isOutOfService(pool, member);
@@ -37,7 +45,7 @@ export function needsOutOfServiceChange(pool: Pool, member: Member): boolean {
 }
 
 /** A kubelet whose Node was deleted registers again as it did at first, with the taint that holds pods off. */
-export function hasRejoined({ entry, node }: Member): boolean {
+export function hasRejoined({ entry, node }: TrackedMachine): boolean {
   return entry.phase === "serving" && hasTaint(node, JOINING_TAINT.key);
 }
 
@@ -52,7 +60,7 @@ interface WriteOptions {
 }
 
 /** Brings a member's Node to these marks. A Node that is gone needs none. */
-export function markNode(pool: Pool, member: Member, marks: Marks, options: WriteOptions = {}): Promise<void> {
+export function markNode(pool: Pool, member: TrackedMachine, marks: Marks, options: WriteOptions = {}): Promise<void> {
   const { declare, api = pool.api } = options;
   member.marks = marks;
   const write = async () => {

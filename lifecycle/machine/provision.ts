@@ -1,20 +1,20 @@
+import { messageOf } from "../../support/log.js";
 import { isReady } from "../health/conditions.js";
 import { approveNewMachine } from "../join/servingCertificates.js";
-import { messageOf } from "../log.js";
-import { lookFor } from "../pool/census.js";
-import { hostOf, type Member } from "../pool/member.js";
-import { observe } from "../pool/observe.js";
+import { hostOf, type TrackedMachine } from "../model/machine.js";
+import { observe } from "../plan/observe.js";
 import type { Run } from "../pool/run.js";
+import { lookFor } from "../state/inventory.js";
 import { callHook } from "./callHook.js";
+import { clearNode } from "./cordonAndDrain.js";
+import { mayRunPods } from "./delete.js";
 import { Launch } from "./launch.js";
 import { admitNode, awaitSteady, requireHealth } from "./registration.js";
-import { forgetMachine, removeMachine } from "./removal.js";
-import { recordEvent, setStatus, step } from "./report.js";
-import { mayRunPods } from "./retire.js";
-import { clearNode } from "./vacate.js";
+import { recordEvent, setStatus, step } from "./steps.js";
+import { forgetMachine, terminateMachine } from "./termination.js";
 
 /** Takes a machine from its name in the record to a Node that serves. It also resumes one that a dead run began. */
-export async function provisionMachine(run: Run, member: Member): Promise<void> {
+export async function provisionMachine(run: Run, member: TrackedMachine): Promise<void> {
   const { clock, spec, startsHalted: signal } = run;
   const { name, entry } = member;
   // No pod could start on a Node that has been waiting for a run to admit it, so its time begins now.
@@ -53,19 +53,19 @@ export async function provisionMachine(run: Run, member: Member): Promise<void> 
   }
   Object.assign(entry, { phase: "serving", version: undefined, attempt: undefined });
   // One of an older template is resumed too, where something keeps it from being removed.
-  run.proven ||= !observe(run, { ...member, busy: undefined }).outdated;
+  run.canaryPassed ||= !observe(run, { ...member, busy: undefined }).outdated;
   recordEvent(run, member, "Joined", `Joined pool ${run.name} at revision ${entry.revision}.`);
   await Promise.all([run.record.save(run.api), run.tokens.revoke(run.api, name)]);
 }
 
-async function cleanUp(run: Run, member: Member, { promise, unanswered }: Launch): Promise<void> {
+async function cleanUp(run: Run, member: TrackedMachine, { promise, unanswered }: Launch): Promise<void> {
   // The planner must not count on it any longer.
-  member.busy = "retire";
+  member.busy = "delete";
   setStatus(run, member, `cleaning up ${member.name}`);
   const mayHaveRunPods = member.node ? mayRunPods(run, member.node) : !!hostOf(member);
   if (mayHaveRunPods && !(await clearNode(run, member, run.signal))) return;
   if (unanswered && !promise) await lookFor(run, member);
-  if (promise || member.listed || member.node) return removeMachine(run, member, promise);
+  if (promise || member.listed || member.node) return terminateMachine(run, member, promise);
   if (!unanswered || run.template.traits.names) return forgetMachine(run, member);
   // The create may have gone through although it failed for us, and lists lag. The next run looks again.
   Object.assign(member.entry, { phase: "deleting", requestedAt: run.clock.now() });

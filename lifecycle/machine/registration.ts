@@ -1,19 +1,19 @@
 import type { V1Node, V1Taint } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
+import { nameOf } from "../../kube/kinds.js";
+import { abridged } from "../../support/log.js";
+import { isAtVersion, versionOf } from "../../support/versions.js";
+import { Wakeup } from "../../support/wakeup.js";
 import { checkHealth, describeHealth } from "../health/check.js";
 import { describeReadiness, isReady } from "../health/conditions.js";
-import { nameOf } from "../kube/kinds.js";
-import { abridged } from "../log.js";
-import { replacesOldNode } from "../pool/capacity.js";
-import type { Member } from "../pool/member.js";
+import type { TrackedMachine } from "../model/machine.js";
+import { hasTaint, taintKey } from "../model/nodeState.js";
+import { registrationTaints } from "../model/taints.js";
+import { replacesOldNode } from "../plan/capacity.js";
 import type { Run } from "../pool/run.js";
-import { isAtVersion, versionOf } from "../pool/versions.js";
-import { Wakeup } from "../wakeup.js";
-import { hasTaint, taintKey } from "./nodeState.js";
+import { unexpectedTaints, unreadyDaemonSets } from "./initialization.js";
 import { markNode } from "./nodeWrites.js";
-import { unexpectedTaints, unreadyDaemonSets } from "./readiness.js";
-import { setStatus } from "./report.js";
-import { registrationTaints } from "./taints.js";
+import { setStatus } from "./steps.js";
 
 const UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized";
 // How long a Ready Node's taints are waited for where no old Node depends on it.
@@ -27,7 +27,7 @@ const REREGISTRATION_MS = 3000;
 /** Calls `probe` after each change of the member's Node, and after `pollMs`, until it is true or the time is up. */
 export async function watchNode(
   run: Run,
-  member: Member,
+  member: TrackedMachine,
   { until, signal, pollMs = Infinity }: { until: number; signal: AbortSignal; pollMs?: number },
   probe: (node: V1Node | undefined) => boolean | Promise<boolean>,
 ): Promise<boolean> {
@@ -47,7 +47,7 @@ export async function watchNode(
 /** Like `watchNode`, but it fails at once when the Node is deleted. */
 async function watchRegistered(
   run: Run,
-  member: Member,
+  member: TrackedMachine,
   options: Parameters<typeof watchNode>[2],
   probe: (node: V1Node) => boolean | Promise<boolean>,
 ): Promise<boolean> {
@@ -64,7 +64,7 @@ async function watchRegistered(
 }
 
 /** Waits for the machine's Node, checks its version, and puts its labels and taints in place before any pod. */
-export async function admitNode(run: Run, member: Member, until: number): Promise<void> {
+export async function admitNode(run: Run, member: TrackedMachine, until: number): Promise<void> {
   const { version, rollout } = run.spec;
   const registered = await watchRegistered(
     run,
@@ -81,7 +81,7 @@ export async function admitNode(run: Run, member: Member, until: number): Promis
 /** Waits until the Node takes pods and has been Ready for `rollout.minReady`. It may keep the `expected` taints. */
 export async function awaitSteady(
   run: Run,
-  member: Member,
+  member: TrackedMachine,
   until: number,
   signal: AbortSignal,
   expected: V1Taint[] = [],
@@ -115,7 +115,7 @@ export async function awaitSteady(
 /** Resolves to what still keeps pods from running on a Ready Node when the time is up. */
 async function awaitPodsAdmitted(
   run: Run,
-  member: Member,
+  member: TrackedMachine,
   options: { until: number; signal: AbortSignal },
   expected: V1Taint[],
 ): Promise<string[]> {
@@ -133,7 +133,7 @@ async function awaitPodsAdmitted(
 }
 
 /** Checks the machine's health until it is Ready and healthy, or the time is up. */
-export function awaitHealth(run: Run, member: Member, until: number, signal: AbortSignal): Promise<boolean> {
+export function awaitHealth(run: Run, member: TrackedMachine, until: number, signal: AbortSignal): Promise<boolean> {
   return watchNode(run, member, { until, signal, pollMs: HEALTH_POLL_MS }, async (node) => {
     if (!isReady(node)) return false;
     member.health = await checkHealth(run, { ...member, entry: { ...member.entry, phase: "serving" } });
@@ -142,7 +142,7 @@ export function awaitHealth(run: Run, member: Member, until: number, signal: Abo
 }
 
 /** Old machines are given up only for one that passes its health check. `unknown` is no pass. */
-export async function requireHealth(run: Run, member: Member, signal: AbortSignal): Promise<void> {
+export async function requireHealth(run: Run, member: TrackedMachine, signal: AbortSignal): Promise<void> {
   const { clock } = run;
   const startedAt = clock.now();
   const isUnknown = () => isReady(member.node) && member.health.status === "unknown";

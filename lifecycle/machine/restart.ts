@@ -1,18 +1,18 @@
 import { isReady } from "../health/conditions.js";
-import { messageOf } from "../log.js";
-import { infoOf, type Member } from "../pool/member.js";
-import type { Step } from "../pool/plan.js";
+import { messageOf } from "../../support/log.js";
+import { infoOf, type TrackedMachine } from "../model/machine.js";
+import type { Step } from "../plan/types.js";
 import type { Run } from "../pool/run.js";
 import { markNode } from "./nodeWrites.js";
-import { changeMachine } from "./providerCall.js";
+import { changeMachine } from "../model/providerCall.js";
 import { awaitHealth } from "./registration.js";
-import { recordEvent, setStatus, StepFailure } from "./report.js";
-import { whileVacated } from "./vacate.js";
+import { recordEvent, setStatus, StepFailure } from "./steps.js";
+import { withDrainedNode } from "./cordonAndDrain.js";
 
-const LEAST_PATIENCE_MS = 20_000;
+const LEAST_TIMEOUT_MS = 20_000;
 
-/** The first attempt at a repair. If the machine stays sick, the planner has it replaced. */
-export async function restartMachine(run: Run, member: Member, step: Step): Promise<void> {
+/** The first attempt at a repair. If the machine stays unhealthy, the planner has it replaced. */
+export async function restartMachine(run: Run, member: TrackedMachine, step: Step): Promise<void> {
   const { reason } = step;
   const restart = async () => {
     setStatus(run, member, `restarting ${member.name}`);
@@ -29,7 +29,7 @@ export async function restartMachine(run: Run, member: Member, step: Step): Prom
     }
     member.info = { ...machine, state: "running" };
     const { health, rollout } = run.spec;
-    const patience = Math.min(rollout.joinTimeout, Math.max(health.unhealthyAfter, LEAST_PATIENCE_MS));
+    const patience = Math.min(rollout.joinTimeout, Math.max(health.unhealthyAfter, LEAST_TIMEOUT_MS));
     const recovered = await awaitHealth(run, member, run.clock.now() + patience, run.halted);
     run.log.info(`Restarted ${member.name} (${reason}), ${recovered ? "and it recovered" : "which did not help"}.`);
   };
@@ -41,7 +41,7 @@ export async function restartMachine(run: Run, member: Member, step: Step): Prom
   };
   // A machine that still serves pods is drained first, since a restart would take them down past their budgets.
   if (isReady(member.node) && member.info?.state !== "stopped")
-    await whileVacated(run, member, step, restart).catch(escalate);
+    await withDrainedNode(run, member, step, restart).catch(escalate);
   else await restart();
   await markNode(run, member, {});
 }

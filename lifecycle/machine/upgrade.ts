@@ -1,20 +1,20 @@
-import { nameOf } from "../kube/kinds.js";
-import { infoOf, type Member } from "../pool/member.js";
-import type { Step } from "../pool/plan.js";
+import { nameOf } from "../../kube/kinds.js";
+import { infoOf, type TrackedMachine } from "../model/machine.js";
+import type { Step } from "../plan/types.js";
 import type { Run } from "../pool/run.js";
-import { minorsAhead, versionOf } from "../pool/versions.js";
+import { minorsAhead, versionOf } from "../../support/versions.js";
 import { type KubeletUpgrade, prepareUpgrade, upgradeKubelet } from "../upgrade/inPlace.js";
 import { restartsUnderPods } from "./kubeletRestart.js";
 import { markNode } from "./nodeWrites.js";
-import { backingOff } from "./providerCall.js";
+import { backingOff } from "../model/providerCall.js";
 import { awaitSteady, requireHealth } from "./registration.js";
-import { recordEvent, setStatus, step } from "./report.js";
-import { whileVacated } from "./vacate.js";
+import { recordEvent, setStatus, step } from "./steps.js";
+import { withDrainedNode } from "./cordonAndDrain.js";
 
 const CORDON_TAINT = { key: "node.kubernetes.io/unschedulable", effect: "NoSchedule" };
 
 /** Upgrades a kubelet where it runs. Pods stay through a patch, and leave first for another minor version. */
-export async function upgradeMachine(run: Run, member: Member, planned: Step): Promise<void> {
+export async function upgradeMachine(run: Run, member: TrackedMachine, planned: Step): Promise<void> {
   const { api, nodes, clock, signal, spec } = run;
   const { node } = member;
   if (!node) return;
@@ -42,14 +42,14 @@ export async function upgradeMachine(run: Run, member: Member, planned: Step): P
       await upgradeKubelet(order(signal));
       await awaitSteady(run, member, clock.now() + spec.rollout.joinTimeout, signal, taintsBefore);
       await requireHealth(run, member, signal);
-      member.fresh = run.proven = true;
+      member.fresh = run.canaryPassed = true;
       recordEvent(run, member, "Upgraded", `Upgraded in place: ${planned.reason}.`);
     });
   const isPatch = minorsAhead(spec.version, versionOf(node) ?? "") === 0;
   if (!isPatch || !(await restartsUnderPods(run, member, nodeName, upgrade))) {
     setStatus(run, member, `preparing the upgrade of ${member.name}`);
     await step(member, "upgrade", run.halted, () => prepareUpgrade(order(run.halted)));
-    await whileVacated(run, member, planned, upgrade);
+    await withDrainedNode(run, member, planned, upgrade);
   }
   await markNode(run, member, {});
 }

@@ -1,12 +1,12 @@
 import type { V1CustomResourceDefinition } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
 import { InputError } from "../../inputs/parse.js";
-import { withDeadline } from "../clock.js";
-import type { KubeApi } from "../kube/api.js";
-import { Informer } from "../kube/informer.js";
-import { defineKind, nameOf, Namespaces, refOf, uidOf } from "../kube/kinds.js";
-import { ignoring } from "../kube/transport.js";
-import type { Log } from "../log.js";
+import { withDeadline } from "../../support/clock.js";
+import type { KubeApi } from "../../kube/api.js";
+import { Informer } from "../../kube/informer.js";
+import { defineKind, nameOf, Namespaces, refOf, uidOf } from "../../kube/kinds.js";
+import { ignoring } from "../../kube/transport.js";
+import type { Log } from "../../support/log.js";
 import { optionsHaveDrifted, writeOptions } from "./options.js";
 import {
   automaticRevision,

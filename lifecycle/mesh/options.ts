@@ -2,9 +2,9 @@
 // they were before is kept on the ConfigMap, to be put back.
 import type { V1ConfigMap } from "@kubernetes/client-node";
 import { isDeepStrictEqual } from "node:util";
-import type { KubeApi } from "../kube/api.js";
-import { ConfigMaps } from "../kube/kinds.js";
-import { hasStatus } from "../kube/transport.js";
+import type { KubeApi } from "../../kube/api.js";
+import { ConfigMaps } from "../../kube/kinds.js";
+import { hasStatus } from "../../kube/transport.js";
 import { MESH_NAMESPACE, type MeshSpec } from "./revision.js";
 
 const OPTIONS = { name: "asm-options", namespace: MESH_NAMESPACE };

@@ -1,7 +1,7 @@
 import type { V1Condition } from "@kubernetes/client-node";
-import type { KubeApi } from "../kube/api.js";
-import { defineKind, type KubeObject, nameOf } from "../kube/kinds.js";
-import { ignoring } from "../kube/transport.js";
+import type { KubeApi } from "../../kube/api.js";
+import { defineKind, type KubeObject, nameOf } from "../../kube/kinds.js";
+import { ignoring } from "../../kube/transport.js";
 
 export const MESH_NAMESPACE = "istio-system";
 /** Which Pulumi resource has the revision now. After a replacement, the old one's delete leaves it alone. */

@@ -1,29 +1,29 @@
-import { restoreDisplaced } from "../drain/displace.js";
+import { restoreDisplaced } from "../drain/replaceFirst.js";
 import { updateHealth } from "../health/check.js";
-import type { KubeApi } from "../kube/api.js";
-import { abridged, messageOf } from "../log.js";
+import type { KubeApi } from "../../kube/api.js";
+import { abridged, messageOf } from "../../support/log.js";
 import { markNode } from "../machine/nodeWrites.js";
-import { awaitMovedPods, stuckMoves, withdrawCanary } from "./aftermath.js";
-import { relist } from "./census.js";
-import type { BlockedStep } from "./plan.js";
+import { awaitMovedPods, stuckMoves, withdrawCanary } from "./finish.js";
+import { relist } from "../state/inventory.js";
+import type { BlockedStep } from "../plan/types.js";
 import { openRecord, tidy } from "./prepare.js";
-import { Overtaken } from "./record.js";
-import { describeBlocked, failsTheRun } from "./refusals.js";
-import { doubtfulMembers, Rollout } from "./rollout.js";
-import { GaveWay, type Run } from "./run.js";
-import { noteRolledOut } from "./stable.js";
+import { LeaseLost } from "../state/record.js";
+import { describeBlocked, failsTheRun } from "../plan/guards.js";
+import { machinesToRecheck, Rollout } from "./reconcile.js";
+import { Preempted, type Run } from "./run.js";
+import { noteRolledOut } from "../state/stableTemplate.js";
 
-const CLEANUP_PATIENCE_MS = 15_000;
+const CLEANUP_RETRY_MS = 15_000;
 
 /** For the writes that end a run, which must go out although it was stopped. */
 export function closingApi({ api, halted }: Run): KubeApi {
-  const patienceMs = halted.aborted ? CLEANUP_PATIENCE_MS : api.options.patienceMs;
-  return api.with({ signal: new AbortController().signal, patienceMs });
+  const retryTimeoutMs = halted.aborted ? CLEANUP_RETRY_MS : api.options.retryTimeoutMs;
+  return api.with({ signal: new AbortController().signal, retryTimeoutMs });
 }
 
-export function wasOvertaken({ signal, failures }: Run): boolean {
+export function hasLostLease({ signal, failures }: Run): boolean {
   return [signal.reason, ...failures].some(
-    (error) => error instanceof Overtaken || (error as Error)?.cause instanceof Overtaken,
+    (error) => error instanceof LeaseLost || (error as Error)?.cause instanceof LeaseLost,
   );
 }
 
@@ -42,13 +42,13 @@ export async function execute(run: Run): Promise<Error | undefined> {
   }
   const failure = failureOf(run);
   // The Nodes of a run that was overtaken are no longer its to touch.
-  if (failure && !wasOvertaken(run)) await backOut(run);
-  if (!wasOvertaken(run)) await closeDisruptions(run, failure);
+  if (failure && !hasLostLease(run)) await backOut(run);
+  if (!hasLostLease(run)) await closeDisruptions(run, failure);
   if (!failure && run.purpose === "update") {
     run.record.data.failedCanary = undefined;
     if (!rollout.hasOutdated) noteRolledOut(run);
   }
-  if (!failure && rollout.plan?.repairHold) run.log.warn(`Repair is paused, since ${rollout.plan.repairHold}.`);
+  if (!failure && rollout.plan?.repairPause) run.log.warn(`Repair is paused, since ${rollout.plan.repairPause}.`);
   await Promise.all(run.background);
   return failure;
 }
@@ -73,7 +73,7 @@ async function backOut(run: Run): Promise<void> {
   await withdrawCanary(run, stuck).catch((error: unknown) => {
     run.log.warn(`Not every evicted pod is back on an old Node: ${messageOf(error)}`);
   });
-  if (!wasOvertaken(run)) await undoMarks(run);
+  if (!hasLostLease(run)) await undoMarks(run);
 }
 
 // What stays stored is checked against the pods by whoever reads it next, so a failure here loses nothing.
@@ -89,7 +89,7 @@ async function lookOnceMore(run: Run): Promise<void> {
     await relist(run).catch(() => run.signal.throwIfAborted());
     for (const member of known) member.listed = true;
   }
-  await updateHealth(run, doubtfulMembers(run));
+  await updateHealth(run, machinesToRecheck(run));
 }
 
 function failureOf({ failures, signal }: Run): Error | undefined {
@@ -97,7 +97,7 @@ function failureOf({ failures, signal }: Run): Error | undefined {
   if (failures.length > 1) return new Error(abridged(failures.map(messageOf), 5, "\n"), { cause: failures[0] });
   if (!signal.aborted) return undefined;
   const reason = signal.reason as Error;
-  if (reason instanceof Overtaken || reason instanceof GaveWay) return reason;
+  if (reason instanceof LeaseLost || reason instanceof Preempted) return reason;
   return new Error(`Stopped, since ${messageOf(reason)}. The next run continues from here.`);
 }
 

@@ -1,8 +1,8 @@
 import { discoverEndpoint } from "../join/discovery.js";
 import { requireRejoinable } from "../join/rejoin.js";
-import { wantedOf } from "./observe.js";
-import { isProgramCause, type Plan } from "./plan.js";
-import type { Pool } from "./pool.js";
+import { wantedOf } from "../plan/observe.js";
+import { isProgramCause, type Plan } from "../plan/types.js";
+import type { Pool } from "./load.js";
 
 /** Without surge a host is reset before the new template has run anywhere, so each is asked first. */
 export async function checkHostsCanRejoin(pool: Pool, plan: Plan): Promise<void> {
@@ -10,7 +10,7 @@ export async function checkHostsCanRejoin(pool: Pool, plan: Plan): Promise<void>
   const { join, traits } = template;
   if (!join || !traits.names || plan.missing === 0 || wantedOf(pool, false).surge > 0) return;
   const hosts = plan.intents
-    .filter(({ action, cause, name }) => action === "retire" && isProgramCause(cause) && traits.names?.includes(name))
+    .filter(({ action, cause, name }) => action === "delete" && isProgramCause(cause) && traits.names?.includes(name))
     .flatMap(({ name }) => roster.get(name)?.info ?? []);
   if (hosts.length === 0) return;
   const endpoint = await discoverEndpoint(pool.api, join, pool.cluster);

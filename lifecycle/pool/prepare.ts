@@ -1,27 +1,27 @@
 import { InputError } from "../../inputs/parse.js";
-import { sleep } from "../clock.js";
-import { restoreDisplaced } from "../drain/displace.js";
+import { sleep } from "../../support/clock.js";
+import { restoreDisplaced } from "../drain/replaceFirst.js";
 import { CANNOT_LIST_VOLUMES } from "../drain/localVolumes.js";
 import { approveRequests } from "../join/servingCertificates.js";
-import { abridged } from "../log.js";
-import { stateOf } from "../machine/nodeState.js";
+import { abridged } from "../../support/log.js";
+import { stateOf } from "../model/nodeState.js";
 import { markNode } from "../machine/nodeWrites.js";
-import { changeMachine } from "../machine/providerCall.js";
-import { step } from "../machine/report.js";
-import { isOfUnknownSource, relist } from "./census.js";
+import { changeMachine } from "../model/providerCall.js";
+import { step } from "../machine/steps.js";
+import { isOfUnknownSource, relist } from "../state/inventory.js";
 import { checkHostsCanRejoin } from "./hostCheck.js";
-import { describeLocation, locationOf, relocate } from "./locations.js";
-import { infoOf, isOverruled, type Member } from "./member.js";
-import { keepsLocalData, observeAll, REPAIR_WINDOW_MS, wantedOf, whyDrifted } from "./observe.js";
-import type { Plan } from "./plan.js";
-import { planPool } from "./planner.js";
-import { learnLocalVolumes, type Pool } from "./pool.js";
-import { recordName } from "./record.js";
-import { checkInPlace, refuseForbidden } from "./refusals.js";
+import { describeLocation, locationOf, relocate } from "../state/locations.js";
+import { infoOf, isUnlistedButReporting, type TrackedMachine } from "../model/machine.js";
+import { keepsLocalData, observeAll, REPAIR_WINDOW_MS, wantedOf, whyDrifted } from "../plan/observe.js";
+import type { Plan } from "../plan/types.js";
+import { planPool } from "../plan/planner.js";
+import { learnLocalVolumes, type Pool } from "./load.js";
+import { recordName } from "../state/record.js";
+import { checkInPlace, enforceGuards } from "../plan/guards.js";
 import type { Run } from "./run.js";
-import { seal } from "./sources.js";
-import { checkTemplate } from "./template.js";
-import { versionSkew } from "./versions.js";
+import { seal } from "../state/providerConfigs.js";
+import { checkTemplate } from "../model/template.js";
+import { versionSkew } from "../../support/versions.js";
 
 // Longer than a list lags, and than Kubernetes takes to notice a dead Node.
 const OVERRULED_WAIT_MS = 60_000;
@@ -32,18 +32,18 @@ export async function firstPlan(pool: Pool): Promise<Plan> {
   const wanted = wantedOf(pool, false);
   let machines = observeAll(pool);
   let plan = planPool(wanted, machines);
-  if (plan.heldBack.length > 0 || plan.intents.some(({ action }) => action === "retire")) {
+  if (plan.heldBack.length > 0 || plan.intents.some(({ action }) => action === "delete")) {
     await learnLocalVolumes(pool, pool.roster.all());
     machines = observeAll(pool);
     plan = planPool(wanted, machines);
   }
-  if (pool.purpose === "update") refuseForbidden(pool, wanted, machines, plan);
+  if (pool.purpose === "update") enforceGuards(pool, wanted, machines, plan);
   return plan;
 }
 
 export const hasWork = (plan: Plan): boolean => plan.intents.length > 0 || plan.missing > 0;
 
-export function describeOverruled(members: Member[]): string {
+export function describeOverruled(members: TrackedMachine[]): string {
   return (
     `The provider does not list ${abridged(members.map(({ name }) => name))}, but the kubelet of each still reports. That usually ` +
     `means credentials for the wrong account, or settings for another region.`
@@ -57,7 +57,9 @@ export async function verify(run: Run): Promise<void> {
     checkInPlace(run);
   }
   // Until a list shows a machine of other settings, there is no telling whether the present ones reach it.
-  const mayHaveMoved = run.roster.all().some((member) => isOverruled(member) && member.entry.source !== run.current.id);
+  const mayHaveMoved = run.roster
+    .all()
+    .some((member) => isUnlistedButReporting(member) && member.entry.source !== run.current.id);
   if (mayHaveMoved) await settleOverruled(run);
   requireFindable(run);
   const plan = await firstPlan(run);
@@ -77,7 +79,7 @@ export function describeCopies(copies: string[]): string {
 /** What both preview and `up` say of the pool as it is. */
 export function standingWarnings(pool: Pool, plan: Plan): string[] {
   const { record, localVolumes, roster } = pool;
-  const removes = plan.intents.some(({ action }) => action === "retire");
+  const removes = plan.intents.some(({ action }) => action === "delete");
   const unknown = roster
     .all()
     .filter(({ entry, health }) => entry.phase === "serving" && health.status === "unknown" && health.message)
@@ -109,7 +111,7 @@ function requireFindable(run: Run): void {
   const unlisted = members.filter(
     ({ entry, listed, node }) => entry.phase === "serving" && !listed && node && !entry.scope,
   );
-  if (unlisted.length === 0 || members.some(({ listed }) => listed) || unlisted.some(isOverruled)) return;
+  if (unlisted.length === 0 || members.some(({ listed }) => listed) || unlisted.some(isUnlistedButReporting)) return;
   const doubt = `The provider lists none of the pool's machines (${abridged(unlisted.map(({ name }) => name))})`;
   if (current.scope === undefined)
     return run.log.warn(`${doubt}. If its credentials are for another account, they are still there.`);
@@ -122,7 +124,7 @@ function requireFindable(run: Run): void {
 // Deleting such a machine would seem to succeed, and it would be lost.
 async function settleOverruled(run: Run): Promise<void> {
   const deadline = run.clock.now() + OVERRULED_WAIT_MS;
-  for (let members; (members = run.roster.all().filter(isOverruled)).length > 0; await relist(run)) {
+  for (let members; (members = run.roster.all().filter(isUnlistedButReporting)).length > 0; await relist(run)) {
     if (run.clock.now() >= deadline) {
       const wayOut =
         "Run again with the credentials and settings that made them. If one is really gone, delete its Node.";
@@ -176,7 +178,7 @@ export function staleTokens({ tokens, roster }: Pool): string[] {
 }
 
 // A machine is noted under new settings only once they are applied, so an interrupted update is done again.
-async function updateMachine(run: Run, member: Member): Promise<void> {
+async function updateMachine(run: Run, member: TrackedMachine): Promise<void> {
   const { entry, source, listed } = member;
   if (!listed || entry.source === source.id) return;
   if (source === run.current && entry.phase !== "deleting" && source.provider.update) {
@@ -187,7 +189,7 @@ async function updateMachine(run: Run, member: Member): Promise<void> {
   if (whyDrifted(run, member)?.cause !== "settings") entry.source = source.id;
 }
 
-function warnOfStranded(run: Run, members: Member[]): void {
+function warnOfStranded(run: Run, members: TrackedMachine[]): void {
   // A region is seldom part of the template, so a machine of the present revision may be elsewhere too.
   const stranded = members
     .filter(

@@ -1,25 +1,25 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import { explainRefusal } from "../drain/budgets.js";
 import { describeCosts } from "../drain/costs.js";
-import { singleReplicaDeployment } from "../drain/displace.js";
+import { singleReplicaDeployment } from "../drain/replaceFirst.js";
 import { drainFacts } from "../drain/drain.js";
 import { judgePod } from "../drain/podRules.js";
 import { isReady } from "../health/conditions.js";
 import { approvableRequests } from "../join/servingCertificates.js";
-import { keyOf, nameOf } from "../kube/kinds.js";
-import { abridged, plural } from "../log.js";
+import { keyOf, nameOf } from "../../kube/kinds.js";
+import { abridged, plural } from "../../support/log.js";
 import { servicesAtRisk } from "../machine/kubeletRestart.js";
-import { nodePatch, wasAdmitted } from "../machine/nodeState.js";
+import { nodePatch, wasAdmitted } from "../model/nodeState.js";
 import { declaredFor, isOutOfService } from "../machine/nodeWrites.js";
-import { toleratesNewTaints } from "../machine/taints.js";
+import { toleratesNewTaints } from "../model/taints.js";
 import { confinedTo } from "../upgrade/readinessGaps.js";
-import { givesUpRoom } from "./capacity.js";
-import { isGone, isOverruled, type Member } from "./member.js";
-import type { Plan, Step } from "./plan.js";
-import type { Pool } from "./pool.js";
+import { givesUpRoom } from "../plan/capacity.js";
+import { isGone, isUnlistedButReporting, type TrackedMachine } from "../model/machine.js";
+import type { Plan, Step } from "../plan/types.js";
+import type { Pool } from "./load.js";
 import { describeOverruled, firstPlan, hasWork, staleTokens, standingWarnings } from "./prepare.js";
-import { describeBlocked, failsTheRun } from "./refusals.js";
-import { minorsAhead, versionOf } from "./versions.js";
+import { describeBlocked, failsTheRun } from "../plan/guards.js";
+import { minorsAhead, versionOf } from "../../support/versions.js";
 
 const MOST_MACHINES_LISTED = 20;
 const MOST_WARNINGS = 10;
@@ -38,7 +38,7 @@ export async function previewPool(pool: Pool): Promise<Preview> {
   const plan = await firstPlan(pool);
   const members = pool.roster.all();
   const edited = members.filter((member) => needsNodeEdit(pool, member));
-  const overruled = members.filter(isOverruled);
+  const overruled = members.filter(isUnlistedButReporting);
   const { moving, blockers } = await forecastDrains(pool, plan);
   const requests = pool.spec.kubelet?.approveServingCertificates ? await approvableRequests(pool, members) : [];
   const lines = [
@@ -52,7 +52,7 @@ export async function previewPool(pool: Pool): Promise<Preview> {
   const warnings = [
     ...(blockers.length > 0 ? [`A drain would wait on:\n  ${abridged(blockers, MOST_WARNINGS, "\n  ")}`] : []),
     ...(blocked.length > 0 ? [abridged(blocked, MOST_WARNINGS, "\n")] : []),
-    ...(plan.repairHold ? [`Repair is paused, since ${plan.repairHold}.`] : []),
+    ...(plan.repairPause ? [`Repair is paused, since ${plan.repairPause}.`] : []),
     ...(overruled.length > 0 ? [`${describeOverruled(overruled)} They are left as they are.`] : []),
     ...standingWarnings(pool, plan),
     ...(await costWarnings(pool, plan, [...moving.values()].flat())),
@@ -66,22 +66,22 @@ export async function previewPool(pool: Pool): Promise<Preview> {
   return { needsUpdate, lines: needsUpdate ? lines : [], warnings };
 }
 
-function needsNodeEdit(pool: Pool, member: Member): boolean {
+function needsNodeEdit(pool: Pool, member: TrackedMachine): boolean {
   const { node, entry, name } = member;
   const marks = { outOfService: isOutOfService(pool, member) };
   return !!node && entry.phase === "serving" && !!nodePatch(node, marks, declaredFor(pool, name, node));
 }
 
 const VERBS = {
-  resume: "wait for",
+  provision: "wait for",
   restart: "restart",
   upgrade: "upgrade",
-  retire: "remove",
+  delete: "remove",
   taint: "drain and taint",
 };
 
 function describeSteps({ intents, missing, heldBack }: Plan, moving: Map<string, V1Pod[]>): string[] {
-  const replaced = new Set(intents.filter(({ action }) => action === "retire").slice(0, missing));
+  const replaced = new Set(intents.filter(({ action }) => action === "delete").slice(0, missing));
   const rows = intents.map((step) => {
     return { ...step, verb: replaced.has(step) ? "replace" : VERBS[step.action], pods: moving.get(step.name) ?? [] };
   });
@@ -100,7 +100,7 @@ function listRow({ verb, name, reason, pods }: Row): string[] {
 }
 
 function summariseRows(rows: Row[]): string[] {
-  // How long each has been sick would make a group of every machine.
+  // How long each has been unhealthy would make a group of every machine.
   const groups = Map.groupBy(rows, ({ verb, reason }) => `${verb}\n${reason.replace(/ for \w+$/, "")}`);
   return [...groups].map(([key, group]) => {
     const names = group.map(({ name }) => name);
@@ -139,12 +139,12 @@ async function forecastDrains(pool: Pool, plan: Plan): Promise<{ moving: Map<str
   return { moving, blockers };
 }
 
-async function isDrainedFor(pool: Pool, member: Member, { action }: Step): Promise<boolean> {
+async function isDrainedFor(pool: Pool, member: TrackedMachine, { action }: Step): Promise<boolean> {
   const { node, entry, listed, info } = member;
-  if (!node || action === "resume") return false;
+  if (!node || action === "provision") return false;
   if (action === "taint") return true;
   if (action === "restart") return isReady(node) && info?.state !== "stopped";
-  if (action === "retire") {
+  if (action === "delete") {
     const lives = entry.phase === "starting" || (listed && info?.state !== "deleting");
     return !isGone(member, pool.clock.now()) && (entry.phase === "serving" || (lives && wasAdmitted(node)));
   }
@@ -154,7 +154,7 @@ async function isDrainedFor(pool: Pool, member: Member, { action }: Step): Promi
 
 async function costWarnings(pool: Pool, plan: Plan, moving: V1Pod[]): Promise<string[]> {
   const removed = plan.intents.flatMap(({ action, name }) =>
-    action === "retire" ? (pool.roster.get(name)?.node ?? []) : [],
+    action === "delete" ? (pool.roster.get(name)?.node ?? []) : [],
   );
   const claims = removed.flatMap((node) => pool.localVolumes?.claimsOn(node) ?? []);
   const removedNames = new Set(removed.map(nameOf));

@@ -1,5 +1,5 @@
-import { abridged } from "../log.js";
-import type { Plan } from "./plan.js";
+import { abridged } from "../../support/log.js";
+import type { Plan } from "../plan/types.js";
 import type { Run } from "./run.js";
 
 const EVERY_MS = 250;

@@ -1,20 +1,20 @@
 import { setMaxListeners } from "node:events";
 import { Disruptions } from "../drain/disruptions.js";
 import { EvictionStore } from "../drain/evictionStore.js";
-import type { Attachments } from "../drain/volumes.js";
+import type { Attachments } from "../drain/volumeDetach.js";
 import type { Workloads } from "../drain/workloads.js";
 import { discoverEndpoint, type JoinEndpoint } from "../join/discovery.js";
 import { ensureBootstrapRbac } from "../join/rbac.js";
-import { Informer } from "../kube/informer.js";
-import { VolumeAttachments } from "../kube/kinds.js";
-import { lazily } from "../lazily.js";
-import { type Limiter, limiter } from "../limiter.js";
-import { resolveAmount } from "./limits.js";
-import { DrainSlots, lockPool, SUPERVISOR } from "./locks.js";
-import type { Member } from "./member.js";
-import { Placer } from "./placement.js";
-import { lookAtPool, type Pool, type PoolRequest } from "./pool.js";
-import { Overtaken } from "./record.js";
+import { Informer } from "../../kube/informer.js";
+import { VolumeAttachments } from "../../kube/kinds.js";
+import { lazily } from "../../support/lazily.js";
+import { type Limiter, limiter } from "../../support/limiter.js";
+import { resolveAmount } from "../plan/limits.js";
+import { DrainSlots, lockPool, SUPERVISOR } from "../state/locks.js";
+import type { TrackedMachine } from "../model/machine.js";
+import { Placer } from "../plan/placement.js";
+import { loadPool, type Pool, type PoolRequest } from "./load.js";
+import { LeaseLost } from "../state/record.js";
 
 // After a failure, other new machines get a moment to end too, so those with the same fault are cleaned up with it.
 const SIBLING_GRACE_MS = 3000;
@@ -31,7 +31,7 @@ export interface Run extends Pool {
   failures: unknown[];
   fail(error: unknown): void;
   /** Whether a machine has come up at the wanted template and version. */
-  proven: boolean;
+  canaryPassed: boolean;
   /** Whether outdated machines are waiting to be replaced. */
   rolling: boolean;
   placer: Placer;
@@ -41,7 +41,7 @@ export interface Run extends Pool {
   /** Until when the count of available machines need not be taken again. */
   enoughAvailableUntil: number;
   /** The one drain that may exceed `drain.maxUnavailable` for lack of room. */
-  exceedsLimit?: Member;
+  exceedsLimit?: TrackedMachine;
   /** The Nodes whose kubelet is restarting under its pods. */
   restartingKubelets: Set<string>;
   watchedPods?: Workloads;
@@ -57,7 +57,7 @@ export interface Run extends Pool {
   onStatus: () => void;
 }
 
-export class GaveWay extends Error {}
+export class Preempted extends Error {}
 
 /** Takes the pool's lease, looks at the pool, and does the work. Every watch ends with it. */
 export async function withRun<T>(request: PoolRequest, work: (run: Run) => Promise<T>): Promise<T> {
@@ -66,11 +66,11 @@ export async function withRun<T>(request: PoolRequest, work: (run: Run) => Promi
   const scope = { ...request, signal, api: request.api.with({ signal }) };
   const holder = `${request.purpose === "repair" ? SUPERVISOR : "pulumi"}-${request.randomText(10)}`;
   const lease = await lockPool(scope, request.owner, holder, {
-    onLost: () => ended.abort(new Overtaken()),
-    onWanted: () => ended.abort(new GaveWay("it was preempted by pulumi up")),
+    onLost: () => ended.abort(new LeaseLost()),
+    onWanted: () => ended.abort(new Preempted("it was preempted by pulumi up")),
   });
   try {
-    const pool = await lookAtPool({ ...scope, api: scope.api.guardedBy(lease.confirm) }, { watch: true });
+    const pool = await loadPool({ ...scope, api: scope.api.guardedBy(lease.confirm) }, { watch: true });
     pool.record.data.writer = holder;
     return await work(newRun(pool, holder));
   } finally {
@@ -103,7 +103,7 @@ function newRun(pool: Pool, holder: string): Run {
     startsHalted: linked(pool.signal, haltingStarts.signal),
     failures,
     fail,
-    proven: false,
+    canaryPassed: false,
     rolling: false,
     placer: new Placer(
       template.traits.placements ?? [],

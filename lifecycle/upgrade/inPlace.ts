@@ -1,14 +1,14 @@
 import type { V1Node } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
-import { type Clock, sleep, withDeadline } from "../clock.js";
+import { type Clock, sleep, withDeadline } from "../../support/clock.js";
 import { clusterFailCgroupV1 } from "../join/discovery.js";
 import { whyNotContainerd1 } from "../join/hostChecks.js";
 import { mirrorOf } from "../join/install.js";
 import { kubeadmVersionFor } from "../join/kubeadmMethod.js";
-import type { JoinSettings } from "../join/settings.js";
-import type { KubeApi } from "../kube/api.js";
-import type { Informer } from "../kube/informer.js";
-import { messageOf } from "../log.js";
+import type { JoinSettings } from "../model/joinSettings.js";
+import type { KubeApi } from "../../kube/api.js";
+import type { Informer } from "../../kube/informer.js";
+import { messageOf } from "../../support/log.js";
 import { machineScript, readVerdict, type UpgradeOrder, type Verdict } from "./machineScript.js";
 import { CannotStart, runInPod } from "./privilegedPod.js";
 

@@ -1,10 +1,10 @@
 import type { V1Job, V1Pod } from "@kubernetes/client-node";
 import { createHash, randomBytes } from "node:crypto";
-import { type Clock, withDeadline } from "../clock.js";
-import type { KubeApi } from "../kube/api.js";
-import { Informer } from "../kube/informer.js";
-import { defineKind, Events, Pods, refOf } from "../kube/kinds.js";
-import { ignoring } from "../kube/transport.js";
+import { type Clock, withDeadline } from "../../support/clock.js";
+import type { KubeApi } from "../../kube/api.js";
+import { Informer } from "../../kube/informer.js";
+import { defineKind, Events, Pods, refOf } from "../../kube/kinds.js";
+import { ignoring } from "../../kube/transport.js";
 
 export const DEFAULT_IMAGE = "docker.io/library/busybox:1.37";
 

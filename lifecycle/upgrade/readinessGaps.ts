@@ -4,10 +4,10 @@ import { workloadOf } from "../drain/controllers.js";
 import { isDaemon, isMirror, isPodReady, isTerminating } from "../drain/podRules.js";
 import { hasProbe } from "../drain/podStatus.js";
 import type { Workloads } from "../drain/workloads.js";
-import type { KubeApi } from "../kube/api.js";
-import { keyOf, Services } from "../kube/kinds.js";
-import { ignoring } from "../kube/transport.js";
-import { minorsAhead } from "../pool/versions.js";
+import type { KubeApi } from "../../kube/api.js";
+import { keyOf, Services } from "../../kube/kinds.js";
+import { ignoring } from "../../kube/transport.js";
+import { minorsAhead } from "../../support/versions.js";
 
 /** An older kubelet forgets its probes' results when it restarts, and reports those pods as not Ready for a moment. */
 export const forgetsReadiness = (version: string): boolean => minorsAhead(version, "1.35") < 0;

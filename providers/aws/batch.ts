@@ -1,4 +1,4 @@
-import { untilAborted } from "../../lifecycle/clock.js";
+import { untilAborted } from "../../support/clock.js";
 import { pause } from "../cloud/waiting.js";
 
 export type Lookup<T> = (id: string, signal: AbortSignal) => Promise<T | undefined>;

@@ -1,6 +1,6 @@
-import { connect } from "../../lifecycle/kube/api.js";
-import { Nodes } from "../../lifecycle/kube/kinds.js";
-import { loadKubeconfig } from "../../lifecycle/kube/kubeconfig.js";
+import { connect } from "../../kube/api.js";
+import { Nodes } from "../../kube/kinds.js";
+import { loadKubeconfig } from "../../kube/kubeconfig.js";
 import type { Tags } from "../cloud/tags.js";
 import type { ProviderTraits } from "../contract.js";
 import type { Blueprint } from "./blueprint.js";

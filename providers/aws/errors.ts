@@ -1,5 +1,5 @@
 import { InputError, isRecord } from "../../inputs/parse.js";
-import { messageOf } from "../../lifecycle/log.js";
+import { messageOf } from "../../support/log.js";
 import { ProviderError } from "../builtIn.js";
 
 /** The codes of EC2 and the SDK, by the code that the pool acts on. The first match counts. */

@@ -1,7 +1,7 @@
 import type { Instance, InstanceStatus } from "@aws-sdk/client-ec2";
-import { untilAborted } from "../../lifecycle/clock.js";
-import { lazily } from "../../lifecycle/lazily.js";
-import { messageOf } from "../../lifecycle/log.js";
+import { untilAborted } from "../../support/clock.js";
+import { lazily } from "../../support/lazily.js";
+import { messageOf } from "../../support/log.js";
 import type { ProviderEnvironment } from "../builtIn.js";
 import { expandPlacements } from "../cloud/placements.js";
 import { identityOf, type Tags, tagsForNewMachine } from "../cloud/tags.js";

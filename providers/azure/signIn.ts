@@ -2,7 +2,7 @@ import type { TokenCredential, TokenCredentialOptions } from "@azure/identity";
 import { resolvePath } from "../../inputs/fields.js";
 import { isRecord } from "../../inputs/parse.js";
 import { readTextFile } from "../../inputs/textFile.js";
-import { messageOf } from "../../lifecycle/log.js";
+import { messageOf } from "../../support/log.js";
 import { ProviderError } from "../builtIn.js";
 import { scrub } from "../cloud/scrub.js";
 import { type Account, type SettingName, sourcesOf } from "./account.js";

@@ -1,6 +1,6 @@
 import type { VirtualMachine, VirtualMachineInstanceView } from "@azure/arm-compute";
 import type * as Operations from "@azure/arm-compute/api/virtualMachines";
-import { limiter } from "../../lifecycle/limiter.js";
+import { limiter } from "../../support/limiter.js";
 import { consoleTail } from "../cloud/console.js";
 import type { MachineRequest } from "../contract.js";
 import type { Account } from "./account.js";

@@ -1,4 +1,4 @@
-import { sleep, systemClock } from "../../lifecycle/clock.js";
+import { sleep, systemClock } from "../../support/clock.js";
 import { ProviderError } from "../builtIn.js";
 import type { MachineInfo, MachinePromise } from "../contract.js";
 

@@ -1,8 +1,8 @@
 import { connect as connectTcp } from "node:net";
 import type { Duplex } from "node:stream";
 import { type AnyAuthMethod, Client, type ServerHostKeyAlgorithm } from "ssh2";
-import { systemClock, withDeadline } from "../../lifecycle/clock.js";
-import { messageOf } from "../../lifecycle/log.js";
+import { systemClock, withDeadline } from "../../support/clock.js";
+import { messageOf } from "../../support/log.js";
 import { ProviderError } from "../builtIn.js";
 import { pause } from "../cloud/waiting.js";
 import { fingerprintOf, type Trust } from "./hostKeys.js";

@@ -1,9 +1,9 @@
 // Silence does not tell a dead host from one behind a broken network, whose pods still run. Only a person can.
 import type { V1Node } from "@kubernetes/client-node";
-import { connect, type KubeApi } from "../../lifecycle/kube/api.js";
-import { Leases, nameOf, Nodes, timeOf } from "../../lifecycle/kube/kinds.js";
-import { loadKubeconfig } from "../../lifecycle/kube/kubeconfig.js";
-import { hasStatus } from "../../lifecycle/kube/transport.js";
+import { connect, type KubeApi } from "../../kube/api.js";
+import { Leases, nameOf, Nodes, timeOf } from "../../kube/kinds.js";
+import { loadKubeconfig } from "../../kube/kubeconfig.js";
+import { hasStatus } from "../../kube/transport.js";
 import { pause } from "../cloud/waiting.js";
 
 const OUT_OF_SERVICE = "node.kubernetes.io/out-of-service";

@@ -1,6 +1,6 @@
 import type { Client, ClientChannel } from "ssh2";
-import { untilAborted } from "../../lifecycle/clock.js";
-import { messageOf } from "../../lifecycle/log.js";
+import { untilAborted } from "../../support/clock.js";
+import { messageOf } from "../../support/log.js";
 import { ProviderError } from "../builtIn.js";
 import { type Endpoint, type Route, withConnection } from "./connection.js";
 import { authMethods } from "./credentials.js";

@@ -1,6 +1,6 @@
 import { isIP } from "node:net";
-import { limiter } from "../../lifecycle/limiter.js";
-import { messageOf } from "../../lifecycle/log.js";
+import { limiter } from "../../support/limiter.js";
+import { messageOf } from "../../support/log.js";
 import { type ProviderEnvironment, ProviderError } from "../builtIn.js";
 import { pause, pollUntil } from "../cloud/waiting.js";
 import type {

@@ -8,7 +8,7 @@ import {
 import { setMaxListeners } from "node:events";
 import { createRequire } from "node:module";
 import { setTimeout as delay } from "node:timers/promises";
-import type { Log } from "../../lifecycle/log.js";
+import type { Log } from "../../support/log.js";
 
 type Grpc = { credentials: { createInsecure(): ConstructorParameters<typeof EngineClient>[1] } };
 

@@ -2,7 +2,7 @@
 import { setMaxListeners } from "node:events";
 import { duration } from "../../inputs/fields.js";
 import { differsAt, parsePath } from "../../inputs/propertyPath.js";
-import { systemClock } from "../../lifecycle/clock.js";
+import { systemClock } from "../../support/clock.js";
 import type { Properties } from "../handler.js";
 import type { ResourceKind } from "../kinds.js";
 

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { InputError, type InputFailure } from "../../inputs/parse.js";
-import { messageOf } from "../../lifecycle/log.js";
+import { messageOf } from "../../support/log.js";
 import {
   type Difference,
   type Operation,

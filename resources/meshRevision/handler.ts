@@ -1,10 +1,10 @@
 import { randomBytes } from "node:crypto";
 import { checkInputs, hasUnknowns, parseInputs } from "../../inputs/parse.js";
-import { loadKubeconfig } from "../../lifecycle/kube/kubeconfig.js";
+import { loadKubeconfig } from "../../kube/kubeconfig.js";
 import { findDrift, installMesh, type MeshRun, removeMesh } from "../../lifecycle/mesh/install.js";
 import { automaticRevision, listRevisions, revisionNameOf } from "../../lifecycle/mesh/revision.js";
-import { nameOf } from "../../lifecycle/kube/kinds.js";
-import { type Connection, isSameCluster, LOOKING_PATIENCE_MS, withCluster } from "../clusterTie.js";
+import { nameOf } from "../../kube/kinds.js";
+import { type Connection, isSameCluster, LOOKING_RETRY_MS, withCluster } from "../clusterIdentity.js";
 import { PartialFailure, type Properties, type ResourceHandler, type Stored } from "../handler.js";
 import { changedInputs } from "../hosts/serve.js";
 import { meshRevisionInputs } from "./inputs.js";
@@ -26,7 +26,7 @@ export const handler: ResourceHandler = {
       if (drift.length > 0) operation.log.info(drift.join("\n"));
       return { changes: drift.length > 0 || changedInputs(stored.inputs, inputs).length > 0 };
     };
-    return withCluster(inputs, operation, compare, LOOKING_PATIENCE_MS);
+    return withCluster(inputs, operation, compare, LOOKING_RETRY_MS);
   },
 
   create: (inputs, operation) =>
@@ -54,7 +54,7 @@ export const handler: ResourceHandler = {
       // Without its revision the resource still has settings to take back, so it is never reported as gone.
       return { tie, revisionName: revision ? nameOf(revision) : "" };
     };
-    return withCluster(stored.inputs, operation, look, LOOKING_PATIENCE_MS);
+    return withCluster(stored.inputs, operation, look, LOOKING_RETRY_MS);
   },
 
   update: (stored, inputs, operation) =>

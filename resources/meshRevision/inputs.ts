@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { duration, flag } from "../../inputs/fields.js";
-import { clusterInputs } from "../../lifecycle/kube/kubeconfig.js";
+import { clusterInputs } from "../../kube/kubeconfig.js";
 
 const text = () => z.string().trim().min(1, { error: "is empty" });
 

@@ -1,18 +1,18 @@
 import type { z } from "zod";
 import { checkInputs, hasUnknowns, type InputFailure, parseInputs } from "../../inputs/parse.js";
 import { discoverEndpoint } from "../../lifecycle/join/discovery.js";
-import { isTransient } from "../../lifecycle/kube/transport.js";
-import { joinFor } from "../../lifecycle/machine/request.js";
-import { checkInPlace } from "../../lifecycle/pool/refusals.js";
-import { checkTemplate, describeProvider, providerKeyOf, templateOf } from "../../lifecycle/pool/template.js";
-import { versionSkew } from "../../lifecycle/pool/versions.js";
+import { isTransient } from "../../kube/transport.js";
+import { joinFor } from "../../lifecycle/machine/joinRequest.js";
+import { checkInPlace } from "../../lifecycle/plan/guards.js";
+import { checkTemplate, describeProvider, providerKeyOf, templateOf } from "../../lifecycle/model/template.js";
+import { versionSkew } from "../../support/versions.js";
 import { pinSettings } from "../../providers/registry.js";
 import type { Operation, Properties } from "../handler.js";
 import { checkAgainstTraits, checkCloudInputs } from "./cloudChecks.js";
 import { loadHooks } from "./hooks.js";
 import { nodePoolInputs } from "./inputs.js";
 import { checkKubeletKeys, reviewJoin } from "./joinCheck.js";
-import { type Cluster, environmentOf, parsePoolInputs, withCluster, type World } from "./session.js";
+import { type Cluster, environmentOf, parsePoolInputs, withCluster, type World } from "./connect.js";
 
 const SAMPLE_TOKEN = "000000.0000000000000000";
 const NEED_THEIR_CLUSTER = ["local", "ssh"];
@@ -40,10 +40,12 @@ export async function checkPool(
     return skew;
   };
   if (hasUnknowns([kubeconfig, context])) return checkKnown();
-  return withCluster(world, inputs, { signal: operation.signal, patienceMs: 0 }, checkKnown).catch((error: unknown) => {
-    if (!isTransient(error)) throw error;
-    return checkKnown();
-  });
+  return withCluster(world, inputs, { signal: operation.signal, retryTimeoutMs: 0 }, checkKnown).catch(
+    (error: unknown) => {
+      if (!isTransient(error)) throw error;
+      return checkKnown();
+    },
+  );
 }
 
 function checkSkew(version: unknown, apiServer: string, { log }: Operation): InputFailure[] {

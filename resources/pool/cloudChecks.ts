@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { flag, kubernetesVersion } from "../../inputs/fields.js";
 import { InputError, type InputFailure, isRecord, UNKNOWN } from "../../inputs/parse.js";
-import type { Log } from "../../lifecycle/log.js";
+import type { Log } from "../../support/log.js";
 import { AKS_KUBELET_KEYS } from "../../providers/aks/definition.js";
 import { fitsLabel, RESOURCE_GROUP_LABEL } from "../../providers/azure/fields.js";
 import type { ProviderTraits } from "../../providers/contract.js";

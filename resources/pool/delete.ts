@@ -1,14 +1,14 @@
-import { hasStatus, isNetworkFailure } from "../../lifecycle/kube/transport.js";
-import { messageOf } from "../../lifecycle/log.js";
-import { deletePool, deleteUndrained } from "../../lifecycle/pool/deletion.js";
-import { PoolRecord } from "../../lifecycle/pool/record.js";
+import { hasStatus, isNetworkFailure } from "../../kube/transport.js";
+import { messageOf } from "../../support/log.js";
+import { deletePool, deleteUndrained } from "../../lifecycle/pool/destroy.js";
+import { PoolRecord } from "../../lifecycle/state/record.js";
 import type { Operation, Properties, Stored } from "../handler.js";
 import { DeploymentPools, type PoolResource } from "./deployment.js";
 import { requireSameCluster } from "./diff.js";
-import { type Cluster, environmentOf, poolRequest, withCluster, type World } from "./session.js";
+import { type Cluster, environmentOf, poolRequest, withCluster, type World } from "./connect.js";
 import { poolStateOf } from "./state.js";
 
-const DELETE_PATIENCE_MS = 10_000;
+const DELETE_RETRY_MS = 10_000;
 
 export function deletePoolResource(world: World, stored: Stored, operation: Operation): Promise<void> {
   const state = poolStateOf(stored);
@@ -17,7 +17,7 @@ export function deletePoolResource(world: World, stored: Stored, operation: Oper
   return pools.delete(resource, async () => {
     let reached = false;
     try {
-      await withCluster(world, stored.inputs, { ...operation, patienceMs: DELETE_PATIENCE_MS }, async (cluster) => {
+      await withCluster(world, stored.inputs, { ...operation, retryTimeoutMs: DELETE_RETRY_MS }, async (cluster) => {
         requireSameCluster(state, cluster);
         reached = true;
         const holder = await holderToDelete(cluster, { ...resource, applied: state.applied }, operation);

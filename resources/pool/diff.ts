@@ -1,18 +1,18 @@
 import { hasUnknowns, InputError } from "../../inputs/parse.js";
-import { isTransient } from "../../lifecycle/kube/transport.js";
-import { messageOf } from "../../lifecycle/log.js";
-import { ProviderUnreachable } from "../../lifecycle/pool/census.js";
-import { lookAtPool, type Pool } from "../../lifecycle/pool/pool.js";
+import { isTransient } from "../../kube/transport.js";
+import { messageOf } from "../../support/log.js";
+import { ProviderUnreachable } from "../../lifecycle/state/inventory.js";
+import { loadPool, type Pool } from "../../lifecycle/pool/load.js";
 import { previewPool } from "../../lifecycle/pool/preview.js";
-import { type MachineStatus, statusOf } from "../../lifecycle/pool/status.js";
+import { type MachineStatus, statusOf } from "../../lifecycle/state/status.js";
 import type { Difference, Operation, Properties, Stored } from "../handler.js";
 import { changedInputs } from "../hosts/serve.js";
 import { DeploymentPools } from "./deployment.js";
-import { type Cluster, parsePoolInputs, poolRequest, withCluster, type World } from "./session.js";
+import { type Cluster, parsePoolInputs, poolRequest, withCluster, type World } from "./connect.js";
 import { type PoolState, poolStateOf, previousTemplate } from "./state.js";
 
 /** How long a read waits for an API server before it calls the pool's health unknown. */
-export const READ_PATIENCE_MS = 2000;
+export const READ_RETRY_MS = 2000;
 /** Inputs whose value the plan can do without. */
 const INCIDENTAL = ["labels", "annotations", "taints", "startupTaints", "hooks", "hookCode"];
 
@@ -31,7 +31,7 @@ export class OtherCluster extends InputError {
   }
 }
 
-/** Looks at the pool as it is, so that a sick or missing machine shows as a change, and prints the plan. */
+/** Looks at the pool as it is, so that a unhealthy or missing machine shows as a change, and prints the plan. */
 export async function diffPool(
   world: World,
   stored: Stored,
@@ -50,14 +50,14 @@ export async function diffPool(
   const inputs = { ...news, ...Object.fromEntries(unknown.map((key) => [key, stored.inputs[key]])) };
 
   try {
-    return await withCluster(world, inputs, { signal, patienceMs: READ_PATIENCE_MS }, async (cluster) => {
+    return await withCluster(world, inputs, { signal, retryTimeoutMs: READ_RETRY_MS }, async (cluster) => {
       const replaces = changed.filter((key) => key === "kubeconfig" || key === "context");
       if (cluster.uid !== state.clusterUid && replaces.length > 0)
         return moveToOtherCluster(inputs, replaces, operation);
       requireSameCluster(state, cluster);
       const previous = previousTemplate(stored);
       const request = await poolRequest(world, operation, cluster, inputs, { ...state, purpose: "update", previous });
-      const pool = await lookAtPool(request, { watch: false });
+      const pool = await loadPool(request, { watch: false });
       const { needsUpdate, lines, warnings } = await previewPool(pool);
       if (lines.length > 0) log.info(lines.join("\n"));
       for (const warning of warnings) log.warn(warning);

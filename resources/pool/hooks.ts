@@ -1,7 +1,7 @@
 import { compileFunction } from "node:vm";
 import { InputError } from "../../inputs/parse.js";
 import { loadUserModule, projectRequire } from "../../inputs/userModule.js";
-import type { Hooks } from "../../lifecycle/pool/hooks.js";
+import type { Hooks } from "../../lifecycle/model/hooks.js";
 
 export const HOOK_NAMES = ["onHealthCheck", "afterJoin", "beforeDrain", "afterDrain"] as const;
 

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { count, kubernetesVersion } from "../../inputs/fields.js";
-import { joinSettings, kubeletSettings } from "../../lifecycle/join/settings.js";
-import { clusterInputs } from "../../lifecycle/kube/kubeconfig.js";
+import { joinSettings, kubeletSettings } from "../../lifecycle/model/joinSettings.js";
+import { clusterInputs } from "../../kube/kubeconfig.js";
 import { machineSettings } from "../../providers/registry.js";
 import { nodeInputs } from "./nodeInputs.js";
 import { drainInputs, healthInputs, hookInputs, rolloutInputs } from "./policyInputs.js";

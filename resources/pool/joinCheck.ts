@@ -2,9 +2,9 @@ import { z } from "zod";
 import { InputError, type InputFailure, isRecord } from "../../inputs/parse.js";
 import type { JoinEndpoint } from "../../lifecycle/join/discovery.js";
 import { checkJoin, checkKubeletConfig, warnOfJoinAddress } from "../../lifecycle/join/review.js";
-import type { Log } from "../../lifecycle/log.js";
-import type { PoolSpec } from "../../lifecycle/pool/spec.js";
-import type { Template } from "../../lifecycle/pool/template.js";
+import type { Log } from "../../support/log.js";
+import type { PoolSpec } from "../../lifecycle/model/spec.js";
+import type { Template } from "../../lifecycle/model/template.js";
 import type { Properties } from "../handler.js";
 import { nodePoolInputs } from "./inputs.js";
 

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { amount, count, duration, flag, looseText } from "../../inputs/fields.js";
-import { isZero } from "../../lifecycle/pool/limits.js";
+import { isZero } from "../../lifecycle/plan/limits.js";
 
 const aboveZero = () =>
   duration()

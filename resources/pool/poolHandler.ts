@@ -1,20 +1,20 @@
 import type { z } from "zod";
 import { InputError } from "../../inputs/parse.js";
-import { messageOf } from "../../lifecycle/log.js";
-import { applyPool, type Holder } from "../../lifecycle/pool/operations.js";
-import { lookAtPool, type PoolRequest } from "../../lifecycle/pool/pool.js";
-import { PoolRecord } from "../../lifecycle/pool/record.js";
-import { newVault } from "../../lifecycle/pool/sources.js";
-import { statusOf } from "../../lifecycle/pool/status.js";
+import { messageOf } from "../../support/log.js";
+import { applyPool, type Holder } from "../../lifecycle/pool/up.js";
+import { loadPool, type PoolRequest } from "../../lifecycle/pool/load.js";
+import { PoolRecord } from "../../lifecycle/state/record.js";
+import { newProviderConfigStore } from "../../lifecycle/state/providerConfigs.js";
+import { statusOf } from "../../lifecycle/state/status.js";
 import { type Operation, PartialFailure, type Properties, type ResourceHandler, type Stored } from "../handler.js";
 import { checkPool } from "./check.js";
 import { deletePoolResource } from "./delete.js";
 import { DeploymentPools } from "./deployment.js";
-import { diffPool, isOutOfReach, OtherCluster, READ_PATIENCE_MS, requireSameCluster } from "./diff.js";
-import { poolRequest, realWorld, withCluster, type World } from "./session.js";
+import { diffPool, isOutOfReach, OtherCluster, READ_RETRY_MS, requireSameCluster } from "./diff.js";
+import { poolRequest, realWorld, withCluster, type World } from "./connect.js";
 import { POOL_STATE_KEYS, poolOutputs, poolStateOf, previousTemplate } from "./state.js";
 
-const WRITE_PATIENCE_MS = 60_000;
+const WRITE_RETRY_MS = 60_000;
 
 export function poolHandler(schema: z.ZodType, world: World = realWorld()): ResourceHandler {
   return {
@@ -22,16 +22,16 @@ export function poolHandler(schema: z.ZodType, world: World = realWorld()): Reso
     check: (inputs, operation, olds) => checkPool(world, schema, inputs, operation, olds),
     diff: (stored, inputs, operation) => diffPool(world, stored, inputs, operation),
     create: (inputs, operation) =>
-      withCluster(world, inputs, { ...operation, patienceMs: WRITE_PATIENCE_MS }, async (cluster) => {
+      withCluster(world, inputs, { ...operation, retryTimeoutMs: WRITE_RETRY_MS }, async (cluster) => {
         const owner = await PoolRecord.ownerFor(cluster.api, cluster.uid, operation.componentUrn);
         const id = `${owner}-${world.randomText(6)}`;
-        const pool = { purpose: "update", owner, vault: newVault() } as const;
+        const pool = { purpose: "update", owner, vault: newProviderConfigStore() } as const;
         DeploymentPools.of(operation).noteStaying(operation, { id, owner, clusterUid: cluster.uid });
         const request = await poolRequest(world, operation, cluster, inputs, pool);
         return { id, outputs: await apply(request, cluster.uid, { id, isCreate: true, backend: operation.backend() }) };
       }),
     update: (stored, inputs, operation) =>
-      withCluster(world, inputs, { ...operation, patienceMs: WRITE_PATIENCE_MS }, async (cluster) => {
+      withCluster(world, inputs, { ...operation, retryTimeoutMs: WRITE_RETRY_MS }, async (cluster) => {
         const state = poolStateOf(stored);
         requireSameCluster(state, cluster);
         DeploymentPools.of(operation).noteStaying(operation, { ...state, id: stored.id });
@@ -55,11 +55,11 @@ async function apply(request: PoolRequest, clusterUid: string, holder: Holder): 
 async function read(world: World, stored: Stored, operation: Operation): Promise<Properties> {
   const state = poolStateOf(stored);
   try {
-    return await withCluster(world, stored.inputs, { ...operation, patienceMs: READ_PATIENCE_MS }, async (cluster) => {
+    return await withCluster(world, stored.inputs, { ...operation, retryTimeoutMs: READ_RETRY_MS }, async (cluster) => {
       requireSameCluster(state, cluster);
       const pool = { ...state, purpose: "repair", settingsAsApplied: true } as const;
       const request = await poolRequest(world, operation, cluster, stored.inputs, pool);
-      return poolOutputs({ ...state, machines: statusOf(await lookAtPool(request, { watch: false })) });
+      return poolOutputs({ ...state, machines: statusOf(await loadPool(request, { watch: false })) });
     });
   } catch (error) {
     // A provider that cannot describe its settings just now says nothing about the machines.

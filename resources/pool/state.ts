@@ -1,7 +1,7 @@
-import type { Applied } from "../../lifecycle/pool/operations.js";
-import type { StoredTemplate } from "../../lifecycle/pool/sources.js";
+import type { Applied } from "../../lifecycle/pool/up.js";
+import type { StoredTemplate } from "../../lifecycle/state/providerConfigs.js";
 import type { Properties, Stored } from "../handler.js";
-import { parsePoolInputs } from "./session.js";
+import { parsePoolInputs } from "./connect.js";
 
 const FORMAT = 1;
 

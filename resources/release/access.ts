@@ -1,12 +1,12 @@
 // How a release reaches its cluster. Pulumi gives a delete only what was stored, and stored credentials expire. But a
 // run's deletes come last, in the process that has by then seen the program's present ones.
-import { hasStatus, isNetworkFailure } from "../../lifecycle/kube/transport.js";
-import { messageOf } from "../../lifecycle/log.js";
-import { type ClusterTie, type Connection, isSameCluster, tieOf, withCluster } from "../clusterTie.js";
+import { hasStatus, isNetworkFailure } from "../../kube/transport.js";
+import { messageOf } from "../../support/log.js";
+import { type ClusterTie, type Connection, isSameCluster, tieOf, withCluster } from "../clusterIdentity.js";
 import type { Operation, Properties, Stored } from "../handler.js";
 
-const FIRST_CONTACT_PATIENCE_MS = 10_000;
-const WORKING_PATIENCE_MS = 120_000;
+const FIRST_CONTACT_RETRY_MS = 10_000;
+const WORKING_RETRY_MS = 120_000;
 
 /** By the URN of their sequence. */
 const present = new Map<string, { access: Properties; tie: ClusterTie }>();
@@ -16,14 +16,14 @@ export function withPresentAccess<T>(
   inputs: Properties,
   operation: Operation,
   work: (connection: Connection) => Promise<T>,
-  patienceMs?: number,
+  retryTimeoutMs?: number,
 ): Promise<T> {
   const remember = (connection: Connection) => {
     const { kubeconfig, context } = inputs;
     present.set(operation.componentUrn, { access: { kubeconfig, context }, tie: connection.tie });
     return work(connection);
   };
-  return withCluster(inputs, operation, remember, patienceMs);
+  return withCluster(inputs, operation, remember, retryTimeoutMs);
 }
 
 /** Runs `remove` in the cluster that holds a stored release, unless that cluster is gone. */
@@ -46,10 +46,10 @@ export async function withAccessToDelete(
     const work = async (connection: Connection) => {
       reached = true;
       if (!isSameCluster(stored, stored.inputs, connection.tie)) return;
-      await remove({ ...connection, api: connection.api.with({ patienceMs: WORKING_PATIENCE_MS }) });
+      await remove({ ...connection, api: connection.api.with({ retryTimeoutMs: WORKING_RETRY_MS }) });
     };
     try {
-      return await withCluster(access, operation, work, FIRST_CONTACT_PATIENCE_MS);
+      return await withCluster(access, operation, work, FIRST_CONTACT_RETRY_MS);
     } catch (error) {
       if (reached || operation.signal.aborted) throw error;
       failures.push(error);

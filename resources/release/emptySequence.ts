@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { hasUnknowns } from "../../inputs/parse.js";
 import { previewDropped } from "../../lifecycle/charts/preview/deletions.js";
 import { sequenceOf } from "../../lifecycle/charts/release.js";
-import type { Connection } from "../clusterTie.js";
+import type { Connection } from "../clusterIdentity.js";
 import type { ResourceHandler } from "../handler.js";
 import { withPresentAccess } from "./access.js";
 

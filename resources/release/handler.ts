@@ -4,9 +4,9 @@ import { deployRelease } from "../../lifecycle/charts/deploy.js";
 import { readHistory, type Revision } from "../../lifecycle/charts/history.js";
 import { checkClaim, type Claim, HOLDER_LABEL, labelOf, type ReleaseSpec } from "../../lifecycle/charts/release.js";
 import { removeRelease } from "../../lifecycle/charts/removal.js";
-import { hasStatus, isNetworkFailure } from "../../lifecycle/kube/transport.js";
-import { messageOf } from "../../lifecycle/log.js";
-import { type Connection, isSameCluster, LOOKING_PATIENCE_MS, withCluster } from "../clusterTie.js";
+import { hasStatus, isNetworkFailure } from "../../kube/transport.js";
+import { messageOf } from "../../support/log.js";
+import { type Connection, isSameCluster, LOOKING_RETRY_MS, withCluster } from "../clusterIdentity.js";
 import { type Operation, PartialFailure, type Properties, type ResourceHandler } from "../handler.js";
 import { changedInputs } from "../hosts/serve.js";
 import { withAccessToDelete, withPresentAccess } from "./access.js";
@@ -38,7 +38,7 @@ export const handler: ResourceHandler = {
         (await withRelease(spec, before, operation, (wanted) => wanted.isDeployedIn(history)));
       return { changes: changed.length > 0 || !isCurrent };
     };
-    return withPresentAccess(inputs, operation, compare, LOOKING_PATIENCE_MS);
+    return withPresentAccess(inputs, operation, compare, LOOKING_RETRY_MS);
   },
 
   create(inputs, operation) {
@@ -65,7 +65,7 @@ export const handler: ResourceHandler = {
       return latest && outputsOf(connection, spec, latest);
     };
     // The update or delete that follows a refresh has other credentials, and its own way out.
-    return withCluster(stored.inputs, operation, look, LOOKING_PATIENCE_MS).catch((error: unknown) => {
+    return withCluster(stored.inputs, operation, look, LOOKING_RETRY_MS).catch((error: unknown) => {
       if (!isNetworkFailure(error) && !hasStatus(error, 401)) throw error;
       operation.log.warn(`${labelOf(spec)} was not refreshed: ${messageOf(error)}`);
       return stored.outputs;

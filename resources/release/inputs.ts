@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { duration, flag, versionText } from "../../inputs/fields.js";
-import { clusterInputs } from "../../lifecycle/kube/kubeconfig.js";
+import { clusterInputs } from "../../kube/kubeconfig.js";
 
 export const BOOTSTRAP_CHART = "bootstrap-secrets";
 

@@ -1,7 +1,7 @@
 import { InputError } from "../../inputs/parse.js";
 import type { Redactor } from "../../lifecycle/charts/redaction.js";
 import { type Claim, type ReleaseSpec, sequenceOf, WantedRelease } from "../../lifecycle/charts/release.js";
-import { type Log, messageOf } from "../../lifecycle/log.js";
+import { type Log, messageOf } from "../../support/log.js";
 import type { Operation } from "../handler.js";
 import { redactorFor } from "./secrets.js";
 

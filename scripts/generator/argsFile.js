@@ -36,7 +36,7 @@ function argsFile({ components }) {
   const header = [
     "// Written by scripts/generate from the definitions of the inputs. Change those, not this file.",
     'import type { Input } from "@pulumi/pulumi";',
-    hooks.size > 0 ? `import type { ${[...hooks].sort().join(", ")} } from "../lifecycle/pool/hooks.js";` : "",
+    hooks.size > 0 ? `import type { ${[...hooks].sort().join(", ")} } from "../lifecycle/model/hooks.js";` : "",
   ];
   return [
     header.join("\n"),

@@ -1,6 +1,6 @@
 const assert = require("node:assert/strict");
 const muster = require("pulumi-muster");
-const { Nodes } = require("../../dist/lifecycle/kube/kinds");
+const { Nodes } = require("../../dist/kube/kinds");
 const { cloudlessEnvironment } = require("../clouds/socketGuard");
 const { startControlPlane } = require("../support/controlPlane");
 const { newStack } = require("../support/engine");

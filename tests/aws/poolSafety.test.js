@@ -1,7 +1,7 @@
 // A pool on the real provider, moto and a real API server: what must cost no instance, and what must leak none.
 const { STS } = require("@aws-sdk/client-sts");
 const assert = require("node:assert/strict");
-const { Nodes } = require("../../dist/lifecycle/kube/kinds");
+const { Nodes } = require("../../dist/kube/kinds");
 const { guardSockets } = require("../clouds/socketGuard");
 const { drivePool } = require("../pool/driver");
 const { startControlPlane } = require("../support/controlPlane");

@@ -1,7 +1,7 @@
 // The real engine, SDK and API server. The fake plays AKS, which registers each machine's Node.
 const assert = require("node:assert/strict");
 const muster = require("pulumi-muster");
-const { Nodes } = require("../../dist/lifecycle/kube/kinds");
+const { Nodes } = require("../../dist/kube/kinds");
 const { cloudlessEnvironment } = require("../clouds/socketGuard");
 const { startControlPlane } = require("../support/controlPlane");
 const { newStack } = require("../support/engine");

@@ -2,10 +2,10 @@
 const assert = require("node:assert/strict");
 const fs = require("node:fs");
 const path = require("node:path");
-const { connect } = require("../../dist/lifecycle/kube/api");
-const { Informer } = require("../../dist/lifecycle/kube/informer");
-const { Deployments, Nodes, Pods, Secrets } = require("../../dist/lifecycle/kube/kinds");
-const { loadKubeconfig } = require("../../dist/lifecycle/kube/kubeconfig");
+const { connect } = require("../../dist/kube/api");
+const { Informer } = require("../../dist/kube/informer");
+const { Deployments, Nodes, Pods, Secrets } = require("../../dist/kube/kinds");
+const { loadKubeconfig } = require("../../dist/kube/kubeconfig");
 const { exampleProgram } = require("../clouds/mocks");
 const { newStack, ROOT } = require("../support/engine");
 const { isReady } = require("../support/workload");

@@ -3,8 +3,8 @@ const fs = require("node:fs");
 const os = require("node:os");
 const path = require("node:path");
 const { promisify } = require("node:util");
-const { Informer } = require("../../dist/lifecycle/kube/informer");
-const { defineKind, Pods, refOf, uidOf } = require("../../dist/lifecycle/kube/kinds");
+const { Informer } = require("../../dist/kube/informer");
+const { defineKind, Pods, refOf, uidOf } = require("../../dist/kube/kinds");
 const { condaPrefix } = require("../../dist/providers/local/conda");
 const { eventually } = require("../support/eventually");
 

@@ -2,8 +2,8 @@
 const assert = require("node:assert/strict");
 const fs = require("node:fs");
 const { readHistory } = require("../../dist/lifecycle/charts/history");
-const { Informer } = require("../../dist/lifecycle/kube/informer");
-const { ConfigMaps, Pods, refOf } = require("../../dist/lifecycle/kube/kinds");
+const { Informer } = require("../../dist/kube/informer");
+const { ConfigMaps, Pods, refOf } = require("../../dist/kube/kinds");
 const { handler } = require("../../dist/resources/release/handler");
 const { startControlPlane } = require("../support/controlPlane");
 const { eventually } = require("../support/eventually");

@@ -1,6 +1,6 @@
 const assert = require("node:assert/strict");
 const muster = require("pulumi-muster");
-const { Nodes } = require("../../dist/lifecycle/kube/kinds");
+const { Nodes } = require("../../dist/kube/kinds");
 const { newStack } = require("../support/engine");
 const { startHosts } = require("../support/hosts");
 const { startLocalCluster } = require("../support/localCluster");

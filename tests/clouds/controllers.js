@@ -1,6 +1,6 @@
 // Stand-ins for the cloud controllers: how each finds a Node's instance, and which Nodes its load balancers reach.
 // They follow the functions named below, as of cloud-provider-aws 63ec440c, -gcp 4e245312 and -azure 7b31c76c.
-const { Nodes } = require("../../dist/lifecycle/kube/kinds");
+const { Nodes } = require("../../dist/kube/kinds");
 const { PROJECT } = require("../gcp/fakeProject");
 const { GROUP } = require("../azure/fakeResourceManager");
 

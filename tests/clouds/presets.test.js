@@ -1,6 +1,6 @@
 // The presets and examples, from Pulumi's mocks on to a real API server, with a fake of each cloud and its controller.
 const assert = require("node:assert/strict");
-const { Nodes } = require("../../dist/lifecycle/kube/kinds");
+const { Nodes } = require("../../dist/kube/kinds");
 const { KEYS, startFakeEc2 } = require("../aws/fakeEc2");
 const { FakeCompute } = require("../azure/fakeCompute");
 const { GROUP } = require("../azure/fakeResourceManager");

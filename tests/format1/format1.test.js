@@ -2,7 +2,7 @@
 // mend the code and not the snapshot. The tests are steps in the life of one stack.
 const assert = require("node:assert/strict");
 const muster = require("pulumi-muster");
-const { ConfigMaps, Leases, Nodes, Secrets } = require("../../dist/lifecycle/kube/kinds");
+const { ConfigMaps, Leases, Nodes, Secrets } = require("../../dist/kube/kinds");
 const { cloudlessEnvironment } = require("../clouds/socketGuard");
 const { TOKEN, startFakeCompute } = require("../gcp/fakeCompute");
 const { startControlPlane } = require("../support/controlPlane");

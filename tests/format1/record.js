@@ -8,7 +8,7 @@ const { POOLS, programOf, register } = require("./program");
 
 const released = (file) => require(path.resolve(process.argv[2], file));
 const muster = released("dist");
-const { ConfigMaps, Leases, Nodes, Secrets } = released("dist/lifecycle/kube/kinds");
+const { ConfigMaps, Leases, Nodes, Secrets } = released("dist/kube/kinds");
 const { cloudlessEnvironment } = released("tests/clouds/socketGuard");
 const { TOKEN, startFakeCompute } = released("tests/gcp/fakeCompute");
 const { startControlPlane } = released("tests/support/controlPlane");

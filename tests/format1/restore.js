@@ -1,7 +1,7 @@
 // Puts what the first release wrote into a new cluster, cloud and backend. Only their addresses are changed.
 const { createCipheriv, createDecipheriv } = require("node:crypto");
 const { gunzipSync, gzipSync } = require("node:zlib");
-const { defineKind } = require("../../dist/lifecycle/kube/kinds");
+const { defineKind } = require("../../dist/kube/kinds");
 const snapshot = require("./snapshot.json");
 
 const RECORD_KEY = "record.json.gz";

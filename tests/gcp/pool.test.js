@@ -1,7 +1,7 @@
 // The real engine and API server. Nothing boots: the test registers a Node for each instance.
 const assert = require("node:assert/strict");
 const muster = require("pulumi-muster");
-const { Nodes } = require("../../dist/lifecycle/kube/kinds.js");
+const { Nodes } = require("../../dist/kube/kinds.js");
 const { cloudlessEnvironment } = require("../clouds/socketGuard.js");
 const { startControlPlane } = require("../support/controlPlane.js");
 const { newStack } = require("../support/engine.js");

@@ -8,7 +8,7 @@ const fc = require("fast-check");
 const { parse } = require("yaml");
 const { InputError, parseInputs } = require("../../dist/inputs/parse");
 const { renderJoin } = require("../../dist/lifecycle/join/render");
-const { joinSettings, kubeletSettings } = require("../../dist/lifecycle/join/settings");
+const { joinSettings, kubeletSettings } = require("../../dist/lifecycle/model/joinSettings");
 const { quote } = require("../../dist/lifecycle/join/shell");
 const { condaPrefix } = require("../../dist/providers/local/conda");
 

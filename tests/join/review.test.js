@@ -1,7 +1,7 @@
 const assert = require("node:assert/strict");
 const { parseInputs } = require("../../dist/inputs/parse");
 const { checkJoin, checkKubeletConfig, warnOfJoinAddress } = require("../../dist/lifecycle/join/review");
-const { kubeletSettings } = require("../../dist/lifecycle/join/settings");
+const { kubeletSettings } = require("../../dist/lifecycle/model/joinSettings");
 
 /** What a check refuses, and what it warns of. */
 function outcome(check, ...parameters) {

@@ -3,10 +3,10 @@ const { once } = require("node:events");
 const http = require("node:http");
 const net = require("node:net");
 const yaml = require("yaml");
-const { connect } = require("../../dist/lifecycle/kube/api");
-const { Informer } = require("../../dist/lifecycle/kube/informer");
-const { ConfigMaps } = require("../../dist/lifecycle/kube/kinds");
-const { loadKubeconfig } = require("../../dist/lifecycle/kube/kubeconfig");
+const { connect } = require("../../dist/kube/api");
+const { Informer } = require("../../dist/kube/informer");
+const { ConfigMaps } = require("../../dist/kube/kinds");
+const { loadKubeconfig } = require("../../dist/kube/kubeconfig");
 const { startControlPlane } = require("../support/controlPlane");
 
 describe("the connection to a real API server", () => {
@@ -18,7 +18,7 @@ describe("the connection to a real API server", () => {
     edit(config.clusters[0].cluster, config.users[0]);
     return connect(loadKubeconfig({ kubeconfig: JSON.stringify(config) }), {
       signal: plane.api.options.signal,
-      patienceMs: 0,
+      retryTimeoutMs: 0,
     });
   }
 

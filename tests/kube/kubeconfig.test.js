@@ -3,7 +3,7 @@ const fs = require("node:fs");
 const os = require("node:os");
 const path = require("node:path");
 const yaml = require("yaml");
-const { loadKubeconfig } = require("../../dist/lifecycle/kube/kubeconfig");
+const { loadKubeconfig } = require("../../dist/kube/kubeconfig");
 
 const CONFIG = {
   apiVersion: "v1",

@@ -5,13 +5,13 @@ const net = require("node:net");
 const { setTimeout: delay } = require("node:timers/promises");
 const { Worker } = require("node:worker_threads");
 const yaml = require("yaml");
-const { connect, KubeApi } = require("../../dist/lifecycle/kube/api");
-const { Nodes } = require("../../dist/lifecycle/kube/kinds");
-const { loadKubeconfig } = require("../../dist/lifecycle/kube/kubeconfig");
-const { LeaseTaker } = require("../../dist/lifecycle/kube/lease");
-const { Login } = require("../../dist/lifecycle/kube/login");
-const { proxyFor } = require("../../dist/lifecycle/kube/proxy");
-const { isNetworkFailure, isTransient, KubeError } = require("../../dist/lifecycle/kube/transport");
+const { connect, KubeApi } = require("../../dist/kube/api");
+const { Nodes } = require("../../dist/kube/kinds");
+const { loadKubeconfig } = require("../../dist/kube/kubeconfig");
+const { LeaseTaker } = require("../../dist/kube/lease");
+const { Login } = require("../../dist/kube/login");
+const { proxyFor } = require("../../dist/kube/proxy");
+const { isNetworkFailure, isTransient, KubeError } = require("../../dist/kube/transport");
 const { eventually } = require("../support/eventually");
 const { Site, V1, execCredential, pki } = require("./servers.js");
 
@@ -119,7 +119,7 @@ describe("logging in", () => {
     const user = { "auth-provider": { name: "oidc", config: await site.identityProvider({ rotates: true }) } };
     const workerData = loadKubeconfig({ kubeconfig: JSON.stringify(site.kubeconfig({ user })) });
     const api = connect(workerData, { signal: never });
-    const program = `require(${JSON.stringify(require.resolve("../../dist/lifecycle/kube/api"))})
+    const program = `require(${JSON.stringify(require.resolve("../../dist/kube/api"))})
       .connect(require("node:worker_threads").workerData, { signal: new AbortController().signal }).serverVersion()`;
     await once(new Worker(program, { eval: true, workerData }), "exit");
     await api.serverVersion();
@@ -151,7 +151,7 @@ describe("logging in", () => {
       [{ "proxy-url": `socks5://${closed}` }, false],
       [{ "proxy-url": `http://${await site.httpProxy({ answers: 503 })}` }, false],
     ]) {
-      const error = await client({ cluster }, { patienceMs: 0 })
+      const error = await client({ cluster }, { retryTimeoutMs: 0 })
         .serverVersion()
         .catch((error) => error);
       assert.deepEqual([isTransient(error), isNetworkFailure(error)], [true, isNetwork], error.message);

@@ -4,7 +4,7 @@ const os = require("node:os");
 const path = require("node:path");
 const { checkInputs } = require("../../dist/inputs/parse");
 const { createProvider } = require("../../dist/providers/local");
-const { requireHost } = require("../../dist/providers/local/cluster");
+const { requireHost } = require("../../dist/providers/local/localCluster");
 const {
   logFile,
   pidFile,
@@ -16,7 +16,7 @@ const {
 const { findOnPath, kubernetesProgram } = require("../../dist/providers/local/host/programs");
 const { localSettings } = require("../../dist/providers/local/settings");
 const { kwokProgram } = require("../../dist/providers/local/simulation/kwok");
-const { handler } = require("../../dist/resources/controlPlane/handler");
+const { handler } = require("../../dist/resources/localCluster/handler");
 
 describe("the host of a LocalCluster", () => {
   const { signal } = new AbortController();

@@ -1,7 +1,7 @@
 // Gives up root, runs a simulated cluster, and prints what it saw.
 const { execFileSync } = require("node:child_process");
-const { Deployments } = require("../../dist/lifecycle/kube/kinds");
-const { requireHost } = require("../../dist/providers/local/cluster");
+const { Deployments } = require("../../dist/kube/kinds");
+const { requireHost } = require("../../dist/providers/local/localCluster");
 const { startLocalCluster } = require("../support/localCluster");
 const { deployWeb } = require("../support/workload");
 const { processesOf } = require("./traces");

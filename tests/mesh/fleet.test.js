@@ -4,7 +4,7 @@ const fs = require("node:fs");
 const { setTimeout: delay } = require("node:timers/promises");
 const pulumi = require("@pulumi/pulumi");
 const { ManagedMesh } = require("pulumi-muster");
-const { loadKubeconfig } = require("../../dist/lifecycle/kube/kubeconfig");
+const { loadKubeconfig } = require("../../dist/kube/kubeconfig");
 const { eventually } = require("../support/eventually");
 
 const cluster = { name: "shop", location: "europe-west1", project: "apps" };

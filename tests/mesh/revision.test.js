@@ -1,7 +1,7 @@
 // On a real API server, with a stand-in for Google's controller. Each test goes on from the one before.
 const assert = require("node:assert/strict");
 const { ManagedMesh } = require("pulumi-muster");
-const { ConfigMaps, nameOf, Namespaces, Secrets } = require("../../dist/lifecycle/kube/kinds");
+const { ConfigMaps, nameOf, Namespaces, Secrets } = require("../../dist/kube/kinds");
 const { listRevisions, Revisions } = require("../../dist/lifecycle/mesh/revision");
 const { handler } = require("../../dist/resources/meshRevision/handler");
 const { drive } = require("../charts/driver");

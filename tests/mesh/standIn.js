@@ -1,6 +1,6 @@
 // Stands in for Google: the CRD, and a controller that reports what a test tells it to.
-const { Informer } = require("../../dist/lifecycle/kube/informer");
-const { defineKind, nameOf, uidOf } = require("../../dist/lifecycle/kube/kinds");
+const { Informer } = require("../../dist/kube/informer");
+const { defineKind, nameOf, uidOf } = require("../../dist/kube/kinds");
 const { Revisions } = require("../../dist/lifecycle/mesh/revision");
 const { eventually } = require("../support/eventually");
 

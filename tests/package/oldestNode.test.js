@@ -35,7 +35,7 @@ describe("the oldest Node that package.json names", () => {
     const program = `const kubeconfig = require("./kubeconfig.js").loadKubeconfig({ kubeconfig: process.argv[1] });
       require("./leaseKeeper.js").threadKeeper(kubeconfig)("a-lease", "a-holder");
       Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 120_000);`;
-    const cwd = path.join(await packedProject(), "node_modules/pulumi-muster/dist/lifecycle/kube");
+    const cwd = path.join(await packedProject(), "node_modules/pulumi-muster/dist/kube");
     const child = spawn(node, ["-e", program, kubeconfig], { cwd, stdio: "inherit" });
     const [request] = await Promise.race([once(server, "request"), once(child, "exit")]);
     child.kill();

@@ -1,7 +1,7 @@
 const assert = require("node:assert/strict");
 const fs = require("node:fs");
 const path = require("node:path");
-const { Nodes, nameOf } = require("../../dist/lifecycle/kube/kinds.js");
+const { Nodes, nameOf } = require("../../dist/kube/kinds.js");
 const { run } = require("../package/installed.js");
 const { condaPrograms, newProject, oldPulumi } = require("./project.js");
 

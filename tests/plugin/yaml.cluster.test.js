@@ -1,7 +1,7 @@
 const assert = require("node:assert/strict");
 const fs = require("node:fs");
 const path = require("node:path");
-const { DaemonSets, Nodes, Pods, nameOf } = require("../../dist/lifecycle/kube/kinds.js");
+const { DaemonSets, Nodes, Pods, nameOf } = require("../../dist/kube/kinds.js");
 const { untilAvailable } = require("../support/workload.js");
 const { newProject } = require("./project.js");
 

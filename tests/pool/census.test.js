@@ -1,5 +1,5 @@
 const assert = require("node:assert/strict");
-const { applyCensus } = require("../../dist/lifecycle/pool/census");
+const { applyInventory } = require("../../dist/lifecycle/state/inventory");
 
 describe("a machine that only older settings list", () => {
   function hasMoved(madeBy) {
@@ -10,7 +10,7 @@ describe("a machine that only older settings list", () => {
     ]);
     const member = { name: "a", entry: { revision: "r", source: madeBy }, source: { current, older }[madeBy] };
     const pool = { current, template: { revision: "r" }, roster: { findNode() {} }, record: { data: {} } };
-    applyCensus(pool, { listings, failures: new Map() }, [member]);
+    applyInventory(pool, { listings, failures: new Map() }, [member]);
     return member.moved;
   }
 

@@ -2,10 +2,10 @@
 const fs = require("node:fs");
 const path = require("node:path");
 const { setTimeout: delay } = require("node:timers/promises");
-const { connect } = require("../../dist/lifecycle/kube/api");
-const { defineKind, Nodes } = require("../../dist/lifecycle/kube/kinds");
-const { loadKubeconfig } = require("../../dist/lifecycle/kube/kubeconfig");
-const { ignoring } = require("../../dist/lifecycle/kube/transport");
+const { connect } = require("../../dist/kube/api");
+const { defineKind, Nodes } = require("../../dist/kube/kinds");
+const { loadKubeconfig } = require("../../dist/kube/kubeconfig");
+const { ignoring } = require("../../dist/kube/transport");
 
 const SigningRequests = defineKind("certificates.k8s.io/v1", "CertificateSigningRequest");
 const fault = (message, code) => Object.assign(new Error(message), { code });

@@ -1,5 +1,5 @@
 const assert = require("node:assert/strict");
-const { Nodes, VolumeClaims, Volumes } = require("../../dist/lifecycle/kube/kinds");
+const { Nodes, VolumeClaims, Volumes } = require("../../dist/kube/kinds");
 const { drivePool } = require("./driver");
 const { usePoolFixture } = require("./fixture");
 const { addWorkload } = require("./pods");

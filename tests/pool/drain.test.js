@@ -1,6 +1,6 @@
 const assert = require("node:assert/strict");
-const { requestEviction } = require("../../dist/lifecycle/drain/eviction");
-const kinds = require("../../dist/lifecycle/kube/kinds");
+const { requestEviction } = require("../../dist/lifecycle/drain/evictionApi");
+const kinds = require("../../dist/kube/kinds");
 const { eventually } = require("../support/eventually");
 const { isReady } = require("../support/workload");
 const { drivePool } = require("./driver");

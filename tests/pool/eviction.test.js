@@ -1,10 +1,10 @@
 const assert = require("node:assert/strict");
 const yaml = require("yaml");
-const { requestEviction } = require("../../dist/lifecycle/drain/eviction");
-const { connect } = require("../../dist/lifecycle/kube/api");
-const { Budgets, Namespaces, Pods, refOf } = require("../../dist/lifecycle/kube/kinds");
-const { loadKubeconfig } = require("../../dist/lifecycle/kube/kubeconfig");
-const { KubeError } = require("../../dist/lifecycle/kube/transport");
+const { requestEviction } = require("../../dist/lifecycle/drain/evictionApi");
+const { connect } = require("../../dist/kube/api");
+const { Budgets, Namespaces, Pods, refOf } = require("../../dist/kube/kinds");
+const { loadKubeconfig } = require("../../dist/kube/kubeconfig");
+const { KubeError } = require("../../dist/kube/transport");
 const { eventually } = require("../support/eventually");
 const { drivePool } = require("./driver");
 const { usePoolFixture } = require("./fixture");

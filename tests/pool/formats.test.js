@@ -1,10 +1,10 @@
 // What is stored must read the same in every release. If one of these fails, mend the code and not the test.
 const assert = require("node:assert/strict");
 const { nodePoolInputs } = require("../../dist/resources/pool/inputs");
-const { nodePatch } = require("../../dist/lifecycle/machine/nodeState");
-const { PoolRecord } = require("../../dist/lifecycle/pool/record");
-const { knownSettings } = require("../../dist/lifecycle/pool/sources");
-const { templateOf } = require("../../dist/lifecycle/pool/template");
+const { nodePatch } = require("../../dist/lifecycle/model/nodeState");
+const { PoolRecord } = require("../../dist/lifecycle/state/record");
+const { knownSettings } = require("../../dist/lifecycle/state/providerConfigs");
+const { templateOf } = require("../../dist/lifecycle/model/template");
 const { poolStateOf } = require("../../dist/resources/pool/state");
 const { RECORD, SEALED } = require("./format1.json");
 

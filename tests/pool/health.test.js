@@ -1,7 +1,7 @@
 const assert = require("node:assert/strict");
 const fs = require("node:fs");
 const path = require("node:path");
-const { Nodes, Secrets } = require("../../dist/lifecycle/kube/kinds");
+const { Nodes, Secrets } = require("../../dist/kube/kinds");
 const { eventually } = require("../support/eventually");
 const { drivePool } = require("./driver");
 const { usePoolFixture } = require("./fixture");

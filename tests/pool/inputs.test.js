@@ -2,7 +2,7 @@ const assert = require("node:assert/strict");
 const { z } = require("zod");
 const { checkInputs, parseInputs, UNKNOWN } = require("../../dist/inputs/parse");
 const { judgePod } = require("../../dist/lifecycle/drain/podRules");
-const { newMachineName } = require("../../dist/lifecycle/machine/request");
+const { newMachineName } = require("../../dist/lifecycle/machine/joinRequest");
 const { machineInputs, nodePoolInputs } = require("../../dist/resources/pool/inputs");
 
 const base = { size: 3, version: "1.34.3", machine: { local: {} } };

@@ -1,7 +1,7 @@
 const assert = require("node:assert/strict");
 const { execFileSync } = require("node:child_process");
 const { NodePool } = require("pulumi-muster");
-const { Deployments, Nodes, Pods, Secrets } = require("../../dist/lifecycle/kube/kinds");
+const { Deployments, Nodes, Pods, Secrets } = require("../../dist/kube/kinds");
 const { newStack } = require("../support/engine");
 const { eventually } = require("../support/eventually");
 const { startLocalCluster } = require("../support/localCluster");

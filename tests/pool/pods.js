@@ -1,5 +1,5 @@
 // Workloads for the drain tests.
-const { defineKind, Pods } = require("../../dist/lifecycle/kube/kinds");
+const { defineKind, Pods } = require("../../dist/kube/kinds");
 const { BUSYBOX_IMAGE } = require("../../dist/providers/local/cluster/image");
 const { eventually } = require("../support/eventually");
 const { isReady } = require("../support/workload");

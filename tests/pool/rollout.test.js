@@ -1,7 +1,7 @@
 const assert = require("node:assert/strict");
 const fs = require("node:fs");
 const path = require("node:path");
-const { ConfigMaps, Events, Nodes, Pods, Secrets } = require("../../dist/lifecycle/kube/kinds");
+const { ConfigMaps, Events, Nodes, Pods, Secrets } = require("../../dist/kube/kinds");
 const { eventually } = require("../support/eventually");
 const { isReady } = require("../support/workload");
 const { drivePool } = require("./driver");

@@ -1,6 +1,6 @@
 const assert = require("node:assert/strict");
 const { setTimeout: delay } = require("node:timers/promises");
-const { defineKind, Namespaces, Nodes, Pods, refOf, ReplicaSets } = require("../../dist/lifecycle/kube/kinds");
+const { defineKind, Namespaces, Nodes, Pods, refOf, ReplicaSets } = require("../../dist/kube/kinds");
 const { isReady } = require("../support/workload");
 const { drivePool } = require("./driver");
 const { usePoolFixture } = require("./fixture");

@@ -1,7 +1,7 @@
 const assert = require("node:assert/strict");
 const path = require("node:path");
 const { NodePool } = require("pulumi-muster");
-const { Budgets, nameOf, Nodes, Pods } = require("../../dist/lifecycle/kube/kinds");
+const { Budgets, nameOf, Nodes, Pods } = require("../../dist/kube/kinds");
 const { newStack } = require("../support/engine");
 const { startKubeProxy } = require("../support/kubeProxy");
 const { startLocalCluster } = require("../support/localCluster");

@@ -1,5 +1,5 @@
 const assert = require("node:assert/strict");
-const { ConfigMaps, Deployments, Nodes, Pods, refOf } = require("../../dist/lifecycle/kube/kinds");
+const { ConfigMaps, Deployments, Nodes, Pods, refOf } = require("../../dist/kube/kinds");
 const { drivePool } = require("./driver");
 const { usePoolFixture } = require("./fixture");
 const { addBudget, addWorkload, needing, untilReady, watchReady } = require("./pods");

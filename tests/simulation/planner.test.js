@@ -1,19 +1,19 @@
 const assert = require("node:assert/strict");
-const { resolveLimits } = require("../../dist/lifecycle/pool/limits.js");
-const { Placer } = require("../../dist/lifecycle/pool/placement.js");
-const { planPool } = require("../../dist/lifecycle/pool/planner.js");
+const { resolveLimits } = require("../../dist/lifecycle/plan/limits.js");
+const { Placer } = require("../../dist/lifecycle/plan/placement.js");
+const { planPool } = require("../../dist/lifecycle/plan/planner.js");
 
 const amount = (value) => (typeof value === "string" ? { percent: parseInt(value) } : { count: value });
 const OUTDATED = { cause: "template", reason: "template a → b" };
 const current = (name, more) => ({ name, joined: true, ready: true, ...more });
 const old = (name, more) => current(name, { outdated: OUTDATED, ...more });
-const starting = (name) => ({ name, joined: false, ready: false, busy: "resume" });
+const starting = (name) => ({ name, joined: false, ready: false, busy: "provision" });
 const many = (count, make, more) => Array.from({ length: count }, (_, index) => make(`${make.name}-${index}`, more));
-const DEAD = { ready: false, sick: "Ready has been Unknown for 5m" };
+const DEAD = { ready: false, unhealthy: "Ready has been Unknown for 5m" };
 
 function plan(wanted, machines) {
   const defaults = { surge: 1, unavailable: 0, holdBack: 0, inPlace: false, repair: true, maxUnhealthy: 1 };
-  const rest = { repairsLeft: 3, scaleDown: true, proven: true, freeNames: Infinity };
+  const rest = { repairsLeft: 3, scaleDown: true, canaryPassed: true, freeNames: Infinity };
   const result = planPool({ ...defaults, ...rest, ...wanted }, machines);
   return { ...result, steps: result.steps.map(({ action, name }) => `${action} ${name}`) };
 }
@@ -45,13 +45,19 @@ describe("rollout limits", () => {
 
 describe("the planner", () => {
   const wide = { size: 10, surge: 3, unavailable: 2 };
-  const retiring = { busy: "retire" };
+  const retiring = { busy: "delete" };
   /** @type {[string, object, object[], number, number][]} */
   const rows = [
     ["uses all of both limits", wide, many(10, old), 3, 2],
-    ["begins with one canary", { ...wide, proven: false }, many(10, old), 1, 0],
-    ["gives up one machine for a canary without surge", { ...wide, surge: 0, proven: false }, many(10, old), 0, 1],
-    ["needs no canary for a first create", { ...wide, proven: false }, [], 10, 0],
+    ["begins with one canary", { ...wide, canaryPassed: false }, many(10, old), 1, 0],
+    [
+      "gives up one machine for a canary without surge",
+      { ...wide, surge: 0, canaryPassed: false },
+      many(10, old),
+      0,
+      1,
+    ],
+    ["needs no canary for a first create", { ...wide, canaryPassed: false }, [], 10, 0],
     ["counts machines being deleted", wide, [...many(8, old), ...many(5, current, retiring)], 0, 0],
     ["removes nothing for machines still starting", wide, [...many(8, old), ...many(5, starting)], 0, 0],
     ["removes one for each new one that is available", wide, [...many(8, old), ...many(3, current)], 2, 3],
@@ -60,45 +66,48 @@ describe("the planner", () => {
     ["leaves what is held back", { ...wide, holdBack: 4 }, [...many(4, old), ...many(6, current)], 0, 0],
     ["shrinks to the size", { size: 2 }, many(5, current), 0, 3],
   ];
-  for (const [title, wanted, machines, create, retire] of rows) {
+  for (const [title, wanted, machines, create, deletes] of rows) {
     it(title, () => {
       const result = plan(wanted, machines);
-      assert.deepEqual({ create: result.create, retire: result.steps.length }, { create, retire });
+      assert.deepEqual({ create: result.create, delete: result.steps.length }, { create, delete: deletes });
     });
   }
 
-  it("retires a dead outdated machine before a live one", () => {
-    assert.deepEqual(plan({ size: 3 }, [old("a"), old("b", DEAD), old("c"), current("d")]).steps, ["retire b"]);
+  it("deletes a dead outdated machine before a live one", () => {
+    assert.deepEqual(plan({ size: 3 }, [old("a"), old("b", DEAD), old("c"), current("d")]).steps, ["delete b"]);
   });
 
-  it("retires a dead machine although a half-joined one cannot be spared", () => {
+  it("deletes a dead machine although a half-joined one cannot be spared", () => {
     const machines = [old("a", { joined: false }), old("b", DEAD), current("c")];
-    assert.deepEqual(plan({ size: 3, surge: 0, unavailable: 1 }, machines).steps, ["retire b"]);
+    assert.deepEqual(plan({ size: 3, surge: 0, unavailable: 1 }, machines).steps, ["delete b"]);
   });
 
-  it("counts a machine that is being restarted among the sick", () => {
+  it("counts a machine that is being restarted among the unhealthy", () => {
     const machines = [current("a"), current("b", { ...DEAD, busy: "restart" }), current("c", DEAD)];
     assert.equal(plan({ size: 3 }, machines).create, 0);
   });
 
-  it("mends a dead machine before a sick one, whose drain its stuck pods could block", () => {
-    const pool = (more) => [current("a", { sick: "its disk is full", ...more }), current("b", { ...DEAD, ...more })];
+  it("mends a dead machine before a unhealthy one, whose drain its stuck pods could block", () => {
+    const pool = (more) => [
+      current("a", { unhealthy: "its disk is full", ...more }),
+      current("b", { ...DEAD, ...more }),
+    ];
     const wanted = { size: 2, maxUnhealthy: 2 };
     assert.deepEqual(plan(wanted, pool({ restartable: true })).steps, ["restart b"]);
-    assert.deepEqual(plan(wanted, [...pool(), current("c")]).steps, ["retire b"]);
+    assert.deepEqual(plan(wanted, [...pool(), current("c")]).steps, ["delete b"]);
   });
 
-  it("retires a dead machine, but no live one, while another is drained for a restart", () => {
+  it("deletes a dead machine, but no live one, while another is drained for a restart", () => {
     const wanted = { size: 3, surge: 0, unavailable: 1, maxUnhealthy: 2 };
-    const others = [current("a"), current("b", { sick: "its disk is full", busy: "restart" })];
-    assert.deepEqual(plan(wanted, [...others, old("c", DEAD)]).steps, ["retire c"]);
+    const others = [current("a"), current("b", { unhealthy: "its disk is full", busy: "restart" })];
+    assert.deepEqual(plan(wanted, [...others, old("c", DEAD)]).steps, ["delete c"]);
     assert.deepEqual(plan(wanted, [...others, old("c")]).steps, []);
   });
 
-  it("shrinks by the sick, then the cordoned, and spares what is held back", () => {
-    const machines = [current("a"), old("held"), current("cordoned", { cordoned: true }), current("sick", DEAD)];
+  it("shrinks by the unhealthy, then the cordoned, and spares what is held back", () => {
+    const machines = [current("a"), old("held"), current("cordoned", { cordoned: true }), current("unhealthy", DEAD)];
     const wanted = { size: 1, holdBack: 1, repair: false };
-    assert.deepEqual(plan(wanted, machines).steps, ["retire sick", "retire cordoned", "retire a"]);
+    assert.deepEqual(plan(wanted, machines).steps, ["delete unhealthy", "delete cordoned", "delete a"]);
   });
 
   it("shrinks the fullest zone first", () => {
@@ -120,16 +129,16 @@ describe("the planner", () => {
     assert.deepEqual(Array.from({ length: create }, () => placer.choose(0).zone).sort(), ["b", "b", "c", "c"]);
   });
 
-  it("restarts a sick machine before it replaces it", () => {
+  it("restarts a unhealthy machine before it replaces it", () => {
     const pool = (restartable) => [current("a"), current("b", { ...DEAD, restartable })];
     assert.deepEqual(plan({ size: 2 }, pool(true)).steps, ["restart b"]);
     assert.equal(plan({ size: 2 }, pool(false)).create, 1);
   });
 
-  it("holds repair off when too many look sick, but replaces what is gone", () => {
+  it("holds repair off when too many look unhealthy, but replaces what is gone", () => {
     const gone = current("d", { ready: false, lost: "the machine is gone" });
     const result = plan({ size: 4 }, [current("a"), current("b", DEAD), current("c", { ready: false }), gone]);
-    assert.deepEqual([result.steps, result.create], [["retire d"], 1]);
-    assert.match(result.repairHold, /2 running machines are unhealthy or NotReady/);
+    assert.deepEqual([result.steps, result.create], [["delete d"], 1]);
+    assert.match(result.repairPause, /2 running machines are unhealthy or NotReady/);
   });
 });

@@ -1,8 +1,8 @@
 const assert = require("node:assert/strict");
 const fc = require("fast-check");
-const { resolveLimits } = require("../../dist/lifecycle/pool/limits.js");
-const { Placer } = require("../../dist/lifecycle/pool/placement.js");
-const { planPool } = require("../../dist/lifecycle/pool/planner.js");
+const { resolveLimits } = require("../../dist/lifecycle/plan/limits.js");
+const { Placer } = require("../../dist/lifecycle/plan/placement.js");
+const { planPool } = require("../../dist/lifecycle/plan/planner.js");
 
 const amount = fc.option(
   fc.oneof(fc.record({ count: fc.nat(4) }), fc.record({ percent: fc.constantFrom(10, 25, 50, 100) })),
@@ -31,14 +31,14 @@ const pools = fc
     return pool.size === 0 || unavailable > 0 || (surge > 0 && pool.strategy === "replace");
   });
 
-/** @typedef {import("../../dist/lifecycle/pool/plan.js").ObservedMachine} ObservedMachine */
+/** @typedef {import("../../dist/lifecycle/plan/types.js").ObservedMachine} ObservedMachine */
 
 /** @param {ObservedMachine} machine */
-const serves = ({ joined, ready, busy, sick, lost }) => joined && ready && !busy && !sick && !lost;
+const serves = ({ joined, ready, busy, unhealthy, lost }) => joined && ready && !busy && !unhealthy && !lost;
 
 /** Carries the planner's steps out in any order, and checks the limits each time that one starts. */
 class ModelPool {
-  proven = false;
+  canaryPassed = false;
   made = 0;
   /** Working machines that were given up or taken out of service. */
   spent = 0;
@@ -64,17 +64,17 @@ class ModelPool {
   }
 
   plan() {
-    const { proven, machines, limits } = this;
+    const { canaryPassed, machines, limits } = this;
     const { size, holdBack, strategy } = this.pool;
     const health = { repair: true, maxUnhealthy: Infinity, repairsLeft: Infinity };
     const freeNames = this.hosts - machines.length;
     const inPlace = strategy === "inPlace";
-    const wanted = { size, ...limits, holdBack, inPlace, ...health, scaleDown: true, proven, freeNames };
+    const wanted = { size, ...limits, holdBack, inPlace, ...health, scaleDown: true, canaryPassed, freeNames };
     const plan = this.planner(wanted, machines);
     this.placer.zones = plan.zones;
     for (let count = 0; count < plan.create; count++) {
       const { zone } = this.placer.choose(0);
-      machines.push({ name: `new-${this.made++}`, zone, joined: false, ready: false, busy: "resume" });
+      machines.push({ name: `new-${this.made++}`, zone, joined: false, ready: false, busy: "provision" });
       assert.ok(machines.length <= Math.min(size + limits.surge, this.hosts), "more machines than size + surge");
     }
     for (const { name, action } of plan.steps) {
@@ -94,9 +94,9 @@ class ModelPool {
     const busy = among(this.machines.filter((machine) => machine.busy));
     const joined = among(this.machines.filter((machine) => machine.joined));
     if (event === "finish") this.finish(busy);
-    if (event === "die") Object.assign(joined, { ready: false, sick: "it is silent" });
-    if (event === "sicken") joined.sick = "its disk is full";
-    if (event === "stop") Object.assign(joined, { ready: false, sick: "it is stopped", stopped: true });
+    if (event === "die") Object.assign(joined, { ready: false, unhealthy: "it is silent" });
+    if (event === "sicken") joined.unhealthy = "its disk is full";
+    if (event === "stop") Object.assign(joined, { ready: false, unhealthy: "it is stopped", stopped: true });
     if (event === "vanish") Object.assign(joined, { ready: false, lost: "it is gone" });
     if (event === "failStep") this.fail(busy);
     if (event === "kill") this.endRun();
@@ -104,27 +104,27 @@ class ModelPool {
 
   finish(machine) {
     const { busy } = machine;
-    if (this.bad && (busy === "resume" || busy === "upgrade")) return this.fail(machine);
+    if (this.bad && (busy === "provision" || busy === "upgrade")) return this.fail(machine);
     machine.busy = undefined;
-    if (busy === "retire") this.machines.splice(this.machines.indexOf(machine), 1);
-    if (busy === "resume") Object.assign(machine, { joined: true, ready: true, restartable: this.pool.restartable });
+    if (busy === "delete") this.machines.splice(this.machines.indexOf(machine), 1);
+    if (busy === "provision") Object.assign(machine, { joined: true, ready: true, restartable: this.pool.restartable });
     if (busy === "upgrade") machine.outdated = undefined;
-    if (busy === "resume" || busy === "upgrade") this.proven = true;
+    if (busy === "provision" || busy === "upgrade") this.canaryPassed = true;
     if (busy === "restart" && !machine.lost) {
-      Object.assign(machine, { ready: true, sick: undefined, stopped: false, restartable: false });
+      Object.assign(machine, { ready: true, unhealthy: undefined, stopped: false, restartable: false });
     }
   }
 
   fail(machine) {
-    if (machine.busy === "resume") machine.lost = "it did not join";
+    if (machine.busy === "provision") machine.lost = "it did not join";
     if (machine.busy === "restart") machine.restartable = false;
     this.endRun();
   }
 
   endRun() {
-    this.proven = false;
+    this.canaryPassed = false;
     for (const machine of this.machines) {
-      if (machine.busy === "retire") machine.lost ??= "its deletion was interrupted";
+      if (machine.busy === "delete") machine.lost ??= "its deletion was interrupted";
       if (machine.busy === "upgrade") this.spent--;
       machine.busy = undefined;
     }
@@ -179,7 +179,7 @@ describe("the planner, with random pools, failures and orderings", () => {
       const pool = { ...given, before: given.size };
       const model = new ModelPool(pool, { bad: true });
       model.play(without(pool.events, "die", "sicken", "stop", "vanish"), () => {
-        const trying = model.machines.filter(({ busy }) => busy === "resume" || busy === "upgrade");
+        const trying = model.machines.filter(({ busy }) => busy === "provision" || busy === "upgrade");
         const oldOnesWait = model.machines.filter(({ outdated, lost }) => outdated && !lost).length > pool.holdBack;
         assert.ok(trying.length <= 1 || !oldOnesWait, "more than one canary");
         assert.ok(model.spent <= (model.limits.surge === 0 || pool.strategy === "inPlace" ? 1 : 0));

@@ -1,9 +1,9 @@
 // A real etcd, API server, controller manager and scheduler, started as a LocalCluster starts them.
 const { spawnSync } = require("node:child_process");
 const fs = require("node:fs");
-const { connect } = require("../../dist/lifecycle/kube/api");
-const { loadKubeconfig } = require("../../dist/lifecycle/kube/kubeconfig");
-const { removeCluster, startCluster } = require("../../dist/providers/local/cluster");
+const { connect } = require("../../dist/kube/api");
+const { loadKubeconfig } = require("../../dist/kube/kubeconfig");
+const { removeCluster, startCluster } = require("../../dist/providers/local/localCluster");
 const { stopControlPlane } = require("../../dist/providers/local/cluster/controlPlane");
 const { DEFAULT_VERSION, folderOf, kubeconfigPath, newCluster } = require("../../dist/providers/local/cluster/record");
 
@@ -18,7 +18,7 @@ function removeAtExit(listClusters) {
 // A cluster outlives its starter, so a test that crashes or is interrupted would leave it running.
 process.on("exit", () => {
   const script = `require(process.argv[1]).removeCluster(JSON.parse(process.argv[2]))`;
-  const module = require.resolve("../../dist/providers/local/cluster");
+  const module = require.resolve("../../dist/providers/local/localCluster");
   for (const record of [...running, ...madeElsewhere()])
     spawnSync(process.execPath, ["-e", script, module, JSON.stringify(record)]);
 });

@@ -1,7 +1,7 @@
 // A LocalCluster without the engine.
 const { randomBytes } = require("node:crypto");
-const { ClusterRoleBindings, Nodes, Secrets } = require("../../dist/lifecycle/kube/kinds");
-const { ignoring } = require("../../dist/lifecycle/kube/transport");
+const { ClusterRoleBindings, Nodes, Secrets } = require("../../dist/kube/kinds");
+const { ignoring } = require("../../dist/kube/transport");
 const { createProvider } = require("../../dist/providers/local");
 const { BUSYBOX_IMAGE, imagePath } = require("../../dist/providers/local/cluster/image");
 const network = require("../../dist/providers/local/cluster/network");

@@ -2,7 +2,7 @@
 const fs = require("node:fs");
 const path = require("node:path");
 const yaml = require("yaml");
-const { defineKind, Secrets } = require("../../dist/lifecycle/kube/kinds");
+const { defineKind, Secrets } = require("../../dist/kube/kinds");
 const { eventually } = require("./eventually");
 
 const DOCS = path.resolve(__dirname, "../../docs");

@@ -1,7 +1,7 @@
 // A web service under a disruption budget, and a client that keeps calling it.
 const http = require("node:http");
-const { Informer } = require("../../dist/lifecycle/kube/informer");
-const { Budgets, defineKind, Deployments, Services } = require("../../dist/lifecycle/kube/kinds");
+const { Informer } = require("../../dist/kube/informer");
+const { Budgets, defineKind, Deployments, Services } = require("../../dist/kube/kinds");
 const { BUSYBOX_IMAGE } = require("../../dist/providers/local/cluster/image");
 const { eventually } = require("./eventually");
 

@@ -1,6 +1,6 @@
 const assert = require("node:assert/strict");
 const muster = require("pulumi-muster");
-const { Nodes, uidOf } = require("../../dist/lifecycle/kube/kinds");
+const { Nodes, uidOf } = require("../../dist/kube/kinds");
 const { newStack } = require("../support/engine");
 const { isReady, startLocalCluster } = require("../support/localCluster");
 

@@ -1,10 +1,10 @@
 const assert = require("node:assert/strict");
-const { systemClock } = require("../../dist/lifecycle/clock");
+const { systemClock } = require("../../dist/support/clock");
 const { renderJoin } = require("../../dist/lifecycle/join/render");
-const { connect } = require("../../dist/lifecycle/kube/api");
-const { Informer } = require("../../dist/lifecycle/kube/informer");
-const { defineKind, Nodes, Pods } = require("../../dist/lifecycle/kube/kinds");
-const { loadKubeconfig } = require("../../dist/lifecycle/kube/kubeconfig");
+const { connect } = require("../../dist/kube/api");
+const { Informer } = require("../../dist/kube/informer");
+const { defineKind, Nodes, Pods } = require("../../dist/kube/kinds");
+const { loadKubeconfig } = require("../../dist/kube/kubeconfig");
 const { prepareUpgrade, upgradeKubelet } = require("../../dist/lifecycle/upgrade/inPlace");
 const { eventually } = require("../support/eventually");
 const { startHosts } = require("../support/hosts");

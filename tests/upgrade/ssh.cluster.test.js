@@ -4,18 +4,9 @@ const { once } = require("node:events");
 const tls = require("node:tls");
 const muster = require("pulumi-muster");
 const { parseInputs } = require("../../dist/inputs/parse");
-const { systemClock } = require("../../dist/lifecycle/clock");
-const { Informer } = require("../../dist/lifecycle/kube/informer");
-const {
-  ConfigMaps,
-  defineKind,
-  Deployments,
-  Nodes,
-  nameOf,
-  Pods,
-  refOf,
-  uidOf,
-} = require("../../dist/lifecycle/kube/kinds");
+const { systemClock } = require("../../dist/support/clock");
+const { Informer } = require("../../dist/kube/informer");
+const { ConfigMaps, defineKind, Deployments, Nodes, nameOf, Pods, refOf, uidOf } = require("../../dist/kube/kinds");
 const { prepareUpgrade, upgradeKubelet } = require("../../dist/lifecycle/upgrade/inPlace");
 const { createProvider } = require("../../dist/providers/ssh");
 const { sshSettings } = require("../../dist/providers/ssh/settings");

@@ -1,6 +1,6 @@
-import { type KubeObject, Secrets } from "../../kube/kinds.js";
-import { ignoring } from "../../kube/transport.js";
-import type { Log } from "../../log.js";
+import { type KubeObject, Secrets } from "../../../kube/kinds.js";
+import { ignoring } from "../../../kube/transport.js";
+import type { Log } from "../../../support/log.js";
 import { historyOf, type ReleaseName, type Revision } from "../history.js";
 import { holdsData, resourcePolicyOf, titleOf } from "../manifest.js";
 import { labelOf, SEQUENCE_LABEL, type Session } from "../release.js";

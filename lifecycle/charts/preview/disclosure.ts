@@ -1,6 +1,6 @@
 // Which old and new values `showValues` may print.
 import { isRecord } from "../../../inputs/parse.js";
-import type { KubeObject } from "../../kube/kinds.js";
+import type { KubeObject } from "../../../kube/kinds.js";
 import { identityOf } from "../manifest.js";
 import { blot, HIDDEN, isSecretObject, scalarsOf, secretDataOf } from "../redaction.js";
 import { findSpellings, SHORTEST_MATCH } from "../spellings.js";

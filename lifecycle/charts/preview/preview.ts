@@ -1,7 +1,7 @@
 import { parse } from "yaml";
 import { InputError } from "../../../inputs/parse.js";
-import type { KubeObject } from "../../kube/kinds.js";
-import type { Log } from "../../log.js";
+import type { KubeObject } from "../../../kube/kinds.js";
+import type { Log } from "../../../support/log.js";
 import { learnValues, render, showChart } from "../commands.js";
 import { HelmError, helmMajorVersion } from "../helm.js";
 import { fingerprintOf, type History, lastGood, type Revision } from "../history.js";

@@ -1,9 +1,9 @@
 // A simulated machine is a record and a Node. The Node is there from the start, and turns Ready once it has "booted".
 import type { V1Node } from "@kubernetes/client-node";
-import { connect, type KubeApi } from "../../../lifecycle/kube/api.js";
-import { Nodes } from "../../../lifecycle/kube/kinds.js";
-import { loadKubeconfig } from "../../../lifecycle/kube/kubeconfig.js";
-import { ignoring } from "../../../lifecycle/kube/transport.js";
+import { connect, type KubeApi } from "../../../kube/api.js";
+import { Nodes } from "../../../kube/kinds.js";
+import { loadKubeconfig } from "../../../kube/kubeconfig.js";
+import { ignoring } from "../../../kube/transport.js";
 import type { MachineRequest } from "../../contract.js";
 import { goArchitecture } from "../cluster/image.js";
 import { type ClusterRecord, kubeconfigPath } from "../cluster/record.js";

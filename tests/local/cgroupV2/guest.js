@@ -1,7 +1,7 @@
 // One machine with a static pod. There is no control plane, which is too slow when emulated and uses no cgroup.
 const assert = require("node:assert/strict");
 const fs = require("node:fs");
-const { removeCluster, requireHost } = require("../../../dist/providers/local/cluster");
+const { removeCluster, requireHost } = require("../../../dist/providers/local/localCluster");
 const { ensureImage, BUSYBOX_IMAGE } = require("../../../dist/providers/local/cluster/image");
 const { ensureNetwork } = require("../../../dist/providers/local/cluster/network");
 const { folderOf, newCluster } = require("../../../dist/providers/local/cluster/record");

@@ -1,0 +1,50 @@
+import type { V1Taint } from "@kubernetes/client-node";
+import type { Amount } from "../../inputs/fields.js";
+import type { JoinSettings, KubeletSettings } from "./joinSettings.js";
+
+/** A pool as its user declared it, with defaults applied and durations in milliseconds. */
+export interface PoolSpec {
+  size: number;
+  version: string;
+  kubelet?: KubeletSettings;
+  join?: JoinSettings;
+  labels: Record<string, string>;
+  annotations: Record<string, string>;
+  taints: V1Taint[];
+  startupTaints: V1Taint[];
+  rollout: RolloutSpec;
+  drain: DrainSpec;
+  health: HealthSpec;
+}
+
+export interface RolloutSpec {
+  strategy: "replace" | "inPlace";
+  maxSurge?: Amount;
+  maxUnavailable?: Amount;
+  trigger?: string;
+  joinTimeout: number;
+  minReady: number;
+  holdBack: number;
+  allowReplace: boolean;
+  budget?: { name: string; maxDraining: number };
+  inPlaceImage?: string;
+}
+
+export interface DrainSpec {
+  timeout: number;
+  force: boolean;
+  maxUnavailable: Amount;
+  awaitWorkloads: boolean;
+  deleteLocalData: boolean;
+  startReplacementFirst: boolean;
+  evictUnmanaged: boolean;
+  loadBalancerDelay: number;
+  volumeTimeout: number;
+}
+
+export interface HealthSpec {
+  repair: boolean;
+  unhealthyAfter: number;
+  maxUnhealthy: Amount;
+  conditions: string[];
+}

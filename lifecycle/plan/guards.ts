@@ -1,0 +1,64 @@
+import { InputError } from "../../inputs/parse.js";
+import { abridged } from "../../support/log.js";
+import { hostOf } from "../model/machine.js";
+import { type BlockedStep, isProgramCause, type ObservedMachine, type Plan, type Wanted } from "./types.js";
+import type { Pool } from "../pool/load.js";
+
+/** Throws, in preview and again before anything is made, if the inputs forbid what the plan needs. */
+export function enforceGuards(pool: Pool, wanted: Wanted, machines: ObservedMachine[], plan: Plan): void {
+  const { spec } = pool;
+  const joined = new Set(machines.filter((machine) => machine.joined).map(({ name }) => name));
+  const replaced = plan.intents.filter(
+    ({ action, name, cause }) => action === "delete" && joined.has(name) && isProgramCause(cause),
+  );
+  const refuse = (property: string, reason: string, steps = replaced) => {
+    const examples = steps.map((step) => `${step.name} (${step.reason})`);
+    throw new InputError([{ property, reason: `${reason}: ${abridged(examples, 3)}` }]);
+  };
+
+  if (!spec.rollout.allowReplace && replaced.length > 0 && plan.missing > 0) {
+    refuse("rollout.allowReplace", "is false, but this change would replace machines");
+  }
+  if (wanted.inPlace) {
+    // Taking a host off the list asks for that very host to go.
+    const kept = replaced.filter(({ name }) => pool.template.traits.names?.includes(name) ?? true);
+    const retemplated = kept.filter(({ cause }) => cause === "template" || plan.missing > 0);
+    if (retemplated.length > 0) {
+      const reason = 'inPlace changes only the version; use "replace" for a change that needs new machines';
+      refuse("rollout.strategy", reason, retemplated);
+    }
+    const upgrades = plan.intents.filter(({ action }) => action === "upgrade");
+    if (upgrades.length > 0 && spec.version.split(".").length < 3) {
+      refuse("version", "an upgrade in place needs the patch number, as in 1.34.3", upgrades);
+    }
+  }
+  if (wanted.surge === 0 && wanted.unavailable === 0 && replaced.length > 0 && plan.missing > plan.create) {
+    refuse("rollout.maxUnavailable", "is 0 and the provider has no spare machine, so these cannot be replaced");
+  }
+}
+
+/** Whether the run has not done what the program asks for as long as this step is blocked. */
+export function failsTheRun({ by, cause }: BlockedStep): boolean {
+  return by === "localVolume" && (isProgramCause(cause) || cause === "surplus" || cause === "lost");
+}
+
+export function describeBlocked({ roster, localVolumes }: Pool, { name, by, reason }: BlockedStep): string {
+  if (by === "maintenance") return `${name} is left alone, since it has muster/maintenance=true (${reason}).`;
+  if (by === "cordoned")
+    return `${name} is not repaired, since someone has cordoned it (${reason}). Uncordon it to allow that.`;
+  const member = roster.get(name);
+  const claims = localVolumes?.claimsOn(member && hostOf(member)) ?? [];
+  return (
+    `${name} is not deleted (${reason}), since it holds the local volume of PersistentVolumeClaim ${abridged(claims)}. ` +
+    `Move the data and delete the claim, or set drain.deleteLocalData to lose it.`
+  );
+}
+
+/** Refuses `inPlace` where the image owns the kubelet. */
+export function checkInPlace({ spec, template }: Pick<Pool, "spec" | "template">): void {
+  if (spec.rollout.strategy !== "inPlace") return;
+  if (template.traits.inPlace === false || !template.join || template.join.eks) {
+    const reason = 'inPlace cannot be used, since these machines get their kubelet from a managed image; use "replace"';
+    throw new InputError([{ property: "rollout.strategy", reason }]);
+  }
+}

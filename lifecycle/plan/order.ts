@@ -1,0 +1,66 @@
+import type { ObservedMachine, Wanted } from "./types.js";
+
+export function isAvailable(machine: ObservedMachine): boolean {
+  return machine.ready && !machine.busy && !machine.unhealthy && !machine.hasBadCondition && !machine.lost;
+}
+
+export function countZones(machines: ObservedMachine[]): Map<string | undefined, number> {
+  const zones = new Map<string | undefined, number>();
+  for (const { zone } of machines) zones.set(zone, (zones.get(zone) ?? 0) + 1);
+  return zones;
+}
+
+/** What is left of an abandoned rollout may be the reason why pods are down, and so why other drains cannot end. */
+export const isAbandoned = ({ staged, outdated }: ObservedMachine): boolean => !!staged && !!outdated;
+
+function tierOf(machine: ObservedMachine): number {
+  // Abandoned ones aside, unavailable machines come first, since the planner stops at the first that it cannot spare.
+  // A dead one goes before a unhealthy one, whose drain may need the pods that are stuck there to start again.
+  if (!machine.ready) return machine.joined ? 1 : 0;
+  if (!isAvailable(machine) && !machine.joined) return 0;
+  if (isAbandoned(machine)) return 2;
+  if (!isAvailable(machine)) return 3;
+  if (!machine.joined) return 4;
+  if (machine.cordoned) return 5;
+  return machine.outdated ? 6 : 7;
+}
+
+// Looking further for a machine whose budgets are idle costs more than it gains.
+const LOOK_AHEAD = 32;
+
+/**
+ * The order in which machines leave: the least useful first, then from the fullest zone, then the one whose pods queue
+ * least behind the drains under way. It is lazy, since a plan seldom needs more than the first few.
+ */
+export function* inLeavingOrder(
+  candidates: ObservedMachine[],
+  pool: ObservedMachine[],
+  budgetsOn: Wanted["budgetsOn"] = () => [],
+): Generator<ObservedMachine> {
+  const zones = countZones(pool.filter((machine) => machine.busy !== "delete"));
+  const queued = new Map<string, number>();
+  const enqueue = (machine: ObservedMachine) => {
+    for (const budget of budgetsOn(machine.name)) queued.set(budget, (queued.get(budget) ?? 0) + 1);
+  };
+  const delayOf = (machine: ObservedMachine) =>
+    queued.size === 0 ? 0 : budgetsOn(machine.name).reduce((sum, budget) => sum + (queued.get(budget) ?? 0), 0);
+  pool.filter((machine) => machine.busy === "delete" || machine.busy === "upgrade").forEach(enqueue);
+
+  for (const [, tier] of [...Map.groupBy(candidates, tierOf)].sort(([a], [b]) => a - b)) {
+    const byZone = Map.groupBy(tier, (machine) => machine.zone);
+    while (byZone.size > 0) {
+      const [zone, waiting] = least([...byZone], ([name]) => -(zones.get(name) ?? 0));
+      const next = least(waiting.slice(0, LOOK_AHEAD), delayOf);
+      waiting.splice(waiting.indexOf(next), 1);
+      if (waiting.length === 0) byZone.delete(zone);
+      zones.set(zone, (zones.get(zone) ?? 0) - 1);
+      enqueue(next);
+      yield next;
+    }
+  }
+}
+
+/** The first of the items, of which there is at least one, with the lowest score. */
+export function least<T>(items: T[], score: (item: T) => number): T {
+  return items.map((item) => ({ item, score: score(item) })).reduce((a, b) => (b.score < a.score ? b : a)).item;
+}

@@ -1,0 +1,96 @@
+import type { Limits } from "./limits.js";
+
+export type Action = "provision" | "delete" | "restart" | "upgrade" | "taint";
+
+/** The program's inputs ask for these, so `allowReplace`, `holdBack` and `inPlace` hold against them. */
+const PROGRAM_CAUSES = ["template", "placement", "settings", "version"] as const;
+
+export type OutdatedCause = (typeof PROGRAM_CAUSES)[number] | "platform" | "operator";
+export type Cause = OutdatedCause | "starting" | "lost" | "unhealthy" | "surplus" | "taint" | "failedCanary";
+
+export const isProgramCause = (cause: Cause | undefined): boolean => PROGRAM_CAUSES.some((other) => other === cause);
+
+/** What the planner knows of a machine. */
+export interface ObservedMachine {
+  name: string;
+  zone?: string;
+  /** Whether it has finished joining. */
+  joined: boolean;
+  /** Whether its Node can take pods. */
+  ready: boolean;
+  /** The step under way on it. A new machine's is `resume`. */
+  busy?: Action;
+  /** Why only its remains are left to remove: it is gone, half deleted, or never came up. */
+  lost?: string;
+  /** Why its health check failed. */
+  unhealthy?: string;
+  /** Whether its Node has a bad condition that no health check has excused. */
+  hasBadCondition?: boolean;
+  stopped?: boolean;
+  restartable?: boolean;
+  cordoned?: boolean;
+  outdated?: Outdated;
+  /** Whether the platform wants it replaced, whatever else it is outdated for. */
+  drifted?: boolean;
+  /** Whether it belongs to a rollout that has not finished, and so is not known to be good. */
+  staged?: boolean;
+  handsOff?: "maintenance" | "cordoned";
+  /** The claims whose data would be deleted with it. */
+  localClaims?: string[];
+  /** The `NoExecute` taints that it is yet to get. */
+  missingTaints?: string[];
+}
+
+export interface Outdated {
+  cause: OutdatedCause;
+  reason: string;
+}
+
+export interface Wanted extends Limits {
+  size: number;
+  holdBack: number;
+  inPlace: boolean;
+  repair: boolean;
+  maxUnhealthy: number;
+  /** How many more unhealthy machines may be replaced for now. */
+  repairsLeft: number;
+  /** False where the pool may be larger on purpose. */
+  scaleDown: boolean;
+  /** Whether a machine has come up at the wanted template and version in this run. */
+  canaryPassed: boolean;
+  /** How many more machines a fixed inventory can supply. */
+  freeNames: number;
+  /** The disruption budget of each pod that would leave a machine. */
+  budgetsOn?: (name: string) => string[];
+}
+
+export interface Step {
+  action: Action;
+  name: string;
+  cause: Cause;
+  reason: string;
+  /** Set when a machine is retired for being unhealthy. */
+  repair?: boolean;
+}
+
+/** A step that is due, and what keeps it from being taken. */
+export interface BlockedStep extends Step {
+  by: "maintenance" | "cordoned" | "localVolume";
+}
+
+export interface Plan {
+  /** How many machines to begin now. */
+  create: number;
+  /** What to start now on existing machines. */
+  steps: Step[];
+  /** Everything that is still to start on existing machines, now or later. */
+  intents: Step[];
+  /** How many machines are still to be made. */
+  missing: number;
+  /** The machines that stay, counted by zone. */
+  zones: Map<string | undefined, number>;
+  heldBack: string[];
+  blocked: BlockedStep[];
+  /** Why unhealthy machines are left as they are. */
+  repairPause?: string;
+}

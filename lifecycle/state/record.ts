@@ -1,0 +1,180 @@
+import type { V1ConfigMap } from "@kubernetes/client-node";
+import { gunzipSync, gzipSync } from "node:zlib";
+import type { Placement } from "../../providers/contract.js";
+import { LABEL } from "../model/labels.js";
+import type { KubeApi } from "../../kube/api.js";
+import { ConfigMaps, SYSTEM_NAMESPACE } from "../../kube/kinds.js";
+import { hasStatus } from "../../kube/transport.js";
+import type { Location } from "./locations.js";
+import { Throttle } from "../../support/throttle.js";
+import { digest } from "../model/revision.js";
+
+const FORMAT = 1;
+const KEY = "record.json.gz";
+const URN_LABEL = "muster/urn";
+
+/** One machine. It is written before the machine's create is sent, and removed after the machine and Node are gone. */
+export interface MachineRecord {
+  phase: "starting" | "serving" | "deleting";
+  revision: string;
+  /** The id of the provider settings that made it. */
+  source: string;
+  requestedAt: number;
+  placement?: Placement;
+  /** While starting: the version asked for, and the idempotency token of the request. */
+  version?: string;
+  attempt?: string;
+  /** Set once a list has shown it, after which its absence means that it is gone. */
+  listed?: boolean;
+  restartedAt?: number;
+  /** As a list gave it. It tells the machine from a copy that has its tags. */
+  providerId?: string;
+  /** Where it differs from the machine's. It leads to local volumes if someone deletes the Node. */
+  nodeName?: string;
+  /** The account that it is in. */
+  scope?: string;
+  /** Whether it was made or upgraded for a rollout that has not finished. */
+  staged?: boolean;
+  /** Whether it joined with a fault that would have failed a canary. */
+  unproven?: boolean;
+}
+
+export interface RecordData {
+  format: number;
+  /** The URN under which the pool is held now. */
+  urn: string;
+  /** The id of the Pulumi resource that holds it. */
+  holder?: string;
+  /** Also in that resource's state, which is out of date if the two differ. */
+  applied?: string;
+  /** What a run set out to do and has not finished. */
+  unfinished?: "update" | "delete";
+  /** The run that wrote last. */
+  writer?: string;
+  machines: Record<string, MachineRecord>;
+  /** Provider settings that the stack's state may not have yet, encrypted with a key that it does have. */
+  sealed: Record<string, string>;
+  /** When unhealthy machines were replaced. */
+  repairs: number[];
+  /** Where each set of settings points, for a run that cannot unseal them. */
+  locations?: Record<string, Location>;
+  /** The provider ids of other people's copies of the pool's machines. */
+  copies?: string[];
+  /** A digest of where the holder's stack keeps its state. */
+  backend?: string;
+  /** Set from the first outdated machine until none is left. */
+  rollingOut?: boolean;
+  /** The template and version on which evicted pods did not run. */
+  failedCanary?: string;
+}
+
+export const recordName = (owner: string): string => `muster-pool-${owner}`;
+
+/** A pool's record in its cluster. Each write is conditional, so a run that has been overtaken can change nothing. */
+export class PoolRecord {
+  private readonly pace = new Throttle();
+  private queued: Promise<void> | undefined;
+  private latest: Promise<unknown> = Promise.resolve();
+
+  private constructor(
+    readonly owner: string,
+    readonly data: RecordData,
+    private resourceVersion?: string,
+  ) {}
+
+  static async read(api: KubeApi, owner: string, urn: string): Promise<PoolRecord> {
+    const stored = await api.get(ConfigMaps, refOf(owner));
+    const data = stored ? decode(stored) : { format: FORMAT, urn, machines: {}, sealed: {}, repairs: [] };
+    return new PoolRecord(owner, data, stored?.metadata?.resourceVersion);
+  }
+
+  /** The owner of the pool under this URN. A pool that an alias moved away keeps its own, and a new one is derived. */
+  static async ownerFor(api: KubeApi, clusterUid: string, urn: string): Promise<string> {
+    const labelSelector = `${URN_LABEL}=${digest(urn, 32)}`;
+    const [held] = (await api.list(ConfigMaps, { namespace: SYSTEM_NAMESPACE, labelSelector })).items;
+    const heldOwner = held?.metadata?.labels?.[LABEL.pool];
+    if (heldOwner) return heldOwner;
+    for (let generation = 0; ; generation++) {
+      const owner = digest([clusterUid, urn, generation], 16);
+      const taken = await api.get(ConfigMaps, refOf(owner));
+      if (!taken || decode(taken).urn === urn) return owner;
+    }
+  }
+
+  /** The records of the cluster's other pools in the same Pulumi stack, by owner. */
+  static async siblingsOf(api: KubeApi, owner: string, urn: string): Promise<Map<string, RecordData>> {
+    const stack = (text = "") => text.split("::", 2).join("::");
+    const { items } = await api.list(ConfigMaps, { namespace: SYSTEM_NAMESPACE, labelSelector: URN_LABEL });
+    const ownerOf = ({ metadata }: V1ConfigMap) => metadata?.labels?.[LABEL.pool] ?? "";
+    const siblings = items.filter((item) => ownerOf(item) !== owner && stack(item.data?.urn) === stack(urn));
+    return new Map(siblings.map((item) => [ownerOf(item), decode(item)]));
+  }
+
+  get exists(): boolean {
+    return this.resourceVersion !== undefined;
+  }
+
+  /** Resolves once the data as it is now is stored. Calls made during a write share the next one. */
+  save(api: KubeApi): Promise<void> {
+    if (!this.queued) {
+      this.queued = this.latest
+        .then(() => this.pace.turn(api.options, Object.keys(this.data.machines).length))
+        .finally(() => (this.queued = undefined))
+        .then(() => this.write(api));
+      this.latest = this.queued.catch(() => {});
+    }
+    return this.queued;
+  }
+
+  async remove(api: KubeApi): Promise<void> {
+    await this.latest;
+    await api.delete(ConfigMaps, refOf(this.owner), { resourceVersion: this.resourceVersion });
+    this.resourceVersion = undefined;
+  }
+
+  private async write(api: KubeApi): Promise<void> {
+    for (;;) {
+      const labels = { [LABEL.pool]: this.owner, [URN_LABEL]: digest(this.data.urn, 32) };
+      const object = {
+        metadata: { ...refOf(this.owner), labels, resourceVersion: this.resourceVersion },
+        data: { format: `${FORMAT}`, urn: this.data.urn },
+        // Compressed, 5,000 machines take a small part of the megabyte that etcd allows.
+        binaryData: { [KEY]: gzipSync(JSON.stringify(this.data), { level: 1 }).toString("base64") },
+      };
+      try {
+        const stored = await (this.exists ? api.replace(ConfigMaps, object) : api.create(ConfigMaps, object));
+        this.resourceVersion = stored.metadata?.resourceVersion;
+        return;
+      } catch (error) {
+        if (!hasStatus(error, 409, ...(this.exists ? [404] : []))) throw error;
+        // Our own write, whose answer was lost, looks like a conflict too.
+        const current = await api.get(ConfigMaps, refOf(this.owner));
+        if (current && decode(current).writer !== this.data.writer) throw new LeaseLost();
+        this.resourceVersion = current?.metadata?.resourceVersion;
+      }
+    }
+  }
+}
+
+export class LeaseLost extends Error {
+  constructor() {
+    super("Another run took this pool over, so this one stopped. Run pulumi up again when that one has ended.");
+  }
+}
+
+function refOf(owner: string) {
+  return { namespace: SYSTEM_NAMESPACE, name: recordName(owner) };
+}
+
+function decode({ metadata, data, binaryData }: V1ConfigMap): RecordData {
+  const name = `${SYSTEM_NAMESPACE}/${metadata?.name}`;
+  if (Number(data?.format) > FORMAT) {
+    throw new Error(`The pool's record ${name} has format ${data?.format}, from a newer Muster; upgrade the package.`);
+  }
+  try {
+    return JSON.parse(gunzipSync(Buffer.from(binaryData?.[KEY] ?? "", "base64")).toString()) as RecordData;
+  } catch (cause) {
+    const wayOut = "delete that ConfigMap, and the next run rebuilds it from the provider and the Nodes";
+    throw new Error(`The pool's record ${name} is damaged; ${wayOut}.`, { cause });
+  }
+}

@@ -1,0 +1,105 @@
+import { parseInputs } from "../../inputs/parse.js";
+import { type Clock, systemClock } from "../../support/clock.js";
+import { randomText } from "../../lifecycle/join/token.js";
+import { KubeApi } from "../../kube/api.js";
+import { httpTransport } from "../../kube/httpTransport.js";
+import { type ClusterChoice, type Kubeconfig, loadKubeconfig } from "../../kube/kubeconfig.js";
+import { threadKeeper } from "../../kube/leaseKeeper.js";
+import type { Transport } from "../../kube/transport.js";
+import type { PoolRequest } from "../../lifecycle/pool/load.js";
+import { linked } from "../../lifecycle/pool/run.js";
+import type { ProviderEnvironment } from "../../providers/builtIn.js";
+import { openProvider, pinSettings } from "../../providers/registry.js";
+import type { Operation, Properties } from "../handler.js";
+import { loadHooks } from "./hooks.js";
+import { nodePoolInputs } from "./inputs.js";
+
+/** Everything outside that a pool touches, so that a simulation can stand in for it. */
+export interface World {
+  clock: Clock;
+  randomText: typeof randomText;
+  loadKubeconfig: typeof loadKubeconfig;
+  transport: (kubeconfig: Kubeconfig) => Transport;
+  openProvider: typeof openProvider;
+  leaseKeeper?: typeof threadKeeper;
+  /** Where relative paths start. */
+  folder: string;
+}
+
+export const realWorld = (folder = process.cwd()): World => ({
+  clock: systemClock,
+  randomText,
+  loadKubeconfig,
+  transport: httpTransport,
+  openProvider,
+  leaseKeeper: threadKeeper,
+  folder,
+});
+
+/** A connection to a pool's cluster, for the length of one operation. */
+export interface Cluster {
+  api: KubeApi;
+  uid: string;
+  kubeconfig: Kubeconfig;
+}
+
+/** `retryTimeoutMs` is how long to wait for an API server that does not answer at first. */
+export async function withCluster<T>(
+  world: World,
+  { kubeconfig, context }: Properties,
+  { signal, retryTimeoutMs }: { signal: AbortSignal; retryTimeoutMs: number },
+  work: (cluster: Cluster) => Promise<T>,
+): Promise<T> {
+  const loaded = world.loadKubeconfig({ kubeconfig, context } as ClusterChoice, world.folder);
+  // When one of several reads fails, the others must not go on.
+  const ended = new AbortController();
+  const api = new KubeApi(world.transport(loaded), { signal: linked(signal, ended.signal), clock: world.clock });
+  try {
+    return await work({ api, uid: await api.with({ retryTimeoutMs }).clusterUid(), kubeconfig: loaded });
+  } finally {
+    ended.abort(new Error("the operation has ended"));
+    api.close();
+  }
+}
+
+export function environmentOf(
+  { stackSetting }: Operation,
+  cluster: Cluster | undefined,
+  uid = "",
+): ProviderEnvironment {
+  const { server = "", text = "" } = cluster?.kubeconfig ?? {};
+  return { stackSetting, cluster: { uid: cluster?.uid ?? uid, server, kubeconfig: text } };
+}
+
+/** A standalone machine is a pool of one. */
+export function parsePoolInputs({ hookCode, ...inputs }: Properties) {
+  return { spec: parseInputs(nodePoolInputs, { size: 1, ...inputs }), hookCode: hookCode as string | undefined };
+}
+
+export async function poolRequest(
+  world: World,
+  operation: Operation,
+  cluster: Cluster,
+  inputs: Properties,
+  pool: Pick<PoolRequest, "purpose" | "owner" | "vault" | "previous"> & { settingsAsApplied?: boolean },
+): Promise<PoolRequest> {
+  const { spec, hookCode } = parsePoolInputs(inputs);
+  const { purpose, owner, vault, previous } = pool;
+  const environment = environmentOf(operation, cluster);
+  const applied = pool.settingsAsApplied ? vault.settings[vault.current ?? ""] : undefined;
+  return {
+    ...{ purpose, owner, vault, previous, spec },
+    name: operation.componentUrn.split("::").slice(3).join("::"),
+    urn: operation.componentUrn,
+    settings: applied ?? (await pinSettings(inputs.machine as Properties, environment)),
+    hooks: await loadHooks(spec.hooks.module, hookCode, world.folder),
+    openProvider: (settings) => world.openProvider(settings, environment, world.folder),
+    cluster: cluster.kubeconfig.cluster,
+    api: cluster.api,
+    keepWhileBlocked: world.leaseKeeper?.(cluster.kubeconfig),
+    clock: world.clock,
+    randomText: world.randomText,
+    signal: cluster.api.options.signal,
+    log: operation.log,
+  };
+}
