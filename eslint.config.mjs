@@ -1,20 +1,18 @@
 import js from "@eslint/js";
 import globals from "globals";
 import typescript from "typescript-eslint";
+import folderCycles from "./scripts/lint/folderCycles.js";
 
 const folders = (...names) => ({
   regex: `^(\\.\\./)+(${names.join("|")})(/|\\.js$|$)`,
-  message: "Imports point one way: components → resources → lifecycle → the provider contract → inputs.",
+  message:
+    "Imports point one way: components, supervisor → resources → lifecycle → providers → kube → support → inputs.",
 });
 const pulumi = { regex: "^@pulumi/|^pulumi-muster", message: "Only components and hosts may use Pulumi." };
 const cloudSdks = { regex: "^(@aws-sdk/|@azure/|@googleapis/|ssh2)", message: "Only providers may use a cloud SDK." };
 const builtInProviders = {
   regex: "^(\\.\\./)+providers/(?!contract)",
   message: "The lifecycle knows providers only by their contract.",
-};
-const lifecycleSteps = {
-  regex: "^(\\.\\./)+lifecycle/(?!kube/|(clock|lazily|limiter|log)\\.js$)",
-  message: "Providers never drain, count or plan. Of the lifecycle they may use kube/, clock, lazily, limiter and log.",
 };
 
 // no-restricted-imports does not see import(), which is how heavy modules are loaded here.
@@ -44,10 +42,24 @@ export default typescript.config(
     ignores: ["examples/**"],
     extends: [typescript.configs.recommendedTypeChecked],
     languageOptions: { parserOptions: { projectService: true } },
+    plugins: { muster: { rules: { "folder-cycles": folderCycles } } },
+    rules: { "muster/folder-cycles": "error" },
   },
   forbid(["resources/**/*.ts"], folders("components"), pulumi, cloudSdks),
   forbid(["resources/hosts/**/*.ts"], folders("components"), cloudSdks),
   forbid(["lifecycle/**/*.ts"], folders("components", "resources"), builtInProviders, pulumi, cloudSdks),
-  forbid(["providers/**/*.ts"], folders("components", "resources"), lifecycleSteps, pulumi),
-  forbid(["inputs/**/*.ts"], folders("components", "resources", "lifecycle", "providers"), pulumi, cloudSdks),
+  forbid(["providers/**/*.ts"], folders("components", "resources", "lifecycle"), pulumi),
+  forbid(
+    ["{kube,support,inputs}/**/*.ts"],
+    folders("components", "resources", "lifecycle", "providers"),
+    pulumi,
+    cloudSdks,
+  ),
+  forbid(
+    ["lifecycle/plan/*.ts"],
+    folders("components", "resources", "state", "machine", "pool", "drain", "join"),
+    builtInProviders,
+    pulumi,
+    cloudSdks,
+  ),
 );

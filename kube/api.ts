@@ -1,6 +1,6 @@
 import { setMaxListeners } from "node:events";
 import { type Clock, sleep, systemClock, untilAborted } from "../support/clock.js";
-import { type Limiter, limiter } from "../support/limiter.js";
+import { type Limiter, limiter } from "../support/concurrency.js";
 import { httpTransport } from "./httpTransport.js";
 import { type Kind, type KubeObject, Namespaces, Pods, type Ref, refOf, uidOf } from "./kinds.js";
 import type { Kubeconfig } from "./kubeconfig.js";

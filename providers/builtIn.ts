@@ -1,3 +1,4 @@
+import type { z } from "zod";
 import type { MachineProvider } from "./contract.js";
 
 /** What a built-in provider may know about the run, beside its own settings. */
@@ -15,6 +16,20 @@ export interface BuiltInProvider<Settings> {
    * environment. They are stored with the other settings, so a machine is still found after the defaults change.
    */
   pinnedInputs?(settings: Settings, environment: ProviderEnvironment): Record<string, string | undefined>;
+}
+
+/** All that the rest of Muster knows of a built-in provider. */
+export interface ProviderDefinition<Settings = unknown> {
+  description: string;
+  settings: z.ZodType<Settings>;
+  /** Whether it cannot be opened, even for a preview, until the cluster exists. */
+  needsCluster?: boolean;
+  /** Its code is loaded on first use, since an SDK takes long to load. */
+  load(): Promise<BuiltInProvider<Settings>>;
+}
+
+export function defineProvider<Settings>(definition: ProviderDefinition<Settings>): ProviderDefinition {
+  return definition;
 }
 
 export class ProviderError extends Error {

@@ -2,14 +2,9 @@ import { z } from "zod";
 import { oneKeyOf } from "../inputs/fields.js";
 import { InputError, isRecord, parseInputs } from "../inputs/parse.js";
 import { loadUserModule } from "../inputs/userModule.js";
-import { aksSettings } from "./aks/settings.js";
-import { awsSettings } from "./aws/settings.js";
-import { azureSettings } from "./azure/settings.js";
-import type { BuiltInProvider, ProviderEnvironment } from "./builtIn.js";
+import type { ProviderDefinition, ProviderEnvironment } from "./builtIn.js";
 import type { MachineProvider } from "./contract.js";
-import { gcpSettings } from "./gcp/settings.js";
-import { localSettings } from "./local/settings.js";
-import { sshSettings } from "./ssh/settings.js";
+import * as all from "./all.js";
 
 const customSettings = z
   .strictObject({
@@ -24,41 +19,32 @@ const customSettings = z
   })
   .meta({ typeName: "CustomMachine" });
 
+const builtIns = Object.entries<ProviderDefinition>(all);
+
 export const machineSettings = oneKeyOf({
-  local: localSettings.optional().describe("Machines on this computer, for a `LocalCluster`."),
-  ssh: sshSettings.optional().describe("Hosts that you already have, reached over SSH."),
-  aws: awsSettings.optional().describe("Amazon EC2 instances."),
-  gcp: gcpSettings.optional().describe("Google Compute Engine instances."),
-  azure: azureSettings.optional().describe("Azure virtual machines."),
-  aks: aksSettings.optional().describe("Machines of the AKS Machine API. Experimental."),
+  ...Object.fromEntries(
+    builtIns.map(([key, { settings, description }]) => [key, settings.optional().describe(description)]),
+  ),
   custom: customSettings.optional().describe("Your own provider."),
 }).meta({ typeName: "MachineSettings" });
 
 type Settings = Record<string, unknown>;
 
-function bind<S>(settings: S | undefined, load: () => Promise<BuiltInProvider<S>>) {
-  if (settings === undefined) return undefined;
-  return {
-    create: async (environment: ProviderEnvironment) => (await load()).createProvider(settings, environment),
-    pinned: async (environment: ProviderEnvironment) => (await load()).pinnedInputs?.(settings, environment),
-  };
-}
+const builtInOf = (machine: Settings) => builtIns.find(([key]) => machine[key] !== undefined);
 
-function choose(machine: Settings) {
-  const parsed = parseInputs(z.object({ machine: machineSettings }), { machine }).machine;
-  const builtIn =
-    bind(parsed.local, () => import("./local/index.js")) ??
-    bind(parsed.ssh, () => import("./ssh/index.js")) ??
-    bind(parsed.aws, () => import("./aws/index.js")) ??
-    bind(parsed.gcp, () => import("./gcp/index.js")) ??
-    bind(parsed.azure, () => import("./azure/index.js")) ??
-    bind(parsed.aks, () => import("./aks/index.js"));
-  return { builtIn, custom: parsed.custom };
+export const needsCluster = (machine: Settings): boolean => !!builtInOf(machine)?.[1].needsCluster;
+
+const parse = (machine: Settings) => parseInputs(z.object({ machine: machineSettings }), { machine }).machine;
+
+async function loadBuiltIn(parsed: Settings) {
+  const [key = "", definition] = builtInOf(parsed) ?? [];
+  return definition && { module: await definition.load(), settings: parsed[key] };
 }
 
 /** The `machine` input with the region and the like filled in from stack configuration and the environment. */
 export async function pinSettings(machine: Settings, environment: ProviderEnvironment): Promise<Settings> {
-  const pinned = Object.entries((await choose(machine).builtIn?.pinned(environment)) ?? {}).filter(
+  const builtIn = await loadBuiltIn(parse(machine));
+  const pinned = Object.entries(builtIn?.module.pinnedInputs?.(builtIn.settings, environment) ?? {}).filter(
     ([, value]) => value,
   );
   return Object.fromEntries(
@@ -71,8 +57,10 @@ export async function openProvider(
   environment: ProviderEnvironment,
   folder: string,
 ): Promise<MachineProvider> {
-  const { builtIn, custom } = choose(machine);
-  if (builtIn) return builtIn.create(environment);
+  const parsed = parse(machine);
+  const builtIn = await loadBuiltIn(parsed);
+  if (builtIn) return builtIn.module.createProvider(builtIn.settings, environment);
+  const { custom } = parsed;
   const property = "machine.custom.module";
   const factory = (await loadUserModule(property, custom?.module ?? "", folder)).default;
   const refusal = (reason: string) => new InputError([{ property, reason }]);

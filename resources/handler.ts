@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import type { InputFailure } from "../inputs/parse.js";
 import { type Log, messageOf } from "../support/log.js";
 
@@ -57,4 +58,9 @@ export class PartialFailure extends Error {
   ) {
     super(messageOf(cause), { cause });
   }
+}
+
+/** The top-level inputs that differ. */
+export function changedInputs(olds: Properties, news: Properties): string[] {
+  return Object.keys({ ...olds, ...news }).filter((key) => !isDeepStrictEqual(olds[key], news[key]));
 }

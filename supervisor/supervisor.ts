@@ -1,12 +1,11 @@
 import type { Stack } from "@pulumi/pulumi/automation";
-import { sleep, systemClock } from "../support/clock.js";
-import { type Log, messageOf } from "../support/log.js";
-import { PoolBusy } from "../lifecycle/state/locks.js";
+import { PoolBusy, Preempted } from "../lifecycle/state/locks.js";
 import { LeaseLost } from "../lifecycle/state/record.js";
-import { Preempted } from "../lifecycle/pool/run.js";
 import type { Stored } from "../resources/handler.js";
 import { realWorld } from "../resources/pool/connect.js";
 import { supervisePool } from "../resources/pool/repair.js";
+import { sleep, systemClock } from "../support/clock.js";
+import { type Log, messageOf } from "../support/log.js";
 import type { SuperviseOptions, SupervisorEvent } from "./index.js";
 import { readStackPools, type StackPools } from "./stackPools.js";
 

@@ -1,5 +1,3 @@
-import type { V1Node } from "@kubernetes/client-node";
-
 /** `v1.34.3-eks-a1b2` is `1.34.3`. */
 export function plainVersion(reported: string): string {
   return /^v?(\d+\.\d+(\.\d+)?)/.exec(reported)?.[1] ?? reported;
@@ -37,9 +35,4 @@ export function versionSkew(kubelet: string, apiServer: string): Skew | undefine
     reason: `${kubelet} is ${-ahead} minor versions behind ${server}, and Kubernetes allows ${mostBehind}`,
     awaitsControlPlane: false,
   };
-}
-
-export function versionOf(node: V1Node | undefined): string | undefined {
-  const reported = node?.status?.nodeInfo?.kubeletVersion;
-  return reported ? plainVersion(reported) : undefined;
 }

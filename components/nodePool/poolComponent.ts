@@ -2,7 +2,7 @@ import * as pulumi from "@pulumi/pulumi";
 import type { z } from "zod";
 import { isRecord } from "../../inputs/parse.js";
 import { HOOK_NAMES } from "../../resources/pool/hooks.js";
-import type { PoolState } from "../../resources/pool/state.js";
+import type { StackState } from "../../resources/pool/state.js";
 import type { MachineArgs } from "../args.js";
 import { type Child, createChild, kubeconfigAfter } from "../child.js";
 import { blaming, checkEarly } from "../earlyCheck.js";
@@ -35,7 +35,7 @@ const withHookCode: Route = (path) => (path[0] === "hooks" && path[1] !== "modul
 export abstract class PoolComponent extends pulumi.ComponentResource {
   /** The kubeconfig, set to the chosen context. It resolves once the machines are ready. */
   readonly kubeconfig: pulumi.Output<string>;
-  readonly #pool: Child<Pick<PoolState, "machines" | "revision">>;
+  readonly #pool: Child<Pick<StackState, "machines" | "revision">>;
   readonly #name: string;
   #provider: pulumi.ProviderResource | undefined;
 
@@ -67,7 +67,7 @@ export abstract class PoolComponent extends pulumi.ComponentResource {
     this.kubeconfig = kubeconfigAfter([this.#pool], args);
   }
 
-  protected get state(): Child<Pick<PoolState, "machines" | "revision">> {
+  protected get state(): Child<Pick<StackState, "machines" | "revision">> {
     return this.#pool;
   }
 

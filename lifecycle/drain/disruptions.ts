@@ -1,19 +1,19 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
-import { Throttle } from "../../support/throttle.js";
+import { Throttle } from "../../support/concurrency.js";
 import { type Controller, topControllerOf, workloadName } from "./controllers.js";
 import type { EvictionStore, StoredEvictions } from "./evictionStore.js";
-import { EVICTION_LAPSES_MS, MoveTracker, type TrackerScope } from "./moveTracker.js";
 import {
   type Eviction,
-  evictionsAllowed,
   evictionOf,
+  evictionsAllowed,
   isOpen,
   type Move,
   podId,
   storedForm,
   type WorkloadEvictions,
 } from "./moves.js";
+import { EVICTION_LAPSES_MS, MoveTracker, type TrackerScope } from "./moveTracker.js";
 import { isDaemon, isPodReady } from "./podRules.js";
 import { isPreempted } from "./podStatus.js";
 

@@ -1,29 +1,29 @@
 import type { V1Node, V1Pod } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
-import { isReady, isUnreachable } from "../health/conditions.js";
 import { keyOf, timeOf, uidOf } from "../../kube/kinds.js";
+import { isReady, isUnreachable } from "../../kube/nodes.js";
+import { Wakeup } from "../../support/concurrency.js";
 import { abridged, plural } from "../../support/log.js";
 import type { DrainSpec } from "../model/spec.js";
-import { Wakeup } from "../../support/wakeup.js";
 import { disruptionsAllowed } from "./budgets.js";
 import { workloadOf } from "./controllers.js";
-import { Displacements } from "./replaceFirst.js";
 import { EVICTING, Evictions, type Obstacle } from "./evictions.js";
 import { isOpen, type Move } from "./moves.js";
 import { OrderedPods } from "./orderedPods.js";
 import { isFollowed, lacksRoom, pacePod, STORING } from "./pacing.js";
 import {
-  type DrainFacts,
   DRAIN_RULE,
+  type DrainFacts,
   isFinished,
   isPinned,
-  toleratesCordon,
   isPodReady,
   isTerminating,
   judgePod,
+  toleratesCordon,
   type Verdict,
 } from "./podRules.js";
 import { describeUnready } from "./podStatus.js";
+import { Displacements } from "./replaceFirst.js";
 import { ReturningPods } from "./returningPods.js";
 import type { DrainScope } from "./scope.js";
 import type { Workloads } from "./workloads.js";

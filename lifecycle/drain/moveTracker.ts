@@ -1,7 +1,7 @@
 import type { V1Node, V1Pod } from "@kubernetes/client-node";
-import type { Clock } from "../../support/clock.js";
-import { isUnreachable } from "../health/conditions.js";
 import type { KubeApi } from "../../kube/api.js";
+import { isUnreachable } from "../../kube/nodes.js";
+import type { Clock } from "../../support/clock.js";
 import { type Controller, readReplicas, type Replicas, workloadName } from "./controllers.js";
 import { type Eviction, followMoves, keepsPodNames, type Move, podId, type WorkloadEvictions } from "./moves.js";
 import { describeUnready, isUnschedulable } from "./podStatus.js";

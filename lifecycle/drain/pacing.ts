@@ -1,6 +1,6 @@
 import type { V1Pod } from "@kubernetes/client-node";
-import { isUnreachable } from "../health/conditions.js";
 import { uidOf } from "../../kube/kinds.js";
+import { isUnreachable } from "../../kube/nodes.js";
 import { type Budget, disruptionsAllowed } from "./budgets.js";
 import { workloadOf } from "./controllers.js";
 import type { Obstacle } from "./evictions.js";

@@ -1,20 +1,11 @@
 import type { V1Node, V1Pod } from "@kubernetes/client-node";
-import type { Clock } from "../../support/clock.js";
 import type { KubeApi } from "../../kube/api.js";
+import type { Clock } from "../../support/clock.js";
 import type { Log } from "../../support/log.js";
-import type { DrainSpec } from "../model/spec.js";
+import type { DrainSpec, NoRoomPolicy } from "../model/spec.js";
 import type { Disruptions } from "./disruptions.js";
 import type { Move } from "./moves.js";
 import type { Workloads } from "./workloads.js";
-
-/** What to do about evicted pods that the scheduler cannot place. */
-export type NoRoomPolicy =
-  /** There should be room, so wait for it until the time-out. */
-  | "wait"
-  /** Another machine is on its way, and the time-out starts once it serves. */
-  | "waitForMachine"
-  /** Room comes only after this drain, or its loss was asked for. */
-  | "proceed";
 
 /** What following successors needs. */
 export interface SuccessorScope {

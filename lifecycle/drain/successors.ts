@@ -1,7 +1,7 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
+import { Wakeup } from "../../support/concurrency.js";
 import { abridged, plural } from "../../support/log.js";
-import { Wakeup } from "../../support/wakeup.js";
 import { workloadName } from "./controllers.js";
 import { isOpen, type Move } from "./moves.js";
 import { lacksRoom } from "./pacing.js";

@@ -1,10 +1,10 @@
 import type { V1Pod, V1VolumeAttachment } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
-import { isUnreachable } from "../health/conditions.js";
 import type { Informer } from "../../kube/informer.js";
 import { nameOf, VolumeClaims, Volumes } from "../../kube/kinds.js";
+import { isUnreachable } from "../../kube/nodes.js";
+import { Wakeup } from "../../support/concurrency.js";
 import { abridged, plural } from "../../support/log.js";
-import { Wakeup } from "../../support/wakeup.js";
 import type { DrainScope } from "./scope.js";
 
 export type Attachments = Informer<V1VolumeAttachment>;

@@ -1,31 +1,9 @@
 import type { V1Node, V1NodeCondition } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
-import type { Health, MachineInfo } from "../../providers/contract.js";
 import { timeOf } from "../../kube/kinds.js";
+import { conditionOf, isReady } from "../../kube/nodes.js";
+import type { Health, MachineInfo } from "../../providers/contract.js";
 import type { HealthSpec } from "../model/spec.js";
-
-export function conditionOf(node: V1Node | undefined, type: string) {
-  return node?.status?.conditions?.find((condition) => condition.type === type);
-}
-
-export function isReady(node: V1Node | undefined): boolean {
-  return conditionOf(node, "Ready")?.status === "True";
-}
-
-/** No kubelet will confirm anything there. */
-export function isUnreachable(node: V1Node | undefined): boolean {
-  return conditionOf(node, "Ready")?.status === "Unknown";
-}
-
-/** Kubernetes turns `Ready` to Unknown within a minute of a kubelet's last word. */
-export function isReporting(node: V1Node | undefined): boolean {
-  return ["True", "False"].includes(conditionOf(node, "Ready")?.status ?? "");
-}
-
-export function describeReadiness(node: V1Node | undefined): string {
-  const ready = conditionOf(node, "Ready");
-  return `Ready is ${ready?.status ?? "not reported"}${ready?.message ? ` (${ready.message})` : ""}`;
-}
 
 export function badConditions(node: V1Node | undefined, spec: HealthSpec): V1NodeCondition[] {
   const listed = spec.conditions.flatMap((entry) => {
@@ -56,4 +34,8 @@ export function judgeNode(machine: MachineInfo, node: V1Node | undefined, spec: 
     reason: worst.type === "Ready" ? "NodeNotReady" : worst.type,
     message: `${worst.type} has been ${worst.status} for ${formatDuration(worst.lasted)}`,
   };
+}
+
+export function describeHealth({ status, reason, message }: Health): string {
+  return [status, message ?? reason].filter(Boolean).join(": ");
 }

@@ -1,6 +1,6 @@
 import type { MachineInfo, MachineProvider } from "../../providers/contract.js";
 import type { Clock } from "../../support/clock.js";
-import { limiter } from "../../support/limiter.js";
+import { limiter } from "../../support/concurrency.js";
 import { abridged } from "../../support/log.js";
 import { callProvider } from "../model/providerCall.js";
 import { containerdCheck, crictlCheck, joinCgroupCheck } from "./hostChecks.js";

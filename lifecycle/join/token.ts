@@ -1,19 +1,13 @@
 import type { V1Secret } from "@kubernetes/client-node";
-import { randomInt } from "node:crypto";
 import type { KubeApi } from "../../kube/api.js";
 import { refOf, Secrets, SYSTEM_NAMESPACE } from "../../kube/kinds.js";
 import { ignoring } from "../../kube/transport.js";
+import { randomText } from "../../support/identifiers.js";
 import { LABEL } from "../model/labels.js";
 
 export const TOKEN_GROUP = "system:bootstrappers:kubeadm:default-node-token";
 // Covers a difference between our clock and the API server's.
 const MARGIN_MS = 600_000;
-
-/** Letters and digits that spell no words, for names and tokens. */
-export function randomText(length: number): string {
-  const alphabet = "bcdfghjklmnpqrstvwxz23456789";
-  return Array.from({ length }, () => alphabet[randomInt(alphabet.length)]).join("");
-}
 
 /** A pool's bootstrap tokens, one for each machine that has yet to join. */
 export class JoinTokens {

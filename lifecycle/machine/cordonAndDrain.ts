@@ -1,76 +1,69 @@
-import type { KubeApi } from "../../kube/api.js";
+import type { V1Pod } from "@kubernetes/client-node";
 import { nameOf, Nodes } from "../../kube/kinds.js";
+import { isReady, isUnreachable } from "../../kube/nodes.js";
 import { sleep } from "../../support/clock.js";
 import { abridged } from "../../support/log.js";
-import { versionOf } from "../../support/versions.js";
-import { workloadName } from "../drain/controllers.js";
-import { Drain } from "../drain/drain.js";
-import { noWorkersRemain } from "../drain/lastWorkers.js";
+import { workloadName, workloadOf } from "../drain/controllers.js";
+import { Drain, drainFacts } from "../drain/drain.js";
+import { requestEviction } from "../drain/evictionApi.js";
 import { keepsPodNames, type Move } from "../drain/moves.js";
-import { isPinned } from "../drain/podRules.js";
-import { blockingTopologyKeys } from "../drain/podStatus.js";
+import { isPodReady, judgePod } from "../drain/podRules.js";
 import { restoreDisplaced } from "../drain/replaceFirst.js";
 import type { DrainScope, SuccessorScope } from "../drain/scope.js";
 import { awaitSuccessors, hasLanded } from "../drain/successors.js";
 import { awaitVolumes } from "../drain/volumeDetach.js";
-import { isReady, isUnreachable } from "../health/conditions.js";
-import { hostOf, type TrackedMachine, whyHandsOff } from "../model/machine.js";
-import { toleratesNewTaints } from "../model/taints.js";
-import { canSpare, givesUpRoom, isInService, noRoomPolicy } from "../plan/capacity.js";
-import { keepsLocalData } from "../plan/observe.js";
+import { givesUpRoom, keepsLocalData } from "../model/config.js";
+import { type Action, hostOf, type TrackedMachine } from "../model/machine.js";
+import { isAbandoned } from "../plan/order.js";
 import { isProgramCause, type Step } from "../plan/types.js";
-import { learnLocalVolumes } from "../pool/load.js";
-import type { Run } from "../pool/run.js";
-import { abandonedHostOf, evictCrashingSiblings } from "./abandonedRollout.js";
-import { callHook } from "./callHook.js";
-import { markNode } from "./nodeWrites.js";
-import { requireCanaryDaemonSets } from "./registration.js";
-import { CalledOff, recordEvent, setStatus, step } from "./steps.js";
+import { isInService } from "../plan/underWay.js";
+import type { MachineSet } from "../state/machineSet.js";
+import { factsOf, learnLocalVolumes, type Pool } from "../state/poolState.js";
+import { cancelDrain, type DrainRequest, drainScope, requireSpare, successorScope } from "./drainScope.js";
+import { requireCanaryDaemonSets } from "./initialization.js";
+import { markNode } from "./node.js";
+import type { Run } from "./rolloutState.js";
+import { callHook, DrainCancelled, recordEvent, runStep, setStatus } from "./steps.js";
 
 const MOST_ROUNDS = 5;
 
-type Purpose = Pick<Step, "action" | "cause" | "reason">;
-
 /**
- * Does work on a machine once it carries no pods: the shared budget, the hooks and the drain come first. Resolves to
- * false, with the Node back in service, if the machine turns out to be needed.
+ * Does work on a machine once it has no pods: `rollout.budget`, the hooks and the drain come first. Resolves to false,
+ * with the Node uncordoned, if the machine turns out to be needed.
  */
 export async function withDrainedNode(
   run: Run,
-  member: TrackedMachine,
-  purpose: Purpose,
+  machine: TrackedMachine,
+  step: Step,
   work: () => Promise<void>,
 ): Promise<boolean> {
-  // Pods stay bound to this name even if someone deletes the Node.
-  const nodeName = member.node && nameOf(member.node);
+  const { config, services, rollout } = run;
+  const { halted: signal } = rollout;
+  const { observed } = machine;
+  const nodeName = observed.node && nameOf(observed.node);
   let release: (() => Promise<void>) | undefined;
   const drain = async () => {
     if (!nodeName) return;
-    await step(member, "workloads", run.halted, async () => {
-      await evictCrashingSiblings(run, member, nodeName);
-      await awaitEarlierMoves(run, member, purpose);
+    await runStep(machine, "workloads", signal, async () => {
+      await evictCrashingSiblings(run, machine, nodeName);
+      await awaitEarlierMoves(run, machine, step);
     });
-    // A silent Node serves nothing, and the drain whose turn it is may be waiting for the pods that are stuck there.
-    const slots = isUnreachable(member.node) ? undefined : run.slots;
-    if (slots) setStatus(run, member, `waiting for a free slot in rollout.budget ${run.spec.rollout.budget?.name}`);
+    // An unreachable Node serves nothing, and the drain that has the slot may be waiting for the pods stuck there.
+    const slots = isUnreachable(observed.node) ? undefined : rollout.slots;
+    if (slots)
+      setStatus(rollout, machine, `waiting for a free slot in rollout.budget ${config.spec.rollout.budget?.name}`);
     const slot = await slots?.take();
     release = slot?.release;
-    await requireRemovable(run, member, purpose);
-    await callHook(run, member, "beforeDrain", run.halted);
-    requireSpare(run, member, purpose);
-    recordEvent(run, member, "Draining", `Draining: ${purpose.reason}.`);
-    const afterDrain = () => callHook(run, member, "afterDrain", run.halted);
-    await cordonAndDrain(run, member, {
-      ...purpose,
-      nodeName,
-      signal: run.halted,
-      api: run.api.guardedBy(slot?.confirm),
-      afterDrain,
-    });
-    run.halted.throwIfAborted();
+    await requireNoLocalData(run, machine, step.action);
+    await callHook(run, machine, "beforeDrain", signal);
+    requireSpare(run, machine, step);
+    recordEvent(run, machine, "Draining", `Draining: ${step.reason}.`);
+    const request = { ...step, nodeName, signal, api: services.api.guardedBy(slot?.confirm) };
+    await cordonAndDrain(run, machine, request, () => callHook(run, machine, "afterDrain", signal));
+    signal.throwIfAborted();
   };
   try {
-    if (!(await unlessCalledOff(run, member, drain))) return false;
+    if (!(await unlessCancelled(run, machine, drain))) return false;
     await work();
     return true;
   } finally {
@@ -79,136 +72,68 @@ export async function withDrainedNode(
 }
 
 /** For a machine that never served, or has been drained before, but that pods may have reached all the same. */
-export function clearNode(run: Run, member: TrackedMachine, signal: AbortSignal): Promise<boolean> {
-  const purpose = { action: "delete", cause: "lost", reason: "" } as const;
-  return unlessCalledOff(run, member, async () => {
-    const nodeName = member.node && nameOf(member.node);
-    await requireRemovable(run, member, purpose);
-    if (nodeName) await cordonAndDrain(run, member, { ...purpose, nodeName, signal, api: run.api });
+export function drainLeftovers(run: Run, machine: TrackedMachine, signal: AbortSignal): Promise<boolean> {
+  return unlessCancelled(run, machine, async () => {
+    const nodeName = machine.observed.node && nameOf(machine.observed.node);
+    await requireNoLocalData(run, machine, "delete");
+    if (!nodeName) return;
+    await cordonAndDrain(run, machine, { action: "delete", cause: "lost", nodeName, signal, api: run.services.api });
   });
 }
 
-async function unlessCalledOff(run: Run, member: TrackedMachine, drain: () => Promise<void>): Promise<boolean> {
-  try {
-    await drain();
-    return true;
-  } catch (error) {
-    if (!(error instanceof CalledOff)) throw error;
-    if (!member.marks.draining) return false;
-    run.log.info(`${member.name} is uncordoned, since ${error.message}.`);
-    if (run.spec.drain.startReplacementFirst && member.node)
-      await restoreDisplaced(run.api, run.owner, nameOf(member.node));
-    await markNode(run, member, { ...member.marks, draining: false });
-    return false;
-  }
-}
-
-function callOff(member: TrackedMachine, reason: string): never {
-  member.drain = "calledOff";
-  throw new CalledOff(reason);
-}
-
-// The plan allowed this step, but other machines may have failed since, and a person may have stepped in.
-function requireSpare(run: Run, member: TrackedMachine, { action, cause }: Purpose): void {
-  if (cause === "lost") return;
-  if (run.purpose !== "delete" && whyHandsOff(member) === "maintenance")
-    callOff(member, "it has muster/maintenance=true");
-  if ((action === "delete" || action === "upgrade") && !canSpare(run, member)) {
-    callOff(member, "too few other Nodes are available");
-  }
-}
-
-async function requireRemovable(run: Run, member: TrackedMachine, { action }: Purpose): Promise<void> {
-  const claims = (await learnLocalVolumes(run, [member])).claimsOn(hostOf(member));
-  const keeps = action === "delete" && keepsLocalData(run) && member.entry.phase !== "deleting";
-  if (keeps && claims.length > 0) callOff(member, `it holds the local volume of ${abridged(claims)}`);
-}
-
-export async function successorScope(run: Run, signal: AbortSignal, member?: TrackedMachine): Promise<SuccessorScope> {
-  const [workloads, disruptions] = await Promise.all([run.workloads(), run.disruptions()]);
-  return {
-    ...{ clock: run.clock, signal, workloads },
-    spec: run.spec.drain,
-    disruptions: run.spec.drain.awaitWorkloads ? disruptions : undefined,
-    templateOf: (nodeName) => {
-      const host = run.roster.ofNode(run.nodes.get(nodeName));
-      return (
-        host && `${host.entry.revision} ${versionOf(host.node)} ${host.entry.placement?.size} ${!!host.entry.staged}`
-      );
-    },
-    onNoRoom: () => noRoomPolicy(run, member),
-    checkpoint: () => {},
-    onProgress: (status) => (member ? setStatus(run, member, status) : run.log.progress(status)),
-  };
-}
-
-/** Where a drain had to go on without room, or failed, its pods come back before another Node is drained. */
-async function awaitEarlierMoves(run: Run, member: TrackedMachine, { cause }: Purpose): Promise<void> {
-  if (givesUpRoom(run) || cause === "failedCanary" || !isInService(run, member)) return;
-  const scope = await successorScope(run, run.halted, member);
-  const { disruptions } = scope;
-  const isAwaited = (move: Move) =>
-    run.roster.ofNode(run.nodes.get(move.eviction.node))?.drain !== "evicting" &&
-    (!move.successor?.spec?.nodeName || move.successor.spec.nodeName !== member.node?.metadata?.name) &&
-    // Replacing what an abandoned rollout left may be the only way to bring that rollout's pods back.
-    !(member.entry.staged && move.eviction.at < (disruptions?.tracker.startedAt ?? 0)) &&
-    !hasLanded(scope, move);
-  await awaitSuccessors(scope, () => disruptions?.ownMoves().filter(isAwaited) ?? []);
-}
-
-interface Emptying extends Purpose {
-  nodeName: string;
-  signal: AbortSignal;
-  api: KubeApi;
-  afterDrain?: () => Promise<void>;
-}
-
 /** Takes the Node out of load balancers, cordons it, evicts its pods, and waits for their successors and volumes. */
-function cordonAndDrain(run: Run, member: TrackedMachine, emptying: Emptying): Promise<void> {
-  const { action, nodeName, signal } = emptying;
-  return step(member, "drain", signal, async () => {
+function cordonAndDrain(
+  run: Run,
+  machine: TrackedMachine,
+  request: DrainRequest,
+  afterDrain?: () => Promise<void>,
+): Promise<void> {
+  const { action, cause, nodeName, signal } = request;
+  const { name, stored, observed, activity } = machine;
+  return runStep(machine, "drain", signal, async () => {
     signal.throwIfAborted();
-    const scope = await drainScope(run, member, emptying);
+    const scope = await drainScope(run, machine, request);
     const drain = new Drain(scope);
     // A pod that is bound to the Node can only come back to it, which a new taint would prevent for good.
     const isAwaited = (move: Move) =>
       (action === "taint" || !move.eviction.bound) &&
       move.successor?.spec?.nodeName !== nodeName &&
       !hasLanded(scope, move) &&
-      // Those machines go next, and the limits may not let them go before a sick one.
-      (isInService(run, member) || !abandonedHostOf(run, move.successor));
+      // Those machines go next, and the limits may not let them go before an unhealthy one.
+      (isInService(factsOf(run, machine)) || !abandonedHostOf(run, move.successor));
     // A dead Node cannot take its pods back, and those that are stuck on it may be what their successors wait for.
-    const isDead = () => !!member.node && !isReady(member.node);
+    const isDead = () => !!observed.node && !isReady(observed.node);
     const awaited = () =>
       action === "upgrade" || scope.givesUpRoom || isDead()
         ? []
         : drain
             .moves()
-            .flatMap((move) => withRivals(run, scope, move))
+            .flatMap((move) => withRivals(run.state.machines, scope, move))
             .filter(isAwaited);
     try {
       for (let round = 0; round < MOST_ROUNDS; round++) {
-        member.drain = "evicting";
-        setStatus(run, member, `draining ${member.name}`);
-        await markNode(run, member, { ...member.marks, draining: true }, { reread: round > 0 });
-        const cordonedAt = run.clock.now();
+        activity.drain = "evicting";
+        setStatus(run.rollout, machine, `draining ${name}`);
+        await markNode(run, machine, { ...activity.marks, draining: true }, { reread: round > 0 });
+        const cordonedAt = scope.clock.now();
         const staying = await drain.run();
         if (!staying) continue;
-        await step(member, "workloads", signal, () => awaitSuccessors(scope, awaited));
+        await runStep(machine, "workloads", signal, () => awaitSuccessors(scope, awaited));
         const deferred = awaited().length;
-        if (action === "delete" && isProgramCause(emptying.cause) && !member.entry.staged && scope.disruptions) {
-          await step(member, "workloads", signal, () => requireCanaryDaemonSets(run, signal));
+        if (action === "delete" && isProgramCause(cause) && !stored.staged && scope.disruptions) {
+          await runStep(machine, "workloads", signal, () => requireCanaryDaemonSets(run, signal));
         }
-        member.drain = "done";
-        await awaitVolumes(scope, await run.attachments(), staying);
+        activity.drain = "done";
+        await awaitVolumes(scope, await run.rollout.attachments(), staying);
         await awaitLoadBalancers(scope, cordonedAt);
-        await emptying.afterDrain?.();
+        await afterDrain?.();
 
-        if (action === "delete") run.localVolumes?.leaving.add(nodeName);
+        // The last look: still cordoned, still empty, and still not needed.
+        if (action === "delete") run.state.localVolumes?.leaving.add(nodeName);
         const [node, isEmpty] = await Promise.all([
           scope.api.get(Nodes, { name: nodeName }),
           drain.isEmpty(),
-          requireRemovable(run, member, emptying),
+          requireNoLocalData(run, machine, action),
         ]);
         scope.checkpoint();
         if (isEmpty && (!node || node.spec?.unschedulable) && awaited().length <= deferred) return;
@@ -220,26 +145,82 @@ function cordonAndDrain(run: Run, member: TrackedMachine, emptying: Emptying): P
   });
 }
 
-/** The scheduler counts a cordoned Node as a domain with no pods, which a strict topology spread can never balance. */
-function leaveTopology(run: Run, member: TrackedMachine, moves: Move[]): void {
-  const { hiddenLabels = [] } = member.marks;
-  const keys = moves.flatMap(({ successor }) => (successor ? blockingTopologyKeys(successor) : []));
-  if (keys.every((key) => hiddenLabels.includes(key))) return;
-  const marks = { ...member.marks, hiddenLabels: [...new Set([...hiddenLabels, ...keys])] };
-  markNode(run, member, marks).catch((error: unknown) => run.fail(error));
+async function unlessCancelled(pool: Pool, machine: TrackedMachine, drain: () => Promise<void>): Promise<boolean> {
+  const { spec, owner } = pool.config;
+  const { api, log } = pool.services;
+  const { name, observed, activity } = machine;
+  try {
+    await drain();
+    return true;
+  } catch (error) {
+    if (!(error instanceof DrainCancelled)) throw error;
+    if (!activity.marks.draining) return false;
+    log.info(`${name} is uncordoned, since ${error.message}.`);
+    if (spec.drain.startReplacementFirst && observed.node) await restoreDisplaced(api, owner, nameOf(observed.node));
+    await markNode(pool, machine, { ...activity.marks, draining: false });
+    return false;
+  }
+}
+
+async function requireNoLocalData(
+  { config, state }: Pick<Pool, "config" | "state">,
+  machine: TrackedMachine,
+  action: Action,
+): Promise<void> {
+  const claims = (await learnLocalVolumes(state, [machine])).claimsOn(hostOf(machine));
+  const keeps = action === "delete" && keepsLocalData(config) && machine.stored.phase !== "deleting";
+  if (keeps && claims.length > 0) cancelDrain(machine, `it holds the local volume of ${abridged(claims)}`);
+}
+
+/** The pod's machine, if that is left from a reverted rollout and this run may remove it. */
+function abandonedHostOf(pool: Pool, pod: V1Pod | undefined): TrackedMachine | undefined {
+  const host = pool.state.machines.onNodeNamed(pod?.spec?.nodeName);
+  const facts = host && factsOf(pool, host);
+  return facts && isAbandoned(facts) && !facts.handsOff && !facts.localClaims ? host : undefined;
+}
+
+/**
+ * Pods that crash on the machines of a reverted rollout use up their workload's budget, and the limits may not let
+ * those machines go before this one. So the pods are evicted, to start again elsewhere.
+ */
+async function evictCrashingSiblings(pool: Pool, machine: TrackedMachine, nodeName: string): Promise<void> {
+  const { config, services, state } = pool;
+  const workloads = await state.workloads();
+  const names = new Set(workloads.podsOn(nodeName).flatMap((pod) => workloadOf(pod) ?? []));
+  for (const pod of [...names].flatMap((name) => workloads.podsOf(name))) {
+    if (isPodReady(pod) || !pod.status?.containerStatuses?.some(({ restartCount }) => restartCount > 0)) continue;
+    const host = abandonedHostOf(pool, pod);
+    if (!host || host === machine || host.activity.action || !isReady(host.observed.node)) continue;
+    const { action } = judgePod(
+      pod,
+      drainFacts(host.observed.node, config.spec.drain, workloads, services.clock.now()),
+    );
+    if (action === "evict") await requestEviction(services.api, pod);
+  }
+}
+
+/** Where a drain had to continue without room, or failed, its pods come back before another Node is drained. */
+async function awaitEarlierMoves(run: Run, machine: TrackedMachine, { cause }: Step): Promise<void> {
+  if (givesUpRoom(run.config) || cause === "failedCanary" || !isInService(factsOf(run, machine))) return;
+  const scope = await successorScope(run, run.rollout.halted, machine);
+  const { disruptions } = scope;
+  const isAwaited = (move: Move) =>
+    run.state.machines.onNodeNamed(move.eviction.node)?.activity.drain !== "evicting" &&
+    (!move.successor?.spec?.nodeName || move.successor.spec.nodeName !== machine.observed.node?.metadata?.name) &&
+    // Replacing what an abandoned rollout left may be the only way to bring that rollout's pods back.
+    !(machine.stored.staged && move.eviction.at < (disruptions?.tracker.startedAt ?? 0)) &&
+    !hasLanded(scope, move);
+  await awaitSuccessors(scope, () => disruptions?.ownMoves().filter(isAwaited) ?? []);
 }
 
 /** Until a successor is Ready there is no telling whose it is, so two drains must not both count on the same one. */
-function withRivals(run: Run, { disruptions }: SuccessorScope, move: Move): Move[] {
+function withRivals(machines: MachineSet, { disruptions }: SuccessorScope, move: Move): Move[] {
   if (move.state !== "starting" || keepsPodNames(move.controller) || !disruptions) return [move];
   const moves = disruptions.movesOf(workloadName(move.controller));
-  const earlier = moves.slice(
-    0,
-    moves.findIndex(({ eviction }) => eviction.pod === move.eviction.pod),
-  );
+  const position = moves.findIndex(({ eviction }) => eviction.pod === move.eviction.pod);
   const isRival = ({ state, eviction: { node } }: Move) =>
-    state === "starting" && node !== move.eviction.node && run.roster.ofNode(run.nodes.get(node))?.drain === "evicting";
-  return [move, ...earlier.filter(isRival)];
+    state === "starting" && node !== move.eviction.node && machines.onNodeNamed(node)?.activity.drain === "evicting";
+  return [move, ...moves.slice(0, position).filter(isRival)];
 }
 
 async function awaitLoadBalancers(scope: DrainScope, excludedAt: number): Promise<void> {
@@ -249,23 +230,7 @@ async function awaitLoadBalancers(scope: DrainScope, excludedAt: number): Promis
   await sleep(scope.clock, delay, scope.signal);
 }
 
-async function drainScope(run: Run, member: TrackedMachine, emptying: Emptying): Promise<DrainScope> {
-  const { action, nodeName, signal } = emptying;
-  return {
-    ...(await successorScope(run, signal, member)),
-    ...{ log: run.log, owner: run.owner, nodeName, startedAt: run.clock.now(), givesUpRoom: givesUpRoom(run) },
-    api: emptying.api.with({ signal }),
-    node: () => member.node,
-    onNodeChange: (listener) => run.roster.onChange(member, listener),
-    isBound: (pod) => isPinned(pod) || !!run.localVolumes?.binds(pod, hostOf(member)),
-    mayStay: (pod) => action === "taint" && (!member.node || toleratesNewTaints(run.spec, member.node, pod)),
-    mayExceedLimit: () => {
-      if (run.exceedsLimit?.drain !== "evicting") run.exceedsLimit = member;
-      return run.exceedsLimit === member;
-    },
-    checkpoint: () => requireSpare(run, member, emptying),
-    onNoRoom: (moves) => (leaveTopology(run, member, moves), noRoomPolicy(run, member)),
-    noWorkersRemain: () => noWorkersRemain(run),
-    onProgress: (status) => setStatus(run, member, `draining ${member.name}: ${status}`),
-  };
+/** Puts a new `NoExecute` taint on a Node once the pods that it would evict run elsewhere. */
+export async function drainAndTaint(run: Run, machine: TrackedMachine, step: Step): Promise<void> {
+  await withDrainedNode(run, machine, step, () => markNode(run, machine, {}, { declare: true, drained: true }));
 }

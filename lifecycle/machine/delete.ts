@@ -1,50 +1,112 @@
-import type { V1Node } from "@kubernetes/client-node";
+import type { V1Pod } from "@kubernetes/client-node";
+import { nameOf, Nodes, Pods, refOf, uidOf } from "../../kube/kinds.js";
+import { isReady, isReporting } from "../../kube/nodes.js";
+import { ignoring } from "../../kube/transport.js";
+import type { MachinePromise } from "../../providers/contract.js";
+import { sleep } from "../../support/clock.js";
+import { abridged } from "../../support/log.js";
 import { workloadOf } from "../drain/controllers.js";
 import { isDaemon, isFinished, isTerminating } from "../drain/podRules.js";
-import { isReady } from "../health/conditions.js";
-import { nameOf, Pods, refOf, uidOf } from "../../kube/kinds.js";
-import { ignoring } from "../../kube/transport.js";
-import { abridged } from "../../support/log.js";
-import { hostOf, isGone, type TrackedMachine } from "../model/machine.js";
+import { hostOf, infoOf, mayBeUnlistedYet, setPhase, type TrackedMachine } from "../model/machine.js";
+import { changeMachine } from "../model/providerCall.js";
 import type { Step } from "../plan/types.js";
-import type { Run } from "../pool/run.js";
-import { wasAdmitted } from "../model/nodeState.js";
-import { terminateMachine } from "./termination.js";
-import { recordEvent, step } from "./steps.js";
-import { clearNode, withDrainedNode } from "./cordonAndDrain.js";
+import { lookFor } from "../state/inventory.js";
+import type { Pool } from "../state/poolState.js";
+import { drainLeftovers, withDrainedNode } from "./cordonAndDrain.js";
+import { markNode, watchNode } from "./node.js";
+import type { Run } from "./rolloutState.js";
+import { recordEvent, runStep, setStatus } from "./steps.js";
 
-/** On a host whose name is used again, the pods of its earlier Node start without being scheduled. */
-export const mayRunPods = ({ template }: Run, node: V1Node): boolean => wasAdmitted(node) || !!template.traits.names;
+const RELIST_MS = 3000;
 
-/** Drains a machine where there is anything to drain, deletes it, and removes its Node. */
-export async function deleteMachine(run: Run, member: TrackedMachine, retirement: Step): Promise<void> {
-  const { entry, node } = member;
-  const host = hostOf(member);
-  const remove = () => {
-    if (retirement.repair) run.record.data.repairs.push(run.clock.now());
-    if (!isReady(member.node)) run.suspectHosts.add(member.name);
-    const claims = run.localVolumes?.claimsOn(host) ?? [];
-    if (claims.length > 0)
-      run.log.warn(`The local volume of PersistentVolumeClaim ${abridged(claims, 50)} is lost with ${member.name}.`);
-    recordEvent(run, member, "Deleting", `Deleting the machine: ${retirement.reason}.`);
-    return step(member, "delete", run.signal, () => terminateMachine(run, member));
+/** Drains a machine where the step says so, terminates it, and removes its Node. */
+export async function deleteMachine(run: Run, machine: TrackedMachine, step: Step): Promise<void> {
+  const { services, state, rollout } = run;
+  const { name, stored, observed } = machine;
+  const { node } = observed;
+  const host = hostOf(machine);
+  const terminate = () => {
+    if (step.repair) state.record.data.repairs.push(services.clock.now());
+    if (!isReady(observed.node)) state.suspectHosts.add(name);
+    const claims = state.localVolumes?.claimsOn(host) ?? [];
+    if (claims.length > 0) {
+      services.log.warn(`The local volume of PersistentVolumeClaim ${abridged(claims, 50)} is lost with ${name}.`);
+    }
+    recordEvent(run, machine, "Deleting", `Deleting the machine: ${step.reason}.`);
+    return runStep(machine, "delete", services.signal, () => terminateMachine(run, machine));
   };
-  if (!node || isGone(member, run.clock.now())) return remove();
-  if (entry.phase === "serving") {
-    if (await withDrainedNode(run, member, retirement, remove)) await releasePodsOf(run, nameOf(node));
-    return;
+  if (!step.drain || !node) return terminate();
+  if (stored.phase !== "serving") {
+    if (await drainLeftovers(run, machine, rollout.halted)) await terminate();
+  } else if (await withDrainedNode(run, machine, step, terminate)) await releasePodsOf(run, nameOf(node));
+}
+
+/** Deletes a machine that has no pods, and then every trace of it. */
+export async function terminateMachine(run: Run, machine: TrackedMachine, promise?: MachinePromise): Promise<void> {
+  const { config, services, state, rollout } = run;
+  const { name, stored, observed } = machine;
+  const isFixedHost = state.template.traits.names !== undefined;
+  // Deleting what no list shows yet would succeed, and leave the machine behind.
+  while (!promise && !isFixedHost && mayBeUnlistedYet(machine, services.clock.now())) {
+    setStatus(rollout, machine, `making sure that ${name} does not exist`);
+    await sleep(services.clock, RELIST_MS, services.signal);
+    await lookFor(run, machine);
   }
-  const lives = entry.phase === "starting" || (member.listed && member.info?.state !== "deleting");
-  if (!lives || !mayRunPods(run, node) || (await clearNode(run, member, run.halted))) await remove();
+  setStatus(rollout, machine, `deleting ${name}`);
+  const { phase } = stored;
+  setPhase(machine, "deleting");
+  await state.record.save(services.api).catch((error: unknown) => {
+    // No delete was sent, so its cordon can be undone.
+    setPhase(machine, phase);
+    throw error;
+  });
+
+  const call = (work: (signal: AbortSignal) => Promise<void>) =>
+    rollout.limitDeletes(() => changeMachine(services, work));
+  // A label on a Node is no proof that a machine of that name is ours.
+  const isKnownByNodeOnly = stored.requestedAt === 0 && !stored.listed;
+  if (promise) await call((signal) => promise.cleanup(signal));
+  // A host that is not listed as ours may be someone else's by now.
+  else if (observed.listed || (!isFixedHost && !isKnownByNodeOnly)) {
+    for (const info of [infoOf(config.owner, machine), ...(observed.duplicates ?? [])]) {
+      await call((signal) => observed.via.provider.delete(info, signal));
+    }
+  }
+  if (!isFixedHost && observed.node && !isReporting(observed.node)) await releaseVolumes(run, machine);
+  await forgetMachine(run, machine);
+}
+
+/** Without the `out-of-service` taint, Kubernetes waits six minutes before it detaches a dead Node's volumes. */
+async function releaseVolumes(run: Run, machine: TrackedMachine): Promise<void> {
+  const { clock, signal } = run.services;
+  machine.activity.terminated = true;
+  await markNode(run, machine, machine.activity.marks);
+  setStatus(run.rollout, machine, `waiting for the volumes of ${machine.name} to detach`);
+  const until = clock.now() + run.config.spec.drain.volumeTimeout;
+  await watchNode(run, machine, { until, signal }, (node) => !node?.status?.volumesAttached?.length);
+}
+
+/** The Node goes only now, or its kubelet could register again; and the name last, or a successor could inherit it. */
+export async function forgetMachine(
+  { services: { api }, state }: Pick<Pool, "services" | "state">,
+  machine: TrackedMachine,
+): Promise<void> {
+  const { name, observed } = machine;
+  const nodes = new Map([...state.nodes.indexed(name), observed.node].map((node) => [node && uidOf(node), node]));
+  for (const [uid, node] of nodes) if (node) await api.delete(Nodes, refOf(node), { uid }).catch(ignoring(409));
+  await state.tokens.revoke(api, name);
+  state.machines.remove(machine);
+  await state.record.save(api);
 }
 
 // Kubernetes takes a minute to collect the pods of a deleted Node, and their controllers replace none until then.
-async function releasePodsOf(run: Run, nodeName: string): Promise<void> {
-  if (run.template.traits.names) return;
-  const left = (await run.workloads()).podsOn(nodeName);
-  for (const pod of left.filter(
-    (pod) => workloadOf(pod) && !isDaemon(pod) && !isTerminating(pod) && !isFinished(pod),
-  )) {
-    await run.api.delete(Pods, refOf(pod), { uid: uidOf(pod), gracePeriodSeconds: 0 }).catch(ignoring(403, 409));
+async function releasePodsOf(
+  { services: { api }, state }: Pick<Pool, "services" | "state">,
+  nodeName: string,
+): Promise<void> {
+  if (state.template.traits.names) return;
+  const isLeft = (pod: V1Pod) => workloadOf(pod) && !isDaemon(pod) && !isTerminating(pod) && !isFinished(pod);
+  for (const pod of (await state.workloads()).podsOn(nodeName).filter(isLeft)) {
+    await api.delete(Pods, refOf(pod), { uid: uidOf(pod), gracePeriodSeconds: 0 }).catch(ignoring(403, 409));
   }
 }

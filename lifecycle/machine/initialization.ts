@@ -1,49 +1,136 @@
-// What a Ready Node still needs before old machines are given up for it.
-import type { V1DaemonSet, V1Node, V1Taint } from "@kubernetes/client-node";
+// What a registered Node needs before old machines are given up for it: the canary's checks.
+import type { V1DaemonSet, V1Node, V1Pod, V1Taint } from "@kubernetes/client-node";
+import { formatDuration } from "../../inputs/fields.js";
+import { nameOf } from "../../kube/kinds.js";
+import { describeReadiness, hasTaint, isReady } from "../../kube/nodes.js";
+import { repelsPods, targetsNode, tolerates } from "../../kube/scheduling.js";
+import { abridged } from "../../support/log.js";
 import { workloadOf } from "../drain/controllers.js";
 import { isOwnedBy, isPodReady, isTerminating } from "../drain/podRules.js";
 import { describeUnready, hasStarted } from "../drain/podStatus.js";
-import { isReady } from "../health/conditions.js";
-import { nameOf } from "../../kube/kinds.js";
-import { repelsPods, targetsNode, tolerates } from "../../kube/scheduling.js";
+import { checkHealth } from "../health/check.js";
+import { describeHealth } from "../health/conditions.js";
 import type { TrackedMachine } from "../model/machine.js";
-import type { Run } from "../pool/run.js";
 import { taintKey } from "../model/nodeState.js";
-import { isStartupTaint, lastingTaints } from "../model/taints.js";
+import type { PoolSpec } from "../model/spec.js";
+import { isStartupTaint, lastingTaints, registrationTaints } from "../model/taints.js";
+import { isFullWithoutNew } from "../plan/underWay.js";
+import type { MachineSet } from "../state/machineSet.js";
+import { allFacts, type Pool } from "../state/poolState.js";
+import { watchNode, type WatchOptions } from "./node.js";
+import { watchRegistered } from "./registration.js";
+import type { Run } from "./rolloutState.js";
+import { setStatus } from "./steps.js";
+
+const UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized";
+// How long a Ready Node's taints are waited for where no old Node depends on it.
+const TAINT_LAG_MS = 10_000;
+const HEALTH_POLL_MS = 2000;
+const LEAST_WAIT_FOR_VERDICT_MS = 10_000;
+const DAEMON_POLL_MS = 500;
 
 const isConditionTaint = ({ key }: V1Taint) => key.startsWith("node.kubernetes.io/");
 
+/** Whether an old Node is to be drained for a new machine. That is also so when an unhealthy one has recovered. */
+function replacesOldNode(run: Run): boolean {
+  const { size } = run.config.spec;
+  return run.rollout.rolling || (run.state.machines.all().length > size && isFullWithoutNew(size, allFacts(run)));
+}
+
+/** Waits until the Node takes pods and has been Ready for `rollout.minReady`. It may keep the `expected` taints. */
+export async function awaitInitialized(
+  run: Run,
+  machine: TrackedMachine,
+  until: number,
+  signal: AbortSignal,
+  expected: V1Taint[] = [],
+): Promise<void> {
+  const { spec } = run.config;
+  const { clock, log } = run.services;
+  const { name, stored, observed } = machine;
+  const within = `within ${formatDuration(spec.rollout.joinTimeout)}`;
+  const watch = (end: number, probe: (node: V1Node) => boolean) =>
+    watchRegistered(run, machine, { until: end, signal }, probe);
+  const awaitsController = !registrationTaints(spec).some(({ key }) => key === UNINITIALIZED);
+  for (;;) {
+    if (!(await watch(until, (node) => isReady(node) && !(awaitsController && hasTaint(node, UNINITIALIZED))))) {
+      const state = isReady(observed.node) ? "no cloud controller initialised it" : describeReadiness(observed.node);
+      throw new Error(`its Node was not Ready ${within}: ${state}`);
+    }
+    const steadyAt = clock.now() + spec.rollout.minReady;
+    const isStrict = replacesOldNode(run);
+    const options = { until: isStrict ? until : clock.now() + TAINT_LAG_MS, signal };
+    const why = abridged(await awaitPodsAdmitted(run, machine, options, expected), 5, "; ");
+    if (why && isStrict) throw new Error(`its Node is Ready, but could not take pods ${within}: ${why}`);
+    if (why) {
+      stored.unproven = true;
+      log.warn(`${name} is Ready, but cannot take pods yet: ${why}.`);
+    }
+    if (!(await watch(steadyAt, (node) => !isReady(node)))) return;
+  }
+}
+
+/** Resolves to what still keeps pods from running on a Ready Node when the time is up. */
+async function awaitPodsAdmitted(
+  run: Run,
+  machine: TrackedMachine,
+  options: WatchOptions,
+  expected: V1Taint[],
+): Promise<string[]> {
+  const { config, state, rollout } = run;
+  let obstacles: string[] = [];
+  await watchRegistered(run, machine, { ...options, pollMs: DAEMON_POLL_MS }, async (node) => {
+    const taints = isReady(node) ? unexpectedTaints(config.spec, state.machines, machine, expected) : [];
+    obstacles = taints.map((taint) => `it has the taint ${taintKey(taint)}`);
+    if (isReady(node) && obstacles.length === 0 && replacesOldNode(run))
+      obstacles = await unreadyDaemonSets(run, machine, node);
+    if (obstacles[0]) setStatus(rollout, machine, `waiting for ${nameOf(node)}: ${obstacles[0]}`);
+    return obstacles.length === 0;
+  });
+  return obstacles;
+}
+
 /** The taints that keep pods off this Node, although neither `taints` nor the pool's other Nodes have them. */
-export function unexpectedTaints(run: Run, member: TrackedMachine, expected: V1Taint[]): V1Taint[] {
-  const known = new Set([...lastingTaints(run.spec), ...expected].map(taintKey));
-  const suspects = member.node?.spec?.taints?.filter((taint) => repelsPods(taint) && !known.has(taintKey(taint))) ?? [];
+function unexpectedTaints(
+  spec: PoolSpec,
+  machines: MachineSet,
+  machine: TrackedMachine,
+  expected: V1Taint[],
+): V1Taint[] {
+  const taintsOf = ({ observed }: TrackedMachine) => observed.node?.spec?.taints ?? [];
+  const known = new Set([...lastingTaints(spec), ...expected].map(taintKey));
+  const suspects = taintsOf(machine).filter((taint) => repelsPods(taint) && !known.has(taintKey(taint)));
   if (suspects.length === 0) return [];
-  const old = run.roster
-    .all()
-    .filter((other) => other !== member && other.entry.phase === "serving" && !other.fresh && isReady(other.node));
+  const old = machines
+    .serving()
+    .filter((other) => other !== machine && !other.activity.isNew && isReady(other.observed.node));
   return suspects.filter((taint) => {
-    const hasIt = ({ node }: TrackedMachine) =>
-      node?.spec?.taints?.some((other) => taintKey(other) === taintKey(taint));
+    const hasIt = (other: TrackedMachine) => taintsOf(other).map(taintKey).includes(taintKey(taint));
     if (isConditionTaint(taint)) return true;
-    // One old Node may have a start-up taint just now, as when its agent restarts.
-    return isStartupTaint(run.spec, taint) ? old.length === 0 || !old.every(hasIt) : !old.some(hasIt);
+    // One old Node may have a startup taint just now, as when its agent restarts.
+    return isStartupTaint(spec, taint) ? old.length === 0 || !old.every(hasIt) : !old.some(hasIt);
   });
 }
 
 /** Why, for each DaemonSet that is Ready on the pool's other Nodes and targets this one, it is not Ready here. */
-export async function unreadyDaemonSets(run: Run, member: TrackedMachine, node: V1Node): Promise<string[]> {
-  const workloads = await run.workloads();
-  const isOnOtherMember = (nodeName = "") => ![undefined, member].includes(run.roster.ofNode(run.nodes.get(nodeName)));
+async function unreadyDaemonSets(
+  { services: { clock }, state, rollout }: Omit<Run, "config">,
+  machine: TrackedMachine,
+  node: V1Node,
+): Promise<string[]> {
+  const workloads = await state.workloads();
+  const isOnOtherMachine = (pod: V1Pod) =>
+    ![undefined, machine].includes(state.machines.onNodeNamed(pod.spec?.nodeName));
   const here = workloads.podsOn(nameOf(node)).filter((pod) => !isTerminating(pod));
   const reasons: string[] = [];
   for (const name of workloads.names().filter((name) => name.includes("DaemonSet"))) {
     const own = here.filter((pod) => workloadOf(pod) === name);
-    if (own.some((pod) => (run.canaryPassed ? hasStarted(pod, run.clock.now()) : workloads.isRunning(pod)))) continue;
-    const proof = workloads.podsOf(name).find((pod) => isPodReady(pod) && isOnOtherMember(pod.spec?.nodeName));
+    if (own.some((pod) => (rollout.canaryPassed ? hasStarted(pod, clock.now()) : workloads.isRunning(pod)))) continue;
+    const proof = workloads.podsOf(name).find((pod) => isPodReady(pod) && isOnOtherMachine(pod));
     if (!proof) continue;
     if (!own[0] && !(isOwnedBy(proof, "DaemonSet") && targets(await workloads.daemonSetOf(proof), node))) continue;
     const pod = own[0] ?? workloads.podsOf(name).find((pod) => !pod.spec?.nodeName);
-    if (pod && hasStarted(pod, run.clock.now())) reasons.push(`${name} has only just started`);
+    if (pod && hasStarted(pod, clock.now())) reasons.push(`${name} has only just started`);
     else reasons.push(pod ? `${name}: ${describeUnready(pod)}` : `${name} has no pod on it`);
   }
   return reasons;
@@ -58,4 +145,45 @@ function targets(daemonSet: V1DaemonSet | undefined, node: V1Node): boolean {
     targetsNode(spec, node) &&
     taints.every((taint) => spec?.tolerations?.some((toleration) => tolerates(toleration, taint)))
   );
+}
+
+/** A DaemonSet may start on the canary and crash later, so it is checked again before each old machine goes. */
+export async function requireCanaryDaemonSets(run: Run, signal: AbortSignal): Promise<void> {
+  const canary = run.state.machines.serving().find(({ activity }) => activity.isNew && !activity.action);
+  if (!canary) return;
+  let reasons: string[] = [];
+  const options = { until: run.services.clock.now() + run.config.spec.drain.timeout, signal, pollMs: DAEMON_POLL_MS };
+  await watchNode(run, canary, options, async (node) => {
+    reasons = node && isReady(node) && !canary.activity.action ? await unreadyDaemonSets(run, canary, node) : [];
+    return reasons.length === 0;
+  });
+  if (reasons.length > 0) throw new Error(`DaemonSets no longer run on ${canary.name}: ${abridged(reasons, 5, "; ")}`);
+}
+
+/** Checks the machine's health until it is Ready and healthy, or the time is up. */
+export function awaitHealth(pool: Pool, machine: TrackedMachine, until: number, signal: AbortSignal): Promise<boolean> {
+  return watchNode(pool, machine, { until, signal, pollMs: HEALTH_POLL_MS }, async (node) => {
+    if (!isReady(node)) return false;
+    machine.observed.health = await checkHealth(pool, machine);
+    return machine.observed.health.status === "healthy";
+  });
+}
+
+/** Old machines are given up only for one that passes its health check. `unknown` is no pass. */
+export async function requireHealth(run: Run, machine: TrackedMachine, signal: AbortSignal): Promise<void> {
+  const { clock, log } = run.services;
+  const { name, stored, observed } = machine;
+  const startedAt = clock.now();
+  const isUnknown = () => isReady(observed.node) && observed.health.status === "unknown";
+  const allowance = replacesOldNode(run) ? run.config.spec.health.unhealthyAfter : 0;
+  if (await awaitHealth(run, machine, startedAt + allowance, signal)) return;
+  if (!replacesOldNode(run)) {
+    stored.unproven = true;
+    if (isUnknown()) log.warn(`The health of ${name} is ${describeHealth(observed.health)}.`);
+    return;
+  }
+  const lastChance = startedAt + LEAST_WAIT_FOR_VERDICT_MS;
+  if (isUnknown() && clock.now() < lastChance && (await awaitHealth(run, machine, lastChance, signal))) return;
+  const { node, health } = observed;
+  throw new Error(isReady(node) ? `its health is ${describeHealth(health)}` : describeReadiness(node));
 }

@@ -1,17 +1,41 @@
 import { stripVTControlCharacters } from "node:util";
 import type { MachinePromise, MachineRequest, Placement } from "../../providers/contract.js";
 import { messageOf } from "../../support/log.js";
+import type { JoinEndpoint } from "../join/discovery.js";
+import { renderJoin } from "../join/render.js";
+import type { PoolConfig } from "../model/config.js";
+import { JOINING_TAINT, kubeletMaySet } from "../model/labels.js";
 import type { TrackedMachine } from "../model/machine.js";
-import { describePlacement } from "../plan/placement.js";
-import { type Run, usesToken } from "../pool/run.js";
 import { callProvider, changeMachine, isNoCapacity } from "../model/providerCall.js";
-import { joinFor } from "./joinRequest.js";
+import { registrationTaints } from "../model/taints.js";
+import { describePlacement, type Template, usesToken } from "../model/template.js";
+import { declaredFor } from "./node.js";
+import type { Run } from "./rolloutState.js";
 
 const CONSOLE_TIMEOUT_MS = 20_000;
 const CONSOLE_LINES = 20;
 const BOOTSTRAP_TOKEN = /\b[a-z0-9]{6}\.[a-z0-9]{16}\b/g;
 
-/** Brings a machine up at its provider, moving on to the next placement while there is no capacity. */
+/** What a machine needs in order to join. Labels that a kubelet may not set follow through the API. */
+export function joinFor(
+  config: Pick<PoolConfig, "spec" | "owner">,
+  template: Template,
+  { name, endpoint, token }: { name: string; endpoint: JoinEndpoint; token?: string },
+): MachineRequest["join"] {
+  const { spec } = config;
+  const { server, caCertificate } = endpoint;
+  const { providerId, nodeLabels } = template.traits;
+  const labels = Object.fromEntries(
+    Object.entries({ ...nodeLabels, ...declaredFor(config, name).labels }).filter(([key]) => kubeletMaySet(key)),
+  );
+  const taints = [...registrationTaints(spec), JOINING_TAINT];
+  const join = { server, caCertificate, token, labels, taints, kubelet: spec.kubelet };
+  if (!template.join) return { ...join, userData: "" };
+  const rendered = renderJoin({ ...endpoint, ...join, join: template.join, name, version: spec.version, providerId });
+  return { ...join, ...rendered, clusterName: template.join.eks?.clusterName };
+}
+
+/** Creates a machine at its provider, moving on to the next placement while there is no capacity. */
 export class Launch {
   /** The accepted request, through which a failure is cleaned up. */
   promise?: MachinePromise;
@@ -21,13 +45,15 @@ export class Launch {
 
   constructor(
     private readonly run: Run,
-    private readonly member: TrackedMachine,
+    private readonly machine: TrackedMachine,
   ) {
-    this.unanswered = !member.fresh && !member.listed;
+    this.unanswered = !machine.activity.isNew && !machine.observed.listed;
   }
 
   async complete(): Promise<void> {
-    const { run, member } = this;
+    const { services } = this.run;
+    const { placer } = this.run.rollout;
+    const { stored, observed } = this.machine;
     const tried: Placement[] = [];
     for (;;) {
       try {
@@ -35,26 +61,26 @@ export class Launch {
       } catch (error) {
         // eslint-disable-next-line preserve-caught-error -- the cause may hold the request, and so the token
         if (!isNoCapacity(error)) throw new Error(this.withoutSecrets(error));
-        const placement = member.entry.placement ?? {};
+        const placement = stored.placement ?? {};
         tried.push(placement);
-        run.placer.refuse(placement, this.withoutSecrets(error), run.clock.now());
+        placer.refuse(placement, this.withoutSecrets(error), services.clock.now());
       }
       const { promise } = this;
-      if (promise) await changeMachine(run, (signal) => promise.cleanup(signal));
+      if (promise) await changeMachine(services, (signal) => promise.cleanup(signal));
       Object.assign(this, { promise: undefined, unanswered: false });
-      Object.assign(member, { info: undefined, listed: false });
-      const placement = run.placer.choose(run.clock.now(), tried);
-      if (!placement) throw new Error(run.placer.describeRefusals());
-      run.log.info(`${describePlacement(tried.at(-1))} has no capacity; trying ${describePlacement(placement)}.`);
-      Object.assign(member.entry, { placement, attempt: undefined, listed: undefined });
+      Object.assign(observed, { info: undefined, listed: false });
+      const placement = placer.choose(services.clock.now(), tried);
+      if (!placement) throw new Error(placer.describeRefusals());
+      services.log.info(`${describePlacement(tried.at(-1))} has no capacity; trying ${describePlacement(placement)}.`);
+      Object.assign(stored, { placement, attempt: undefined, listed: undefined });
     }
   }
 
   /** Adds the end of the boot console to the error of a join that timed out. */
   async withConsole(error: unknown): Promise<unknown> {
-    const { run, member } = this;
-    const read = async (signal: AbortSignal) => member.source.provider.console?.(member.name, signal);
-    const text = await callProvider(run, CONSOLE_TIMEOUT_MS, read).catch(() => undefined);
+    const { name, observed } = this.machine;
+    const read = async (signal: AbortSignal) => observed.via.provider.console?.(name, signal);
+    const text = await callProvider(this.run.services, CONSOLE_TIMEOUT_MS, read).catch(() => undefined);
     if (!text?.trim()) return error;
     const lines = stripVTControlCharacters(this.withoutSecrets(text)).trim().split(/\s*\n/).slice(-CONSOLE_LINES);
     return new Error(
@@ -63,36 +89,38 @@ export class Launch {
   }
 
   private async attempt(): Promise<void> {
-    const { run, member } = this;
-    const { joinTimeout } = run.spec.rollout;
-    const scope = { clock: run.clock, signal: run.startsHalted };
-    const promise = await run.limitCreates(() => callProvider(scope, joinTimeout, (signal) => this.begin(signal)));
+    const { config, services, state, rollout } = this.run;
+    const { stored, observed } = this.machine;
+    const { joinTimeout } = config.spec.rollout;
+    const scope = { clock: services.clock, signal: rollout.startsHalted };
+    const promise = await rollout.limitCreates(() => callProvider(scope, joinTimeout, (signal) => this.begin(signal)));
     Object.assign(this, { promise, unanswered: false });
-    const left = member.entry.requestedAt + joinTimeout - run.clock.now();
-    member.info = await callProvider(scope, left, (signal) => promise.wait(signal));
-    member.listed = true;
-    run.roster.findNode(member);
+    const left = stored.requestedAt + joinTimeout - services.clock.now();
+    observed.info = await callProvider(scope, left, (signal) => promise.wait(signal));
+    observed.listed = true;
+    state.machines.findNode(this.machine);
   }
 
   private async begin(signal: AbortSignal): Promise<MachinePromise> {
-    const { run, member } = this;
-    const { name, entry } = member;
-    const endpoint = await run.joinEndpoint();
-    run.halted.throwIfAborted();
-    if (!member.listed) entry.requestedAt = run.clock.now();
-    entry.attempt ??= run.randomText(20);
-    const deadline = entry.requestedAt + run.spec.rollout.joinTimeout;
+    const { config, services, state, rollout } = this.run;
+    const { api } = services;
+    const { name, stored, observed } = this.machine;
+    const endpoint = await rollout.joinEndpoint();
+    rollout.halted.throwIfAborted();
+    if (!observed.listed) stored.requestedAt = services.clock.now();
+    stored.attempt ??= services.randomText(20);
+    const deadline = stored.requestedAt + config.spec.rollout.joinTimeout;
     // The name is stored before the create is sent, so that no crash can lose the machine.
-    await run.record.save(run.api);
-    const token = usesToken(run) ? await run.tokens.ensure(run.api, name, deadline) : undefined;
-    this.join = joinFor(run, name, endpoint, token);
-    await run.api.awaitGuards();
+    await state.record.save(api);
+    const token = usesToken(state.template) ? await state.tokens.ensure(api, name, deadline) : undefined;
+    this.join = joinFor(config, state.template, { name, endpoint, token });
+    await api.awaitGuards();
     signal.throwIfAborted();
     this.unanswered = true;
-    const { revision, attempt, placement } = entry;
-    const request = { name, owner: run.owner, revision, version: run.spec.version, attempt, join: this.join };
+    const { revision, attempt, placement } = stored;
+    const request = { name, owner: config.owner, revision, version: config.spec.version, attempt, join: this.join };
     const placed = placement && Object.keys(placement).length > 0 ? { ...request, placement } : request;
-    return member.source.provider.beginCreate(placed, signal);
+    return observed.via.provider.beginCreate(placed, signal);
   }
 
   // A custom provider's error may quote the request.

@@ -1,73 +1,131 @@
+import { isReady } from "../../kube/nodes.js";
+import type { ProviderTraits } from "../../providers/contract.js";
 import { messageOf } from "../../support/log.js";
-import { isReady } from "../health/conditions.js";
 import { approveNewMachine } from "../join/servingCertificates.js";
-import { hostOf, type TrackedMachine } from "../model/machine.js";
-import { observe } from "../plan/observe.js";
-import type { Run } from "../pool/run.js";
+import type { PoolConfig, PoolServices } from "../model/config.js";
+import {
+  hostOf,
+  type MachineRecord,
+  mayRunPods,
+  setPhase,
+  type TrackedMachine,
+  trackMachine,
+} from "../model/machine.js";
+import { whyOutdated } from "../plan/classify.js";
 import { lookFor } from "../state/inventory.js";
-import { callHook } from "./callHook.js";
-import { clearNode } from "./cordonAndDrain.js";
-import { mayRunPods } from "./delete.js";
+import { approvalScope, freeNames, planTarget } from "../state/poolState.js";
+import { drainLeftovers } from "./cordonAndDrain.js";
+import { forgetMachine, terminateMachine } from "./delete.js";
+import { awaitInitialized, requireHealth } from "./initialization.js";
 import { Launch } from "./launch.js";
-import { admitNode, awaitSteady, requireHealth } from "./registration.js";
-import { recordEvent, setStatus, step } from "./steps.js";
-import { forgetMachine, terminateMachine } from "./termination.js";
+import { admitNode } from "./registration.js";
+import type { Run } from "./rolloutState.js";
+import { callHook, recordEvent, runStep, setStatus } from "./steps.js";
 
-/** Takes a machine from its name in the record to a Node that serves. It also resumes one that a dead run began. */
-export async function provisionMachine(run: Run, member: TrackedMachine): Promise<void> {
-  const { clock, spec, startsHalted: signal } = run;
-  const { name, entry } = member;
-  // No pod could start on a Node that has been waiting for a run to admit it, so its time begins now.
-  const resumedAt = isReady(member.node) ? clock.now() : -Infinity;
-  const deadline = () => Math.max(entry.requestedAt, resumedAt) + spec.rollout.joinTimeout;
-  const launch = new Launch(run, member);
-  try {
-    setStatus(run, member, `creating ${name}`);
-    if (!member.node) await step(member, "create", signal, () => launch.complete());
-    setStatus(run, member, `waiting for ${name} to join`);
-    await step(member, "join", signal, async () => {
-      try {
-        await admitNode(run, member, deadline());
-        // A DaemonSet that scrapes the kubelet may not be Ready without the certificate.
-        if (spec.kubelet?.approveServingCertificates) await approveNewMachine(run, member, signal);
-        await awaitSteady(run, member, deadline(), signal);
-      } catch (error) {
-        throw clock.now() < deadline() || isReady(member.node) ? error : await launch.withConsole(error);
-      }
-      await requireHealth(run, member, signal);
-    });
-    await callHook(run, member, "afterJoin", signal);
-  } catch (error) {
-    // A machine that is still coming up is kept for the next run.
-    signal.throwIfAborted();
-    if (run.halted.aborted && member.fresh && !entry.attempt) return forgetMachine(run, member);
-    // One that an earlier run began has had less than its share of our patience, so its time-out proves nothing.
-    if (member.fresh || clock.now() < deadline()) run.fail(error);
-    else run.log.warn(`${name}, requested by an earlier run, did not join in time and is replaced.`);
-    recordEvent(run, member, "JoinFailed", messageOf(error), "Warning");
-    return cleanUp(run, member, launch).catch((cause: unknown) => {
-      run.signal.throwIfAborted();
-      run.log.warn(`${name} could not be cleaned up, so the next run will do it: ${messageOf(cause)}`);
-      run.fail(error);
-    });
-  }
-  Object.assign(entry, { phase: "serving", version: undefined, attempt: undefined });
-  // One of an older template is resumed too, where something keeps it from being removed.
-  run.canaryPassed ||= !observe(run, { ...member, busy: undefined }).outdated;
-  recordEvent(run, member, "Joined", `Joined pool ${run.name} at revision ${entry.revision}.`);
-  await Promise.all([run.record.save(run.api), run.tokens.revoke(run.api, name)]);
+const SUFFIX_LENGTH = 5;
+const OWNER_LENGTH = 6;
+
+/** A DNS label that every cloud accepts: the pool's name, made plain, and a random ending. */
+export function newMachineName(
+  { name, owner }: Pick<PoolConfig, "name" | "owner">,
+  { maxNameLength = 63, uniqueNamePrefix }: ProviderTraits,
+  randomText: PoolServices["randomText"],
+): string {
+  const ending = `${uniqueNamePrefix ? `-${owner.slice(0, OWNER_LENGTH)}` : ""}-${randomText(SUFFIX_LENGTH)}`;
+  const room = Math.min(maxNameLength, 63) - ending.length;
+  const plain = name
+    .toLowerCase()
+    .replace(/[^a-z0-9]+/g, "-")
+    .replace(/^[^a-z]+/, "");
+  const prefix = (plain || "node").slice(0, Math.max(1, room)).replace(/-+$/, "");
+  return prefix + ending;
 }
 
-async function cleanUp(run: Run, member: TrackedMachine, { promise, unanswered }: Launch): Promise<void> {
+/** Names and places a new machine. Nothing is stored or sent yet. */
+export function addMachine({ config, services, state, rollout: { placer } }: Run): TrackedMachine {
+  const { machines, template, current, record } = state;
+  let name = freeNames(state)?.[0];
+  while (name === undefined || machines.get(name)) name = newMachineName(config, template.traits, services.randomText);
+  const requestedAt = services.clock.now();
+  const placement = placer.choose(requestedAt);
+  if (!placement) throw new Error(`Cannot create another machine: ${placer.describeRefusals()}`);
+  const stored: MachineRecord = {
+    phase: "starting",
+    revision: template.revision,
+    source: current.id,
+    scope: current.scope,
+    version: config.spec.version,
+    requestedAt,
+    placement,
+    staged: config.buildsStable ? undefined : record.data.rollingOut,
+  };
+  const machine = trackMachine(name, stored, current);
+  machine.activity.isNew = true;
+  return machines.add(machine);
+}
+
+/** Launch, registration and initialization. It also resumes a machine that an interrupted run requested. */
+export async function provisionMachine(run: Run, machine: TrackedMachine): Promise<void> {
+  const { config, services, state, rollout } = run;
+  const { api, clock, log } = services;
+  const { name, stored, observed, activity } = machine;
+  const signal = rollout.startsHalted;
+  // No pod could start on a Node that has been waiting for a run to admit it, so its time begins now.
+  const resumedAt = isReady(observed.node) ? clock.now() : -Infinity;
+  const deadline = () => Math.max(stored.requestedAt, resumedAt) + config.spec.rollout.joinTimeout;
+  const launch = new Launch(run, machine);
+  try {
+    setStatus(rollout, machine, `creating ${name}`);
+    if (!observed.node) await runStep(machine, "create", signal, () => launch.complete());
+    setStatus(rollout, machine, `waiting for ${name} to join`);
+    await runStep(machine, "join", signal, async () => {
+      try {
+        await admitNode(run, machine, deadline(), signal);
+        // A DaemonSet that scrapes the kubelet may not be Ready without the certificate.
+        if (config.spec.kubelet?.approveServingCertificates)
+          await approveNewMachine(approvalScope(run), observed, signal);
+        await awaitInitialized(run, machine, deadline(), signal);
+      } catch (error) {
+        throw clock.now() < deadline() || isReady(observed.node) ? error : await launch.withConsole(error);
+      }
+      await requireHealth(run, machine, signal);
+    });
+    await callHook(run, machine, "afterJoin", signal);
+  } catch (error) {
+    // A machine that is still starting is kept for the next run.
+    signal.throwIfAborted();
+    if (rollout.halted.aborted && activity.isNew && !stored.attempt) return forgetMachine(run, machine);
+    // One that an earlier run requested was not watched for all of its time, so its time-out proves nothing.
+    if (activity.isNew || clock.now() < deadline()) rollout.fail(error);
+    else log.warn(`${name}, requested by an earlier run, did not join in time and is replaced.`);
+    recordEvent(run, machine, "JoinFailed", messageOf(error), "Warning");
+    return cleanUp(run, machine, launch).catch((cause: unknown) => {
+      services.signal.throwIfAborted();
+      log.warn(`${name} could not be cleaned up, so the next run will do it: ${messageOf(cause)}`);
+      rollout.fail(error);
+    });
+  }
+  setPhase(machine, "serving");
+  // One of an older template is resumed too, where something keeps it from being deleted.
+  rollout.canaryPassed ||= !whyOutdated(planTarget(run), machine);
+  recordEvent(run, machine, "Joined", `Joined pool ${config.name} at revision ${stored.revision}.`);
+  await Promise.all([state.record.save(api), state.tokens.revoke(api, name)]);
+}
+
+async function cleanUp(run: Run, machine: TrackedMachine, { promise, unanswered }: Launch): Promise<void> {
+  const { api, clock, signal } = run.services;
+  const { record, tokens, template } = run.state;
+  const { name, stored, observed, activity } = machine;
   // The planner must not count on it any longer.
-  member.busy = "delete";
-  setStatus(run, member, `cleaning up ${member.name}`);
-  const mayHaveRunPods = member.node ? mayRunPods(run, member.node) : !!hostOf(member);
-  if (mayHaveRunPods && !(await clearNode(run, member, run.signal))) return;
-  if (unanswered && !promise) await lookFor(run, member);
-  if (promise || member.listed || member.node) return terminateMachine(run, member, promise);
-  if (!unanswered || run.template.traits.names) return forgetMachine(run, member);
+  activity.action = "delete";
+  setStatus(run.rollout, machine, `cleaning up ${name}`);
+  const mayHaveRunPods = observed.node ? mayRunPods(template.traits, observed.node) : !!hostOf(machine);
+  if (mayHaveRunPods && !(await drainLeftovers(run, machine, signal))) return;
+  if (unanswered && !promise) await lookFor(run, machine);
+  if (promise || observed.listed || observed.node) return terminateMachine(run, machine, promise);
+  if (!unanswered || template.traits.names) return forgetMachine(run, machine);
   // The create may have gone through although it failed for us, and lists lag. The next run looks again.
-  Object.assign(member.entry, { phase: "deleting", requestedAt: run.clock.now() });
-  await Promise.all([run.record.save(run.api), run.tokens.revoke(run.api, member.name)]);
+  setPhase(machine, "deleting");
+  stored.requestedAt = clock.now();
+  await Promise.all([record.save(api), tokens.revoke(api, name)]);
 }

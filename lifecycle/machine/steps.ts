@@ -1,9 +1,13 @@
+// How a step on a machine reports: its errors, its progress, its Events and the user's hooks.
+import { formatDuration } from "../../inputs/fields.js";
 import { Events, nameOf, uidOf } from "../../kube/kinds.js";
+import { withDeadline } from "../../support/clock.js";
 import { messageOf } from "../../support/log.js";
-import type { TrackedMachine } from "../model/machine.js";
-import type { Run } from "../pool/run.js";
+import { nodeForHook } from "../model/hooks.js";
+import { infoOf, type TrackedMachine } from "../model/machine.js";
+import type { RolloutState, Run } from "./rolloutState.js";
 
-export const WAYS_OUT = {
+export const REMEDIES = {
   create: "Fix the cause or revert the change, then run pulumi up again.",
   join:
     "Check that the image, version and join settings let a kubelet reach the API server, or raise " +
@@ -19,32 +23,28 @@ export const WAYS_OUT = {
   upgrade: "Fix the cause or revert the version, then run pulumi up again.",
 };
 
-export type StepName = keyof typeof WAYS_OUT;
+export type StepName = keyof typeof REMEDIES;
 
-/** Names the machine, the step, the cause and the way out. */
+/** Names the machine, the step, the cause and the remedy. */
 export class StepFailure extends Error {
   constructor(
-    member: TrackedMachine,
+    machineName: string,
     readonly step: StepName,
     cause: unknown,
   ) {
     const reason = messageOf(cause).replace(/(?<![.\n])$/, ".");
-    super(
-      `Machine ${member.name} failed at step "${step}": ${reason}${reason.endsWith("\n") ? "" : " "}${WAYS_OUT[step]}`,
-      {
-        cause,
-      },
-    );
+    const separator = reason.endsWith("\n") ? "" : " ";
+    super(`Machine ${machineName} failed at step "${step}": ${reason}${separator}${REMEDIES[step]}`, { cause });
   }
 }
 
 /** Ends a drain that is no longer safe or wanted. It is no failure: the planner decides anew. */
-export class CalledOff extends Error {}
+export class DrainCancelled extends Error {}
 
 /** Runs one step on a machine. Being stopped is not that step's failure. */
-export async function step<T>(
-  member: TrackedMachine,
-  name: StepName,
+export async function runStep<T>(
+  { name }: TrackedMachine,
+  step: StepName,
   signal: AbortSignal,
   work: () => Promise<T>,
 ): Promise<T> {
@@ -52,35 +52,55 @@ export async function step<T>(
     return await work();
   } catch (error) {
     signal.throwIfAborted();
-    throw error instanceof StepFailure || error instanceof CalledOff ? error : new StepFailure(member, name, error);
+    throw error instanceof StepFailure || error instanceof DrainCancelled ? error : new StepFailure(name, step, error);
   }
 }
 
-export function setStatus(run: Run, member: TrackedMachine, status: string): void {
-  member.status = status;
-  run.onStatus();
+export function setStatus(rollout: RolloutState, { activity }: TrackedMachine, status: string): void {
+  activity.status = status;
+  rollout.onStatus();
 }
 
-/** Leaves a Kubernetes Event on the member's Node. Nothing waits for it, and nothing fails without it. */
+/** Leaves a Kubernetes Event on the machine's Node. Nothing waits for it, and nothing fails without it. */
 export function recordEvent(
-  run: Run,
-  { node }: TrackedMachine,
+  { services: { api, clock, randomText }, rollout: { background } }: Pick<Run, "services" | "rollout">,
+  { observed: { node } }: TrackedMachine,
   reason: string,
   message: string,
   type = "Normal",
 ): void {
   if (!node) return;
-  const now = new Date(run.clock.now());
+  const now = new Date(clock.now());
   const event = {
-    metadata: { name: `${nameOf(node).slice(0, 230)}.${run.randomText(12)}`, namespace: "default" },
+    metadata: { name: `${nameOf(node).slice(0, 230)}.${randomText(12)}`, namespace: "default" },
     involvedObject: { apiVersion: "v1", kind: "Node", name: nameOf(node), uid: uidOf(node) },
     ...{ reason, type, message: message.slice(0, 1000), count: 1, firstTimestamp: now, lastTimestamp: now },
     source: { component: "muster" },
   };
-  const written: Promise<unknown> = run.api
+  const written: Promise<unknown> = api
     .with({ retryTimeoutMs: 0 })
     .create(Events, event)
     .catch(() => {})
-    .finally(() => run.background.delete(written));
-  run.background.add(written);
+    .finally(() => background.delete(written));
+  background.add(written);
+}
+
+/** A hook gets as long as the step that it belongs to. */
+export async function callHook(
+  { config: { hooks, spec, owner }, services: { clock }, rollout }: Omit<Run, "state">,
+  machine: TrackedMachine,
+  name: "afterJoin" | "beforeDrain" | "afterDrain",
+  signal: AbortSignal,
+): Promise<void> {
+  const hook = hooks[name];
+  const { node } = machine.observed;
+  if (!hook || !node) return;
+  const timeoutMs = name === "afterJoin" ? spec.rollout.joinTimeout : spec.drain.timeout;
+  const timedOut = () => new Error(`it did not finish within ${formatDuration(timeoutMs)}`);
+  setStatus(rollout, machine, `running hooks.${name} for ${machine.name}`);
+  await runStep(machine, "hook", signal, () =>
+    withDeadline({ clock, signal }, timeoutMs, timedOut, (hookSignal) =>
+      hook({ machine: infoOf(owner, machine), node: nodeForHook(node), signal: hookSignal }),
+    ).catch((error: unknown) => Promise.reject(new Error(`hooks.${name}: ${messageOf(error)}`))),
+  );
 }

@@ -1,31 +1,45 @@
-import { nameOf } from "../../kube/kinds.js";
+import type { V1Node, V1Pod } from "@kubernetes/client-node";
+import { formatDuration } from "../../inputs/fields.js";
+import { nameOf, uidOf } from "../../kube/kinds.js";
+import { isReady } from "../../kube/nodes.js";
+import { repelsPods } from "../../kube/scheduling.js";
+import { sleep } from "../../support/clock.js";
+import { abridged } from "../../support/log.js";
+import { isFinished, isPodReady, isTerminating } from "../drain/podRules.js";
+import { describeUnready, isServing } from "../drain/podStatus.js";
 import { infoOf, type TrackedMachine } from "../model/machine.js";
-import type { Step } from "../plan/types.js";
-import type { Run } from "../pool/run.js";
-import { minorsAhead, versionOf } from "../../support/versions.js";
-import { type KubeletUpgrade, prepareUpgrade, upgradeKubelet } from "../upgrade/inPlace.js";
-import { restartsUnderPods } from "./kubeletRestart.js";
-import { markNode } from "./nodeWrites.js";
 import { backingOff } from "../model/providerCall.js";
-import { awaitSteady, requireHealth } from "./registration.js";
-import { recordEvent, setStatus, step } from "./steps.js";
+import type { Step } from "../plan/types.js";
+import type { Pool } from "../state/poolState.js";
+import { type KubeletUpgrade, prepareUpgrade, upgradeKubelet } from "../upgrade/inPlace.js";
+import { confinedTo, type Endpoints, endpointsAtRisk, forgetsReadiness } from "../upgrade/readinessGaps.js";
 import { withDrainedNode } from "./cordonAndDrain.js";
+import { awaitInitialized, requireHealth } from "./initialization.js";
+import { markNode, watchNode } from "./node.js";
+import type { Run } from "./rolloutState.js";
+import { recordEvent, runStep, setStatus } from "./steps.js";
 
 const CORDON_TAINT = { key: "node.kubernetes.io/unschedulable", effect: "NoSchedule" };
+const POLL_MS = 500;
 
-/** Upgrades a kubelet where it runs. Pods stay through a patch, and leave first for another minor version. */
-export async function upgradeMachine(run: Run, member: TrackedMachine, planned: Step): Promise<void> {
-  const { api, nodes, clock, signal, spec } = run;
-  const { node } = member;
-  if (!node) return;
-  const nodeName = nameOf(node);
-  const { provider } = member.source;
-  const onMachine = provider.run?.bind(provider, infoOf(run.owner, member));
+/** Upgrades a kubelet where it runs. */
+export async function upgradeMachine(run: Run, machine: TrackedMachine, step: Step): Promise<void> {
+  const {
+    config: { spec, owner },
+    services: { api, clock, signal },
+    state,
+    rollout,
+  } = run;
+  const { name, stored, observed, activity } = machine;
+  if (!observed.node) return;
+  const nodeName = nameOf(observed.node);
+  const { provider } = observed.via;
+  const onMachine = provider.run?.bind(provider, infoOf(owner, machine));
   const order = (signal: AbortSignal): KubeletUpgrade => ({
-    ...{ api, nodes, clock, signal },
-    nodeName,
+    ...{ api, clock, signal, nodeName },
+    nodes: state.nodes,
     version: spec.version,
-    join: run.template.join,
+    join: state.template.join,
     run:
       onMachine &&
       ((script, signal) =>
@@ -34,22 +48,84 @@ export async function upgradeMachine(run: Run, member: TrackedMachine, planned: 
     timeoutMs: spec.rollout.joinTimeout,
   });
   const upgrade = () =>
-    step(member, "upgrade", signal, async () => {
-      setStatus(run, member, `upgrading ${member.name} in place`);
-      const taintsBefore = [...(member.node?.spec?.taints ?? []), CORDON_TAINT];
-      member.entry.staged = true;
-      await run.record.save(api);
+    runStep(machine, "upgrade", signal, async () => {
+      setStatus(rollout, machine, `upgrading ${name} in place`);
+      const taintsBefore = [...(observed.node?.spec?.taints ?? []), CORDON_TAINT];
+      stored.staged = true;
+      await state.record.save(api);
       await upgradeKubelet(order(signal));
-      await awaitSteady(run, member, clock.now() + spec.rollout.joinTimeout, signal, taintsBefore);
-      await requireHealth(run, member, signal);
-      member.fresh = run.canaryPassed = true;
-      recordEvent(run, member, "Upgraded", `Upgraded in place: ${planned.reason}.`);
+      await awaitInitialized(run, machine, clock.now() + spec.rollout.joinTimeout, signal, taintsBefore);
+      await requireHealth(run, machine, signal);
+      activity.isNew = rollout.canaryPassed = true;
+      recordEvent(run, machine, "Upgraded", `Upgraded in place: ${step.reason}.`);
     });
-  const isPatch = minorsAhead(spec.version, versionOf(node) ?? "") === 0;
-  if (!isPatch || !(await restartsUnderPods(run, member, nodeName, upgrade))) {
-    setStatus(run, member, `preparing the upgrade of ${member.name}`);
-    await step(member, "upgrade", run.halted, () => prepareUpgrade(order(run.halted)));
-    await withDrainedNode(run, member, planned, upgrade);
+  if (step.drain === true || !(await restartsUnderPods(run, machine, nodeName, upgrade))) {
+    setStatus(rollout, machine, `preparing the upgrade of ${name}`);
+    await runStep(machine, "upgrade", rollout.halted, () => prepareUpgrade(order(rollout.halted)));
+    await withDrainedNode(run, machine, step, upgrade);
   }
-  await markNode(run, member, {});
+  await markNode(run, machine, {});
+}
+
+/** The Services that a restart of this Node's kubelet could leave without endpoints, where a drain can prevent it. */
+export async function servicesAtRisk({ config, services, state }: Pool, nodeName: string): Promise<Endpoints[]> {
+  const tolerated = new Set([CORDON_TAINT, ...(state.nodes.get(nodeName)?.spec?.taints ?? [])].map(({ key }) => key));
+  const takesItsPods = (node: V1Node) =>
+    nameOf(node) !== nodeName &&
+    isReady(node) &&
+    !node.spec?.taints?.some((taint) => repelsPods(taint) && !tolerated.has(taint.key));
+  if (!forgetsReadiness(config.spec.version) || !state.nodes.all().some(takesItsPods)) return [];
+  return endpointsAtRisk(services.api, await state.workloads(), nodeName);
+}
+
+/** Restarts a kubelet with its pods in place, and waits until they are Ready. False if the Node needs a drain instead. */
+async function restartsUnderPods(
+  run: Run,
+  machine: TrackedMachine,
+  nodeName: string,
+  restart: () => Promise<void>,
+): Promise<boolean> {
+  const {
+    config,
+    services: { clock, log },
+    state,
+    rollout,
+  } = run;
+  const { halted: signal, restartingKubelets } = rollout;
+  for (;;) {
+    const atRisk = await servicesAtRisk(run, nodeName);
+    const shared = confinedTo(atRisk, [nodeName, ...restartingKubelets]);
+    if (shared.length === 0) break;
+    // A pod on a Node that is restarting may be unready for now, and would then not be counted.
+    if (restartingKubelets.size === 0) {
+      log.info(
+        `Draining ${machine.name}, since a restart of its kubelet could leave no endpoint for ${abridged(shared)}.`,
+      );
+      return false;
+    }
+    setStatus(rollout, machine, `waiting until ${abridged(shared, 2)} has an endpoint on another Node`);
+    await sleep(clock, POLL_MS, signal);
+  }
+  restartingKubelets.add(nodeName);
+  try {
+    const workloads = await state.workloads();
+    const serving = workloads.podsOn(nodeName).filter((pod) => isServing(pod, clock.now()));
+    const before = new Set(serving.map(uidOf));
+    await restart();
+    const isDown = (pod: V1Pod) =>
+      before.has(uidOf(pod)) && !isPodReady(pod) && !isFinished(pod) && !isTerminating(pod);
+    const down = () => workloads.podsOn(nodeName).filter(isDown);
+    const { timeout, awaitWorkloads } = config.spec.drain;
+    await runStep(machine, "workloads", signal, async () => {
+      const options = { until: clock.now() + timeout, signal, pollMs: POLL_MS };
+      if (!awaitWorkloads || (await watchNode(run, machine, options, () => down().length === 0))) return;
+      const reasons = abridged(down().map(describeUnready), 10, "\n  ");
+      throw new Error(
+        `pods were not Ready again ${formatDuration(timeout)} after its kubelet was upgraded\n  ${reasons}\n`,
+      );
+    });
+    return true;
+  } finally {
+    restartingKubelets.delete(nodeName);
+  }
 }

@@ -1,21 +1,55 @@
 import type { V1Node } from "@kubernetes/client-node";
-import type { Health, MachineInfo } from "../../providers/contract.js";
-import { isReady, isReporting } from "../health/conditions.js";
-import { isCordonedByOthers, type Marks, withHiddenLabels } from "./nodeState.js";
-import type { Action } from "../plan/types.js";
-import type { MachineRecord } from "../state/record.js";
-import type { ProviderConfig } from "../state/providerConfigs.js";
+import { hasTaint, isReady, isReporting } from "../../kube/nodes.js";
+import type { Health, MachineInfo, Placement, ProviderTraits } from "../../providers/contract.js";
+import { JOINING_TAINT } from "./labels.js";
+import { isCordonedByOthers, type Marks, wasAdmitted, withHiddenLabels } from "./nodeState.js";
+import type { ProviderConfig } from "./providerConfig.js";
 
 /** How long after a create a provider's list may still leave the machine out. */
 export const LIST_LAG_MS = 30_000;
 
-/** One machine of a pool: what the record, the provider and the cluster each know of it. */
+export type Phase = "starting" | "serving" | "deleting";
+export type Action = "provision" | "delete" | "restart" | "upgrade" | "taint";
+
+/** One machine of a pool. */
 export interface TrackedMachine {
-  name: string;
-  entry: MachineRecord;
+  readonly name: string;
+  /** Its entry in the pool's record. A change is stored by the record's next save. */
+  readonly stored: MachineRecord;
+  readonly observed: Observation;
+  readonly activity: Activity;
+}
+
+/** Stored in the pool's record. Written before the create is sent, and removed after the machine and Node are gone. */
+export interface MachineRecord {
+  readonly phase: Phase;
+  revision: string;
+  /** The id of the provider settings that made it. */
+  source: string;
+  requestedAt: number;
+  placement?: Placement;
+  /** While starting: the version asked for, and the idempotency token of the request. */
+  version?: string;
+  attempt?: string;
+  /** Set once a list has shown it, after which its absence means that it is gone. */
+  listed?: boolean;
+  restartedAt?: number;
+  /** As a list gave it. It tells the machine from a copy that has its tags. */
+  providerId?: string;
+  /** Where it differs from the machine's. It leads to local volumes if someone deletes the Node. */
+  nodeName?: string;
+  /** The account that it is in. */
+  scope?: string;
+  /** Whether it was made or upgraded for a rollout that has not finished. */
+  staged?: boolean;
+  /** Whether it joined with a fault that would have failed a canary. */
+  unproven?: boolean;
+}
+
+/** What the provider, the cluster and the health check last said. */
+export interface Observation {
   /** The settings through which it is reached. */
-  source: ProviderConfig;
-  /** What the provider last said of it. */
+  via: ProviderConfig;
   info?: MachineInfo;
   /** Further machines under the same name, which a fallback to another zone can leave. */
   duplicates?: MachineInfo[];
@@ -25,60 +59,72 @@ export interface TrackedMachine {
   moved?: boolean;
   node?: V1Node;
   /** Whether its Node was deleted while this run watched. */
-  lostNode?: boolean;
+  nodeDeleted?: boolean;
   health: Health;
+}
+
+/** What this run is doing to it. */
+export interface Activity {
+  action?: Action;
+  /** For the progress line. */
+  status?: string;
+  /** Where the drain of the action under way stands. */
+  drain?: "evicting" | "done" | "cancelled";
   /** What this run wants on its Node. */
   marks: Marks;
   /** The latest write to its Node. Each waits for the one before. */
   nodeWrite?: Promise<unknown>;
-  busy?: Action;
-  /** What is being done to it, for the progress line. */
-  status?: string;
-  /** Whether this run began it, or upgraded it in place. */
-  fresh?: boolean;
-  /** Where the drain of the step under way stands. */
-  drain?: "evicting" | "done" | "calledOff";
+  /** Whether this run created it, or upgraded it in place. */
+  isNew?: boolean;
   /** Whether the provider has confirmed its deletion. */
   terminated?: boolean;
 }
 
-export function trackMachine(name: string, entry: MachineRecord, source: ProviderConfig): TrackedMachine {
-  return { name, entry, source, listed: false, health: { status: "unknown" }, marks: {} };
+export function trackMachine(name: string, stored: MachineRecord, via: ProviderConfig): TrackedMachine {
+  return { name, stored, observed: { via, listed: false, health: { status: "unknown" } }, activity: { marks: {} } };
 }
 
-export function infoOf(owner: string, { name, entry, info }: TrackedMachine): MachineInfo {
-  return (
-    info ?? {
-      name,
-      owner,
-      revision: entry.revision,
-      placement: entry.placement,
-      providerId: entry.providerId,
-      state: "unknown",
-    }
-  );
+/** The only place where a phase changes. `deleting` is left only if it could not be stored, so that no delete was sent. */
+export function setPhase({ stored }: TrackedMachine, phase: Phase): void {
+  Object.assign(stored, { phase }, phase === "serving" && { version: undefined, attempt: undefined });
 }
 
-/** Whether a list that leaves the machine out may just be late. */
-export function mayBeUnlistedYet({ entry, listed }: TrackedMachine, now: number): boolean {
-  return !listed && !entry.listed && now < entry.requestedAt + LIST_LAG_MS;
-}
-
-/** A kubelet that still reports, Ready or not, overrules a provider that says its machine is gone. */
-export function isGone(member: TrackedMachine, now: number): boolean {
-  if (isReporting(member.node)) return false;
-  return member.listed ? member.info?.state === "deleting" : !mayBeUnlistedYet(member, now);
+export function infoOf(owner: string, { name, stored, observed }: TrackedMachine): MachineInfo {
+  const { revision, placement, providerId } = stored;
+  return observed.info ?? { name, owner, revision, placement, providerId, state: "unknown" };
 }
 
 /** Its Node, or the name that the Node had. */
-export function hostOf({ node, entry, name, listed, fresh, lostNode }: TrackedMachine): V1Node | string | undefined {
+export function hostOf({ name, stored, observed, activity }: TrackedMachine): V1Node | string | undefined {
+  const { node, listed, nodeDeleted } = observed;
   if (node) return withHiddenLabels(node);
-  const mayHaveHadOne = entry.phase === "starting" ? listed && (!fresh || lostNode) : entry.phase === "serving";
-  return mayHaveHadOne ? (entry.nodeName ?? name) : undefined;
+  const mayHaveHadOne =
+    stored.phase === "starting" ? listed && (!activity.isNew || nodeDeleted) : stored.phase === "serving";
+  return mayHaveHadOne ? (stored.nodeName ?? name) : undefined;
 }
 
-export function isUnlistedButReporting(member: TrackedMachine): boolean {
-  return !member.listed && !member.busy && member.entry.phase !== "deleting" && isReporting(member.node);
+/** On a host whose name is used again, the pods of its earlier Node start without being scheduled. */
+export const mayRunPods = ({ names }: ProviderTraits, node: V1Node): boolean => wasAdmitted(node) || !!names;
+
+/** Whether a list that leaves the machine out may just be late. */
+export function mayBeUnlistedYet({ stored, observed }: TrackedMachine, now: number): boolean {
+  return !observed.listed && !stored.listed && now < stored.requestedAt + LIST_LAG_MS;
+}
+
+/** A kubelet that still reports, Ready or not, overrules a provider that says its machine is gone. */
+export function isGone(machine: TrackedMachine, now: number): boolean {
+  const { node, listed, info } = machine.observed;
+  if (isReporting(node)) return false;
+  return listed ? info?.state === "deleting" : !mayBeUnlistedYet(machine, now);
+}
+
+export function isUnlistedButReporting({ stored, observed, activity }: TrackedMachine): boolean {
+  return !observed.listed && !activity.action && stored.phase !== "deleting" && isReporting(observed.node);
+}
+
+/** A kubelet whose Node was deleted registers again as it did at first, with the taint that keeps pods off. */
+export function hasRejoined({ stored, observed }: TrackedMachine): boolean {
+  return stored.phase === "serving" && hasTaint(observed.node, JOINING_TAINT.key);
 }
 
 export function hasAnnotation(node: V1Node | undefined, key: "muster/replace" | "muster/maintenance"): boolean {
@@ -86,7 +132,7 @@ export function hasAnnotation(node: V1Node | undefined, key: "muster/replace" | 
 }
 
 /** Why a person's work on the machine keeps repair off it. `maintenance` keeps rollouts off it too. */
-export function whyHandsOff({ node }: TrackedMachine): "maintenance" | "cordoned" | undefined {
+export function whyHandsOff(node: V1Node | undefined): "maintenance" | "cordoned" | undefined {
   if (hasAnnotation(node, "muster/maintenance")) return "maintenance";
   return !isReady(node) && isCordonedByOthers(node) ? "cordoned" : undefined;
 }

@@ -1,6 +1,7 @@
 import type { V1Node, V1Taint } from "@kubernetes/client-node";
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
+import { hasTaint } from "../../kube/nodes.js";
 import { JOINING_TAINT } from "./labels.js";
 
 const STATE = "muster/state";
@@ -64,10 +65,6 @@ export function wasAdmitted(node: V1Node): boolean {
 
 export function isCordonedByOthers(node: V1Node | undefined): boolean {
   return !!node?.spec?.unschedulable && !stateOf(node).marks.includes("cordoned");
-}
-
-export function hasTaint(node: V1Node | undefined, key: string): boolean {
-  return node?.spec?.taints?.some((taint) => taint.key === key) ?? false;
 }
 
 export const taintKey = ({ key, effect }: V1Taint): string => `${key}:${effect}`;

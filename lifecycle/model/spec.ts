@@ -48,3 +48,12 @@ export interface HealthSpec {
   maxUnhealthy: Amount;
   conditions: string[];
 }
+
+/** What to do about evicted pods that the scheduler cannot place. */
+export type NoRoomPolicy =
+  /** There should be room, so wait for it until the time-out. */
+  | "wait"
+  /** Another machine is on its way, and the time-out starts once it serves. */
+  | "waitForMachine"
+  /** Room comes only after this drain, or its loss was asked for. */
+  | "proceed";

@@ -1,11 +1,7 @@
-import { InputError } from "../../inputs/parse.js";
-import type { MachineProvider, ProviderTraits } from "../../providers/contract.js";
-import type { Clock } from "../../support/clock.js";
+import type { Placement, ProviderTraits } from "../../providers/contract.js";
+import { digest } from "../../support/identifiers.js";
 import { hashedInputs, type JoinSettings } from "./joinSettings.js";
-import { messageOf } from "../../support/log.js";
-import { callProvider, READ_TIMEOUT_MS } from "./providerCall.js";
-import { revisionOf } from "./revision.js";
-import type { MachineSettings } from "../state/providerConfigs.js";
+import { type MachineSettings, providerKeyOf } from "./providerConfig.js";
 import type { PoolSpec } from "./spec.js";
 
 /** What new machines are made from. */
@@ -16,48 +12,39 @@ export interface Template {
   join?: JoinSettings;
 }
 
-export function providerKeyOf(settings: MachineSettings): string {
-  return Object.keys(settings).find((key) => settings[key] !== undefined) ?? "";
-}
-
-export async function describeProvider(
-  scope: { clock: Clock; signal: AbortSignal },
-  { provider, settings }: { provider: MachineProvider; settings: MachineSettings },
-): Promise<ProviderTraits> {
-  try {
-    return (await callProvider(scope, READ_TIMEOUT_MS, async (signal) => provider.describe?.(signal))) ?? {};
-  } catch (error) {
-    if (error instanceof InputError || scope.signal.aborted) throw error;
-    throw new InputError([{ property: `machine.${providerKeyOf(settings)}`, reason: messageOf(error) }]);
-  }
-}
-
 export function templateOf(spec: PoolSpec, settings: MachineSettings, traits: ProviderTraits): Template {
-  const provider = providerKeyOf(settings);
-  // Where a custom module lies is no part of a machine.
-  const all = provider === "custom" ? (settings.custom as { config?: unknown }).config : settings[provider];
-  const { join, rollout } = spec;
   const method = traits.defaultJoin ?? "kubelet";
   return {
-    revision: revisionOf({
-      provider,
-      template: traits.template ?? all,
-      ...hashedInputs(spec),
-      trigger: rollout.trigger,
-    }),
+    revision: revisionOf(spec, settings, traits),
     traits,
-    join: method === "managed" ? undefined : (join ?? { [method]: {} }),
+    join: method === "managed" ? undefined : (spec.join ?? { [method]: {} }),
   };
 }
 
-/** Refuses a spec that this provider cannot serve, whatever machines there are. */
-export function checkTemplate({ size, join }: PoolSpec, { traits }: Template): void {
-  if (traits.names && size > traits.names.length) {
-    throw new InputError([
-      { property: "size", reason: `is ${size}, but the provider has only ${traits.names.length} hosts` },
-    ]);
-  }
-  if (traits.defaultJoin === "managed" && join) {
-    throw new InputError([{ property: "join", reason: "this provider's platform joins its machines; leave it out" }]);
-  }
+/** Hashes what needs a new machine. Any change here would replace every machine of every user. */
+function revisionOf(spec: PoolSpec, settings: MachineSettings, traits: ProviderTraits): string {
+  const provider = providerKeyOf(settings);
+  // Where a custom module lies is no part of a machine.
+  const all = provider === "custom" ? (settings.custom as { config?: unknown }).config : settings[provider];
+  // As the user wrote them: a provider's default join is left out.
+  const { join = {}, kubelet } = hashedInputs(spec);
+  const method = Object.entries(join).find(([, settings]) => settings !== undefined)?.[0];
+  const trigger = spec.rollout.trigger || undefined;
+  return digest({ provider, template: traits.template ?? all, method, join, kubelet, trigger }, 10);
+}
+
+export const usesToken = ({ join }: Template): boolean => join !== undefined && !join.eks;
+
+export function describePlacement({ size, zone, spot }: Placement = {}): string {
+  return [spot && "spot", size, zone && `in ${zone}`].filter(Boolean).join(" ") || "the default placement";
+}
+
+/** A field that either side leaves out matches anything. */
+export function isOnPlacements(placement: Placement, wanted: Placement[]): boolean {
+  return wanted.some((candidate) =>
+    (["zone", "size", "spot"] as const).every(
+      (field) =>
+        candidate[field] === undefined || placement[field] === undefined || candidate[field] === placement[field],
+    ),
+  );
 }

@@ -1,24 +1,25 @@
+import type { Action } from "../model/machine.js";
 import { inLeavingOrder, isAvailable } from "./order.js";
-import { type BlockedStep, type Cause, isProgramCause, type ObservedMachine, type Step, type Wanted } from "./types.js";
+import { type BlockedStep, type Cause, isProgramCause, type MachineFacts, type Step, type Wanted } from "./types.js";
 
-export interface Fates {
+export interface DesiredSteps {
   /** What is to become of each machine that does not simply stay. */
-  intents: Map<ObservedMachine, Step>;
-  heldBack: ObservedMachine[];
+  steps: Map<MachineFacts, Step>;
+  heldBack: MachineFacts[];
   blocked: BlockedStep[];
   repairPause?: string;
 }
 
-/** Decides what should happen to each machine that is not already retiring, whatever the limits allow right now. */
-export function desiredSteps(wanted: Wanted, machines: ObservedMachine[]): Fates {
-  const intents = new Map<ObservedMachine, Step>();
-  const blocked = new Map<ObservedMachine, BlockedStep>();
+/** Decides what should happen to each machine that is not already being deleted, whatever the limits allow right now. */
+export function desiredSteps(wanted: Wanted, machines: MachineFacts[]): DesiredSteps {
+  const steps = new Map<MachineFacts, Step>();
+  const blocked = new Map<MachineFacts, BlockedStep>();
   /** False if something keeps the step off this machine. */
-  const intend = (machine: ObservedMachine, action: Step["action"], cause: Cause, reason: string, repair?: boolean) => {
-    const step = { action, name: machine.name, cause, reason, ...(repair && { repair }) };
+  const intend = (machine: MachineFacts, action: Action, cause: Cause, reason: string, repair?: boolean) => {
+    const step = { ...stepFor(machine, action, cause, reason), repair };
     const by = whatBlocks(machine, step);
-    if (!by) intents.set(machine, step);
-    else if (!blocked.has(machine)) blocked.set(machine, { ...step, by });
+    if (!by) steps.set(machine, step);
+    else if (!blocked.has(machine)) blocked.set(machine, { ...step, by, localClaims: machine.localClaims });
     return !by;
   };
   const heldBack = chooseHeldBack(wanted, machines);
@@ -44,13 +45,13 @@ export function desiredSteps(wanted: Wanted, machines: ObservedMachine[]): Fates
     else if (intend(machine, "delete", "unhealthy", machine.unhealthy, true)) repairsLeft--;
   }
 
-  const staying = machines.filter((machine) => intents.get(machine)?.action !== "delete");
+  const staying = machines.filter((machine) => steps.get(machine)?.action !== "delete");
   let surplus = wanted.scaleDown ? staying.length - wanted.size : 0;
   const reason = `the pool is larger than its size of ${wanted.size}`;
   const dispensable = staying.filter((machine) => !held.has(machine) || !isAvailable(machine));
-  const isRemovable = ({ localClaims, handsOff }: ObservedMachine) => !localClaims && handsOff !== "maintenance";
+  const isRemovable = ({ localClaims, handsOff }: MachineFacts) => !localClaims && handsOff !== "maintenance";
   for (const machine of surplus > 0 ? inLeavingOrder(dispensable.filter(isRemovable), machines) : []) {
-    // A unhealthy one counts as repaired, or a pool whose replacements are all unhealthy would never stop making them.
+    // An unhealthy one counts as repaired, or a pool whose replacements are all unhealthy would never stop making them.
     intend(machine, "delete", "surplus", reason, !!machine.unhealthy);
     blocked.delete(machine);
     if (--surplus === 0) break;
@@ -59,29 +60,38 @@ export function desiredSteps(wanted: Wanted, machines: ObservedMachine[]): Fates
     blocked.delete(machine);
     intend(machine, "delete", "surplus", reason);
   }
-  const stillHeld = heldBack.filter((machine) => intents.get(machine)?.action !== "delete");
-  return { intents, heldBack: stillHeld, blocked: [...blocked.values()], repairPause };
+  const stillHeld = heldBack.filter((machine) => steps.get(machine)?.action !== "delete");
+  return { steps, heldBack: stillHeld, blocked: [...blocked.values()], repairPause };
 }
 
-function whatBlocks(
-  { handsOff, localClaims }: ObservedMachine,
-  { action, cause }: Step,
-): BlockedStep["by"] | undefined {
+export function stepFor(machine: MachineFacts, action: Action, cause: Cause, reason: string): Step {
+  const drains: Record<Action, Step["drain"]> = {
+    provision: false,
+    delete: !!machine.mayHavePods,
+    // A restart would take running pods down past their PodDisruptionBudgets.
+    restart: !!machine.running,
+    upgrade: machine.changesMinor || "ifServiceAtRisk",
+    taint: true,
+  };
+  return { action, name: machine.name, cause, reason, drain: drains[action] };
+}
+
+function whatBlocks({ handsOff, localClaims }: MachineFacts, { action, cause }: Step): BlockedStep["by"] | undefined {
   if (action === "provision") return undefined;
   if (handsOff === "maintenance" || (handsOff && cause === "unhealthy")) return handsOff;
   return action === "delete" && localClaims ? "localVolume" : undefined;
 }
 
 // The choice depends on nothing that a rollout changes, so the same machines stay held back throughout.
-function chooseHeldBack({ holdBack, size }: Wanted, machines: ObservedMachine[]): ObservedMachine[] {
+function chooseHeldBack({ holdBack, size }: Wanted, machines: MachineFacts[]): MachineFacts[] {
   if (holdBack === 0) return [];
   const old = machines.filter(
     ({ outdated, staged, drifted, joined, lost, busy }) =>
       isProgramCause(outdated?.cause) && !staged && !drifted && joined && !lost && busy !== "upgrade",
   );
-  const rank = (machine: ObservedMachine) =>
+  const rank = (machine: MachineFacts) =>
     machine.localClaims || machine.handsOff === "maintenance" ? -1 : isAvailable(machine) ? 0 : 1;
-  const turns = new Map<ObservedMachine, number>();
+  const turns = new Map<MachineFacts, number>();
   const byName = old.toSorted((a, b) => (a.name < b.name ? -1 : 1));
   for (const zone of Map.groupBy(byName, (machine) => machine.zone).values()) {
     zone.forEach((machine, turn) => turns.set(machine, turn + rank(machine) * old.length));
@@ -89,8 +99,8 @@ function chooseHeldBack({ holdBack, size }: Wanted, machines: ObservedMachine[])
   return byName.sort((a, b) => (turns.get(a) ?? 0) - (turns.get(b) ?? 0)).slice(0, Math.min(holdBack, size));
 }
 
-// Machines that only look unhealthy count too, or those that fell silent a moment apart would slip through one by one.
-function repairBrake({ repair, maxUnhealthy }: Wanted, machines: ObservedMachine[]): string | undefined {
+// Machines that only look unhealthy count too, or those that became unreachable a moment apart would slip through one by one.
+function repairBrake({ repair, maxUnhealthy }: Wanted, machines: MachineFacts[]): string | undefined {
   if (!repair) return "health.repair is off";
   const count = machines.filter(
     ({ joined, lost, stopped, handsOff, busy, unhealthy, hasBadCondition, ready }) =>

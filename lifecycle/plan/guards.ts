@@ -1,12 +1,15 @@
 import { InputError } from "../../inputs/parse.js";
 import { abridged } from "../../support/log.js";
-import { hostOf } from "../model/machine.js";
-import { type BlockedStep, isProgramCause, type ObservedMachine, type Plan, type Wanted } from "./types.js";
-import type { Pool } from "../pool/load.js";
+import type { PoolSpec } from "../model/spec.js";
+import type { Template } from "../model/template.js";
+import { type BlockedStep, isProgramCause, type MachineFacts, type Plan, type Wanted } from "./types.js";
 
 /** Throws, in preview and again before anything is made, if the inputs forbid what the plan needs. */
-export function enforceGuards(pool: Pool, wanted: Wanted, machines: ObservedMachine[], plan: Plan): void {
-  const { spec } = pool;
+export function enforceGuards(
+  spec: PoolSpec,
+  { traits }: Template,
+  { wanted, machines, plan }: { wanted: Wanted; machines: MachineFacts[]; plan: Plan },
+): void {
   const joined = new Set(machines.filter((machine) => machine.joined).map(({ name }) => name));
   const replaced = plan.intents.filter(
     ({ action, name, cause }) => action === "delete" && joined.has(name) && isProgramCause(cause),
@@ -21,7 +24,7 @@ export function enforceGuards(pool: Pool, wanted: Wanted, machines: ObservedMach
   }
   if (wanted.inPlace) {
     // Taking a host off the list asks for that very host to go.
-    const kept = replaced.filter(({ name }) => pool.template.traits.names?.includes(name) ?? true);
+    const kept = replaced.filter(({ name }) => traits.names?.includes(name) ?? true);
     const retemplated = kept.filter(({ cause }) => cause === "template" || plan.missing > 0);
     if (retemplated.length > 0) {
       const reason = 'inPlace changes only the version; use "replace" for a change that needs new machines';
@@ -42,20 +45,30 @@ export function failsTheRun({ by, cause }: BlockedStep): boolean {
   return by === "localVolume" && (isProgramCause(cause) || cause === "surplus" || cause === "lost");
 }
 
-export function describeBlocked({ roster, localVolumes }: Pool, { name, by, reason }: BlockedStep): string {
+export function describeBlocked({ name, by, reason, localClaims = [] }: BlockedStep): string {
   if (by === "maintenance") return `${name} is left alone, since it has muster/maintenance=true (${reason}).`;
   if (by === "cordoned")
     return `${name} is not repaired, since someone has cordoned it (${reason}). Uncordon it to allow that.`;
-  const member = roster.get(name);
-  const claims = localVolumes?.claimsOn(member && hostOf(member)) ?? [];
   return (
-    `${name} is not deleted (${reason}), since it holds the local volume of PersistentVolumeClaim ${abridged(claims)}. ` +
+    `${name} is not deleted (${reason}), since it holds the local volume of PersistentVolumeClaim ${abridged(localClaims)}. ` +
     `Move the data and delete the claim, or set drain.deleteLocalData to lose it.`
   );
 }
 
+/** Refuses a spec that this provider cannot serve, whatever machines there are. */
+export function checkTemplate({ size, join }: PoolSpec, { traits }: Template): void {
+  if (traits.names && size > traits.names.length) {
+    throw new InputError([
+      { property: "size", reason: `is ${size}, but the provider has only ${traits.names.length} hosts` },
+    ]);
+  }
+  if (traits.defaultJoin === "managed" && join) {
+    throw new InputError([{ property: "join", reason: "this provider's platform joins its machines; leave it out" }]);
+  }
+}
+
 /** Refuses `inPlace` where the image owns the kubelet. */
-export function checkInPlace({ spec, template }: Pick<Pool, "spec" | "template">): void {
+export function checkInPlace(spec: PoolSpec, template: Template): void {
   if (spec.rollout.strategy !== "inPlace") return;
   if (template.traits.inPlace === false || !template.join || template.join.eks) {
     const reason = 'inPlace cannot be used, since these machines get their kubelet from a managed image; use "replace"';

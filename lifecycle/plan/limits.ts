@@ -6,6 +6,8 @@ export interface Limits {
   unavailable: number;
 }
 
+export const minAvailable = ({ size, unavailable }: Limits & { size: number }): number => size - unavailable;
+
 export function resolveAmount(amount: Amount, size: number, round: (value: number) => number): number {
   return "count" in amount ? amount.count : round((amount.percent * size) / 100);
 }

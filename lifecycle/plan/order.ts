@@ -1,21 +1,21 @@
-import type { ObservedMachine, Wanted } from "./types.js";
+import type { MachineFacts, Wanted } from "./types.js";
 
-export function isAvailable(machine: ObservedMachine): boolean {
+export function isAvailable(machine: MachineFacts): boolean {
   return machine.ready && !machine.busy && !machine.unhealthy && !machine.hasBadCondition && !machine.lost;
 }
 
-export function countZones(machines: ObservedMachine[]): Map<string | undefined, number> {
+export function countZones(machines: MachineFacts[]): Map<string | undefined, number> {
   const zones = new Map<string | undefined, number>();
   for (const { zone } of machines) zones.set(zone, (zones.get(zone) ?? 0) + 1);
   return zones;
 }
 
 /** What is left of an abandoned rollout may be the reason why pods are down, and so why other drains cannot end. */
-export const isAbandoned = ({ staged, outdated }: ObservedMachine): boolean => !!staged && !!outdated;
+export const isAbandoned = ({ staged, outdated }: MachineFacts): boolean => !!staged && !!outdated;
 
-function tierOf(machine: ObservedMachine): number {
+function tierOf(machine: MachineFacts): number {
   // Abandoned ones aside, unavailable machines come first, since the planner stops at the first that it cannot spare.
-  // A dead one goes before a unhealthy one, whose drain may need the pods that are stuck there to start again.
+  // A dead one goes before an unhealthy one, whose drain may need the pods that are stuck there to start again.
   if (!machine.ready) return machine.joined ? 1 : 0;
   if (!isAvailable(machine) && !machine.joined) return 0;
   if (isAbandoned(machine)) return 2;
@@ -33,16 +33,16 @@ const LOOK_AHEAD = 32;
  * least behind the drains under way. It is lazy, since a plan seldom needs more than the first few.
  */
 export function* inLeavingOrder(
-  candidates: ObservedMachine[],
-  pool: ObservedMachine[],
+  candidates: MachineFacts[],
+  pool: MachineFacts[],
   budgetsOn: Wanted["budgetsOn"] = () => [],
-): Generator<ObservedMachine> {
+): Generator<MachineFacts> {
   const zones = countZones(pool.filter((machine) => machine.busy !== "delete"));
   const queued = new Map<string, number>();
-  const enqueue = (machine: ObservedMachine) => {
+  const enqueue = (machine: MachineFacts) => {
     for (const budget of budgetsOn(machine.name)) queued.set(budget, (queued.get(budget) ?? 0) + 1);
   };
-  const delayOf = (machine: ObservedMachine) =>
+  const delayOf = (machine: MachineFacts) =>
     queued.size === 0 ? 0 : budgetsOn(machine.name).reduce((sum, budget) => sum + (queued.get(budget) ?? 0), 0);
   pool.filter((machine) => machine.busy === "delete" || machine.busy === "upgrade").forEach(enqueue);
 

@@ -1,19 +1,6 @@
 import type { Placement } from "../../providers/contract.js";
+import { describePlacement } from "../model/template.js";
 import { least } from "./order.js";
-
-export function describePlacement({ size, zone, spot }: Placement = {}): string {
-  return [spot && "spot", size, zone && `in ${zone}`].filter(Boolean).join(" ") || "the default placement";
-}
-
-/** A field that either side leaves out matches anything. */
-export function isOnPlacements(placement: Placement, wanted: Placement[]): boolean {
-  return wanted.some((candidate) =>
-    (["zone", "size", "spot"] as const).every(
-      (field) =>
-        candidate[field] === undefined || placement[field] === undefined || candidate[field] === placement[field],
-    ),
-  );
-}
 
 const NO_CAPACITY_MS = 180_000;
 

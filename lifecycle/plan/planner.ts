@@ -1,90 +1,148 @@
+import type { Action } from "../model/machine.js";
 import { desiredSteps } from "./desiredSteps.js";
+import { minAvailable } from "./limits.js";
 import { countZones, inLeavingOrder, isAbandoned, isAvailable } from "./order.js";
-import { type Action, isProgramCause, type ObservedMachine, type Plan, type Wanted } from "./types.js";
+import { type BlockedStep, isProgramCause, type MachineFacts, type Plan, type Step, type Wanted } from "./types.js";
+
+/** The pool, sorted by what is to become of each machine. */
+interface Survey {
+  wanted: Wanted;
+  all: MachineFacts[];
+  /** All but those that are being deleted. */
+  present: MachineFacts[];
+  staying: MachineFacts[];
+  /** Those that are due to be deleted and may still have pods. */
+  leaving: MachineFacts[];
+  /** How many of the staying have not joined yet. */
+  starting: number;
+  missing: number;
+  /** Whether outdated machines wait for a first new one to come up. */
+  needsCanary: boolean;
+  /** The idle machines that are due for an action. */
+  due: (action: Action) => MachineFacts[];
+}
 
 /** Maps what is wanted and what is there to the steps that may start now. It only decides. */
-export function planPool(wanted: Wanted, machines: ObservedMachine[]): Plan {
-  const present = machines.filter((machine) => machine.busy !== "delete");
-  const { intents, heldBack, blocked, repairPause } = desiredSteps(wanted, present);
-  const actionOf = (machine: ObservedMachine) => intents.get(machine)?.action;
-  const idle = (action: Action) => present.filter((machine) => !machine.busy && actionOf(machine) === action);
-  const staying = present.filter((machine) => actionOf(machine) !== "delete");
-  const starting = staying.filter((machine) => !machine.joined).length;
-  const missing = Math.max(0, wanted.size - staying.length);
+export function planPool(wanted: Wanted, all: MachineFacts[]): Plan {
+  const present = all.filter(({ busy }) => busy !== "delete");
+  const { steps, heldBack, blocked, repairPause } = desiredSteps(wanted, present);
+  const pool = survey(wanted, all, present, steps);
+  const intents = [...steps.values()];
 
-  // A machine that never took pods costs nothing to remove.
-  const isDebris = (machine: ObservedMachine) => machine.lost !== undefined || (!machine.joined && !machine.ready);
-  const leaving = idle("delete").filter((machine) => !isDebris(machine));
-  const needsCanary = !wanted.canaryPassed && missing + starting > 0 && leaving.some((machine) => machine.outdated);
-  const most = wanted.size + wanted.surge;
-  const floor = wanted.size - wanted.unavailable;
-
+  const { drained, margin } = chooseDeletions(pool);
+  const debris = pool.due("delete").filter(isDebris);
   const chosen = [
-    ...idle("provision"),
-    ...idle("delete").filter(isDebris),
-    ...restarts(wanted, idle("restart"), present),
+    ...pool.due("provision"),
+    ...debris,
+    ...chooseRestarts(pool),
+    ...drained,
+    ...chooseUpgrades(pool, margin, debris.length + drained.length > 0),
+    ...chooseTaints(pool, margin, intents),
   ];
-  let spare = staying.filter((machine) => machine.joined && isAvailable(machine)).length - floor;
-  // Staying machines that are not available hold back even the removal of dead ones, which halts a bad template.
-  // One that is being restarted does not, since its drain may wait for pods that are stuck on a dead one.
-  let removable = spare + leaving.length + staying.filter((machine) => machine.busy === "restart").length;
-  const serving = staying.length - starting + leaving.length;
-  if (needsCanary) removable = Math.min(removable, serving - (most - 1));
-  // With no template to halt, a pool that is too large may always shed what is not available.
-  if (!leaving.some((machine) => machine.outdated)) removable = Math.max(removable, serving - wanted.size);
-  // No machine can be made until the surplus is gone, so to take more than that would only cost the pods their room.
-  if (machines.length > most) removable = Math.min(removable, present.length - wanted.size);
-  spare += leaving.filter(isAvailable).length;
-
-  for (const machine of removable > 0 ? inLeavingOrder(leaving, machines, wanted.budgetsOn) : []) {
-    if (isAvailable(machine) && spare <= 0) {
-      if (isAbandoned(machine)) continue;
-      break;
-    }
-    if (isAvailable(machine)) spare--;
-    chosen.push(machine);
-    if (--removable === 0) break;
-  }
-
-  const upgrading = present.filter((machine) => machine.busy === "upgrade").length;
-  // The surplus goes first, or its pods could take the room that those of an upgraded Node need to come back to.
-  const isShrinking =
-    machines.length > wanted.size &&
-    (present.length < machines.length || chosen.some((it) => actionOf(it) === "delete"));
-  let upgrades = isShrinking ? 0 : Math.min(spare, wanted.canaryPassed ? Infinity : 1 - upgrading);
-  const upgradable = upgrades > 0 ? idle("upgrade").filter(isAvailable) : [];
-  for (const machine of inLeavingOrder(upgradable, upgrades > 0 ? machines : [], wanted.budgetsOn)) {
-    chosen.push(machine);
-    if (--upgrades === 0) break;
-  }
-
-  // A taint brings no replacement, so it waits for everything that does.
-  const isOtherwiseDone = missing === 0 && [...intents.values()].every(({ action }) => action === "taint");
-  const tainting = machines.filter((machine) => machine.busy === "taint").length;
-  if (isOtherwiseDone && machines.every(({ busy }) => !busy || busy === "taint")) {
-    const atOnce = Math.max(1, wanted.unavailable);
-    let takeable = spare + atOnce - wanted.unavailable;
-    const due = idle("taint").filter((machine) => !isAvailable(machine) || takeable-- > 0);
-    chosen.push(...due.slice(0, Math.max(0, atOnce - tainting)));
-  }
-
-  const goesAlone = needsCanary || (!wanted.canaryPassed && blocked.some(({ cause }) => isProgramCause(cause)));
-  const room = Math.min(most - machines.length, wanted.freeNames, goesAlone ? 1 - starting : Infinity);
+  const kept = new Set([...heldBack, ...blocked].map(({ name }) => name));
+  // A machine that an earlier run left half joined may have pods too.
+  const outdated = all.filter(({ joined, ready, outdated }) => outdated && (joined || ready));
   return {
-    create: Math.max(0, Math.min(missing, room)),
-    steps: chosen.flatMap((machine) => intents.get(machine) ?? []),
-    intents: [...intents.values()],
-    missing,
-    zones: countZones(staying),
-    heldBack: heldBack.map((machine) => machine.name),
+    create: creationLimit(pool, blocked),
+    steps: chosen.flatMap((machine) => steps.get(machine) ?? []),
+    intents,
+    missing: pool.missing,
+    zones: countZones(pool.staying),
+    heldBack: heldBack.map(({ name }) => name),
     blocked,
     repairPause,
+    hasOutdated: outdated.some((machine) => isProgramCause(machine.outdated?.cause)),
+    rolling: outdated.some(({ name }) => !kept.has(name)) || intents.some(({ action }) => action === "taint"),
   };
 }
 
-// Starting a stopped machine disturbs nothing. A running one may still carry pods, so those take turns.
-function restarts(wanted: Wanted, candidates: ObservedMachine[], present: ObservedMachine[]): ObservedMachine[] {
-  let room = Math.max(1, wanted.unavailable) - present.filter((machine) => machine.busy === "restart").length;
-  const deadFirst = candidates.toSorted((a, b) => Number(a.ready) - Number(b.ready));
-  return deadFirst.filter((machine) => machine.stopped || room-- > 0);
+export const hasWork = (plan: Plan): boolean => plan.intents.length > 0 || plan.missing > 0;
+
+// A machine that never took pods costs nothing to remove.
+const isDebris = ({ lost, joined, ready }: MachineFacts) => lost !== undefined || (!joined && !ready);
+
+function survey(wanted: Wanted, all: MachineFacts[], present: MachineFacts[], steps: Map<MachineFacts, Step>): Survey {
+  const due = (action: Action) => present.filter((machine) => !machine.busy && steps.get(machine)?.action === action);
+  const staying = present.filter((machine) => steps.get(machine)?.action !== "delete");
+  const leaving = due("delete").filter((machine) => !isDebris(machine));
+  const starting = staying.filter(({ joined }) => !joined).length;
+  const missing = Math.max(0, wanted.size - staying.length);
+  const needsCanary = !wanted.canaryPassed && missing + starting > 0 && leaving.some(({ outdated }) => outdated);
+  return { wanted, all, present, staying, leaving, starting, missing, needsCanary, due };
+}
+
+/** How many more of the staying machines are available than `rollout.maxUnavailable` requires. */
+function stayingMargin({ wanted, staying }: Survey): number {
+  return staying.filter((machine) => machine.joined && isAvailable(machine)).length - minAvailable(wanted);
+}
+
+/** How many leaving machines may go now, whether or not they are available. */
+function deletionLimit(pool: Survey): number {
+  const { wanted, all, present, staying, leaving } = pool;
+  const most = wanted.size + wanted.surge;
+  const serving = staying.length - pool.starting + leaving.length;
+  // Staying machines that are not available hold back even the removal of dead ones, which halts a bad template.
+  // One that is being restarted does not, since its drain may wait for pods that are stuck on a dead one.
+  const byAvailability = stayingMargin(pool) + leaving.length + staying.filter(({ busy }) => busy === "restart").length;
+  // Before the canary has passed, only as many go as make room for it.
+  const byCanary = pool.needsCanary ? serving - (most - 1) : Infinity;
+  // With no template to halt, a pool that is too large may always shed what is not available.
+  const atLeast = leaving.some(({ outdated }) => outdated) ? -Infinity : serving - wanted.size;
+  // No machine can be made until the surplus is gone, so to take more than that would only cost the pods their room.
+  const bySurplus = all.length > most ? present.length - wanted.size : Infinity;
+  return Math.min(Math.max(Math.min(byAvailability, byCanary), atLeast), bySurplus);
+}
+
+/** The machines to drain and delete, and how many more available ones could be spared after that. */
+function chooseDeletions(pool: Survey): { drained: MachineFacts[]; margin: number } {
+  const limit = deletionLimit(pool);
+  const drained: MachineFacts[] = [];
+  let margin = stayingMargin(pool) + pool.leaving.filter(isAvailable).length;
+  for (const machine of limit > 0 ? inLeavingOrder(pool.leaving, pool.all, pool.wanted.budgetsOn) : []) {
+    if (isAvailable(machine) && margin <= 0) {
+      if (isAbandoned(machine)) continue;
+      break;
+    }
+    if (isAvailable(machine)) margin--;
+    if (drained.push(machine) === limit) break;
+  }
+  return { drained, margin };
+}
+
+// Starting a stopped machine disturbs nothing. A running one may still have pods, so those go a few at a time.
+function chooseRestarts({ wanted, present, due }: Survey): MachineFacts[] {
+  let room = Math.max(1, wanted.unavailable) - present.filter(({ busy }) => busy === "restart").length;
+  const deadFirst = due("restart").toSorted((a, b) => Number(a.ready) - Number(b.ready));
+  return deadFirst.filter(({ stopped }) => stopped || room-- > 0);
+}
+
+function chooseUpgrades({ wanted, all, present, due }: Survey, margin: number, deletesNow: boolean): MachineFacts[] {
+  // The surplus goes first, or its pods could take the room that those of an upgraded Node need to come back to.
+  if (all.length > wanted.size && (present.length < all.length || deletesNow)) return [];
+  const upgrading = present.filter(({ busy }) => busy === "upgrade").length;
+  const limit = Math.min(margin, wanted.canaryPassed ? Infinity : 1 - upgrading);
+  const chosen: MachineFacts[] = [];
+  for (const machine of limit > 0 ? inLeavingOrder(due("upgrade").filter(isAvailable), all, wanted.budgetsOn) : []) {
+    if (chosen.push(machine) === limit) break;
+  }
+  return chosen;
+}
+
+// A taint brings no replacement, so it waits for everything that does.
+function chooseTaints({ wanted, all, missing, due }: Survey, margin: number, intents: Step[]): MachineFacts[] {
+  const busy = all.filter(({ busy }) => busy);
+  if (missing > 0 || intents.some(({ action }) => action !== "taint") || busy.some(({ busy }) => busy !== "taint"))
+    return [];
+  const atOnce = Math.max(1, wanted.unavailable);
+  let room = margin + atOnce - wanted.unavailable;
+  return due("taint")
+    .filter((machine) => !isAvailable(machine) || room-- > 0)
+    .slice(0, Math.max(0, atOnce - busy.length));
+}
+
+/** How many machines to create now, within `rollout.maxSurge`. A canary is created alone. */
+function creationLimit({ wanted, all, starting, missing, needsCanary }: Survey, blocked: BlockedStep[]): number {
+  const isCanary = needsCanary || (!wanted.canaryPassed && blocked.some(({ cause }) => isProgramCause(cause)));
+  const room = Math.min(wanted.size + wanted.surge - all.length, wanted.freeNames, isCanary ? 1 - starting : Infinity);
+  return Math.max(0, Math.min(missing, room));
 }

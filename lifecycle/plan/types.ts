@@ -1,6 +1,5 @@
+import type { Action, Activity } from "../model/machine.js";
 import type { Limits } from "./limits.js";
-
-export type Action = "provision" | "delete" | "restart" | "upgrade" | "taint";
 
 /** The program's inputs ask for these, so `allowReplace`, `holdBack` and `inPlace` hold against them. */
 const PROGRAM_CAUSES = ["template", "placement", "settings", "version"] as const;
@@ -11,15 +10,22 @@ export type Cause = OutdatedCause | "starting" | "lost" | "unhealthy" | "surplus
 export const isProgramCause = (cause: Cause | undefined): boolean => PROGRAM_CAUSES.some((other) => other === cause);
 
 /** What the planner knows of a machine. */
-export interface ObservedMachine {
+export interface MachineFacts {
   name: string;
   zone?: string;
   /** Whether it has finished joining. */
   joined: boolean;
   /** Whether its Node can take pods. */
   ready: boolean;
-  /** The step under way on it. A new machine's is `resume`. */
+  /** Whether its Node is Ready and the machine is not stopped. */
+  running?: boolean;
+  mayHavePods?: boolean;
+  deleting?: boolean;
+  /** The step under way on it. A new machine's is `provision`. */
   busy?: Action;
+  drain?: Activity["drain"];
+  /** Whether this run created it, or upgraded it in place. */
+  isNew?: boolean;
   /** Why only its remains are left to remove: it is gone, half deleted, or never came up. */
   lost?: string;
   /** Why its health check failed. */
@@ -30,6 +36,8 @@ export interface ObservedMachine {
   restartable?: boolean;
   cordoned?: boolean;
   outdated?: Outdated;
+  /** Whether an upgrade in place would change its minor version. */
+  changesMinor?: boolean;
   /** Whether the platform wants it replaced, whatever else it is outdated for. */
   drifted?: boolean;
   /** Whether it belongs to a rollout that has not finished, and so is not known to be good. */
@@ -60,7 +68,7 @@ export interface Wanted extends Limits {
   canaryPassed: boolean;
   /** How many more machines a fixed inventory can supply. */
   freeNames: number;
-  /** The disruption budget of each pod that would leave a machine. */
+  /** The PodDisruptionBudget of each pod that would leave a machine. */
   budgetsOn?: (name: string) => string[];
 }
 
@@ -69,17 +77,20 @@ export interface Step {
   name: string;
   cause: Cause;
   reason: string;
-  /** Set when a machine is retired for being unhealthy. */
+  /** Whether the Node is drained first. A patch in place drains only where a Service would lose its endpoints. */
+  drain: boolean | "ifServiceAtRisk";
+  /** Set when a machine is deleted for being unhealthy. */
   repair?: boolean;
 }
 
 /** A step that is due, and what keeps it from being taken. */
 export interface BlockedStep extends Step {
   by: "maintenance" | "cordoned" | "localVolume";
+  localClaims?: string[];
 }
 
 export interface Plan {
-  /** How many machines to begin now. */
+  /** How many machines to create now. */
   create: number;
   /** What to start now on existing machines. */
   steps: Step[];
@@ -93,4 +104,8 @@ export interface Plan {
   blocked: BlockedStep[];
   /** Why unhealthy machines are left as they are. */
   repairPause?: string;
+  /** Whether the program has outdated a machine that is still there. */
+  hasOutdated: boolean;
+  /** Whether old machines are waiting to be drained, so that new ones must pass the canary's checks. */
+  rolling: boolean;
 }

@@ -1,25 +1,25 @@
 import type { V1Pod } from "@kubernetes/client-node";
-import { explainRefusal } from "../drain/budgets.js";
-import { describeCosts } from "../drain/costs.js";
-import { singleReplicaDeployment } from "../drain/replaceFirst.js";
-import { drainFacts } from "../drain/drain.js";
-import { judgePod } from "../drain/podRules.js";
-import { isReady } from "../health/conditions.js";
-import { approvableRequests } from "../join/servingCertificates.js";
 import { keyOf, nameOf } from "../../kube/kinds.js";
 import { abridged, plural } from "../../support/log.js";
-import { servicesAtRisk } from "../machine/kubeletRestart.js";
-import { nodePatch, wasAdmitted } from "../model/nodeState.js";
-import { declaredFor, isOutOfService } from "../machine/nodeWrites.js";
+import { explainRefusal } from "../drain/budgets.js";
+import { describeCosts } from "../drain/costs.js";
+import { drainFacts } from "../drain/drain.js";
+import { judgePod } from "../drain/podRules.js";
+import { singleReplicaDeployment } from "../drain/replaceFirst.js";
+import { approvableRequests } from "../join/servingCertificates.js";
+import { declaredFor } from "../machine/node.js";
+import { servicesAtRisk } from "../machine/upgrade.js";
+import { givesUpRoom, type PoolRequest } from "../model/config.js";
+import { isUnlistedButReporting, type TrackedMachine } from "../model/machine.js";
+import { nodePatch } from "../model/nodeState.js";
 import { toleratesNewTaints } from "../model/taints.js";
-import { confinedTo } from "../upgrade/readinessGaps.js";
-import { givesUpRoom } from "../plan/capacity.js";
-import { isGone, isUnlistedButReporting, type TrackedMachine } from "../model/machine.js";
-import type { Plan, Step } from "../plan/types.js";
-import type { Pool } from "./load.js";
-import { describeOverruled, firstPlan, hasWork, staleTokens, standingWarnings } from "./prepare.js";
+import { isOutOfService } from "../plan/classify.js";
 import { describeBlocked, failsTheRun } from "../plan/guards.js";
-import { minorsAhead, versionOf } from "../../support/versions.js";
+import { hasWork } from "../plan/planner.js";
+import type { Plan, Step } from "../plan/types.js";
+import { approvalScope, type Pool, staleTokens } from "../state/poolState.js";
+import { confinedTo } from "../upgrade/readinessGaps.js";
+import { describeUnlisted, firstPlan, standingWarnings } from "./validate.js";
 
 const MOST_MACHINES_LISTED = 20;
 const MOST_WARNINGS = 10;
@@ -36,24 +36,27 @@ export interface Preview {
 /** What `up` would do to the pool, and what would stand in its way. It writes nothing. */
 export async function previewPool(pool: Pool): Promise<Preview> {
   const plan = await firstPlan(pool);
-  const members = pool.roster.all();
-  const edited = members.filter((member) => needsNodeEdit(pool, member));
-  const overruled = members.filter(isUnlistedButReporting);
+  const { machines } = pool.state;
+  const edited = machines.serving().filter((machine) => needsNodeEdit(pool, machine));
+  const unlisted = machines.all().filter(isUnlistedButReporting);
   const { moving, blockers } = await forecastDrains(pool, plan);
-  const requests = pool.spec.kubelet?.approveServingCertificates ? await approvableRequests(pool, members) : [];
+  const requesters = machines.all().map(({ observed }) => observed);
+  const requests = pool.config.spec.kubelet?.approveServingCertificates
+    ? await approvableRequests(approvalScope(pool), requesters)
+    : [];
   const lines = [
     ...describeSteps(plan, moving),
     ...(edited.length > 0 ? [`update the labels, annotations or taints of ${plural(edited.length, "Node")}`] : []),
     ...(requests.length > 0 ? [`approve ${plural(requests.length, "serving certificate request")}`] : []),
   ];
   const blocked = plan.blocked.map(
-    (step) => `${describeBlocked(pool, step)}${failsTheRun(step) ? " Until then the update fails." : ""}`,
+    (step) => `${describeBlocked(step)}${failsTheRun(step) ? " Until then the update fails." : ""}`,
   );
   const warnings = [
     ...(blockers.length > 0 ? [`A drain would wait on:\n  ${abridged(blockers, MOST_WARNINGS, "\n  ")}`] : []),
     ...(blocked.length > 0 ? [abridged(blocked, MOST_WARNINGS, "\n")] : []),
     ...(plan.repairPause ? [`Repair is paused, since ${plan.repairPause}.`] : []),
-    ...(overruled.length > 0 ? [`${describeOverruled(overruled)} They are left as they are.`] : []),
+    ...(unlisted.length > 0 ? [`${describeUnlisted(unlisted)} They are left as they are.`] : []),
     ...standingWarnings(pool, plan),
     ...(await costWarnings(pool, plan, [...moving.values()].flat())),
   ];
@@ -61,15 +64,15 @@ export async function previewPool(pool: Pool): Promise<Preview> {
     hasWork(plan) ||
     plan.blocked.some(failsTheRun) ||
     edited.length > 0 ||
-    staleTokens(pool).length > 0 ||
+    staleTokens(pool.state).length > 0 ||
     requests.length > 0;
   return { needsUpdate, lines: needsUpdate ? lines : [], warnings };
 }
 
-function needsNodeEdit(pool: Pool, member: TrackedMachine): boolean {
-  const { node, entry, name } = member;
-  const marks = { outOfService: isOutOfService(pool, member) };
-  return !!node && entry.phase === "serving" && !!nodePatch(node, marks, declaredFor(pool, name, node));
+function needsNodeEdit({ config, services }: PoolRequest, machine: TrackedMachine): boolean {
+  const { node } = machine.observed;
+  const marks = { outOfService: isOutOfService(config.spec.health, machine, services.clock.now()) };
+  return !!node && !!nodePatch(node, marks, declaredFor(config, machine.name, node));
 }
 
 const VERBS = {
@@ -112,12 +115,13 @@ function summariseRows(rows: Row[]): string[] {
 async function forecastDrains(pool: Pool, plan: Plan): Promise<{ moving: Map<string, V1Pod[]>; blockers: string[] }> {
   const moving = new Map<string, V1Pod[]>();
   const blockers: string[] = [];
-  const { api, spec, clock } = pool;
+  const { spec } = pool.config;
+  const { api, clock } = pool.services;
   for (const step of plan.intents) {
-    const member = pool.roster.get(step.name);
-    if (!member?.node || !(await isDrainedFor(pool, member, step))) continue;
-    const { name, node } = member;
-    const workloads = await pool.workloads();
+    const { name } = step;
+    const node = pool.state.machines.get(name)?.observed.node;
+    if (!node || !(await drains(pool, step, nameOf(node)))) continue;
+    const workloads = await pool.state.workloads();
     const pods = workloads
       .podsOn(nameOf(node))
       .filter((pod) => step.action !== "taint" || !toleratesNewTaints(spec, node, pod));
@@ -139,30 +143,27 @@ async function forecastDrains(pool: Pool, plan: Plan): Promise<{ moving: Map<str
   return { moving, blockers };
 }
 
-async function isDrainedFor(pool: Pool, member: TrackedMachine, { action }: Step): Promise<boolean> {
-  const { node, entry, listed, info } = member;
-  if (!node || action === "provision") return false;
-  if (action === "taint") return true;
-  if (action === "restart") return isReady(node) && info?.state !== "stopped";
-  if (action === "delete") {
-    const lives = entry.phase === "starting" || (listed && info?.state !== "deleting");
-    return !isGone(member, pool.clock.now()) && (entry.phase === "serving" || (lives && wasAdmitted(node)));
-  }
-  if (minorsAhead(pool.spec.version, versionOf(node) ?? "") !== 0) return true;
-  return confinedTo(await servicesAtRisk(pool, nameOf(node)), [nameOf(node)]).length > 0;
+async function drains(pool: Pool, { drain }: Step, nodeName: string): Promise<boolean> {
+  if (drain !== "ifServiceAtRisk") return drain;
+  return confinedTo(await servicesAtRisk(pool, nodeName), [nodeName]).length > 0;
 }
 
-async function costWarnings(pool: Pool, plan: Plan, moving: V1Pod[]): Promise<string[]> {
+async function costWarnings(
+  { config, state }: Pick<Pool, "config" | "state">,
+  plan: Plan,
+  moving: V1Pod[],
+): Promise<string[]> {
   const removed = plan.intents.flatMap(({ action, name }) =>
-    action === "delete" ? (pool.roster.get(name)?.node ?? []) : [],
+    action === "delete" ? (state.machines.get(name)?.observed.node ?? []) : [],
   );
-  const claims = removed.flatMap((node) => pool.localVolumes?.claimsOn(node) ?? []);
+  const claims = removed.flatMap((node) => state.localVolumes?.claimsOn(node) ?? []);
   const removedNames = new Set(removed.map(nameOf));
-  const costs = moving.length > 0 ? describeCosts(await pool.workloads(), moving, pool.spec.drain, removedNames) : [];
+  const costs =
+    moving.length > 0 ? describeCosts(await state.workloads(), moving, config.spec.drain, removedNames) : [];
   return [
     ...(claims.length > 0 ? [`The local volumes of these claims are lost: ${abridged(claims, 50)}.`] : []),
     ...costs,
-    ...(moving.length > 0 && givesUpRoom(pool)
+    ...(moving.length > 0 && givesUpRoom(config)
       ? ["The pool is left with no machine, so pods without room elsewhere stay Pending."]
       : []),
   ];

@@ -1,6 +1,7 @@
 import { abridged } from "../../support/log.js";
+import type { PoolConfig, PoolServices } from "../model/config.js";
 import type { Plan } from "../plan/types.js";
-import type { Run } from "./run.js";
+import type { MachineSet } from "../state/machineSet.js";
 
 const EVERY_MS = 250;
 
@@ -12,35 +13,42 @@ export class Progress {
   private most = 0;
   private cancel: (() => void) | undefined;
 
-  constructor(private readonly run: Run) {}
+  constructor(
+    private readonly config: PoolConfig,
+    private readonly services: PoolServices,
+    private readonly machines: MachineSet,
+  ) {}
 
   note(plan: Plan): void {
-    const { purpose, roster, spec, rolling } = this.run;
-    const members = roster.all();
+    const { purpose, spec } = this.config;
+    const { length } = this.machines.all();
     const pending = new Set([...plan.intents.map((intent) => intent.name), ...plan.heldBack]);
-    const done = members.filter(({ name, busy, entry }) => entry.phase === "serving" && !busy && !pending.has(name));
-    this.upgrades ||= rolling;
-    this.most = Math.max(this.most, members.length);
+    const done = this.machines.serving().filter(({ name, activity }) => !activity.action && !pending.has(name));
+    this.upgrades ||= plan.rolling;
+    this.most = Math.max(this.most, length);
     this.summary =
       purpose === "delete"
-        ? `${this.most - members.length}/${this.most} deleted`
+        ? `${this.most - length}/${this.most} deleted`
         : `${done.length}/${spec.size} ${this.upgrades ? "upgraded" : "ready"}`;
     this.update();
   }
 
   readonly update = (): void => {
-    this.cancel ??= this.run.clock.after(this.shown ? EVERY_MS : 0, () => this.show());
+    this.cancel ??= this.services.clock.after(this.shown ? EVERY_MS : 0, () => this.show());
   };
 
   show(): void {
     this.cancel?.();
     this.cancel = undefined;
-    const busy = this.run.roster.all().filter((member) => member.busy && member.status);
+    const busy = this.machines
+      .all()
+      .map(({ activity }) => activity)
+      .filter(({ action, status }) => action && status);
     // A drain is what people wait on, so it comes first.
     const statuses = busy
       .sort((a, b) => Number(!!b.marks.draining) - Number(!!a.marks.draining))
-      .map((m) => m.status ?? "");
+      .map(({ status = "" }) => status);
     const line = [this.summary, abridged(statuses, 2, " · ")].filter(Boolean).join(" · ");
-    if (line !== this.shown) this.run.log.progress((this.shown = line));
+    if (line !== this.shown) this.services.log.progress((this.shown = line));
   }
 }

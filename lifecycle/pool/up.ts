@@ -1,15 +1,16 @@
 import { messageOf } from "../../support/log.js";
+import type { Run } from "../machine/rolloutState.js";
 import { StepFailure } from "../machine/steps.js";
+import type { PoolConfig, PoolRequest } from "../model/config.js";
+import type { ProviderConfigStore, StoredTemplate } from "../model/providerConfig.js";
 import { isOfUnknownSource } from "../state/inventory.js";
-import { closingApi, execute, hasLostLease } from "./execute.js";
-import { wantedOf } from "../plan/observe.js";
-import type { PoolRequest } from "./load.js";
-import { verify } from "./prepare.js";
+import { type PoolState, wantedOf } from "../state/poolState.js";
 import { type PoolRecord, type RecordData, recordName } from "../state/record.js";
-import { type Run, withRun } from "./run.js";
-import type { StoredTemplate, ProviderConfigStore } from "../state/providerConfigs.js";
-import { stableOf, stableRequest, targetOf } from "../state/stableTemplate.js";
+import { stableConfig, stableOf, targetOf } from "../state/stableTemplate.js";
 import { type MachineStatus, statusOf } from "../state/status.js";
+import { closingApi, hasLostLease } from "./backOut.js";
+import { execute, withRun } from "./run.js";
+import { validate } from "./validate.js";
 
 /** What the stack's state keeps of a run. */
 export interface Applied {
@@ -32,82 +33,90 @@ export interface Holder {
  * Brings a pool to its spec for a resource. With a `failure`, the result must still be stored; an error
  * that is thrown leaves the state as it was.
  */
-export async function applyPool(request: PoolRequest, resource: Holder): Promise<Applied & { failure?: Error }> {
-  const { refill, ...result } = await withRun(request, (run) => apply(request, run, resource));
+export async function applyPool(request: PoolRequest, holder: Holder): Promise<Applied & { failure?: Error }> {
+  const { services } = request;
+  const { refill, ...result } = await withRun(request, (run) => apply(run, holder));
   if (!refill) return result;
-  request.log.info("The new template failed, so the missing machines are created from the last one that worked.");
-  const machines = await repairPool({ ...refill, vault: result.vault }, result.applied).catch((error: unknown) => {
-    request.log.warn(`The pool stays short of its size: ${messageOf(error)}`);
+  services.log.info("The new template failed, so the missing machines are created from the last one that worked.");
+  const machines = await repairPool({ config: refill, services }, result.applied).catch((error: unknown) => {
+    services.log.warn(`The pool stays short of its size: ${messageOf(error)}`);
     return undefined;
   });
   return { ...result, machines: machines ?? result.machines };
 }
 
-async function apply(request: PoolRequest, run: Run, { id, isCreate, backend }: Holder) {
-  const { data } = run.record;
+async function apply(run: Run, { id, isCreate, backend }: Holder) {
+  const { config, services, state } = run;
+  const { record, machines } = state;
+  const { data } = record;
   // A replacement takes the pool over only by succeeding. Until then the old resource must be able to delete it.
   const takesOver = isCreate && data.holder !== undefined;
-  if (takesOver) requireSameStack(run, backend);
+  if (takesOver) requireSameStack(record, backend);
   const stableBefore = stableOf(run);
-  await verify(run);
+  await validate(run);
   if (!isCreate) Object.assign(data, { holder: id, backend } satisfies Partial<RecordData>);
   let failure = await execute(run);
   if (failure && takesOver) throw failure;
-  if (failure && isCreate && run.roster.all().length === 0 && !hasLostLease(run)) {
-    await run.record.remove(closingApi(run)).catch(() => {});
+  if (failure && isCreate && machines.all().length === 0 && !hasLostLease(run)) {
+    await record.remove(closingApi(run)).catch(() => {});
     throw failure;
   }
 
-  const applied = run.randomText(10);
+  const applied = services.randomText(10);
   Object.assign(data, { holder: id, backend, applied, unfinished: failure && "update" } satisfies Partial<RecordData>);
   try {
-    if (!hasLostLease(run)) await run.record.save(closingApi(run));
+    if (!hasLostLease(run)) await record.save(closingApi(run));
   } catch (error) {
     if (takesOver) throw error;
     failure ??= error as Error;
   }
   // A template that no machine was ever made from has proved nothing.
-  const isRolledOut = !failure && !data.rollingOut && run.roster.all().length > 0;
-  const vault = vaultAfter(run, isRolledOut ? targetOf(run) : stableBefore);
-  const refill = failure && refillAfter(request, { ...run, vault });
-  return { machines: statusOf(run), revision: run.template.revision, vault, applied, failure, refill };
+  const isRolledOut = !failure && !data.rollingOut && machines.all().length > 0;
+  const vault = storeAfter(config.providerStore, state, isRolledOut ? targetOf(run) : stableBefore);
+  const refill = failure && refillAfter({ ...run, config: { ...config, providerStore: vault } });
+  return { machines: statusOf(machines), revision: state.template.revision, vault, applied, failure, refill };
 }
 
-function requireSameStack({ record, owner }: Run, backend: string | undefined): void {
-  const other = record.data.backend;
-  if (other === undefined || backend === undefined || other === backend) return;
+function requireSameStack({ data, owner }: PoolRecord, backend: string | undefined): void {
+  if (data.backend === undefined || backend === undefined || data.backend === backend) return;
   throw new Error(
     `This cluster already has a pool of this name (owner ${owner}), held by a stack of the same project and name in ` +
-      `another Pulumi backend or organisation. Nothing was changed. Rename this pool or stack. If that stack has moved here ` +
-      `with its state, run pulumi up once without --replace. If its state is lost, delete the ConfigMap ` +
+      `another Pulumi backend or organisation. Nothing was changed. Rename this pool or stack. If that stack has moved ` +
+      `here with its state, run pulumi up once without --replace. If its state is lost, delete the ConfigMap ` +
       `kube-system/${recordName(owner)}, and the next run adopts the machines.`,
   );
 }
 
 /** The repair that makes up for the machines which a failed canary kept the pool from getting. */
-function refillAfter(request: PoolRequest, run: Run): PoolRequest | undefined {
+function refillAfter(run: Run): PoolConfig | undefined {
   const isCanary = (error: unknown) =>
     error instanceof StepFailure && (error.step === "create" || error.step === "join");
-  const stable = !run.signal.aborted && run.failures.some(isCanary) && stableRequest(request, run);
+  const stable = !run.services.signal.aborted && run.rollout.failures.some(isCanary) && stableConfig(run);
   // Without surge, the gap is where the next canary goes, so that a retry costs no other machine.
-  const { size, surge, unavailable } = wantedOf(run, false);
-  const wanted = surge > 0 ? size : size - 1;
-  const serving = run.roster.all().filter(({ entry }) => entry.phase === "serving");
-  if (!stable || serving.length >= wanted) return undefined;
+  const wanted = wantedOf(run, run.rollout);
+  const size = wanted.surge > 0 ? wanted.size : wanted.size - 1;
+  if (!stable || run.state.machines.serving().length >= size) return undefined;
   // The gap counts as unavailable.
-  const rollout = { ...stable.spec.rollout, maxUnavailable: { count: Math.max(0, unavailable - (size - wanted)) } };
-  return { ...stable, spec: { ...stable.spec, size: wanted, rollout } };
+  const maxUnavailable = { count: Math.max(0, wanted.unavailable - (wanted.size - size)) };
+  return { ...stable, spec: { ...stable.spec, size, rollout: { ...stable.spec.rollout, maxUnavailable } } };
 }
 
-function vaultAfter({ vault, current, sources, roster }: Run, stable: StoredTemplate | undefined): ProviderConfigStore {
-  const used = new Set([current.id, ...roster.all().flatMap(({ entry, source }) => [entry.source, source.id])]);
-  const isUnclear = roster.all().some((member) => !member.listed && isOfUnknownSource({ sources }, member));
+/** Keeps the settings of the stable template, and of every machine that still exists. */
+function storeAfter(
+  before: ProviderConfigStore,
+  state: PoolState,
+  stable: StoredTemplate | undefined,
+): ProviderConfigStore {
+  const { current, providers } = state;
+  const machines = state.machines.all();
+  const used = new Set([current.id, ...machines.flatMap(({ stored, observed }) => [stored.source, observed.via.id])]);
+  const isUnclear = machines.some((machine) => !machine.observed.listed && isOfUnknownSource(state, machine));
   const settings = [
-    ...Object.entries(vault.settings).filter(([id]) => id === stable?.source),
-    ...sources.filter(({ id }) => used.has(id) || isUnclear).map(({ id, settings }) => [id, settings] as const),
+    ...Object.entries(before.settings).filter(([id]) => id === stable?.source),
+    ...providers.filter(({ id }) => used.has(id) || isUnclear).map(({ id, settings }) => [id, settings] as const),
   ];
-  const scope = current.scope ?? (current.id === vault.current ? vault.scope : undefined);
-  return { key: vault.key, current: current.id, settings: Object.fromEntries(settings), scope, stable };
+  const scope = current.scope ?? (current.id === before.current ? before.scope : undefined);
+  return { key: before.key, current: current.id, settings: Object.fromEntries(settings), scope, stable };
 }
 
 /** Why a supervisor must leave the pool alone, given the `applied` of the state that it read. */
@@ -119,11 +128,12 @@ export function whyNotRepairable(record: PoolRecord, applied: string): string | 
 /** Repairs a pool and starts no rollout. Resolves to nothing if the pool has changed hands meanwhile. */
 export function repairPool(request: PoolRequest, applied: string): Promise<MachineStatus[] | undefined> {
   return withRun(request, async (run) => {
-    if (whyNotRepairable(run.record, applied)) return undefined;
-    await verify(run);
+    const { record, machines } = run.state;
+    if (whyNotRepairable(record, applied)) return undefined;
+    await validate(run);
     const failure = await execute(run);
     if (failure) throw failure;
-    await run.record.save(run.api);
-    return statusOf(run);
+    await record.save(run.services.api);
+    return statusOf(machines);
   });
 }

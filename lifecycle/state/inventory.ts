@@ -1,31 +1,17 @@
+// Lists a pool's machines at its providers, and matches the lists with the record and the Nodes.
 import type { MachineInfo } from "../../providers/contract.js";
-import { LABEL } from "../model/labels.js";
 import { abridged, messageOf } from "../../support/log.js";
+import type { PoolServices } from "../model/config.js";
+import { LABEL } from "../model/labels.js";
+import { type MachineRecord, type Observation, setPhase, type TrackedMachine, trackMachine } from "../model/machine.js";
 import { wasAdmitted } from "../model/nodeState.js";
 import { callProvider, READ_TIMEOUT_MS } from "../model/providerCall.js";
-import { type TrackedMachine, trackMachine } from "../model/machine.js";
-import { describePlacement } from "../plan/placement.js";
-import type { Pool } from "../pool/load.js";
-import type { MachineRecord } from "./record.js";
-import type { ProviderConfig } from "./providerConfigs.js";
+import type { ProviderConfig } from "../model/providerConfig.js";
+import { describePlacement } from "../model/template.js";
+import { relocatedId } from "./locations.js";
+import type { Pool, PoolState } from "./poolState.js";
 
 type Listing = Map<string, MachineInfo[]>;
-
-export class ProviderUnreachable extends Error {
-  constructor(cause: unknown) {
-    super(`Cannot list the pool's machines: ${messageOf(cause)}`, { cause });
-  }
-}
-
-export class WrongScope extends ProviderUnreachable {
-  constructor(members: TrackedMachine[], { scope, scopeFailure }: ProviderConfig) {
-    const reached = scope ? `reach ${scope}` : `reach an account that cannot be told (${messageOf(scopeFailure)})`;
-    super(
-      `${abridged(members.map(({ name }) => name))} belong to ${members[0]?.entry.scope}, but the credentials ${reached}. ` +
-        `Run again with credentials for that account`,
-    );
-  }
-}
 
 export interface Inventory {
   listings: Map<ProviderConfig, Listing>;
@@ -34,176 +20,197 @@ export interface Inventory {
   copies: Set<string>;
 }
 
-/** Lists the pool's machines through every set of settings that may still have some. */
-export async function listMachines(pool: Pick<Pool, "owner" | "sources" | "clock" | "signal">): Promise<Inventory> {
+export class ProviderUnreachable extends Error {
+  constructor(cause: unknown) {
+    super(`Cannot list the pool's machines: ${messageOf(cause)}`, { cause });
+  }
+}
+
+export class WrongScope extends ProviderUnreachable {
+  constructor(machines: TrackedMachine[], { scope, scopeFailure }: ProviderConfig) {
+    const reached = scope ?? `an account that cannot be told (${messageOf(scopeFailure)})`;
+    super(
+      `${abridged(machines.map(({ name }) => name))} belong to ${machines[0]?.stored.scope}, but the credentials reach ` +
+        `${reached}. Run again with credentials for that account`,
+    );
+  }
+}
+
+/** Lists an owner's machines through each set of settings, of which the first is the present one. */
+export async function listMachines(
+  services: Pick<PoolServices, "clock" | "signal">,
+  owner: string,
+  providers: ProviderConfig[],
+): Promise<Inventory> {
   const inventory: Inventory = { listings: new Map(), failures: new Map(), copies: new Set() };
   const list = ({ provider }: ProviderConfig) =>
-    callProvider(pool, READ_TIMEOUT_MS, (signal) => provider.list(pool.owner, signal));
+    callProvider(services, READ_TIMEOUT_MS, (signal) => provider.list(owner, signal));
   // The present settings go last, or a machine that appeared between two lists would seem out of their reach.
-  const older = await Promise.allSettled(pool.sources.slice(1).map(list));
-  const results = [...(await Promise.allSettled(pool.sources.slice(0, 1).map(list))), ...older];
-  pool.signal.throwIfAborted();
-  pool.sources.forEach((source, index) => {
+  const older = await Promise.allSettled(providers.slice(1).map(list));
+  const results = [...(await Promise.allSettled(providers.slice(0, 1).map(list))), ...older];
+  services.signal.throwIfAborted();
+  providers.forEach((via, index) => {
     const result = results[index];
-    if (result?.status !== "fulfilled") return inventory.failures.set(source, result?.reason);
+    if (result?.status !== "fulfilled") return inventory.failures.set(via, result?.reason);
     // A paged list can name a machine twice.
-    const once = new Map(
-      result.value.map((machine) => [`${machine.owner} ${machine.name} ${machine.providerId}`, machine]),
-    );
-    const owned = [...once.values()].filter((machine) => machine.owner === pool.owner);
+    const once = new Map(result.value.map((info) => [`${info.owner} ${info.name} ${info.providerId}`, info]));
+    const owned = [...once.values()].filter((info) => info.owner === owner);
     inventory.listings.set(
-      source,
-      Map.groupBy(owned, (machine) => machine.name),
+      via,
+      Map.groupBy(owned, ({ name }) => name),
     );
   });
   return inventory;
 }
 
-/** Makes a member of everything that the record, a provider or a Node knows of. */
-export function mergeInventory(pool: Pool, inventory: Inventory): void {
-  const { roster, record, current, nodes, owner } = pool;
-  const now = pool.clock.now();
-  const add = (name: string, entry: MachineRecord) =>
-    roster.add(trackMachine(name, entry, pool.sources.find(({ id }) => id === entry.source) ?? current));
-  for (const [name, entry] of Object.entries(record.data.machines)) add(name, entry);
+/** Tracks every machine that the record, a provider or a Node knows of. */
+export function mergeInventory({ config, services, state }: Pool, inventory: Inventory): void {
+  const { machines, record, current, providers, nodes, template } = state;
+  const add = (name: string, stored: MachineRecord) =>
+    machines.add(trackMachine(name, stored, providers.find(({ id }) => id === stored.source) ?? current));
+  for (const [name, stored] of Object.entries(record.data.machines)) add(name, stored);
 
-  setCopiesAside(pool, inventory);
-  const strays: TrackedMachine[] = [];
-  for (const [source, listing] of inventory.listings) {
+  setCopiesAside(state, inventory);
+  const unrecorded: TrackedMachine[] = [];
+  for (const [via, listing] of inventory.listings) {
     for (const [name, [info]] of listing) {
-      if (!info || roster.get(name)) continue;
-      const requestedAt = Date.parse(info.createdAt ?? "") || now;
+      if (!info || machines.get(name)) continue;
+      const requestedAt = Date.parse(info.createdAt ?? "") || services.clock.now();
       const { revision, placement } = info;
-      strays.push(add(name, { phase: "starting", revision, source: source.id, requestedAt, placement }));
+      unrecorded.push(add(name, { phase: "starting", revision, source: via.id, requestedAt, placement }));
     }
   }
   for (const node of nodes.all()) {
     const { [LABEL.pool]: label, [LABEL.machine]: name } = node.metadata?.labels ?? {};
-    if (label !== owner || !name || roster.get(name)) continue;
-    const { scope } = pool.vault;
-    add(name, { phase: "serving", revision: pool.template.revision, source: current.id, requestedAt: 0, scope });
+    if (label !== config.owner || !name || machines.get(name)) continue;
+    const { scope } = config.providerStore;
+    add(name, { phase: "serving", revision: template.revision, source: current.id, requestedAt: 0, scope });
   }
-  applyInventory(pool, inventory, roster.all());
-  for (const member of roster.all().filter(wasOnlyNamed)) roster.remove(member);
+  applyInventory(state, inventory, machines.all());
+  for (const machine of machines.all().filter(wasOnlyNamed)) machines.remove(machine);
 
-  for (const member of strays) {
-    // An inventory also lists the hosts that it cannot reach, whoever they belong to.
-    if (!member.node && member.info?.state === "unknown" && pool.template.traits.names) {
-      roster.remove(member);
-      pool.suspectHosts.add(member.name);
-    } else if (member.node && wasAdmitted(member.node)) member.entry.phase = "serving";
+  for (const machine of unrecorded) {
+    const { node, info } = machine.observed;
+    // A provider of fixed hosts also lists those that it cannot reach, whoever they belong to.
+    if (!node && info?.state === "unknown" && template.traits.names) {
+      machines.remove(machine);
+      state.suspectHosts.add(machine.name);
+    } else if (node && wasAdmitted(node)) setPhase(machine, "serving");
   }
 }
 
 // The attempt is stored before a create is sent. To resume such a machine would make it outside this run's limits.
-function wasOnlyNamed({ entry, node }: TrackedMachine): boolean {
-  return entry.phase === "starting" && !entry.attempt && !entry.listed && !node;
+function wasOnlyNamed({ stored, observed }: TrackedMachine): boolean {
+  return stored.phase === "starting" && !stored.attempt && !stored.listed && !observed.node;
 }
 
-/** Notes which of the members each source lists. It throws rather than take an unreachable provider's for gone. */
-export function applyInventory(pool: Pool, inventory: Inventory, members: TrackedMachine[]): void {
-  const { current, template, roster } = pool;
-  const { listings, failures } = inventory;
-  if (failures.has(current)) throw new ProviderUnreachable(failures.get(current));
-  setCopiesAside(pool, inventory);
-  const outOfScope = members.filter((member) => isOutOfScope(member, inventory));
-  const [first] = outOfScope;
-  if (first)
-    throw failures.has(first.source)
-      ? new ProviderUnreachable(failures.get(first.source))
-      : new WrongScope(outOfScope, first.source);
-  for (const member of members) {
-    const lists = (source: ProviderConfig) => listings.get(source)?.has(member.name);
-    // New credentials take a machine over, but one of an older template stays with the settings that made it.
-    const preferred = member.entry.revision === template.revision ? [current, member.source] : [member.source, current];
-    const candidates = [...preferred, ...listings.keys()].filter(lists);
-    // Settings that cannot reach what they list may point at something else, such as a host's mistyped new address.
-    const reaches = (source: ProviderConfig) => listings.get(source)?.get(member.name)?.[0]?.state !== "unknown";
-    const source = candidates.find(reaches) ?? candidates[0];
-    const suspects = source
-      ? []
-      : isOfUnknownSource(pool, member)
-        ? pool.sources.filter(({ id }) => id === relocatedId(member.entry.source))
-        : [member.source];
-    const failed = suspects.find((suspect) => failures.has(suspect));
-    if (failed) throw new ProviderUnreachable(failures.get(failed));
-    member.listed = source !== undefined;
-    if (!source) continue;
-    const [info, ...duplicates] = listings.get(source)?.get(member.name) ?? [];
+/** Notes which settings list each machine. It throws rather than take an unreachable provider's machines for gone. */
+export function applyInventory(state: PoolState, inventory: Inventory, machines: TrackedMachine[]): void {
+  const { current } = state;
+  const { listings } = inventory;
+  requireAnswered(inventory, [current]);
+  setCopiesAside(state, inventory);
+  const outOfScope = machines.filter((machine) => isOutOfScope(machine, inventory));
+  if (outOfScope[0]) {
+    requireAnswered(inventory, [outOfScope[0].observed.via]);
+    throw new WrongScope(outOfScope, outOfScope[0].observed.via);
+  }
+  for (const machine of machines) {
+    const { name, stored, observed } = machine;
+    const via = chooseProvider(state, inventory, machine);
+    if (!via)
+      requireAnswered(inventory, isOfUnknownSource(state, machine) ? standInsFor(state, machine) : [observed.via]);
+    observed.listed = via !== undefined;
+    if (!via) continue;
+    const [info, ...duplicates] = listings.get(via)?.get(name) ?? [];
     // One that the present settings made has not moved, although their list may lag behind that of older ones.
-    const moved = !lists(current) && member.entry.source !== current.id;
-    Object.assign(member, { source, info, duplicates, moved } satisfies Partial<TrackedMachine>);
-    Object.assign(member.entry, {
-      listed: true,
-      scope: source.scope ?? member.entry.scope,
-    } satisfies Partial<MachineRecord>);
-    if (duplicates.length === 0) member.entry.providerId = info?.providerId;
-    roster.findNode(member);
+    const moved = !listings.get(current)?.has(name) && stored.source !== current.id;
+    Object.assign(observed, { via, info, duplicates, moved } satisfies Partial<Observation>);
+    Object.assign(stored, { listed: true, scope: via.scope ?? stored.scope } satisfies Partial<MachineRecord>);
+    if (duplicates.length === 0) stored.providerId = info?.providerId;
+    state.machines.findNode(machine);
   }
 }
 
+function chooseProvider(
+  { current, template }: PoolState,
+  { listings }: Inventory,
+  { name, stored, observed }: TrackedMachine,
+): ProviderConfig | undefined {
+  // New credentials take a machine over, but one of an older template stays with the settings that made it.
+  const preferred = stored.revision === template.revision ? [current, observed.via] : [observed.via, current];
+  const candidates = [...preferred, ...listings.keys()].filter((via) => listings.get(via)?.has(name));
+  // Settings that cannot reach what they list may point at something else, such as a host's mistyped new address.
+  return candidates.find((via) => listings.get(via)?.get(name)?.[0]?.state !== "unknown") ?? candidates[0];
+}
+
+function requireAnswered({ failures }: Inventory, providers: ProviderConfig[]): void {
+  const failed = providers.find((via) => failures.has(via));
+  if (failed) throw new ProviderUnreachable(failures.get(failed));
+}
+
+function standInsFor({ providers }: PoolState, { stored }: TrackedMachine): ProviderConfig[] {
+  return providers.filter(({ id }) => id === relocatedId(stored.source));
+}
+
 /** Whether the lists leave the machine out, and none of them is known to be of its account. */
-function isOutOfScope({ name, entry }: TrackedMachine, { listings }: Inventory): boolean {
-  if (entry.scope === undefined) return false;
+function isOutOfScope({ name, stored }: TrackedMachine, { listings }: Inventory): boolean {
+  if (stored.scope === undefined) return false;
   return ![...listings].some(([{ scope, scopeFailure }, listing]) => {
     if (listing.has(name)) return true;
-    if (scope !== undefined) return scope === entry.scope;
-    return scopeFailure === undefined || listing.size > 0 || entry.phase === "deleting";
+    if (scope !== undefined) return scope === stored.scope;
+    return scopeFailure === undefined || listing.size > 0 || stored.phase === "deleting";
   });
 }
 
 /** Takes other people's copies of the pool's machines out of the lists, and notes them so that they stay out. */
-function setCopiesAside({ record: { data }, roster }: Pool, { listings, failures, copies: found }: Inventory): void {
+function setCopiesAside({ record: { data }, machines }: PoolState, { listings, failures, copies }: Inventory): void {
   const known = new Set(data.copies);
   for (const listing of listings.values()) {
-    for (const [name, machines] of listing) {
-      const member = machines.length > 1 ? roster.get(name) : undefined;
-      const isCopy = (machine: MachineInfo) =>
-        known.has(machine.providerId ?? "") || (!!member && isCopyOf(member, machine, machines));
-      const [copies, ours] = [machines.filter(isCopy), machines.filter((machine) => !isCopy(machine))];
-      for (const { providerId = "", state } of copies) if (state !== "deleting") found.add(providerId);
+    for (const [name, namesakes] of listing) {
+      const machine = namesakes.length > 1 ? machines.get(name) : undefined;
+      const isCopy = (info: MachineInfo) =>
+        known.has(info.providerId ?? "") || (!!machine && isCopyOf(machine, info, namesakes));
+      for (const { providerId = "", state } of namesakes.filter(isCopy))
+        if (state !== "deleting") copies.add(providerId);
+      const ours = namesakes.filter((info) => !isCopy(info));
       if (ours.length > 0) listing.set(name, ours);
       else listing.delete(name);
     }
   }
-  const copies = [...new Set([...found, ...(failures.size > 0 ? known : [])])];
-  data.copies = copies.length > 0 ? copies : undefined;
+  const all = [...new Set([...copies, ...(failures.size > 0 ? known : [])])];
+  data.copies = all.length > 0 ? all : undefined;
 }
 
 // A fallback to another zone can leave a second machine of ours, but only one that is older than the one that joined.
-function isCopyOf({ entry, node }: TrackedMachine, machine: MachineInfo, namesakes: MachineInfo[]): boolean {
-  const original = namesakes.find(
-    ({ providerId }) => providerId && providerId === (entry.providerId ?? node?.spec?.providerID),
-  );
-  if (!original || original === machine || !machine.providerId || entry.phase === "starting") return false;
-  const later = Date.parse(machine.createdAt ?? "") - Date.parse(original.createdAt ?? "");
-  return later > 0 || (!(later < 0) && describePlacement(machine.placement) === describePlacement(original.placement));
+function isCopyOf({ stored, observed }: TrackedMachine, info: MachineInfo, namesakes: MachineInfo[]): boolean {
+  const ownId = stored.providerId ?? observed.node?.spec?.providerID;
+  const original = namesakes.find(({ providerId }) => providerId && providerId === ownId);
+  if (!original || original === info || !info.providerId || stored.phase === "starting") return false;
+  const later = Date.parse(info.createdAt ?? "") - Date.parse(original.createdAt ?? "");
+  return later > 0 || (!(later < 0) && describePlacement(info.placement) === describePlacement(original.placement));
 }
 
-/** The id of the settings that stand in for ones that only an interrupted run had. */
-export const relocatedId = (source: string): string => `${source}-relocated`;
-
-/** Lists again, for the members that no step is working on. */
-export async function relist(pool: Pool): Promise<void> {
-  const idle = pool.roster.all().filter((member) => !member.busy);
-  const inventory = await listMachines(pool);
-  const stillIdle = idle.filter((member) => !member.busy && pool.roster.get(member.name) === member);
-  applyInventory(pool, inventory, stillIdle);
+/** Lists again, for the machines that no step is working on. */
+export async function relist({ config, services, state }: Pool): Promise<void> {
+  const isIdle = (machine: TrackedMachine) => !machine.activity.action && state.machines.get(machine.name) === machine;
+  const idle = state.machines.all().filter(isIdle);
+  const inventory = await listMachines(services, config.owner, state.providers);
+  applyInventory(state, inventory, idle.filter(isIdle));
 }
 
-/** Asks whether a busy member's machine is listed by now. */
-export async function lookFor(pool: Pool, member: TrackedMachine): Promise<void> {
-  const sources = isOfUnknownSource(pool, member) ? pool.sources : [member.source];
-  const { listings, failures } = await listMachines({ ...pool, sources });
-  if (failures.has(member.source)) throw new ProviderUnreachable(failures.get(member.source));
-  const failed = sources.find((source) => source.id === relocatedId(member.entry.source) && failures.has(source));
-  if (failed) throw new ProviderUnreachable(failures.get(failed));
-  const source = sources.find((candidate) => listings.get(candidate)?.has(member.name));
-  const [info, ...duplicates] = (source && listings.get(source)?.get(member.name)) ?? [];
-  if (info) Object.assign(member, { source, info, duplicates, listed: true } satisfies Partial<TrackedMachine>);
+/** Asks whether a busy machine is listed by now. */
+export async function lookFor({ config, services, state }: Pool, machine: TrackedMachine): Promise<void> {
+  const { name, observed } = machine;
+  const providers = isOfUnknownSource(state, machine) ? state.providers : [observed.via];
+  const inventory = await listMachines(services, config.owner, providers);
+  requireAnswered(inventory, [observed.via, ...standInsFor(state, machine)]);
+  const via = providers.find((candidate) => inventory.listings.get(candidate)?.has(name));
+  const [info, ...duplicates] = (via && inventory.listings.get(via)?.get(name)) ?? [];
+  if (info) Object.assign(observed, { via, info, duplicates, listed: true } satisfies Partial<Observation>);
 }
 
 /** Each resource has its own ids for settings, so after a hand-over only a list can tell which ones made a machine. */
-export function isOfUnknownSource({ sources }: Pick<Pool, "sources">, { entry }: TrackedMachine): boolean {
-  return !sources.some(({ id }) => id === entry.source);
+export function isOfUnknownSource({ providers }: PoolState, { stored }: TrackedMachine): boolean {
+  return !providers.some(({ id }) => id === stored.source);
 }

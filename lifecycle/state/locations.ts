@@ -1,9 +1,8 @@
 // A run without a state (a first `up`, or `up --replace`) takes the key to its sealed settings with it when it is
 // killed. What it leaves here in the clear lets the next run find its machines with that run's own credentials.
 import { isRecord } from "../../inputs/parse.js";
-import { digest } from "../model/revision.js";
-import type { MachineSettings } from "./providerConfigs.js";
-import { providerKeyOf } from "../model/template.js";
+import { digest } from "../../support/identifiers.js";
+import { type MachineSettings, providerKeyOf } from "../model/providerConfig.js";
 
 const PLACE_KEYS = [
   "region",
@@ -56,3 +55,6 @@ export function relocate(
 export function describeLocation({ provider, place }: Location): string {
   return [`machine.${provider}`, ...Object.entries(place).map(([key, value]) => `${key} ${value}`)].join(", ");
 }
+
+/** The id of the settings that stand in for ones that only an interrupted run had. */
+export const relocatedId = (source: string): string => `${source}-relocated`;

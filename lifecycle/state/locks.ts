@@ -1,16 +1,19 @@
-import { sleep } from "../../support/clock.js";
-import { LABEL } from "../model/labels.js";
 import type { KubeApi } from "../../kube/api.js";
 import { Leases, nameOf, SYSTEM_NAMESPACE } from "../../kube/kinds.js";
 import { type HeldLease, type LeaseEvents, type LeaseKeeper, LeaseTaker } from "../../kube/lease.js";
-import { limiter } from "../../support/limiter.js";
-import type { Log } from "../../support/log.js";
+import { sleep } from "../../support/clock.js";
+import { limiter } from "../../support/concurrency.js";
+import type { PoolServices } from "../model/config.js";
+import { LABEL } from "../model/labels.js";
 import { recordName } from "./record.js";
 
 export const SUPERVISOR = "supervisor";
 const POLL_MS = 500;
-// Long enough for a dead run's lease to lapse, or for a supervisor to give way.
+// Long enough for a dead run's lease to lapse, or for a supervisor to yield.
 const MOST_WAIT_MS = 20_000;
+
+/** A supervisor has yielded the pool to `pulumi up`. */
+export class Preempted extends Error {}
 
 export class PoolBusy extends Error {
   constructor(holder: string | undefined) {
@@ -18,15 +21,15 @@ export class PoolBusy extends Error {
   }
 }
 
-/** Keeps two runs off one pool. A supervisor is asked to give way. */
+/** Keeps two runs off one pool. A supervisor is asked to yield. */
 export async function lockPool(
-  { api, log, keepWhileBlocked }: { api: KubeApi; log: Log; keepWhileBlocked?: LeaseKeeper },
+  { api, log, leaseKeeper }: PoolServices,
   owner: string,
   holder: string,
   events: LeaseEvents,
 ): Promise<HeldLease> {
   const { clock, signal } = api.options;
-  const taker = new LeaseTaker(api, holder, keepWhileBlocked);
+  const taker = new LeaseTaker(api, holder, leaseKeeper);
   const name = recordName(owner);
   for (let waited = 0; ; waited += POLL_MS) {
     const current = await api.get(Leases, { namespace: SYSTEM_NAMESPACE, name });

@@ -1,12 +1,16 @@
 import type { V1Node } from "@kubernetes/client-node";
 import { EventEmitter } from "node:events";
-import { isReady } from "../health/conditions.js";
 import type { KubeApi } from "../../kube/api.js";
 import { Informer } from "../../kube/informer.js";
-import { nameOf, Nodes, uidOf } from "../../kube/kinds.js";
-import { claimOf, matchesMachine, UNCLAIMED } from "./nodeMatching.js";
+import { nameOf, Nodes, timeOf, uidOf } from "../../kube/kinds.js";
+import { isReady } from "../../kube/nodes.js";
+import { LABEL } from "../model/labels.js";
 import type { TrackedMachine } from "../model/machine.js";
 import type { PoolRecord } from "./record.js";
+
+const CLOCK_SKEW_MS = 120_000;
+
+const UNCLAIMED = "/unclaimed";
 
 export function nodeInformer(api: KubeApi, owner: string): Informer<V1Node> {
   return new Informer(api, Nodes, { index: (node) => claimOf(node, owner), trim: trimNode });
@@ -18,11 +22,11 @@ function trimNode(node: V1Node): V1Node {
   return node;
 }
 
-const ANY = Symbol("any member");
+const ANY = Symbol("any machine");
 
-/** A pool's members, each tied to its Node as the watch reports it. */
+/** A pool's machines, each tied to its Node as the watch reports it. */
 export class MachineSet {
-  private readonly members = new Map<string, TrackedMachine>();
+  private readonly machines = new Map<string, TrackedMachine>();
   private readonly byNode = new Map<string, TrackedMachine>();
   private readonly withoutNode = new Set<TrackedMachine>();
   /** The watch may still show these to a successor of the same name. */
@@ -37,14 +41,19 @@ export class MachineSet {
   }
 
   all(): TrackedMachine[] {
-    return [...this.members.values()];
+    return [...this.machines.values()];
   }
 
   get(name: string): TrackedMachine | undefined {
-    return this.members.get(name);
+    return this.machines.get(name);
   }
 
-  ofNode(node: V1Node | undefined): TrackedMachine | undefined {
+  serving(): TrackedMachine[] {
+    return this.all().filter(({ stored }) => stored.phase === "serving");
+  }
+
+  onNodeNamed(name = ""): TrackedMachine | undefined {
+    const node = this.nodes.get(name);
     return node && this.byNode.get(uidOf(node));
   }
 
@@ -52,43 +61,43 @@ export class MachineSet {
     return this.byNode.has(uidOf(node)) || this.removedNodes.has(uidOf(node));
   }
 
-  add(member: TrackedMachine): TrackedMachine {
-    this.members.set(member.name, member);
-    this.record.data.machines[member.name] = member.entry;
-    this.findNode(member);
-    return member;
+  add(machine: TrackedMachine): TrackedMachine {
+    this.machines.set(machine.name, machine);
+    this.record.data.machines[machine.name] = machine.stored;
+    this.findNode(machine);
+    return machine;
   }
 
-  remove(member: TrackedMachine): void {
-    this.members.delete(member.name);
-    this.withoutNode.delete(member);
-    if (member.node) this.byNode.delete(uidOf(member.node));
-    if (member.node) this.removedNodes.add(uidOf(member.node));
-    delete this.record.data.machines[member.name];
+  remove(machine: TrackedMachine): void {
+    this.machines.delete(machine.name);
+    this.withoutNode.delete(machine);
+    if (machine.observed.node) this.byNode.delete(uidOf(machine.observed.node));
+    if (machine.observed.node) this.removedNodes.add(uidOf(machine.observed.node));
+    delete this.record.data.machines[machine.name];
   }
 
-  /** Looks for a member's Node, as when its provider id or addresses have become known. */
-  findNode(member: TrackedMachine): void {
-    if (member.node) return;
-    this.withoutNode.add(member);
-    const labelled = this.nodes.indexed(member.name).filter((node) => !this.hasNode(node));
+  /** Looks for a machine's Node, as when its provider id or addresses have become known. */
+  findNode(machine: TrackedMachine): void {
+    if (machine.observed.node) return;
+    this.withoutNode.add(machine);
+    const labelled = this.nodes.indexed(machine.name).filter((node) => !this.hasNode(node));
     const node =
       labelled.find(isReady) ??
       labelled[0] ??
-      this.nodes.indexed(UNCLAIMED).find((candidate) => !this.hasNode(candidate) && matchesMachine(candidate, member));
-    if (node) this.tie(member, node);
+      this.nodes.indexed(UNCLAIMED).find((candidate) => !this.hasNode(candidate) && matchesMachine(candidate, machine));
+    if (node) this.tie(machine, node);
   }
 
   /** Takes in a Node that was just read or written, unless the watch has already brought a later one. */
-  refresh(member: TrackedMachine, node: V1Node): void {
-    if (!member.node || uidOf(member.node) !== uidOf(node)) return;
-    if (Number(node.metadata?.resourceVersion) < Number(member.node.metadata?.resourceVersion)) return;
-    this.tie(member, trimNode(node));
+  refresh(machine: TrackedMachine, node: V1Node): void {
+    if (!machine.observed.node || uidOf(machine.observed.node) !== uidOf(node)) return;
+    if (Number(node.metadata?.resourceVersion) < Number(machine.observed.node.metadata?.resourceVersion)) return;
+    this.tie(machine, trimNode(node));
   }
 
-  /** Calls back when the member's Node changes, or without a member, when any does. */
-  onChange(member: TrackedMachine | undefined, listener: (member: TrackedMachine) => void): () => void {
-    const key = member ? `/${member.name}` : ANY;
+  /** Calls back when the machine's Node changes, or without a machine, when any does. */
+  onChange(machine: TrackedMachine | undefined, listener: (machine: TrackedMachine) => void): () => void {
+    const key = machine ? `/${machine.name}` : ANY;
     this.changes.on(key, listener);
     return () => this.changes.off(key, listener);
   }
@@ -98,35 +107,55 @@ export class MachineSet {
     if (tied) return this.refresh(tied, node);
     if (this.hasNode(node)) return;
     const claim = claimOf(node, this.record.owner);
-    const member =
+    const machine =
       claim === UNCLAIMED
         ? [...this.withoutNode].find((candidate) => matchesMachine(node, candidate))
-        : this.members.get(claim ?? "");
+        : this.machines.get(claim ?? "");
     // A machine that changed its host name registers a second Node, and the live one counts.
-    if (member && (!member.node || (isReady(node) && !isReady(member.node)))) this.tie(member, node);
+    if (machine && (!machine.observed.node || (isReady(node) && !isReady(machine.observed.node))))
+      this.tie(machine, node);
   }
 
   private onNodeGone(node: V1Node): void {
-    const member = this.byNode.get(uidOf(node));
-    if (!member) return;
+    const machine = this.byNode.get(uidOf(node));
+    if (!machine) return;
     this.byNode.delete(uidOf(node));
-    member.node = undefined;
-    member.lostNode = true;
-    this.findNode(member);
-    this.announce(member);
+    machine.observed.node = undefined;
+    machine.observed.nodeDeleted = true;
+    this.findNode(machine);
+    this.announce(machine);
   }
 
-  private tie(member: TrackedMachine, node: V1Node): void {
-    if (member.node) this.byNode.delete(uidOf(member.node));
-    member.node = node;
-    if (nameOf(node) !== member.name) member.entry.nodeName = nameOf(node);
-    this.byNode.set(uidOf(node), member);
-    this.withoutNode.delete(member);
-    this.announce(member);
+  private tie(machine: TrackedMachine, node: V1Node): void {
+    if (machine.observed.node) this.byNode.delete(uidOf(machine.observed.node));
+    machine.observed.node = node;
+    if (nameOf(node) !== machine.name) machine.stored.nodeName = nameOf(node);
+    this.byNode.set(uidOf(node), machine);
+    this.withoutNode.delete(machine);
+    this.announce(machine);
   }
 
-  private announce(member: TrackedMachine): void {
-    this.changes.emit(`/${member.name}`, member);
-    this.changes.emit(ANY, member);
+  private announce(machine: TrackedMachine): void {
+    this.changes.emit(`/${machine.name}`, machine);
+    this.changes.emit(ANY, machine);
   }
+}
+
+/** The machine of this pool that a Node's labels name, `UNCLAIMED` if they name none, or nothing for another pool's. */
+function claimOf(node: V1Node, owner: string): string | undefined {
+  const labels = node.metadata?.labels ?? {};
+  if (labels[LABEL.pool] !== undefined && labels[LABEL.pool] !== owner) return undefined;
+  return (labels[LABEL.pool] && labels[LABEL.machine]) || UNCLAIMED;
+}
+
+/** Whether a Node without our labels is this machine's: by provider id, else name, else address. */
+function matchesMachine(node: V1Node, { name, stored, observed: { info } }: TrackedMachine): boolean {
+  const theirs = node.spec?.providerID?.toLowerCase();
+  const ours = info?.providerId?.toLowerCase();
+  if (theirs && ours && (theirs === ours || theirs.endsWith(`/${ours}`))) return true;
+  if (theirs && ours?.includes("://")) return false;
+  // Names and addresses are reused, so a Node that is older than the request belongs to an earlier machine.
+  if ((timeOf(node.metadata?.creationTimestamp) ?? 0) < stored.requestedAt - CLOCK_SKEW_MS) return false;
+  if (nameOf(node) === (info?.nodeName ?? name).toLowerCase()) return true;
+  return node.status?.addresses?.some(({ address }) => info?.addresses?.includes(address)) ?? false;
 }

@@ -1,43 +1,17 @@
 import type { V1ConfigMap } from "@kubernetes/client-node";
 import { gunzipSync, gzipSync } from "node:zlib";
-import type { Placement } from "../../providers/contract.js";
-import { LABEL } from "../model/labels.js";
 import type { KubeApi } from "../../kube/api.js";
 import { ConfigMaps, SYSTEM_NAMESPACE } from "../../kube/kinds.js";
 import { hasStatus } from "../../kube/transport.js";
+import { Throttle } from "../../support/concurrency.js";
+import { digest } from "../../support/identifiers.js";
+import { LABEL } from "../model/labels.js";
+import type { MachineRecord } from "../model/machine.js";
 import type { Location } from "./locations.js";
-import { Throttle } from "../../support/throttle.js";
-import { digest } from "../model/revision.js";
 
 const FORMAT = 1;
 const KEY = "record.json.gz";
 const URN_LABEL = "muster/urn";
-
-/** One machine. It is written before the machine's create is sent, and removed after the machine and Node are gone. */
-export interface MachineRecord {
-  phase: "starting" | "serving" | "deleting";
-  revision: string;
-  /** The id of the provider settings that made it. */
-  source: string;
-  requestedAt: number;
-  placement?: Placement;
-  /** While starting: the version asked for, and the idempotency token of the request. */
-  version?: string;
-  attempt?: string;
-  /** Set once a list has shown it, after which its absence means that it is gone. */
-  listed?: boolean;
-  restartedAt?: number;
-  /** As a list gave it. It tells the machine from a copy that has its tags. */
-  providerId?: string;
-  /** Where it differs from the machine's. It leads to local volumes if someone deletes the Node. */
-  nodeName?: string;
-  /** The account that it is in. */
-  scope?: string;
-  /** Whether it was made or upgraded for a rollout that has not finished. */
-  staged?: boolean;
-  /** Whether it joined with a fault that would have failed a canary. */
-  unproven?: boolean;
-}
 
 export interface RecordData {
   format: number;

@@ -1,65 +1,70 @@
 // A pool's target is the template last applied, and its stable template the last one that reached every machine.
+import { versionOf } from "../../kube/nodes.js";
+import { isAtVersion } from "../../support/versions.js";
+import type { PoolConfig } from "../model/config.js";
 import type { TrackedMachine } from "../model/machine.js";
-import type { Pool, PoolRequest } from "../pool/load.js";
-import type { StoredTemplate } from "./providerConfigs.js";
-import { isAtVersion, versionOf } from "../../support/versions.js";
+import type { StoredTemplate } from "../model/providerConfig.js";
+import type { Pool, PoolState } from "./poolState.js";
 
-export function targetOf({ spec, template, current }: Pool): StoredTemplate {
+type Templates = Pick<Pool, "config" | "state">;
+
+export function targetOf({ config: { spec }, state: { template, current } }: Templates): StoredTemplate {
   const { version, join, kubelet, rollout } = spec;
   return { version, join, kubelet, trigger: rollout.trigger, revision: template.revision, source: current.id };
 }
 
 export const templateName = ({ revision, version }: StoredTemplate): string => `${revision}@${version}`;
 
-export function isBuiltFrom({ entry, node }: TrackedMachine, { revision, version }: StoredTemplate): boolean {
-  const reported = versionOf(node);
-  return entry.revision === revision && (reported === undefined || isAtVersion(reported, version));
+function isBuiltFrom({ stored, observed }: TrackedMachine, { revision, version }: StoredTemplate): boolean {
+  const reported = versionOf(observed.node);
+  return stored.revision === revision && (reported === undefined || isAtVersion(reported, version));
 }
 
-const servingMembers = ({ roster }: Pool) => roster.all().filter(({ entry }) => entry.phase === "serving");
-
-/** A state written before stable templates were stored has one only if every machine is at its target. */
-export function stableOf(pool: Pool): StoredTemplate | undefined {
-  const { vault, previous } = pool;
-  if (vault.stable || !previous) return vault.stable;
-  const serving = servingMembers(pool);
-  return serving.length > 0 && serving.every((member) => isBuiltFrom(member, previous)) ? previous : undefined;
+/** A state without a stored stable template has one only if every machine is at its target. */
+export function stableOf({ config: { providerStore, previous }, state }: Templates): StoredTemplate | undefined {
+  if (providerStore.stable || !previous) return providerStore.stable;
+  const serving = state.machines.serving();
+  return serving.length > 0 && serving.every((machine) => isBuiltFrom(machine, previous)) ? previous : undefined;
 }
 
 /** Otherwise it was in mid-rollout or under `holdBack`, and the machines that are not at its target are the stable ones. */
-export function noteStagedMachines(pool: Pool): void {
-  const { previous, record } = pool;
+export function noteStagedMachines(pool: Templates): void {
+  const { previous } = pool.config;
+  const { record, machines } = pool.state;
   if (!previous || record.data.rollingOut || stableOf(pool)) return;
-  for (const member of servingMembers(pool)) if (isBuiltFrom(member, previous)) member.entry.staged = true;
+  for (const machine of machines.serving()) if (isBuiltFrom(machine, previous)) machine.stored.staged = true;
 }
 
-export function hasCanaryPassed(pool: Pool): boolean {
+function hasCanaryPassed(pool: Templates): boolean {
   const target = targetOf(pool);
-  if (pool.record.data.failedCanary === templateName(target)) return false;
-  return servingMembers(pool).some((member) => isBuiltFrom(member, target) && !!member.node && !member.entry.unproven);
+  const { record, machines } = pool.state;
+  if (record.data.failedCanary === templateName(target)) return false;
+  return machines
+    .serving()
+    .some((machine) => isBuiltFrom(machine, target) && !!machine.observed.node && !machine.stored.unproven);
 }
 
 /** Whether the only template that can be built is one that may have failed its canary. */
-export function lacksProvenTemplate(pool: Pool): boolean {
+export function lacksProvenTemplate(pool: Templates): boolean {
   const target = targetOf(pool);
-  return (
-    !hasCanaryPassed(pool) && !stableOf(pool) && servingMembers(pool).some((member) => !isBuiltFrom(member, target))
-  );
+  const hasOthers = pool.state.machines.serving().some((machine) => !isBuiltFrom(machine, target));
+  return hasOthers && !hasCanaryPassed(pool) && !stableOf(pool);
 }
 
 /** The repair that builds from the stable template, while the target has not passed its canary. */
-export function stableRequest(request: PoolRequest, pool: Pool): PoolRequest | undefined {
+export function stableConfig(pool: Templates): PoolConfig | undefined {
+  const { config } = pool;
   const stable = stableOf(pool);
-  const settings = stable && pool.vault.settings[stable.source];
+  const settings = stable && config.providerStore.settings[stable.source];
   const target = targetOf(pool);
   if (!stable || !settings || hasCanaryPassed(pool)) return undefined;
   if (templateName(stable) === templateName(target) && stable.source === target.source) return undefined;
   const { version, join, kubelet, trigger } = stable;
-  const spec = { ...request.spec, version, join, kubelet, rollout: { ...request.spec.rollout, trigger } };
-  return { ...request, purpose: "repair", buildsStable: true, spec, settings };
+  const spec = { ...config.spec, version, join, kubelet, rollout: { ...config.spec.rollout, trigger } };
+  return { ...config, purpose: "repair", buildsStable: true, spec, settings };
 }
 
-export function noteRolledOut({ record, roster }: Pool): void {
+export function noteRolledOut({ record, machines }: PoolState): void {
   Object.assign(record.data, { rollingOut: undefined, failedCanary: undefined });
-  for (const { entry } of roster.all()) Object.assign(entry, { staged: undefined, unproven: undefined });
+  for (const { stored } of machines.all()) Object.assign(stored, { staged: undefined, unproven: undefined });
 }

@@ -1,8 +1,8 @@
-import type { Health } from "../../providers/contract.js";
 import { nameOf } from "../../kube/kinds.js";
+import { versionOf } from "../../kube/nodes.js";
+import type { Health } from "../../providers/contract.js";
 import type { TrackedMachine } from "../model/machine.js";
-import type { Pool } from "../pool/load.js";
-import { versionOf } from "../../support/versions.js";
+import type { MachineSet } from "./machineSet.js";
 
 /** One entry of the `machines` output. */
 export interface MachineStatus {
@@ -16,15 +16,15 @@ export interface MachineStatus {
   health: Health;
 }
 
-export function statusOf(pool: Pool): MachineStatus[] {
-  return pool.roster
+export function statusOf(machines: MachineSet): MachineStatus[] {
+  return machines
     .all()
-    .filter(({ entry, listed }) => listed || entry.phase !== "deleting")
+    .filter(({ stored, observed }) => observed.listed || stored.phase !== "deleting")
     .map(machineStatus)
     .sort((a, b) => (a.name < b.name ? -1 : 1));
 }
 
-function machineStatus({ name, entry, info, node, health }: TrackedMachine): MachineStatus {
+function machineStatus({ name, stored, observed: { info, node, health } }: TrackedMachine): MachineStatus {
   const nodeAddresses = node?.status?.addresses
     ?.filter(({ type }) => type.endsWith("IP"))
     .map(({ address }) => address);
@@ -33,9 +33,9 @@ function machineStatus({ name, entry, info, node, health }: TrackedMachine): Mac
     nodeName: node ? nameOf(node) : info?.nodeName,
     providerId: info?.providerId ?? node?.spec?.providerID,
     addresses: info?.addresses?.length ? info.addresses : (nodeAddresses ?? []),
-    zone: info?.placement?.zone ?? entry.placement?.zone,
+    zone: info?.placement?.zone ?? stored.placement?.zone,
     version: versionOf(node),
-    revision: entry.revision,
+    revision: stored.revision,
     health,
   };
 }

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { count, flag } from "../../inputs/fields.js";
 import { accountFields, placementFields, resourceGroup, subnetId } from "../azure/fields.js";
+import { defineProvider } from "../builtIn.js";
 
 const disk = z
   .strictObject({
@@ -52,3 +53,9 @@ export const aksSettings = z
   .meta({ typeName: "AksMachine" });
 
 export type AksSettings = z.output<typeof aksSettings>;
+
+export const aks = defineProvider({
+  description: "Machines of the AKS Machine API. Experimental.",
+  settings: aksSettings,
+  load: () => import("./index.js"),
+});

@@ -1,7 +1,7 @@
 import type { EC2 } from "@aws-sdk/client-ec2";
 import { untilAborted } from "../../support/clock.js";
+import { lazily } from "../../support/concurrency.js";
 import { scrub } from "../cloud/scrub.js";
-import { lazily } from "../../support/lazily.js";
 import type { MachineRequest } from "../contract.js";
 import { type ClientSettings, clientSettings, credentialsFor, knownSecrets, stsSettings } from "./credentials.js";
 import { Ec2Error, toEc2Error } from "./errors.js";

@@ -1,6 +1,6 @@
 import type { Instance, InstanceStatus } from "@aws-sdk/client-ec2";
 import { untilAborted } from "../../support/clock.js";
-import { lazily } from "../../support/lazily.js";
+import { lazily } from "../../support/concurrency.js";
 import { messageOf } from "../../support/log.js";
 import type { ProviderEnvironment } from "../builtIn.js";
 import { expandPlacements } from "../cloud/placements.js";

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { count, flag, looseText } from "../../inputs/fields.js";
+import { defineProvider } from "../builtIn.js";
 import { spotFields } from "../cloud/placements.js";
 
 const MOST_LISTED = 100;
@@ -139,3 +140,9 @@ export const awsSettings = z
   .meta({ typeName: "AwsMachine" });
 
 export type AwsSettings = z.output<typeof awsSettings>;
+
+export const aws = defineProvider({
+  description: "Amazon EC2 instances.",
+  settings: awsSettings,
+  load: () => import("./index.js"),
+});

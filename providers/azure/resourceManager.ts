@@ -1,10 +1,10 @@
 import type { ComputeManagementClientOptionalParams, ComputeManagementContext } from "@azure/arm-compute/api";
 import type { TokenCredential } from "@azure/identity";
 import { isRecord } from "../../inputs/parse.js";
+import { lazily } from "../../support/concurrency.js";
 import { messageOf } from "../../support/log.js";
 import { ProviderError } from "../builtIn.js";
 import { scrub } from "../cloud/scrub.js";
-import { lazily } from "../../support/lazily.js";
 import { type Pace, pollUntil } from "../cloud/waiting.js";
 import type { MachineRequest } from "../contract.js";
 import type { Account } from "./account.js";

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { count, flag } from "../../inputs/fields.js";
+import { defineProvider } from "../builtIn.js";
 import { accountFields, placementFields, resourceGroup, resourceId, subnetId } from "./fields.js";
 
 const MARKETPLACE_IMAGE = /^[\w.-]+(:[\w.-]+){3}$/;
@@ -102,3 +103,9 @@ export const azureSettings = z
   .meta({ typeName: "AzureMachine" });
 
 export type AzureSettings = z.output<typeof azureSettings>;
+
+export const azure = defineProvider({
+  description: "Azure virtual machines.",
+  settings: azureSettings,
+  load: () => import("./index.js"),
+});

@@ -1,12 +1,11 @@
 import type { VirtualMachine, VirtualMachineInstanceView } from "@azure/arm-compute";
-import type * as Operations from "@azure/arm-compute/api/virtualMachines";
-import { limiter } from "../../support/limiter.js";
+import { limiter } from "../../support/concurrency.js";
 import { consoleTail } from "../cloud/console.js";
 import type { MachineRequest } from "../contract.js";
 import type { Account } from "./account.js";
 import { defineVirtualMachine } from "./definition.js";
 import { faultOf, powerOf, stateOf, transitOf } from "./instanceView.js";
-import { type ListedMachine, type Collection, ownedBy, type Sighting } from "./namedMachines.js";
+import { type Collection, type ListedMachine, ownedBy, type Sighting } from "./namedMachines.js";
 import {
   AzureError,
   type Call,
@@ -18,6 +17,7 @@ import {
 } from "./resourceManager.js";
 import type { AzureSettings } from "./settings.js";
 import { placementOf, providerIdOf } from "./template.js";
+import type * as Operations from "@azure/arm-compute/api/virtualMachines";
 
 const READS_AT_ONCE = 10;
 

@@ -1,7 +1,7 @@
 import type { compute_v1, MethodOptions } from "@googleapis/compute";
 import { untilAborted } from "../../support/clock.js";
+import { lazily } from "../../support/concurrency.js";
 import { scrub } from "../cloud/scrub.js";
-import { lazily } from "../../support/lazily.js";
 import { type Pace, pause } from "../cloud/waiting.js";
 import type { MachineRequest } from "../contract.js";
 import { type Credentials, signerFor } from "./credentials.js";

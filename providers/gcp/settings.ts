@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { count, flag, looseText } from "../../inputs/fields.js";
+import { defineProvider } from "../builtIn.js";
 import { spotFields } from "../cloud/placements.js";
 import { roomForUserTags } from "../cloud/tags.js";
 import { NAME, PROJECT, regionIn, regionOfZone, withoutOrigin } from "./paths.js";
@@ -180,3 +181,9 @@ export function regionsNamed(settings: GcpSettings): { key: string; region: stri
   };
   return Object.entries(regions).flatMap(([key, region]) => (region ? [{ key, region }] : []));
 }
+
+export const gcp = defineProvider({
+  description: "Google Compute Engine instances.",
+  settings: gcpSettings,
+  load: () => import("./index.js"),
+});

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { duration, looseText } from "../../inputs/fields.js";
+import { defineProvider } from "../builtIn.js";
 
 const delay = (description: string) => duration().optional().describe(description).meta({ defaultText: "0s" });
 
@@ -30,3 +31,10 @@ export const localSettings = z
 
 export type LocalSettings = z.output<typeof localSettings>;
 export type Simulation = z.output<typeof simulation>;
+
+export const local = defineProvider({
+  description: "Machines on this computer, for a `LocalCluster`.",
+  settings: localSettings,
+  needsCluster: true,
+  load: () => import("./index.js"),
+});

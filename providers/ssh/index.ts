@@ -1,5 +1,5 @@
 import { isIP } from "node:net";
-import { limiter } from "../../support/limiter.js";
+import { limiter } from "../../support/concurrency.js";
 import { messageOf } from "../../support/log.js";
 import { type ProviderEnvironment, ProviderError } from "../builtIn.js";
 import { pause, pollUntil } from "../cloud/waiting.js";

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { count, duration, flag, looseText } from "../../inputs/fields.js";
+import { defineProvider } from "../builtIn.js";
 
 const DNS_LABEL = /^[a-z\d]([a-z\d-]{0,61}[a-z\d])?$/;
 const HOST_KEY = /(^|\s)(SHA256:[A-Za-z\d+/]{43}=?|AAAA[A-Za-z\d+/]{40,}=*)(\s|$)/;
@@ -117,3 +118,10 @@ export const sshSettings = z
 export type SshSettings = z.output<typeof sshSettings>;
 export type SshHost = SshSettings["hosts"][number];
 export type SshLogin = NonNullable<SshSettings["bastion"]>;
+
+export const ssh = defineProvider({
+  description: "Hosts that you already have, reached over SSH.",
+  settings: sshSettings,
+  needsCluster: true,
+  load: () => import("./index.js"),
+});

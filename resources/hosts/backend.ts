@@ -5,7 +5,7 @@ import { dirname, join, resolve } from "node:path";
 import { parse } from "yaml";
 import { z } from "zod";
 import { resolvePath } from "../../inputs/fields.js";
-import { digest } from "../../lifecycle/model/revision.js";
+import { digest } from "../../support/identifiers.js";
 
 const PROJECT_FILES = ["Pulumi.json", "Pulumi.yaml", "Pulumi.yml"];
 const projectBackend = z.object({ backend: z.object({ url: z.string() }) });

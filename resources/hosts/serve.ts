@@ -1,4 +1,3 @@
-import { isDeepStrictEqual } from "node:util";
 import { InputError, type InputFailure } from "../../inputs/parse.js";
 import { messageOf } from "../../support/log.js";
 import {
@@ -121,11 +120,6 @@ export function storedOf({ outputKeys }: Pick<ResourceHandler, "outputKeys">, id
     inputs: select(inputsOf(state), (key) => !outputKeys.includes(key)),
     outputs: select(state, (key) => outputKeys.includes(key)),
   };
-}
-
-/** The top-level inputs that differ. */
-export function changedInputs(olds: Properties, news: Properties): string[] {
-  return Object.keys({ ...olds, ...news }).filter((key) => !isDeepStrictEqual(olds[key], news[key]));
 }
 
 // The protocol cannot carry `undefined`.

@@ -4,10 +4,9 @@ import { checkInputs, hasUnknowns, InputError, parseInputs, UNKNOWN } from "../.
 import { controlPlanePrograms, stopControlPlane } from "../../providers/local/cluster/controlPlane.js";
 import { BUSYBOX_IMAGE } from "../../providers/local/cluster/image.js";
 import { removeCluster, requireHost, startCluster, whatIsDown } from "../../providers/local/localCluster.js";
-import * as records from "../../providers/local/cluster/record.js";
-import type { Operation, Properties, ResourceHandler, Stored } from "../handler.js";
-import { changedInputs } from "../hosts/serve.js";
+import { changedInputs, type Operation, type Properties, type ResourceHandler, type Stored } from "../handler.js";
 import { localClusterInputs, localClusterOutputs, type LocalClusterOutputs } from "./inputs.js";
+import * as records from "../../providers/local/cluster/record.js";
 
 type Cluster = records.ClusterRecord;
 

@@ -1,12 +1,11 @@
 import { randomBytes } from "node:crypto";
 import { checkInputs, hasUnknowns, parseInputs } from "../../inputs/parse.js";
+import { nameOf } from "../../kube/kinds.js";
 import { loadKubeconfig } from "../../kube/kubeconfig.js";
 import { findDrift, installMesh, type MeshRun, removeMesh } from "../../lifecycle/mesh/install.js";
 import { automaticRevision, listRevisions, revisionNameOf } from "../../lifecycle/mesh/revision.js";
-import { nameOf } from "../../kube/kinds.js";
 import { type Connection, isSameCluster, LOOKING_RETRY_MS, withCluster } from "../clusterIdentity.js";
-import { PartialFailure, type Properties, type ResourceHandler, type Stored } from "../handler.js";
-import { changedInputs } from "../hosts/serve.js";
+import { changedInputs, PartialFailure, type Properties, type ResourceHandler, type Stored } from "../handler.js";
 import { meshRevisionInputs } from "./inputs.js";
 
 export const handler: ResourceHandler = {

@@ -1,21 +1,21 @@
 import type { z } from "zod";
 import { checkInputs, hasUnknowns, type InputFailure, parseInputs } from "../../inputs/parse.js";
-import { discoverEndpoint } from "../../lifecycle/join/discovery.js";
 import { isTransient } from "../../kube/transport.js";
-import { joinFor } from "../../lifecycle/machine/joinRequest.js";
-import { checkInPlace } from "../../lifecycle/plan/guards.js";
-import { checkTemplate, describeProvider, providerKeyOf, templateOf } from "../../lifecycle/model/template.js";
+import { discoverEndpoint } from "../../lifecycle/join/discovery.js";
+import { joinFor } from "../../lifecycle/machine/launch.js";
+import { describeProvider } from "../../lifecycle/model/providerConfig.js";
+import { templateOf } from "../../lifecycle/model/template.js";
+import { checkInPlace, checkTemplate } from "../../lifecycle/plan/guards.js";
+import { needsCluster, pinSettings } from "../../providers/registry.js";
 import { versionSkew } from "../../support/versions.js";
-import { pinSettings } from "../../providers/registry.js";
 import type { Operation, Properties } from "../handler.js";
 import { checkAgainstTraits, checkCloudInputs } from "./cloudChecks.js";
+import { type Cluster, environmentOf, parsePoolInputs, withCluster, type World } from "./connect.js";
 import { loadHooks } from "./hooks.js";
 import { nodePoolInputs } from "./inputs.js";
 import { checkKubeletKeys, reviewJoin } from "./joinCheck.js";
-import { type Cluster, environmentOf, parsePoolInputs, withCluster, type World } from "./connect.js";
 
 const SAMPLE_TOKEN = "000000.0000000000000000";
-const NEED_THEIR_CLUSTER = ["local", "ssh"];
 
 /** Finds what it can before anything changes. What is unknown or out of reach now is checked again by the run. */
 export async function checkPool(
@@ -64,7 +64,7 @@ async function checkMachines(
 ): Promise<void> {
   const { spec, hookCode } = parsePoolInputs(inputs);
   await loadHooks(spec.hooks.module, hookCode, world.folder);
-  if (!cluster && NEED_THEIR_CLUSTER.includes(providerKeyOf(spec.machine))) return;
+  if (!cluster && needsCluster(spec.machine)) return;
   const environment = environmentOf(operation, cluster);
   const settings = await pinSettings(inputs.machine as Properties, environment);
   const provider = await world.openProvider(settings, environment, world.folder);
@@ -72,9 +72,9 @@ async function checkMachines(
   const template = templateOf(spec, settings, traits);
   checkTemplate(spec, template);
   checkAgainstTraits(inputs, olds, traits, operation.log);
-  checkInPlace({ spec, template });
+  checkInPlace(spec, template);
   if (!cluster) return;
   const endpoint = await discoverEndpoint(cluster.api, template.join, cluster.kubeconfig.cluster);
   reviewJoin({ spec, template }, endpoint, olds, operation.log);
-  joinFor({ spec, template, owner: "0".repeat(16) }, "sample", endpoint, SAMPLE_TOKEN);
+  joinFor({ spec, owner: "0".repeat(16) }, template, { name: "sample", endpoint, token: SAMPLE_TOKEN });
 }

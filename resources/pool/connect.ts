@@ -1,15 +1,16 @@
 import { parseInputs } from "../../inputs/parse.js";
-import { type Clock, systemClock } from "../../support/clock.js";
-import { randomText } from "../../lifecycle/join/token.js";
 import { KubeApi } from "../../kube/api.js";
 import { httpTransport } from "../../kube/httpTransport.js";
 import { type ClusterChoice, type Kubeconfig, loadKubeconfig } from "../../kube/kubeconfig.js";
 import { threadKeeper } from "../../kube/leaseKeeper.js";
 import type { Transport } from "../../kube/transport.js";
-import type { PoolRequest } from "../../lifecycle/pool/load.js";
-import { linked } from "../../lifecycle/pool/run.js";
+import type { PoolConfig, PoolRequest } from "../../lifecycle/model/config.js";
+import type { ProviderConfigStore } from "../../lifecycle/model/providerConfig.js";
 import type { ProviderEnvironment } from "../../providers/builtIn.js";
 import { openProvider, pinSettings } from "../../providers/registry.js";
+import { type Clock, systemClock } from "../../support/clock.js";
+import { anySignal } from "../../support/concurrency.js";
+import { randomText } from "../../support/identifiers.js";
 import type { Operation, Properties } from "../handler.js";
 import { loadHooks } from "./hooks.js";
 import { nodePoolInputs } from "./inputs.js";
@@ -53,7 +54,7 @@ export async function withCluster<T>(
   const loaded = world.loadKubeconfig({ kubeconfig, context } as ClusterChoice, world.folder);
   // When one of several reads fails, the others must not go on.
   const ended = new AbortController();
-  const api = new KubeApi(world.transport(loaded), { signal: linked(signal, ended.signal), clock: world.clock });
+  const api = new KubeApi(world.transport(loaded), { signal: anySignal(signal, ended.signal), clock: world.clock });
   try {
     return await work({ api, uid: await api.with({ retryTimeoutMs }).clusterUid(), kubeconfig: loaded });
   } finally {
@@ -81,25 +82,33 @@ export async function poolRequest(
   operation: Operation,
   cluster: Cluster,
   inputs: Properties,
-  pool: Pick<PoolRequest, "purpose" | "owner" | "vault" | "previous"> & { settingsAsApplied?: boolean },
+  pool: Pick<PoolConfig, "purpose" | "owner" | "previous"> & {
+    vault: ProviderConfigStore;
+    settingsAsApplied?: boolean;
+  },
 ): Promise<PoolRequest> {
   const { spec, hookCode } = parsePoolInputs(inputs);
   const { purpose, owner, vault, previous } = pool;
   const environment = environmentOf(operation, cluster);
   const applied = pool.settingsAsApplied ? vault.settings[vault.current ?? ""] : undefined;
   return {
-    ...{ purpose, owner, vault, previous, spec },
-    name: operation.componentUrn.split("::").slice(3).join("::"),
-    urn: operation.componentUrn,
-    settings: applied ?? (await pinSettings(inputs.machine as Properties, environment)),
-    hooks: await loadHooks(spec.hooks.module, hookCode, world.folder),
-    openProvider: (settings) => world.openProvider(settings, environment, world.folder),
-    cluster: cluster.kubeconfig.cluster,
-    api: cluster.api,
-    keepWhileBlocked: world.leaseKeeper?.(cluster.kubeconfig),
-    clock: world.clock,
-    randomText: world.randomText,
-    signal: cluster.api.options.signal,
-    log: operation.log,
+    config: {
+      ...{ purpose, owner, previous, spec },
+      name: operation.componentUrn.split("::").slice(3).join("::"),
+      urn: operation.componentUrn,
+      settings: applied ?? (await pinSettings(inputs.machine as Properties, environment)),
+      providerStore: vault,
+      hooks: await loadHooks(spec.hooks.module, hookCode, world.folder),
+      cluster: cluster.kubeconfig.cluster,
+    },
+    services: {
+      api: cluster.api,
+      clock: world.clock,
+      signal: cluster.api.options.signal,
+      log: operation.log,
+      openProvider: (settings) => world.openProvider(settings, environment, world.folder),
+      leaseKeeper: world.leaseKeeper?.(cluster.kubeconfig),
+      randomText: world.randomText,
+    },
   };
 }

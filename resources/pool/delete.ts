@@ -6,12 +6,12 @@ import type { Operation, Properties, Stored } from "../handler.js";
 import { DeploymentPools, type PoolResource } from "./deployment.js";
 import { requireSameCluster } from "./diff.js";
 import { type Cluster, environmentOf, poolRequest, withCluster, type World } from "./connect.js";
-import { poolStateOf } from "./state.js";
+import { stackStateOf } from "./state.js";
 
 const DELETE_RETRY_MS = 10_000;
 
 export function deletePoolResource(world: World, stored: Stored, operation: Operation): Promise<void> {
-  const state = poolStateOf(stored);
+  const state = stackStateOf(stored);
   const resource = { id: stored.id, owner: state.owner, clusterUid: state.clusterUid };
   const pools = DeploymentPools.of(operation);
   return pools.delete(resource, async () => {
@@ -24,14 +24,15 @@ export function deletePoolResource(world: World, stored: Stored, operation: Oper
         if (!holder) return operation.log.info("The pool's machines stay, since a newer resource holds them.");
         const pool = { ...state, purpose: "delete", settingsAsApplied: true } as const;
         const request = await poolRequest(world, operation, cluster, stored.inputs, pool);
-        await deletePool({ ...request, isLastPool: await pools.isLast(resource, cluster.api, operation) }, holder);
+        const isLastPool = await pools.isLast(resource, cluster.api, operation);
+        await deletePool({ ...request, config: { ...request.config, isLastPool } }, holder);
       });
     } catch (error) {
       if (reached || operation.signal.aborted) throw error;
       requireUndrainedDelete(error, resource, pools);
       const environment = environmentOf(operation, undefined, state.clusterUid);
       const openProvider = (settings: Properties) => world.openProvider(settings, environment, world.folder);
-      await deleteUndrained({ ...operation, ...state, clock: world.clock, openProvider }, state.machines);
+      await deleteUndrained({ ...operation, clock: world.clock, openProvider }, state);
     }
   });
 }

@@ -1,9 +1,9 @@
 // Pulumi tells a resource nothing of why it is deleted. But in an `up`, deletes come after every other operation, and
 // one process serves all of a run's pools, so the pools that it has seen by then are the ones that stay.
-import { type Clock, sleep } from "../../support/clock.js";
 import type { KubeApi } from "../../kube/api.js";
-import { type Limiter, limiter } from "../../support/limiter.js";
 import { PoolRecord } from "../../lifecycle/state/record.js";
+import { type Clock, sleep } from "../../support/clock.js";
+import { type Limiter, limiter } from "../../support/concurrency.js";
 import type { Operation } from "../handler.js";
 
 /** How long the deletes that the engine starts together may take to arrive. */

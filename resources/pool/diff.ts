@@ -1,15 +1,16 @@
 import { hasUnknowns, InputError } from "../../inputs/parse.js";
 import { isTransient } from "../../kube/transport.js";
-import { messageOf } from "../../support/log.js";
-import { ProviderUnreachable } from "../../lifecycle/state/inventory.js";
-import { loadPool, type Pool } from "../../lifecycle/pool/load.js";
+import { loadPool } from "../../lifecycle/pool/load.js";
 import { previewPool } from "../../lifecycle/pool/preview.js";
+import { ProviderUnreachable } from "../../lifecycle/state/inventory.js";
+import type { PoolState } from "../../lifecycle/state/poolState.js";
+import type { PoolRecord } from "../../lifecycle/state/record.js";
 import { type MachineStatus, statusOf } from "../../lifecycle/state/status.js";
-import type { Difference, Operation, Properties, Stored } from "../handler.js";
-import { changedInputs } from "../hosts/serve.js";
-import { DeploymentPools } from "./deployment.js";
+import { messageOf } from "../../support/log.js";
+import { changedInputs, type Difference, type Operation, type Properties, type Stored } from "../handler.js";
 import { type Cluster, parsePoolInputs, poolRequest, withCluster, type World } from "./connect.js";
-import { type PoolState, poolStateOf, previousTemplate } from "./state.js";
+import { DeploymentPools } from "./deployment.js";
+import { previousTemplate, type StackState, stackStateOf } from "./state.js";
 
 /** How long a read waits for an API server before it calls the pool's health unknown. */
 export const READ_RETRY_MS = 2000;
@@ -18,12 +19,12 @@ const INCIDENTAL = ["labels", "annotations", "taints", "startupTaints", "hooks",
 
 export const isOutOfReach = (error: unknown): boolean => isTransient(error) || error instanceof ProviderUnreachable;
 
-export function requireSameCluster(state: PoolState, { uid, kubeconfig }: Cluster): void {
+export function requireSameCluster(state: StackState, { uid, kubeconfig }: Cluster): void {
   if (uid !== state.clusterUid) throw new OtherCluster(state, uid, kubeconfig.server);
 }
 
 export class OtherCluster extends InputError {
-  constructor({ clusterUid }: PoolState, uid: string, server: string) {
+  constructor({ clusterUid }: StackState, uid: string, server: string) {
     const reason =
       `reaches another cluster at ${server} than the one that this pool's machines joined (kube-system is ${uid}, ` +
       `and was ${clusterUid}). Point it at that cluster again, or set context so that it cannot drift`;
@@ -31,7 +32,7 @@ export class OtherCluster extends InputError {
   }
 }
 
-/** Looks at the pool as it is, so that a unhealthy or missing machine shows as a change, and prints the plan. */
+/** Looks at the pool as it is, so that an unhealthy or missing machine shows as a change, and prints the plan. */
 export async function diffPool(
   world: World,
   stored: Stored,
@@ -39,7 +40,7 @@ export async function diffPool(
   operation: Operation,
 ): Promise<Difference> {
   const { log, signal } = operation;
-  const state = poolStateOf(stored);
+  const state = stackStateOf(stored);
   DeploymentPools.of(operation).noteStaying(operation, { ...state, id: stored.id });
   const changed = changedInputs(stored.inputs, news);
   const unknown = changed.filter((key) => hasUnknowns(news[key]));
@@ -62,7 +63,11 @@ export async function diffPool(
       if (lines.length > 0) log.info(lines.join("\n"));
       for (const warning of warnings) log.warn(warning);
       return {
-        changes: changed.length > 0 || needsUpdate || isStateStale(stored.id, state, pool) || hasMoved(pool, operation),
+        changes:
+          changed.length > 0 ||
+          needsUpdate ||
+          isStateStale(stored.id, state, pool.state) ||
+          hasMoved(pool.state.record, operation),
       };
     });
   } catch (error) {
@@ -82,16 +87,16 @@ function moveToOtherCluster(inputs: Properties, replaces: string[], { log }: Ope
 }
 
 // The record has to learn of a new backend, or a later `up --replace` would look like another stack's create.
-function hasMoved({ record: { data } }: Pool, operation: Operation): boolean {
+function hasMoved({ data }: PoolRecord, operation: Operation): boolean {
   return data.backend !== undefined && data.backend !== (operation.backend() ?? data.backend);
 }
 
-function isStateStale(id: string, state: PoolState, pool: Pool): boolean {
+function isStateStale(id: string, state: StackState, pool: PoolState): boolean {
   const { holder, applied, unfinished } = pool.record.data;
   if (holder !== id || applied !== state.applied || unfinished || pool.current.id !== state.vault.current) return true;
   if (pool.current.scope !== undefined && pool.current.scope !== state.vault.scope) return true;
   const stored = new Map(state.machines.map((machine) => [machine.name, machine]));
-  const machines = statusOf(pool);
+  const machines = statusOf(pool.machines);
   return machines.length !== stored.size || machines.some((machine) => differs(stored.get(machine.name), machine));
 }
 

@@ -1,14 +1,18 @@
-import { needsOutOfServiceChange } from "../../lifecycle/machine/nodeWrites.js";
-import { loadPool, type Pool, type PoolRequest } from "../../lifecycle/pool/load.js";
-import { repairPool, whyNotRepairable } from "../../lifecycle/pool/up.js";
-import { firstPlan, hasWork } from "../../lifecycle/pool/prepare.js";
+import type { PoolRequest } from "../../lifecycle/model/config.js";
+import type { TrackedMachine } from "../../lifecycle/model/machine.js";
+import { needsOutOfServiceChange } from "../../lifecycle/plan/classify.js";
 import { describeBlocked } from "../../lifecycle/plan/guards.js";
-import { lacksProvenTemplate, stableRequest } from "../../lifecycle/state/stableTemplate.js";
+import { hasWork } from "../../lifecycle/plan/planner.js";
+import { loadPool } from "../../lifecycle/pool/load.js";
+import { repairPool, whyNotRepairable } from "../../lifecycle/pool/up.js";
+import { firstPlan } from "../../lifecycle/pool/validate.js";
+import type { Pool } from "../../lifecycle/state/poolState.js";
+import { lacksProvenTemplate, stableConfig } from "../../lifecycle/state/stableTemplate.js";
 import { type MachineStatus, statusOf } from "../../lifecycle/state/status.js";
 import type { Operation, Stored } from "../handler.js";
-import { READ_RETRY_MS, requireSameCluster } from "./diff.js";
 import { poolRequest, withCluster, type World } from "./connect.js";
-import { poolStateOf, previousTemplate } from "./state.js";
+import { READ_RETRY_MS, requireSameCluster } from "./diff.js";
+import { previousTemplate, stackStateOf } from "./state.js";
 
 export type Outcome =
   /** Nothing needs repair. */
@@ -24,7 +28,7 @@ export function supervisePool(
   operation: Operation,
   onRepair: (reasons: string[]) => void,
 ): Promise<Outcome> {
-  const state = poolStateOf(stored);
+  const state = stackStateOf(stored);
   return withCluster(world, stored.inputs, { ...operation, retryTimeoutMs: READ_RETRY_MS }, async (cluster) => {
     requireSameCluster(state, cluster);
     const asApplied = {
@@ -36,17 +40,19 @@ export function supervisePool(
     const target = await poolRequest(world, operation, cluster, stored.inputs, asApplied);
     const { request, pool } = await lookForRepair(target);
     const plan = await firstPlan(pool);
-    const unfenced = pool.roster.all().filter((member) => needsOutOfServiceChange(pool, member));
+    const isUnfenced = (machine: TrackedMachine) =>
+      needsOutOfServiceChange(pool.config.spec.health, machine, world.clock.now());
+    const unfenced = pool.state.machines.all().filter(isUnfenced);
     const isDue = hasWork(plan) || unfenced.length > 0;
     const [blocked] = plan.blocked;
     const reason =
-      whyNotRepairable(pool.record, state.applied) ??
+      whyNotRepairable(pool.state.record, state.applied) ??
       (plan.missing > 0 && lacksProvenTemplate(pool)
         ? "the template last applied has not passed its canary; run pulumi up"
         : undefined) ??
-      (isDue ? undefined : (plan.repairPause ?? (blocked && describeBlocked(pool, blocked))));
+      (isDue ? undefined : (plan.repairPause ?? (blocked && describeBlocked(blocked))));
     if (reason) return { type: "heldOff", reason };
-    if (!isDue) return { type: "checked", machines: statusOf(pool) };
+    if (!isDue) return { type: "checked", machines: statusOf(pool.state.machines) };
 
     const reasons = plan.intents.map(({ name, reason }) => `${name}: ${reason}`);
     if (!hasWork(plan)) reasons.push(...unfenced.map(({ name }) => `${name}: its out-of-service taint is out of date`));
@@ -58,6 +64,7 @@ export function supervisePool(
 
 async function lookForRepair(target: PoolRequest): Promise<{ request: PoolRequest; pool: Pool }> {
   const pool = await loadPool(target, { watch: false });
-  const request = stableRequest(target, pool);
+  const config = stableConfig(pool);
+  const request = config && { ...target, config };
   return request ? { request, pool: await loadPool(request, { watch: false }) } : { request: target, pool };
 }

@@ -1,12 +1,12 @@
+import type { StoredTemplate } from "../../lifecycle/model/providerConfig.js";
 import type { Applied } from "../../lifecycle/pool/up.js";
-import type { StoredTemplate } from "../../lifecycle/state/providerConfigs.js";
 import type { Properties, Stored } from "../handler.js";
 import { parsePoolInputs } from "./connect.js";
 
 const FORMAT = 1;
 
 /** What a stack stores for a pool, beside its inputs. */
-export interface PoolState extends Applied {
+export interface StackState extends Applied {
   format: number;
   owner: string;
   clusterUid: string;
@@ -14,22 +14,22 @@ export interface PoolState extends Applied {
 
 export const POOL_STATE_KEYS = ["format", "owner", "clusterUid", "machines", "revision", "vault", "applied"] as const;
 
-export function poolOutputs(state: Omit<PoolState, "format">): Properties {
+export function poolOutputs(state: Omit<StackState, "format">): Properties {
   const all = { ...state, format: FORMAT };
   return Object.fromEntries(POOL_STATE_KEYS.map((key) => [key, all[key]]));
 }
 
-export function poolStateOf({ outputs }: Stored): PoolState {
+export function stackStateOf({ outputs }: Stored): StackState {
   if (Number(outputs.format) > FORMAT) {
     throw new Error(
       `This pool's state has format ${Number(outputs.format)}, from a newer Muster; upgrade the package.`,
     );
   }
-  return outputs as unknown as PoolState;
+  return outputs as unknown as StackState;
 }
 
 export function previousTemplate(stored: Stored): StoredTemplate {
-  const { revision, vault } = poolStateOf(stored);
+  const { revision, vault } = stackStateOf(stored);
   const { version, join, kubelet, rollout } = parsePoolInputs(stored.inputs).spec;
   return { version, join, kubelet, trigger: rollout.trigger, revision, source: vault.current ?? "" };
 }

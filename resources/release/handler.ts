@@ -1,14 +1,13 @@
 import { randomBytes } from "node:crypto";
 import { hasUnknowns } from "../../inputs/parse.js";
+import { hasStatus, isNetworkFailure } from "../../kube/transport.js";
 import { deployRelease } from "../../lifecycle/charts/deploy.js";
 import { readHistory, type Revision } from "../../lifecycle/charts/history.js";
 import { checkClaim, type Claim, HOLDER_LABEL, labelOf, type ReleaseSpec } from "../../lifecycle/charts/release.js";
 import { removeRelease } from "../../lifecycle/charts/removal.js";
-import { hasStatus, isNetworkFailure } from "../../kube/transport.js";
 import { messageOf } from "../../support/log.js";
 import { type Connection, isSameCluster, LOOKING_RETRY_MS, withCluster } from "../clusterIdentity.js";
-import { type Operation, PartialFailure, type Properties, type ResourceHandler } from "../handler.js";
-import { changedInputs } from "../hosts/serve.js";
+import { changedInputs, type Operation, PartialFailure, type Properties, type ResourceHandler } from "../handler.js";
 import { withAccessToDelete, withPresentAccess } from "./access.js";
 import { checkRelease } from "./check.js";
 import { NOTES, type ReleaseSummary } from "./inputs.js";

@@ -2,7 +2,7 @@
 // difference that is allowed here.
 const assert = require("node:assert/strict");
 const path = require("node:path");
-const { limiter } = require("../../dist/support/limiter");
+const { limiter } = require("../../dist/support/concurrency");
 const { handler } = require("../../dist/resources/release/handler");
 const { startControlPlane } = require("../support/controlPlane");
 const { drive } = require("./driver");

@@ -28,12 +28,24 @@ describe("the one-way import rule", () => {
     ["lifecycle/pool/a.ts", "@aws-sdk/client-ec2"],
     ["providers/aws/a.ts", "../../lifecycle/drain/index.js"],
     ["providers/aws/a.ts", "../../resources/handler.js"],
-    ["inputs/a.ts", "../lifecycle/log.js"],
+    ["inputs/a.ts", "../lifecycle/model/spec.js"],
+    ["kube/a.ts", "../providers/contract.js"],
+    ["support/a.ts", "../kube/api.js"],
   ]) {
     it(`refuses ${target} in ${file}`, async () => {
       for (const form of forms) {
-        assert.match((await rulesBroken(file, form(target))).join(), /^no-restricted-(imports|syntax)$/, form(target));
+        assert.match((await rulesBroken(file, form(target))).join(), /no-restricted-(imports|syntax)/, form(target));
       }
+    });
+  }
+
+  for (const [file, target] of [
+    ["lifecycle/machine/a.ts", "../pool/up.js"],
+    ["lifecycle/model/a.ts", "../plan/planner.js"],
+    ["lifecycle/drain/a.ts", "../pool/up.js"],
+  ]) {
+    it(`refuses ${target} in ${file}, which would close a cycle of folders`, async () => {
+      for (const form of forms) assert.deepEqual(await rulesBroken(file, form(target)), ["muster/folder-cycles"]);
     });
   }
 
@@ -41,9 +53,9 @@ describe("the one-way import rule", () => {
     for (const [file, target] of [
       ["components/a.ts", "../resources/kinds.js"],
       ["resources/hosts/a.ts", "@pulumi/pulumi"],
-      ["resources/pool/a.ts", "../../lifecycle/log.js"],
+      ["resources/pool/a.ts", "../../support/log.js"],
       ["lifecycle/pool/a.ts", "../../providers/contract.js"],
-      ["providers/local/a.ts", "../../lifecycle/kube/api.js"],
+      ["providers/local/a.ts", "../../kube/api.js"],
       ["providers/aws/a.ts", "@aws-sdk/client-ec2"],
     ]) {
       for (const form of forms) assert.deepEqual(await rulesBroken(file, form(target)), [], form(target));

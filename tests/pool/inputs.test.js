@@ -2,7 +2,7 @@ const assert = require("node:assert/strict");
 const { z } = require("zod");
 const { checkInputs, parseInputs, UNKNOWN } = require("../../dist/inputs/parse");
 const { judgePod } = require("../../dist/lifecycle/drain/podRules");
-const { newMachineName } = require("../../dist/lifecycle/machine/joinRequest");
+const { newMachineName } = require("../../dist/lifecycle/machine/provision");
 const { machineInputs, nodePoolInputs } = require("../../dist/resources/pool/inputs");
 
 const base = { size: 3, version: "1.34.3", machine: { local: {} } };
@@ -80,8 +80,7 @@ describe("a pool's inputs", () => {
   });
 
   it("makes a DNS label of any pool name", () => {
-    const nameFor = (name, maxNameLength) =>
-      newMachineName({ name, template: { traits: { maxNameLength } }, randomText: () => "x7k2q" });
+    const nameFor = (name, maxNameLength) => newMachineName({ name }, { maxNameLength }, () => "x7k2q");
     assert.deepEqual(
       [nameFor("GPU workers_1"), nameFor("1-日本"), nameFor("abcd-efgh", 11)],
       ["gpu-workers-1-x7k2q", "node-x7k2q", "abcd-x7k2q"],

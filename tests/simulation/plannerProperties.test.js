@@ -31,9 +31,9 @@ const pools = fc
     return pool.size === 0 || unavailable > 0 || (surge > 0 && pool.strategy === "replace");
   });
 
-/** @typedef {import("../../dist/lifecycle/plan/types.js").ObservedMachine} ObservedMachine */
+/** @typedef {import("../../dist/lifecycle/plan/types.js").MachineFacts} MachineFacts */
 
-/** @param {ObservedMachine} machine */
+/** @param {MachineFacts} machine */
 const serves = ({ joined, ready, busy, unhealthy, lost }) => joined && ready && !busy && !unhealthy && !lost;
 
 /** Carries the planner's steps out in any order, and checks the limits each time that one starts. */
@@ -56,7 +56,7 @@ class ModelPool {
     this.machines = Array.from({ length: pool.before }, (_, index) => this.oldMachine(index));
   }
 
-  /** @returns {ObservedMachine} */
+  /** @returns {MachineFacts} */
   oldMachine(index) {
     const { restartable, zones, strategy } = this.pool;
     const machine = { name: `old-${index}`, zone: `z${index % zones}`, joined: true, ready: true, restartable };

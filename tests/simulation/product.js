@@ -3,7 +3,7 @@ const { loadKubeconfig } = require("../../dist/kube/kubeconfig.js");
 const { KubeError } = require("../../dist/kube/transport.js");
 const { PartialFailure } = require("../../dist/resources/handler.js");
 const { nodePoolInputs } = require("../../dist/resources/pool/inputs.js");
-const { poolHandler } = require("../../dist/resources/pool/poolHandler.js");
+const { poolHandler } = require("../../dist/resources/pool/handler.js");
 const { supervisePool } = require("../../dist/resources/pool/repair.js");
 
 /**

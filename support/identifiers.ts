@@ -1,5 +1,5 @@
-import { createHash } from "node:crypto";
-import { isRecord } from "../../inputs/parse.js";
+import { createHash, randomInt } from "node:crypto";
+import { isRecord } from "../inputs/parse.js";
 
 /** JSON in which key order, absent values and empty objects make no difference. Stored hashes depend on it. */
 export function canonical(value: unknown): string | undefined {
@@ -22,18 +22,8 @@ export function digest(value: unknown, length: number): string {
     .slice(0, length);
 }
 
-export interface RevisionParts {
-  /** The key under `machine`. */
-  provider: string;
-  template: unknown;
-  /** As the user wrote it: a provider's default is left out. */
-  join?: object;
-  kubelet?: object;
-  trigger?: string;
-}
-
-/** Hashes what needs a new machine. Any change here would replace every machine of every user. */
-export function revisionOf({ provider, template, join = {}, kubelet, trigger }: RevisionParts): string {
-  const method = Object.entries(join).find(([, settings]) => settings !== undefined)?.[0];
-  return digest({ provider, template, method, join, kubelet, trigger: trigger || undefined }, 10);
+/** Letters and digits that spell no words, for names and tokens. */
+export function randomText(length: number): string {
+  const alphabet = "bcdfghjklmnpqrstvwxz23456789";
+  return Array.from({ length }, () => alphabet[randomInt(alphabet.length)]).join("");
 }

@@ -1,55 +1,19 @@
 import { createCipheriv, createDecipheriv, randomBytes } from "node:crypto";
-import type { MachineProvider } from "../../providers/contract.js";
-import { canonical } from "../model/revision.js";
-import type { PoolSpec } from "../model/spec.js";
-
-/** The `machine` input: one provider's key, and its settings. */
-export type MachineSettings = Record<string, unknown>;
-
-/** One set of provider settings, opened. A machine is listed, repaired and retired through the set that made it. */
-export interface ProviderConfig {
-  id: string;
-  settings: MachineSettings;
-  provider: MachineProvider;
-  /** The account that its credentials reach now, where the provider tells. */
-  scope?: string;
-  /** Why the provider could not tell. */
-  scopeFailure?: unknown;
-}
-
-/** What a machine is built from, beyond what can change on a live Node. */
-export interface StoredTemplate extends Pick<PoolSpec, "version" | "join" | "kubelet"> {
-  trigger?: string;
-  revision: string;
-  /** The id of its provider settings. */
-  source: string;
-}
-
-/** Kept as a secret in the stack's state. */
-export interface ProviderConfigStore {
-  /** Encrypts the settings that a run leaves in the pool's record until the state has them too. */
-  key: string;
-  /** The id of the settings last applied. */
-  current?: string;
-  settings: Record<string, MachineSettings>;
-  /** The account that the settings last applied reached. */
-  scope?: string;
-  /** The template that was last rolled out to every machine. */
-  stable?: StoredTemplate;
-}
+import { canonical } from "../../support/identifiers.js";
+import type { MachineSettings, ProviderConfigStore } from "../model/providerConfig.js";
 
 export function newProviderConfigStore(): ProviderConfigStore {
   return { key: randomBytes(32).toString("base64"), settings: {} };
 }
 
-/** The vault's settings, and those that a killed run left in the record. */
+/** The state's settings, and those that a killed run left in the record. */
 export function knownSettings(
-  vault: ProviderConfigStore,
+  store: ProviderConfigStore,
   sealed: Record<string, string>,
 ): Map<string, MachineSettings> {
-  const known = new Map(Object.entries(vault.settings));
+  const known = new Map(Object.entries(store.settings));
   for (const [id, text] of Object.entries(sealed)) {
-    const settings = known.get(id) ?? unseal(vault, text);
+    const settings = known.get(id) ?? unseal(store, text);
     if (settings) known.set(id, settings);
   }
   return known;

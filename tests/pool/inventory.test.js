@@ -1,4 +1,5 @@
 const assert = require("node:assert/strict");
+const { trackMachine } = require("../../dist/lifecycle/model/machine");
 const { applyInventory } = require("../../dist/lifecycle/state/inventory");
 
 describe("a machine that only older settings list", () => {
@@ -8,10 +9,10 @@ describe("a machine that only older settings list", () => {
       [current, new Map()],
       [older, new Map([["a", [{ name: "a", state: "running" }]]])],
     ]);
-    const member = { name: "a", entry: { revision: "r", source: madeBy }, source: { current, older }[madeBy] };
-    const pool = { current, template: { revision: "r" }, roster: { findNode() {} }, record: { data: {} } };
-    applyInventory(pool, { listings, failures: new Map() }, [member]);
-    return member.moved;
+    const machine = trackMachine("a", { revision: "r", source: madeBy }, { current, older }[madeBy]);
+    const state = { current, template: { revision: "r" }, machines: { findNode() {} }, record: { data: {} } };
+    applyInventory(state, { listings, failures: new Map(), copies: new Set() }, [machine]);
+    return machine.observed.moved;
   }
 
   it("has moved if those made it", () => assert.equal(hasMoved("older"), true));

@@ -1,0 +1,34 @@
+import type { V1Node } from "@kubernetes/client-node";
+import { plainVersion } from "../support/versions.js";
+
+export function conditionOf(node: V1Node | undefined, type: string) {
+  return node?.status?.conditions?.find((condition) => condition.type === type);
+}
+
+export function isReady(node: V1Node | undefined): boolean {
+  return conditionOf(node, "Ready")?.status === "True";
+}
+
+/** No kubelet will confirm anything there. */
+export function isUnreachable(node: V1Node | undefined): boolean {
+  return conditionOf(node, "Ready")?.status === "Unknown";
+}
+
+/** Kubernetes turns `Ready` to Unknown within a minute of a kubelet's last word. */
+export function isReporting(node: V1Node | undefined): boolean {
+  return ["True", "False"].includes(conditionOf(node, "Ready")?.status ?? "");
+}
+
+export function describeReadiness(node: V1Node | undefined): string {
+  const ready = conditionOf(node, "Ready");
+  return `Ready is ${ready?.status ?? "not reported"}${ready?.message ? ` (${ready.message})` : ""}`;
+}
+
+export function hasTaint(node: V1Node | undefined, key: string): boolean {
+  return node?.spec?.taints?.some((taint) => taint.key === key) ?? false;
+}
+
+export function versionOf(node: V1Node | undefined): string | undefined {
+  const reported = node?.status?.nodeInfo?.kubeletVersion;
+  return reported ? plainVersion(reported) : undefined;
+}

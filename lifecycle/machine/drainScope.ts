@@ -1,0 +1,170 @@
+// What a drain may ask of its pool while it runs. The drain itself knows only one Node and the cluster's pods.
+import type { V1Node } from "@kubernetes/client-node";
+import type { KubeApi } from "../../kube/api.js";
+import { nameOf, timeOf } from "../../kube/kinds.js";
+import { conditionOf, hasTaint, isReady, versionOf } from "../../kube/nodes.js";
+import type { Move } from "../drain/moves.js";
+import { isDaemon, isPinned, isPodReady } from "../drain/podRules.js";
+import { blockingTopologyKeys } from "../drain/podStatus.js";
+import type { DrainScope, SuccessorScope } from "../drain/scope.js";
+import { givesUpRoom } from "../model/config.js";
+import { hostOf, type TrackedMachine, whyHandsOff } from "../model/machine.js";
+import { stateOf } from "../model/nodeState.js";
+import type { NoRoomPolicy } from "../model/spec.js";
+import { toleratesNewTaints } from "../model/taints.js";
+import type { Step } from "../plan/types.js";
+import { hasEnoughAvailable, isInService, needsAllRoom, prefersReplacement, whenNoRoom } from "../plan/underWay.js";
+import { allFacts, factsOf, wantedOf } from "../state/poolState.js";
+import { markNode } from "./node.js";
+import type { Run } from "./rolloutState.js";
+import { DrainCancelled, setStatus } from "./steps.js";
+
+const MACHINES_PER_MS = 10;
+// A worker that has only just become unreachable may well come back.
+const COMEBACK_MS = 300_000;
+const LAST_WORKERS_FRESH_MS = 100;
+
+export interface DrainRequest extends Pick<Step, "action" | "cause"> {
+  /** Pods stay bound to this name even if someone deletes the Node. */
+  nodeName: string;
+  signal: AbortSignal;
+  api: KubeApi;
+}
+
+export async function successorScope(run: Run, signal: AbortSignal, machine?: TrackedMachine): Promise<SuccessorScope> {
+  const {
+    config: { spec },
+    services: { clock, log },
+    state,
+    rollout,
+  } = run;
+  const [workloads, disruptions] = await Promise.all([state.workloads(), rollout.disruptions()]);
+  return {
+    ...{ clock, signal, workloads },
+    spec: spec.drain,
+    disruptions: spec.drain.awaitWorkloads ? disruptions : undefined,
+    templateOf: (nodeName) => {
+      const { stored, observed } = state.machines.onNodeNamed(nodeName) ?? {};
+      return stored && `${stored.revision} ${versionOf(observed?.node)} ${stored.placement?.size} ${!!stored.staged}`;
+    },
+    onNoRoom: () => onNoRoom(run, machine),
+    checkpoint: () => {},
+    onProgress: (status) => (machine ? setStatus(rollout, machine, status) : log.progress(status)),
+  };
+}
+
+export async function drainScope(run: Run, machine: TrackedMachine, request: DrainRequest): Promise<DrainScope> {
+  const {
+    config,
+    services: { clock, log },
+    state,
+    rollout,
+  } = run;
+  const { action, nodeName, signal } = request;
+  const { name, observed } = machine;
+  return {
+    ...(await successorScope(run, signal, machine)),
+    ...{ log, owner: config.owner, nodeName, startedAt: clock.now(), givesUpRoom: givesUpRoom(config) },
+    api: request.api.with({ signal }),
+    node: () => observed.node,
+    onNodeChange: (listener) => state.machines.onChange(machine, listener),
+    isBound: (pod) => isPinned(pod) || !!state.localVolumes?.binds(pod, hostOf(machine)),
+    mayStay: (pod) => action === "taint" && (!observed.node || toleratesNewTaints(config.spec, observed.node, pod)),
+    mayExceedLimit: () => {
+      if (rollout.exceedsLimit?.activity.drain !== "evicting") rollout.exceedsLimit = machine;
+      return rollout.exceedsLimit === machine;
+    },
+    checkpoint: () => requireSpare(run, machine, request),
+    onNoRoom: (moves) => {
+      leaveTopology(run, machine, moves);
+      return onNoRoom(run, machine);
+    },
+    noWorkersRemain: () => noWorkersRemain(run),
+    onProgress: (status) => setStatus(rollout, machine, `draining ${name}: ${status}`),
+  };
+}
+
+export function cancelDrain({ activity }: TrackedMachine, reason: string): never {
+  activity.drain = "cancelled";
+  throw new DrainCancelled(reason);
+}
+
+/** The plan allowed this step, but other machines may have failed since, and a person may have stepped in. */
+export function requireSpare(
+  run: Run,
+  machine: TrackedMachine,
+  { action, cause }: Pick<Step, "action" | "cause">,
+): void {
+  if (cause === "lost") return;
+  if (run.config.purpose !== "delete" && whyHandsOff(machine.observed.node) === "maintenance") {
+    cancelDrain(machine, "it has muster/maintenance=true");
+  }
+  if ((action === "delete" || action === "upgrade") && !canSpare(run, machine)) {
+    cancelDrain(machine, "too few other Nodes are available");
+  }
+}
+
+function canSpare(run: Run, machine: TrackedMachine): boolean {
+  const { rollout } = run;
+  const now = run.services.clock.now();
+  if (now < rollout.enoughAvailableUntil || !isInService(factsOf(run, machine))) return true;
+  const machines = allFacts(run);
+  if (!hasEnoughAvailable(wantedOf(run, rollout), machines)) return false;
+  // Counting a large pool for every event of every drain would take longer than the drains.
+  rollout.enoughAvailableUntil = now + Math.floor(machines.length / MACHINES_PER_MS);
+  return true;
+}
+
+function onNoRoom(run: Run, asking: TrackedMachine | undefined): NoRoomPolicy {
+  const { state, rollout } = run;
+  const wanted = wantedOf(run, rollout);
+  const machine = asking && factsOf(run, asking);
+  if (machine && prefersReplacement(wanted, machine)) throw new Error("its pods have no room on other Nodes");
+  if (machine && needsAllRoom(wanted, machine)) rollout.needsAllRoom = true;
+  return whenNoRoom({
+    wanted,
+    machine,
+    others: allFacts(run).filter(({ name }) => name !== machine?.name),
+    halted: rollout.halted.aborted,
+    canSpare: () => !asking || canSpare(run, asking),
+    runsPods: (name) => {
+      const node = state.machines.get(name)?.observed.node;
+      return !!node && !!rollout.watchedPods?.podsOn(nameOf(node)).some((pod) => isPodReady(pod) && !isDaemon(pod));
+    },
+  });
+}
+
+/** The scheduler counts a cordoned Node as a domain with no pods, which a strict topology spread can never balance. */
+function leaveTopology(run: Run, machine: TrackedMachine, moves: Move[]): void {
+  const { marks } = machine.activity;
+  const { hiddenLabels = [] } = marks;
+  const keys = moves.flatMap(({ successor }) => (successor ? blockingTopologyKeys(successor) : []));
+  if (keys.every((key) => hiddenLabels.includes(key))) return;
+  markNode(run, machine, { ...marks, hiddenLabels: [...new Set([...hiddenLabels, ...keys])] }).catch(run.rollout.fail);
+}
+
+/** Whether the last pool is being deleted, and no worker remains that its pods could move to. */
+function noWorkersRemain({ config, services, state: { nodes, machines }, rollout }: Run): boolean {
+  if (!config.isLastPool || !nodes.live) return false;
+  const now = services.clock.now();
+  const before = rollout.lastWorkers;
+  if (before && now - before.at < LAST_WORKERS_FRESH_MS) return before.noneRemain;
+  const noneRemain = !nodes.all().some((node) => !machines.hasNode(node) && isLastingWorker(node, now));
+  rollout.lastWorkers = { at: now, noneRemain };
+  if (noneRemain && !before?.noneRemain) {
+    services.log.warn(
+      "No schedulable worker remains outside the pools being deleted, so no PodDisruptionBudget can be met. " +
+        "Pods under one are deleted gracefully instead.",
+    );
+  }
+  return noneRemain;
+}
+
+/** Whether pods could move to this Node, now or once what Muster is doing to it is over. */
+function isLastingWorker(node: V1Node, now: number): boolean {
+  if (["control-plane", "master"].some((role) => hasTaint(node, `node-role.kubernetes.io/${role}`))) return false;
+  const { marks } = stateOf(node);
+  if (marks.includes("deleting") || (node.spec?.unschedulable && !marks.includes("cordoned"))) return false;
+  const since = timeOf(conditionOf(node, "Ready")?.lastTransitionTime ?? node.metadata?.creationTimestamp) ?? now;
+  return isReady(node) || now - since < COMEBACK_MS;
+}

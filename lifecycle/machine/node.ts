@@ -1,0 +1,91 @@
+// Writes to a machine's Node, and waits on it.
+import type { V1Node } from "@kubernetes/client-node";
+import type { KubeApi } from "../../kube/api.js";
+import { Nodes, refOf, uidOf } from "../../kube/kinds.js";
+import { ignoring } from "../../kube/transport.js";
+import { Wakeup } from "../../support/concurrency.js";
+import type { PoolConfig } from "../model/config.js";
+import { LABEL } from "../model/labels.js";
+import { hasRejoined, type TrackedMachine } from "../model/machine.js";
+import { type Declared, type Marks, nodePatch, wasAdmitted } from "../model/nodeState.js";
+import { harmlessTaints, isStartupTaint, lastingTaints, registrationTaints } from "../model/taints.js";
+import { isOutOfService } from "../plan/classify.js";
+import type { Pool } from "../state/poolState.js";
+
+interface WriteOptions {
+  /** Also brings labels, annotations and taints up to date. */
+  declare?: boolean;
+  /** No pod is left that a new `NoExecute` taint would evict. */
+  drained?: boolean;
+  /** Reads the Node first, in case a write that was cut short did land. */
+  reread?: boolean;
+  api?: KubeApi;
+}
+
+export interface WatchOptions {
+  until: number;
+  signal: AbortSignal;
+  pollMs?: number;
+}
+
+/** With a Node that may run pods, a taint that would evict them is left out. */
+export function declaredFor(
+  { spec, owner }: Pick<PoolConfig, "spec" | "owner">,
+  name: string,
+  inUse?: V1Node,
+): Declared {
+  return {
+    labels: { ...spec.labels, [LABEL.pool]: owner, [LABEL.machine]: name },
+    annotations: spec.annotations,
+    taints: inUse ? harmlessTaints(spec, inUse) : lastingTaints(spec),
+    startupTaints: registrationTaints(spec).filter((taint) => isStartupTaint(spec, taint)),
+  };
+}
+
+/** Brings a machine's Node to these marks. A Node that is gone needs none. */
+export function markNode(
+  { config, services, state }: Pool,
+  machine: TrackedMachine,
+  marks: Marks,
+  options: WriteOptions = {},
+): Promise<void> {
+  const { declare, api = services.api } = options;
+  const { name, stored, observed, activity } = machine;
+  activity.marks = marks;
+  const write = async () => {
+    for (let stale = options.reread; observed.node; stale = true) {
+      const node = stale ? await api.get(Nodes, refOf(observed.node)) : observed.node;
+      if (!node || !observed.node || uidOf(node) !== uidOf(observed.node)) return;
+      const isEmpty = options.drained ?? (stored.phase === "starting" && !wasAdmitted(node));
+      const declared =
+        declare || hasRejoined(machine) ? declaredFor(config, name, isEmpty ? undefined : node) : undefined;
+      const outOfService = isOutOfService(config.spec.health, machine, services.clock.now());
+      const patch = nodePatch(node, { ...activity.marks, outOfService }, declared);
+      const written = patch ? await api.patch(Nodes, refOf(node), patch).catch(ignoring(404, 409)) : node;
+      if (written) return state.machines.refresh(machine, written);
+    }
+  };
+  const result = (activity.nodeWrite ?? Promise.resolve()).then(write);
+  activity.nodeWrite = result.catch(() => {});
+  return result;
+}
+
+/** Calls `probe` after each change of the machine's Node, and after `pollMs`, until it is true or the time is up. */
+export async function watchNode(
+  { services: { clock }, state }: Pick<Pool, "services" | "state">,
+  machine: TrackedMachine,
+  { until, signal, pollMs = Infinity }: WatchOptions,
+  probe: (node: V1Node | undefined) => boolean | Promise<boolean>,
+): Promise<boolean> {
+  const wakeup = new Wakeup(clock);
+  const unsubscribe = state.machines.onChange(machine, wakeup.wake);
+  try {
+    while (!(await probe(machine.observed.node))) {
+      if (clock.now() >= until) return false;
+      await wakeup.wait(Math.min(pollMs, until - clock.now()), signal);
+    }
+    return true;
+  } finally {
+    unsubscribe();
+  }
+}

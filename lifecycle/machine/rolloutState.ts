@@ -1,0 +1,136 @@
+import { Informer } from "../../kube/informer.js";
+import { VolumeAttachments } from "../../kube/kinds.js";
+import { anySignal, lazily, limiter, type Limiter } from "../../support/concurrency.js";
+import { Disruptions } from "../drain/disruptions.js";
+import { EvictionStore } from "../drain/evictionStore.js";
+import type { Attachments } from "../drain/volumeDetach.js";
+import type { Workloads } from "../drain/workloads.js";
+import { discoverEndpoint, type JoinEndpoint } from "../join/discovery.js";
+import { ensureBootstrapRbac } from "../join/rbac.js";
+import type { PoolServices } from "../model/config.js";
+import type { TrackedMachine } from "../model/machine.js";
+import { usesToken } from "../model/template.js";
+import { resolveAmount } from "../plan/limits.js";
+import { Placer } from "../plan/placement.js";
+import { DrainSlots } from "../state/locks.js";
+import type { Pool } from "../state/poolState.js";
+
+// After a failure, other new machines get a moment to end too, so those with the same fault are cleaned up with it.
+const SIBLING_GRACE_MS = 3000;
+const MOST_CREATES_AT_ONCE = 25;
+// A delete mostly waits for the cloud, so many more can be under way.
+const MOST_DELETES_AT_ONCE = 250;
+
+/** What the steps of one run share. None of it is stored. */
+export interface RolloutState {
+  /** Aborts when the run is stopped, and at its first failure. It ends drains. */
+  readonly halted: AbortSignal;
+  /** Aborts a moment after `halted`. It ends the wait for new machines, which are kept. */
+  readonly startsHalted: AbortSignal;
+  readonly failures: unknown[];
+  readonly fail: (error: unknown) => void;
+  readonly placer: Placer;
+  readonly slots?: DrainSlots;
+  readonly limitCreates: Limiter;
+  readonly limitDeletes: Limiter;
+  /** The Nodes whose kubelet is restarting under its pods. */
+  readonly restartingKubelets: Set<string>;
+  /** Writes that nothing waits for until the run ends. */
+  readonly background: Set<Promise<unknown>>;
+
+  /** These start on first use. */
+  readonly evictionStore: () => Promise<EvictionStore>;
+  readonly disruptions: () => Promise<Disruptions>;
+  readonly attachments: () => Promise<Attachments>;
+  readonly joinEndpoint: () => Promise<JoinEndpoint>;
+  /** Set once they have started. */
+  watchedPods?: Workloads;
+  openDisruptions?: Disruptions;
+
+  /** Whether a machine has come up at the wanted template and version. */
+  canaryPassed: boolean;
+  /** As in the latest plan. */
+  rolling: boolean;
+  /** Set once evicted pods have lacked room. From then on a machine is drained only when its replacement serves. */
+  needsAllRoom: boolean;
+  /** Until when the available machines need not be counted again. */
+  enoughAvailableUntil: number;
+  /** The one drain that may exceed `drain.maxUnavailable` for lack of room. */
+  exceedsLimit?: TrackedMachine;
+  /** The latest answer to whether any worker is left outside the pools being deleted. */
+  lastWorkers?: { at: number; noneRemain: boolean };
+  /** Asks for the progress line to be written again. */
+  onStatus: () => void;
+}
+
+/** A pool whose lease is held. */
+export interface Run extends Pool {
+  readonly rollout: RolloutState;
+}
+
+export function startRollout({ config, services, state: loaded }: Pool, holder: string): Run {
+  const { api, clock } = services;
+  const { spec, owner } = config;
+  const { template, nodes, machines } = loaded;
+  const halting = haltOnFailure(services);
+  const { halted, fail } = halting;
+  const watched = <T extends { ended: Promise<never> }>(watch: T) => (watch.ended.catch(fail), watch);
+  watched(nodes);
+  const state = { ...loaded, workloads: lazily(async () => (rollout.watchedPods = watched(await loaded.workloads()))) };
+  const onLost = () => fail(new Error("This run could not renew its share of rollout.budget. Run pulumi up again."));
+  const { budget } = spec.rollout;
+  const rollout: RolloutState = {
+    ...halting,
+    placer: new Placer(
+      template.traits.placements ?? [],
+      new Set(machines.all().map(({ stored }) => stored.placement?.zone)),
+    ),
+    slots: budget && new DrainSlots(api.with({ signal: halted }), budget, holder, { onLost }, services.leaseKeeper),
+    limitCreates: limiter(MOST_CREATES_AT_ONCE),
+    limitDeletes: limiter(MOST_DELETES_AT_ONCE),
+    restartingKubelets: new Set(),
+    background: new Set(),
+    evictionStore: lazily(() => new EvictionStore().read(api)),
+    disruptions: lazily(async () => {
+      const [workloads, store] = await Promise.all([state.workloads(), rollout.evictionStore()]);
+      const scope = {
+        ...{ api, clock, workloads, owner, drainTimeout: spec.drain.timeout },
+        nodeNamed: (name: string) => nodes.get(name),
+        maxUnavailable: (replicas: number) => resolveAmount(spec.drain.maxUnavailable, replicas, Math.ceil),
+      };
+      return (rollout.openDisruptions = new Disruptions(scope, store));
+    }),
+    attachments: lazily(() =>
+      new Informer(api, VolumeAttachments, { index: ({ spec }) => spec.nodeName }).start().then(watched),
+    ),
+    joinEndpoint: lazily(async () => {
+      const [endpoint] = await Promise.all([
+        discoverEndpoint(api, template.join, config.cluster),
+        usesToken(template) && ensureBootstrapRbac(api),
+      ]);
+      return endpoint;
+    }),
+    canaryPassed: false,
+    rolling: false,
+    needsAllRoom: false,
+    enoughAvailableUntil: 0,
+    onStatus: () => {},
+  };
+  return { config, services, state, rollout };
+}
+
+function haltOnFailure({ clock, signal }: PoolServices) {
+  const halting = new AbortController();
+  const haltingStarts = new AbortController();
+  const halted = anySignal(signal, halting.signal);
+  const failures: unknown[] = [];
+  const fail = (error: unknown) => {
+    if (signal.aborted || error === halted.reason || failures.includes(error)) return;
+    failures.push(error);
+    if (halted.aborted) return;
+    halting.abort(new Error("another step failed"));
+    const cancel = clock.after(SIBLING_GRACE_MS, () => haltingStarts.abort(halted.reason));
+    signal.addEventListener("abort", cancel, { once: true });
+  };
+  return { halted, startsHalted: anySignal(signal, haltingStarts.signal), failures, fail };
+}

@@ -1,0 +1,57 @@
+import type { KubeApi } from "../../kube/api.js";
+import type { Kubeconfig } from "../../kube/kubeconfig.js";
+import type { LeaseKeeper } from "../../kube/lease.js";
+import type { MachineProvider } from "../../providers/contract.js";
+import type { Clock } from "../../support/clock.js";
+import type { Log } from "../../support/log.js";
+import type { Hooks } from "./hooks.js";
+import type { MachineSettings, ProviderConfigStore, StoredTemplate } from "./providerConfig.js";
+import type { PoolSpec } from "./spec.js";
+
+/** What one operation on one pool is asked to do. Nothing changes it. */
+export type PoolConfig = Readonly<{
+  /** `repair` starts no rollout and changes no label. `delete` removes every machine. */
+  purpose: "update" | "repair" | "delete";
+  /** Whether this delete is a destroy, or that of the program's last pool, so that nothing takes over its pods. */
+  isLastPool?: boolean;
+  /** Whether `spec` and `settings` are the stable template's, and not the ones last applied. */
+  buildsStable?: boolean;
+  /** The template last applied, whether or not it was rolled out. */
+  previous?: StoredTemplate;
+  /** What machine names start with. */
+  name: string;
+  owner: string;
+  urn: string;
+  spec: PoolSpec;
+  settings: MachineSettings;
+  providerStore: ProviderConfigStore;
+  hooks: Hooks;
+  cluster: Kubeconfig["cluster"];
+}>;
+
+/** Everything outside the process. The simulation replaces these and nothing else. */
+export type PoolServices = Readonly<{
+  api: KubeApi;
+  clock: Clock;
+  /** Aborts when the operation is stopped, or loses its lease. */
+  signal: AbortSignal;
+  log: Log;
+  openProvider: (settings: MachineSettings) => Promise<MachineProvider>;
+  /** Keeps a lease renewed while the user's code blocks this thread. */
+  leaseKeeper?: LeaseKeeper;
+  /** Lower-case letters and digits. */
+  randomText: (length: number) => string;
+}>;
+
+/** What a host hands to the lifecycle. */
+export interface PoolRequest {
+  readonly config: PoolConfig;
+  readonly services: PoolServices;
+}
+
+/** `size: 0`, a destroy and the delete of the last pool ask for the loss of the pool's capacity. */
+export function givesUpRoom({ purpose, spec, isLastPool }: PoolConfig): boolean {
+  return purpose === "delete" ? !!isLastPool : spec.size === 0;
+}
+
+export const keepsLocalData = ({ spec, isLastPool }: PoolConfig): boolean => !spec.drain.deleteLocalData && !isLastPool;

@@ -1,0 +1,180 @@
+// Turns what is known of a machine into the facts that the planner weighs.
+import { formatDuration } from "../../inputs/fields.js";
+import { hasTaint, isReady, isReporting, versionOf } from "../../kube/nodes.js";
+import { isAtVersion, minorsAhead } from "../../support/versions.js";
+import { badConditions, describeHealth } from "../health/conditions.js";
+import { keepsLocalData, type PoolConfig } from "../model/config.js";
+import { JOINING_TAINT } from "../model/labels.js";
+import {
+  hasAnnotation,
+  isGone,
+  LIST_LAG_MS,
+  mayRunPods,
+  type Observation,
+  type TrackedMachine,
+  whyHandsOff,
+} from "../model/machine.js";
+import { OUT_OF_SERVICE, stateOf, taintKey } from "../model/nodeState.js";
+import type { ProviderConfig } from "../model/providerConfig.js";
+import type { HealthSpec, PoolSpec } from "../model/spec.js";
+import { evictingTaints } from "../model/taints.js";
+import { describePlacement, isOnPlacements, type Template } from "../model/template.js";
+import type { MachineFacts, Outdated } from "./types.js";
+
+/** Repairs are counted over this time, and a machine that fails again within it is not restarted again. */
+export const REPAIR_WINDOW_MS = 3_600_000;
+
+/** What a machine is compared with. */
+export interface Target {
+  config: PoolConfig;
+  template: Template;
+  /** The settings for new machines. */
+  current: ProviderConfig;
+  providers: ProviderConfig[];
+  now: number;
+  localClaimsOf: (machine: TrackedMachine) => string[];
+}
+
+const nonEmpty = (items: string[]) => (items.length > 0 ? items : undefined);
+
+export function classify(target: Target, machine: TrackedMachine): MachineFacts {
+  const { config, template, now } = target;
+  const { spec, purpose } = config;
+  const { name, stored, observed, activity } = machine;
+  const { info, node, health } = observed;
+  const joined = stored.phase !== "starting";
+  const exists = stored.phase !== "deleting" && !isGone(machine, now);
+  const drift = whyDrifted(target.providers, machine);
+  const isBeingBuilt = activity.action === "provision" && stored.revision === template.revision;
+  // Until it has joined its health is not judged, so any bad condition counts against it.
+  const isSound = joined || badConditions(node, spec.health).length === 0;
+  return {
+    name,
+    zone: stored.placement?.zone ?? info?.placement?.zone,
+    joined,
+    deleting: stored.phase === "deleting",
+    ready: isReady(node) && !hasTaint(node, JOINING_TAINT.key) && isSound,
+    running: isReady(node) && info?.state !== "stopped",
+    mayHavePods: mayHavePods(target, machine),
+    busy: activity.action,
+    drain: activity.drain,
+    isNew: activity.isNew,
+    lost: activity.action ? undefined : whyLost(spec, machine, now),
+    unhealthy: joined && isUnhealthy(spec.health, observed) ? describeHealth(health) : undefined,
+    hasBadCondition: health.status !== "healthy" && badConditions(node, spec.health).length > 0,
+    stopped: info?.state === "stopped",
+    restartable: !!observed.via.provider.restart && now - (stored.restartedAt ?? -Infinity) >= REPAIR_WINDOW_MS,
+    cordoned: node?.spec?.unschedulable,
+    outdated: isBeingBuilt ? undefined : whyOutdated(target, machine, drift),
+    changesMinor: spec.rollout.strategy === "inPlace" && minorsAhead(spec.version, versionOf(node) ?? "") !== 0,
+    drifted: drift?.cause === "platform",
+    staged: stored.staged,
+    handsOff: exists && stored.phase === "serving" && purpose !== "delete" ? whyHandsOff(node) : undefined,
+    localClaims: exists && keepsLocalData(config) ? nonEmpty(target.localClaimsOf(machine)) : undefined,
+    missingTaints: node && purpose === "update" ? nonEmpty(evictingTaints(spec, node).map(taintKey)) : undefined,
+  };
+}
+
+/** Why this run should replace or upgrade the machine. A repair acts only on the platform's own reasons. */
+export function whyOutdated(
+  target: Target,
+  machine: TrackedMachine,
+  drift = whyDrifted(target.providers, machine),
+): Outdated | undefined {
+  const { purpose, spec } = target.config;
+  if (machine.stored.phase === "starting" || purpose === "update") return differenceFrom(target, machine, drift);
+  // A platform may have set a date by which the machine goes, and no `up` may come before it.
+  return purpose === "repair" && spec.health.repair && drift?.cause === "platform" ? drift : undefined;
+}
+
+function differenceFrom(
+  { config: { spec }, template, current }: Target,
+  { stored, observed, activity }: TrackedMachine,
+  drift: Outdated | undefined,
+): Outdated | undefined {
+  const { info, node, listed } = observed;
+  // To resume it would send its create to wherever the older settings point.
+  if (stored.phase === "starting" && !listed && observed.via !== current) {
+    return { cause: "settings", reason: "it was requested with other machine settings" };
+  }
+  if (hasAnnotation(node, "muster/replace")) return { cause: "operator", reason: "muster/replace is set" };
+  if (listed && info?.state === "deleting") return { cause: "platform", reason: "the provider is deleting it" };
+  if (observed.duplicates?.length) {
+    return { cause: "platform", reason: "the provider has more than one machine of this name" };
+  }
+
+  const version = versionOf(node) ?? stored.version;
+  const versionChange = version && !isAtVersion(version, spec.version) && `version ${version} → ${spec.version}`;
+  const because = (cause: Outdated["cause"], reason: string) => ({
+    cause,
+    reason: [versionChange, reason].filter(Boolean).join(", "),
+  });
+  const placement = info?.placement ?? stored.placement;
+  const { placements } = template.traits;
+  if (stored.revision !== template.revision) {
+    return because("template", `template ${stored.revision} → ${template.revision}`);
+  }
+  if (observed.moved) return because("settings", "the present machine settings no longer reach it");
+  if (placement && placements?.length && !isOnPlacements(placement, placements)) {
+    return because("placement", `${describePlacement(placement)} is no longer wanted`);
+  }
+  const unwanted = info && !activity.isNew && current.provider.outdated?.(info);
+  if (unwanted) return because("settings", unwanted);
+  return drift ?? (versionChange ? { cause: "version", reason: versionChange } : undefined);
+}
+
+/** A provider may report a change of its own settings as drift. The settings that made the machine then see none. */
+export function whyDrifted(
+  providers: ProviderConfig[],
+  { stored, observed: { info, via }, activity }: TrackedMachine,
+): Outdated | undefined {
+  // A platform's reason may be the machine's age, which a machine of this run cannot be blamed for.
+  const reason = info && !activity.isNew && via.provider.drifted?.(info);
+  if (!reason) return undefined;
+  const maker = providers.find(({ id }) => id === stored.source) ?? via;
+  return { cause: maker === via || maker.provider.drifted?.(info) ? "platform" : "settings", reason };
+}
+
+// A verdict that rested on a condition of the Node ends the moment that the condition does.
+function isUnhealthy(spec: HealthSpec, { health: { status, reason = "" }, node }: Observation): boolean {
+  if (status !== "unhealthy") return false;
+  if (["NodeNotReady", "NodeMissing", "MachineGone", "MachineStopped"].includes(reason)) return !isReady(node);
+  const isCondition = spec.conditions.some((entry) => entry.split("=")[0] === reason);
+  return !isCondition || badConditions(node, spec).length > 0;
+}
+
+function whyLost({ rollout: { joinTimeout } }: PoolSpec, machine: TrackedMachine, now: number): string | undefined {
+  const { stored } = machine;
+  const { node, info, listed } = machine.observed;
+  if (stored.phase === "deleting") return "its deletion was interrupted";
+  if (stored.phase === "serving") return isGone(machine, now) ? "the machine is gone" : undefined;
+  if (isReady(node)) return undefined;
+  if (!isReporting(node) && (info?.state === "deleting" || (stored.listed && !listed))) return "the machine is gone";
+  return now >= stored.requestedAt + joinTimeout ? `it did not join within ${formatDuration(joinTimeout)}` : undefined;
+}
+
+function mayHavePods({ template, now }: Target, machine: TrackedMachine): boolean {
+  const { phase } = machine.stored;
+  const { node, listed, info } = machine.observed;
+  if (!node || isGone(machine, now)) return false;
+  return (
+    phase === "serving" ||
+    ((phase === "starting" || (listed && info?.state !== "deleting")) && mayRunPods(template.traits, node))
+  );
+}
+
+/** Only the provider's word counts, never silence: a kubelet that is merely cut off still writes to its volumes. */
+export function isOutOfService(spec: HealthSpec, { stored, observed, activity }: TrackedMachine, now: number): boolean {
+  if (activity.terminated) return true;
+  const { info, listed, node } = observed;
+  // The list may be from before a restart.
+  const isStopped = listed && info?.state === "stopped" && now - (stored.restartedAt ?? -Infinity) > 2 * LIST_LAG_MS;
+  return isStopped && !isReporting(node) && (activity.action === "delete" || (spec.repair && !whyHandsOff(node)));
+}
+
+export function needsOutOfServiceChange(spec: HealthSpec, machine: TrackedMachine, now: number): boolean {
+  const { node } = machine.observed;
+  if (!node) return false;
+  const isWanted = isOutOfService(spec, machine, now);
+  return hasTaint(node, OUT_OF_SERVICE.key) ? !isWanted && stateOf(node).marks.includes("outOfService") : isWanted;
+}

@@ -1,0 +1,67 @@
+// Decisions about steps that have already started. Other machines may have failed since the plan allowed them.
+import type { NoRoomPolicy } from "../model/spec.js";
+import { minAvailable } from "./limits.js";
+import { isAvailable } from "./order.js";
+import type { MachineFacts, Plan, Wanted } from "./types.js";
+
+/** Whether `rollout.maxUnavailable` is still kept. A cancelled drain is about to bring its machine back. */
+export function hasEnoughAvailable(wanted: Wanted, machines: MachineFacts[]): boolean {
+  const available = machines.filter(isAvailable);
+  const returning = machines.filter(({ drain }) => drain === "cancelled");
+  return available.length + returning.length >= minAvailable(wanted);
+}
+
+/** Whether the machine would be available if no step were working on it. */
+export const isInService = (machine: MachineFacts): boolean => isAvailable({ ...machine, busy: undefined });
+
+/** Whether the machines that already serve make up the pool's size, so that a new one makes an old one surplus. */
+export function isFullWithoutNew(size: number, machines: MachineFacts[]): boolean {
+  return machines.filter((machine) => machine.joined && !machine.deleting && isAvailable(machine)).length >= size;
+}
+
+/** Whether a machine whose pods have no room elsewhere is better replaced with surge than restarted. */
+export const prefersReplacement = ({ surge }: Wanted, { drain, busy }: MachineFacts): boolean =>
+  drain === "evicting" && busy === "restart" && surge > 0;
+
+/** With surge no room has to be given up, so once pods lack it, `rollout.maxUnavailable` is no longer used. */
+export const needsAllRoom = ({ surge, inPlace }: Wanted, { drain }: MachineFacts): boolean =>
+  drain === "evicting" && surge > 0 && !inPlace;
+
+export interface NoRoomFacts {
+  wanted: Wanted;
+  /** The machine whose step is asking, if any is. */
+  machine?: MachineFacts;
+  others: MachineFacts[];
+  halted: boolean;
+  canSpare: () => boolean;
+  runsPods: (name: string) => boolean;
+}
+
+/** What to do about evicted pods that the scheduler cannot place. */
+export function whenNoRoom({ wanted, machine, others, halted, canSpare, runsPods }: NoRoomFacts): NoRoomPolicy {
+  if (!halted && others.some(bringsRoom)) return "waitForMachine";
+  if (machine?.drain !== "evicting" || machine.busy === "taint" || !machine.joined || machine.deleting) return "wait";
+  if (!canSpare()) return "wait";
+  // Another machine can be made in the place of this one only if the pool is then short of its size.
+  if (others.filter(({ drain }) => machine.busy === "delete" || drain !== "evicting").length >= wanted.size)
+    return "wait";
+  if (machine.busy !== "delete" || wanted.surge === 0) return "proceed";
+  // More machines of a template that takes no pod would not help, so no old one is given up for them.
+  const built = [machine, ...others].filter(({ joined, staged, outdated }) => joined && staged && !outdated);
+  return built.length > 0 && !built.some(({ name }) => runsPods(name)) ? "wait" : "proceed";
+}
+
+function bringsRoom({ busy, drain, deleting }: MachineFacts): boolean {
+  return busy === "provision" || (!!busy && (drain === "done" || !!deleting));
+}
+
+/** A template whose machines come up and then fail would otherwise cost one old machine each time. */
+export function failedNewMachine(plan: Plan, machines: MachineFacts[]): MachineFacts | undefined {
+  return plan.rolling ? machines.find(({ isNew, unhealthy, busy }) => isNew && unhealthy && !busy) : undefined;
+}
+
+/** With work left and no step under way: whether to give up. A machine that is down gets `verdictMs` to be judged. */
+export function isStuck(machines: MachineFacts[], idleMs: number, verdictMs: number): boolean {
+  const awaitsVerdict = machines.some((machine) => !isAvailable(machine) && !machine.unhealthy && !machine.handsOff);
+  return !awaitsVerdict || idleMs >= verdictMs;
+}

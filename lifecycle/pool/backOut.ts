@@ -1,0 +1,130 @@
+// What a run that failed or was stopped undoes.
+import type { KubeApi } from "../../kube/api.js";
+import { Pods, refOf, uidOf } from "../../kube/kinds.js";
+import { ignoring } from "../../kube/transport.js";
+import { messageOf } from "../../support/log.js";
+import { requestEviction } from "../drain/evictionApi.js";
+import { isOpen, type Move } from "../drain/moves.js";
+import { isStuckSuccessor, lacksRoom } from "../drain/pacing.js";
+import { restoreDisplaced } from "../drain/replaceFirst.js";
+import { awaitSuccessors } from "../drain/successors.js";
+import { deleteMachine } from "../machine/delete.js";
+import { successorScope } from "../machine/drainScope.js";
+import { markNode } from "../machine/node.js";
+import type { Run } from "../machine/rolloutState.js";
+import type { TrackedMachine } from "../model/machine.js";
+import { stepFor } from "../plan/desiredSteps.js";
+import { factsOf, type Pool } from "../state/poolState.js";
+import { LeaseLost } from "../state/record.js";
+import { targetOf, templateName } from "../state/stableTemplate.js";
+
+const CLEANUP_RETRY_MS = 15_000;
+const RETURN_TIMEOUT_MS = 30_000;
+
+type Ending = Pick<Run, "services" | "rollout">;
+
+/** For the writes that end a run, which must go out although it was stopped. */
+export function closingApi({ services: { api }, rollout }: Ending): KubeApi {
+  const retryTimeoutMs = rollout.halted.aborted ? CLEANUP_RETRY_MS : api.options.retryTimeoutMs;
+  return api.with({ signal: new AbortController().signal, retryTimeoutMs });
+}
+
+export function hasLostLease({ services, rollout }: Ending): boolean {
+  return [services.signal.reason, ...rollout.failures].some(
+    (error) => error instanceof LeaseLost || (error as Error)?.cause instanceof LeaseLost,
+  );
+}
+
+export async function backOut(run: Run): Promise<void> {
+  const stuck = stuckMoves(run);
+  await undoMarks(run);
+  if (stuck.length === 0) return;
+  await withdrawCanary(run, stuck).catch((error: unknown) => {
+    run.services.log.warn(`Not every evicted pod is back on an old Node: ${messageOf(error)}`);
+  });
+  if (!hasLostLease(run)) await undoMarks(run);
+}
+
+/** Cordons come first, since a stopped process has only seconds. A machine that may be half deleted keeps its own. */
+async function undoMarks(run: Run): Promise<void> {
+  const { spec, owner } = run.config;
+  const api = closingApi(run);
+  const marked = run.state.machines
+    .all()
+    .filter(({ stored, activity }) => activity.nodeWrite && stored.phase !== "deleting");
+  const drained = marked.filter(({ activity }) => activity.marks.draining);
+  const others = marked.filter(({ activity }) => !activity.marks.draining);
+  try {
+    if (spec.drain.startReplacementFirst && drained.length > 0) await restoreDisplaced(api, owner);
+    for (const machines of [drained, others]) {
+      const writes = machines.map((machine) => markNode(run, machine, {}, { api, reread: true }));
+      // None may still be under way when the lease passes to another run.
+      await Promise.allSettled(writes);
+      await Promise.all(writes);
+    }
+  } catch (error) {
+    run.services.log.warn(`Cordons and taints could not be undone, so the next run will do it: ${messageOf(error)}`);
+  }
+}
+
+/** The moves that have had time enough to show that the new machines cannot run them. */
+function stuckMoves(run: Run): Move[] {
+  const { config, services, state, rollout } = run;
+  if (services.signal.aborted || config.purpose !== "update" || !state.record.data.rollingOut) return [];
+  const isStuck = (move: Move) => lacksRoom([move]) || (move.state === "starting" && !!newHostOf(run, move));
+  const longAgo = services.clock.now() - config.spec.drain.timeout / 2;
+  return rollout.openDisruptions?.ownMoves().filter((move) => move.eviction.at <= longAgo && isStuck(move)) ?? [];
+}
+
+function isOfTarget(pool: Pool, machine: TrackedMachine): boolean {
+  return machine.stored.phase === "serving" && !!machine.stored.staged && !factsOf(pool, machine).outdated;
+}
+
+function newHostOf(pool: Pool, { successor }: Move): TrackedMachine | undefined {
+  const host = pool.state.machines.onNodeNamed(successor?.spec?.nodeName);
+  return host && isOfTarget(pool, host) ? host : undefined;
+}
+
+/** With the old Nodes uncordoned, sends the stuck pods back to them and deletes the surge machines. */
+async function withdrawCanary(failed: Run, stuck: Move[]): Promise<void> {
+  const {
+    config,
+    services: { api, signal, log },
+    state,
+  } = failed;
+  const run = { ...failed, rollout: { ...failed.rollout, halted: signal, slots: undefined } };
+  state.record.data.failedCanary = templateName(targetOf(run));
+  await state.record.save(api);
+  const hosts = stuck.flatMap((move) => newHostOf(run, move) ?? []);
+  const serving = state.machines.serving();
+  const newest = serving.filter((machine) => isOfTarget(run, machine)).reverse();
+  const surplus = [...new Set([...hosts, ...newest])].slice(0, Math.max(0, serving.length - config.spec.size));
+  await Promise.all(newest.map((machine) => markNode(run, machine, { avoided: true })));
+
+  const scope = await successorScope(run, signal);
+  for (const move of stuck) {
+    const host = newHostOf(run, move);
+    const pod = move.successor;
+    if (!pod || !host || surplus.includes(host)) continue;
+    if (!isStuckSuccessor(scope, pod, scope.workloads.budgetsOf(pod))) await requestEviction(api, pod);
+    else await api.delete(Pods, refOf(pod), { uid: uidOf(pod) }).catch(ignoring(409));
+  }
+  const deletions = surplus.map(async (machine) => {
+    const step = stepFor(
+      factsOf(run, machine),
+      "delete",
+      "failedCanary",
+      "evicted pods do not run on the new machines",
+    );
+    log.info(`Removing ${machine.name}, since ${step.reason}.`);
+    machine.activity.action = "delete";
+    await deleteMachine(run, machine, step);
+  });
+  await Promise.allSettled(deletions);
+  await Promise.all(deletions);
+
+  // The new Nodes stay second choice until the scheduler has placed the pods again.
+  const isOnItsWay = (move: Move) => isOpen(move) && (!move.successor?.spec?.nodeName || !!newHostOf(run, move));
+  const spec = { ...scope.spec, timeout: Math.min(scope.spec.timeout, RETURN_TIMEOUT_MS) };
+  await awaitSuccessors({ ...scope, spec }, () => scope.disruptions?.ownMoves().filter(isOnItsWay) ?? []);
+}

@@ -1,0 +1,157 @@
+import { InputError } from "../../inputs/parse.js";
+import { sleep } from "../../support/clock.js";
+import { abridged } from "../../support/log.js";
+import { versionSkew } from "../../support/versions.js";
+import { CANNOT_LIST_VOLUMES } from "../drain/localVolumes.js";
+import { discoverEndpoint } from "../join/discovery.js";
+import { requireRejoinable } from "../join/rejoin.js";
+import { keepsLocalData } from "../model/config.js";
+import { isUnlistedButReporting, type TrackedMachine } from "../model/machine.js";
+import { checkInPlace, checkTemplate, enforceGuards } from "../plan/guards.js";
+import { hasWork, planPool } from "../plan/planner.js";
+import { isProgramCause, type Plan } from "../plan/types.js";
+import { isOfUnknownSource, relist } from "../state/inventory.js";
+import { describeLocation, relocate } from "../state/locations.js";
+import { allFacts, learnLocalVolumes, type Pool, wantedOf } from "../state/poolState.js";
+import { recordName } from "../state/record.js";
+
+// Longer than a list lags, and than Kubernetes takes to notice a dead Node.
+const UNLISTED_WAIT_MS = 60_000;
+const RELIST_MS = 3000;
+
+const namesOf = (machines: TrackedMachine[]) => abridged(machines.map(({ name }) => name));
+
+/** Every reason not to start. It changes nothing. */
+export async function validate(pool: Pool): Promise<void> {
+  const {
+    config: { spec, purpose },
+    services: { api, log },
+    state,
+  } = pool;
+  if (purpose !== "delete") {
+    checkTemplate(spec, state.template);
+    checkInPlace(spec, state.template);
+  }
+  // Until a list shows a machine of other settings, there is no telling whether the present ones reach it.
+  const mayHaveMoved = (machine: TrackedMachine) =>
+    isUnlistedButReporting(machine) && machine.stored.source !== state.current.id;
+  if (state.machines.all().some(mayHaveMoved)) await awaitListed(pool);
+  requireFindable(pool);
+  const plan = await firstPlan(pool);
+  for (const warning of standingWarnings(pool, plan)) log.warn(warning);
+  if (plan.missing > 0 || plan.intents.some(({ action }) => action === "upgrade")) {
+    const skew = versionSkew(spec.version, await api.serverVersion());
+    if (skew) throw new InputError([{ property: "version", reason: skew.reason }]);
+  }
+  if (hasWork(plan)) await awaitListed(pool);
+  await checkHostsCanRejoin(pool, plan);
+}
+
+/** The plan for a pool as it stands, or an error if its inputs forbid it. */
+export async function firstPlan(pool: Pool): Promise<Plan> {
+  const { config, state } = pool;
+  const wanted = wantedOf(pool);
+  let machines = allFacts(pool);
+  let plan = planPool(wanted, machines);
+  if (plan.heldBack.length > 0 || plan.intents.some(({ action }) => action === "delete")) {
+    await learnLocalVolumes(state, state.machines.all());
+    machines = allFacts(pool);
+    plan = planPool(wanted, machines);
+  }
+  if (config.purpose === "update") enforceGuards(config.spec, state.template, { wanted, machines, plan });
+  return plan;
+}
+
+/** What both preview and `up` say of the pool as it is. */
+export function standingWarnings({ config, state }: Pick<Pool, "config" | "state">, plan: Plan): string[] {
+  const { copies } = state.record.data;
+  const deletes = plan.intents.some(({ action }) => action === "delete");
+  const unknown = state.machines
+    .serving()
+    .filter(({ observed: { health } }) => health.status === "unknown" && health.message)
+    .map(({ name, observed }) => `${name}: ${observed.health.message}`);
+  return [
+    copies && config.purpose !== "delete" && describeCopies(copies),
+    deletes && keepsLocalData(config) && state.localVolumes?.isComplete === false && CANNOT_LIST_VOLUMES,
+    unknown.length > 0 && `The health of these machines is unknown:\n  ${abridged(unknown, 5, "\n  ")}`,
+  ].filter((warning) => typeof warning === "string");
+}
+
+export function describeCopies(copies: string[]): string {
+  return (
+    `${abridged(copies)} carry the pool's tags, but are copies that Muster did not make and will not delete. ` +
+    `Delete them, or remove their muster tags.`
+  );
+}
+
+export function describeUnlisted(machines: TrackedMachine[]): string {
+  return (
+    `The provider does not list ${namesOf(machines)}, but the kubelet of each still reports. That usually means ` +
+    `credentials for the wrong account, or settings for another region.`
+  );
+}
+
+// Deleting such a machine would seem to succeed, and leak it.
+async function awaitListed(pool: Pool): Promise<void> {
+  const { clock, log, signal } = pool.services;
+  const deadline = clock.now() + UNLISTED_WAIT_MS;
+  for (
+    let unlisted;
+    (unlisted = pool.state.machines.all().filter(isUnlistedButReporting)).length > 0;
+    await relist(pool)
+  ) {
+    if (clock.now() >= deadline) {
+      const remedy =
+        "Run again with the credentials and settings that made them. If one is really gone, delete its Node.";
+      throw new Error(`${describeUnlisted(unlisted)} Nothing was changed. ${remedy}`);
+    }
+    log.progress(`waiting for the provider to list ${namesOf(unlisted)}`);
+    await sleep(clock, RELIST_MS, signal);
+  }
+}
+
+/** Refuses to take machines for gone where the lists may have looked in the wrong place. */
+function requireFindable({ config: { settings, owner }, services: { log }, state }: Pool): void {
+  const machines = state.machines.all();
+  const isListed = ({ observed }: TrackedMachine) => observed.listed;
+  const ofUnknownSource = machines.filter((machine) => isOfUnknownSource(state, machine));
+  for (const [source, made] of Map.groupBy(ofUnknownSource, ({ stored }) => stored.source)) {
+    const location = state.record.data.locations?.[source];
+    if (!location || relocate(settings, location) || made.some(isListed)) continue;
+    throw new Error(
+      `An interrupted run requested ${namesOf(made)} with other machine settings (${describeLocation(location)}), which ` +
+        `were never saved to the state. Nothing was changed. Run pulumi up once with those settings, or delete the ` +
+        `machines tagged with the owner ${owner} there and then the ConfigMap kube-system/${recordName(owner)}.`,
+    );
+  }
+  const unlisted = state.machines
+    .serving()
+    .filter(({ stored, observed }) => !observed.listed && observed.node && !stored.scope);
+  if (unlisted.length === 0 || machines.some(isListed) || unlisted.some(isUnlistedButReporting)) return;
+  const doubt = `The provider lists none of the pool's machines (${namesOf(unlisted)})`;
+  const { scope } = state.current;
+  if (scope === undefined)
+    return log.warn(`${doubt}. If its credentials are for another account, they are still there.`);
+  throw new Error(
+    `${doubt} in ${scope}, and their account is not on record. Nothing was changed. Run again with the ` +
+      `credentials that made them. If they are really gone, delete their Nodes.`,
+  );
+}
+
+/** Without surge a host is reset before the new template has run anywhere, so each is checked first. */
+async function checkHostsCanRejoin(pool: Pool, plan: Plan): Promise<void> {
+  const {
+    config: { spec, cluster },
+    services,
+    state,
+  } = pool;
+  const { join, traits } = state.template;
+  if (!join || !traits.names || plan.missing === 0 || wantedOf(pool).surge > 0) return;
+  const hosts = plan.intents
+    .filter(({ action, cause, name }) => action === "delete" && isProgramCause(cause) && traits.names?.includes(name))
+    .flatMap(({ name }) => state.machines.get(name)?.observed.info ?? []);
+  if (hosts.length === 0) return;
+  const endpoint = await discoverEndpoint(services.api, join, cluster);
+  const request = { ...endpoint, join, version: spec.version, kubelet: spec.kubelet, name: "", labels: {}, taints: [] };
+  await requireRejoinable(services, request, state.current.provider, hosts);
+}
