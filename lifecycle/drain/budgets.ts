@@ -23,6 +23,11 @@ export function disruptionsAllowed({ metadata, status }: Budget): number {
   return (status?.observedGeneration ?? 0) < (metadata?.generation ?? 0) ? 0 : (status?.disruptionsAllowed ?? 0);
 }
 
+/** Whether it needs every one of its pods, so that no pod's start will let another go. */
+export function allowsNoneAtFullHealth({ status }: Budget): boolean {
+  return !!status?.expectedPods && (status.desiredHealthy ?? 0) >= status.expectedPods;
+}
+
 /** Why these budgets would refuse the pod's eviction now, if they would. */
 export function explainRefusal(pod: V1Pod, budgets: Budget[]): string | undefined {
   const [budget, ...others] = budgets;

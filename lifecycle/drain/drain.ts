@@ -5,7 +5,7 @@ import { isReady, isUnreachable } from "../../kube/nodes.js";
 import { Wakeup } from "../../support/concurrency.js";
 import { abridged, plural } from "../../support/log.js";
 import type { DrainSpec } from "../model/spec.js";
-import { disruptionsAllowed } from "./budgets.js";
+import { allowsNoneAtFullHealth, disruptionsAllowed } from "./budgets.js";
 import { workloadOf } from "./controllers.js";
 import { EVICTING, Evictions, type Obstacle } from "./evictions.js";
 import { isOpen, type Move } from "./moves.js";
@@ -33,6 +33,8 @@ const UNREACHABLE_GRACE_SECONDS = 1;
 const NOT_READY_OVERDUE_MS = 60_000;
 const RECHECK_MS = 1000;
 const FORCED_MARGIN_MS = 5000;
+// Time for an operator to react to the new cordon, as by moving a database's primary.
+const REDRAIN_BLOCKED_MS = 30_000;
 
 export function drainFacts(node: V1Node | undefined, spec: DrainSpec, workloads: Workloads, now: number): DrainFacts {
   const patience = isReady(node) ? Infinity : !node || isUnreachable(node) ? 1000 : NOT_READY_OVERDUE_MS;
@@ -51,6 +53,7 @@ export class Drain {
   /** By UID, every pod that this drain has set out to evict. */
   private readonly targets = new Map<string, V1Pod>();
   private readonly forced = new Set<string>();
+  private wasEmptied = false;
 
   constructor(private readonly scope: DrainScope) {
     const { workloads, nodeName, clock } = scope;
@@ -66,7 +69,8 @@ export class Drain {
   async run(): Promise<V1Pod[] | undefined> {
     const { workloads, nodeName, clock, spec, signal, disruptions } = this.scope;
     this.returning.noteCordon(workloads.podsOn(nodeName));
-    let deadline = clock.now() + spec.timeout;
+    const startedAt = clock.now();
+    let deadline = startedAt + spec.timeout;
     for (;;) {
       const failure = this.evictions.failure ?? disruptions?.failure;
       if (failure) throw failure;
@@ -76,14 +80,19 @@ export class Drain {
       if (obstacles.length === 0) {
         const listed = await workloads.listPodsOn(nodeName);
         obstacles = (await this.pass(listed)).map((obstacle) => ({ ...obstacle, retryAt: clock.now() + RECHECK_MS }));
+        this.wasEmptied ||= obstacles.length === 0;
         if (obstacles.length === 0) return listed;
       }
       const blocking = this.movesBlocking(obstacles);
       const isShortOfRoom = lacksRoom(blocking);
       if (isShortOfRoom && this.scope.onNoRoom(blocking) === "waitForMachine") deadline = clock.now() + spec.timeout;
-      if (clock.now() >= deadline) return spec.force ? this.force(obstacles) : this.giveUp(obstacles);
+      const until = this.isBackInUse(obstacles) ? Math.min(deadline, startedAt + REDRAIN_BLOCKED_MS) : deadline;
+      if (clock.now() >= until) {
+        if (spec.force) return this.force(obstacles);
+        return this.giveUp(obstacles, until === deadline ? spec.timeout : REDRAIN_BLOCKED_MS);
+      }
       this.scope.onProgress(summarise(obstacles, isShortOfRoom));
-      const next = Math.min(deadline, ...obstacles.map(({ retryAt }) => retryAt ?? Infinity));
+      const next = Math.min(until, ...obstacles.map(({ retryAt }) => retryAt ?? Infinity));
       await this.wakeup.wait(Math.min(next - clock.now(), isShortOfRoom ? RECHECK_MS : Infinity), signal);
     }
   }
@@ -207,11 +216,17 @@ export class Drain {
     return this.workloadsOf(obstacles).flatMap((name) => this.scope.disruptions?.movesOf(name).filter(isOpen) ?? []);
   }
 
-  private async giveUp(obstacles: Obstacle[]): Promise<never> {
-    const { workloads, disruptions, spec, nodeName } = this.scope;
+  /** Someone has put the emptied Node back to use, for a pod that its PodDisruptionBudget will never let go. */
+  private isBackInUse(obstacles: Obstacle[]): boolean {
+    const isKept = ({ budgets }: Obstacle) => budgets?.some(allowsNoneAtFullHealth);
+    return this.wasEmptied && !this.scope.spec.force && obstacles.some(isKept);
+  }
+
+  private async giveUp(obstacles: Obstacle[], waited: number): Promise<never> {
+    const { workloads, disruptions, nodeName } = this.scope;
     // A webhook that hangs is named only in the answer.
     await this.evictions.settled();
-    const left = `${plural(obstacles.length, "pod")} left after ${formatDuration(spec.timeout)}`;
+    const left = `${plural(obstacles.length, "pod")} left after ${formatDuration(waited)}`;
     const reasons = obstacles.map(({ pod, reason }) => `${keyOf(pod)}: ${this.evictions.refusalOf(pod) ?? reason}`);
     const isDown = (pod: V1Pod) =>
       !isPodReady(pod) && !isFinished(pod) && !isTerminating(pod) && pod.spec?.nodeName !== nodeName;

@@ -3,6 +3,7 @@ const assert = require("node:assert/strict");
 const { assertInOrder, assertSucceeded } = require("./outcome.js");
 const { withPool } = require("./pools.js");
 const { when } = require("./story/mishaps.js");
+const { Person } = require("./story/person.js");
 const { DEDICATED, isHealthy } = require("./world/objects.js");
 
 const LEDGER = { ledger: { kind: "StatefulSet", replicas: 1, volume: "local" } };
@@ -170,6 +171,18 @@ describe("faults with workloads that the simulation has found", () => {
     withHalfJoinedLedger(async (world, spec) => {
       const { made } = await world.stack.up({ ...spec, size: 3, image: "neverJoins" });
       assert.equal(made.filter(({ image }) => image === "neverJoins").length, 1);
+    }));
+
+  it("gives up early on an emptied Node that someone uncordons for a pod that can never be evicted", () =>
+    withPool({ spec: { size: 1 } }, async (world, spec) => {
+      const { cloud, cluster, stack, clock } = world;
+      const [machine] = cloud.all();
+      const up = stack.up({ ...spec, size: 0, drain: { timeout: "1h", loadBalancerDelay: "1m" } });
+      await clock.sleep(40_000);
+      new Person(world).uncordon(machine);
+      cluster.workloads.deploy("late", { replicas: 1, maxUnavailable: 0, pinnedTo: machine.name });
+      assert.match((await up).error.message, /1 pod left after 30s\n.*late allows no disruption/);
+      assert.deepEqual(cloud.all(), [machine]);
     }));
 
   it("leaves a copy alone after its original has been replaced", () =>

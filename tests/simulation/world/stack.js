@@ -17,7 +17,6 @@ const kubeconfig = JSON.stringify({
 function inputsOf(spec) {
   const { size, version, image, region, subnet, credentials, taints, startupTaints, maxUnhealthy } = spec;
   const { strategy, maxSurge, maxUnavailable, minReady, holdBack, allowReplace, budget, joinTimeout = "1m" } = spec;
-  const { timeout = "90s", force, awaitWorkloads, deleteLocalData, maxUnavailable: podsDown } = spec.drain ?? {};
   return {
     kubeconfig,
     size,
@@ -27,7 +26,7 @@ function inputsOf(spec) {
     taints,
     startupTaints,
     rollout: { strategy, maxSurge, maxUnavailable, minReady, holdBack, allowReplace, budget, joinTimeout },
-    drain: { timeout, force, awaitWorkloads, deleteLocalData, maxUnavailable: podsDown },
+    drain: { timeout: "90s", ...spec.drain },
     health: { unhealthyAfter: "15s", maxUnhealthy, conditions: ["Ready", "DiskPressure"] },
   };
 }
