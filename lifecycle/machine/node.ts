@@ -59,8 +59,9 @@ export function markNode(
       const isEmpty = options.drained ?? (stored.phase === "starting" && !wasAdmitted(node));
       const declared =
         declare || hasRejoined(machine) ? declaredFor(config, name, isEmpty ? undefined : node) : undefined;
+      const { everDeclared } = state.record.data;
       const outOfService = isOutOfService(config.spec.health, machine, services.clock.now());
-      const patch = nodePatch(node, { ...activity.marks, outOfService }, declared);
+      const patch = nodePatch(node, { ...activity.marks, outOfService }, declared && { ...declared, everDeclared });
       const written = patch ? await api.patch(Nodes, refOf(node), patch).catch(ignoring(404, 409)) : node;
       if (written) return state.machines.refresh(machine, written);
     }

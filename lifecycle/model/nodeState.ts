@@ -31,6 +31,14 @@ export interface Declared {
   taints: V1Taint[];
   /** Someone else lifts these, even where an earlier run noted them as ours. */
   startupTaints: V1Taint[];
+  /** What a kubelet may have registered with, which the pool may no longer want. */
+  everDeclared?: OwnedKeys;
+}
+
+/** The keys of the labels and taints that are Muster's to remove. */
+export interface OwnedKeys {
+  labels: string[];
+  taints: string[];
 }
 
 /** Stored on the Node: which of its entries are ours, so that we remove those and no one else's. */
@@ -101,8 +109,9 @@ export function nodePatch(node: V1Node, marks: Marks, declared?: Declared): obje
       .sort(),
   };
 
+  const owned = (!wasAdmitted(node) && declared?.everDeclared) || before;
   const ownedLabels = [
-    ...(declared ? before.labels : []),
+    ...(declared ? owned.labels : []),
     ...(ours("excluded") ? [EXCLUDED] : []),
     ...hidden.map(([key]) => key),
   ];
@@ -116,7 +125,7 @@ export function nodePatch(node: V1Node, marks: Marks, declared?: Declared): obje
     ...declared?.annotations,
     ...(!isDeepStrictEqual(before, after) && { [STATE]: JSON.stringify(after) }),
   });
-  const ownedTaints = before.taints.filter((key) => !declared?.startupTaints.some((taint) => taintKey(taint) === key));
+  const ownedTaints = owned.taints.filter((key) => !declared?.startupTaints.some((taint) => taintKey(taint) === key));
   const taints = changedTaints(
     node.spec?.taints ?? [],
     [

@@ -5,12 +5,14 @@ import { markNode } from "../machine/node.js";
 import type { Run } from "../machine/rolloutState.js";
 import { runStep } from "../machine/steps.js";
 import { infoOf, type TrackedMachine } from "../model/machine.js";
-import { stateOf } from "../model/nodeState.js";
+import { type OwnedKeys, stateOf, taintKey } from "../model/nodeState.js";
 import { changeMachine } from "../model/providerCall.js";
+import type { PoolSpec } from "../model/spec.js";
+import { lastingTaints } from "../model/taints.js";
 import { REPAIR_WINDOW_MS, whyDrifted } from "../plan/classify.js";
 import { isOfUnknownSource } from "../state/inventory.js";
 import { locationOf } from "../state/locations.js";
-import { approvalScope, type Pool, staleTokens } from "../state/poolState.js";
+import { approvalScope, type Pool, type PoolState, staleTokens } from "../state/poolState.js";
 import { seal } from "../state/sealedSettings.js";
 
 /** Claims the record, cleans up after earlier runs, and brings what can change on live machines up to date. */
@@ -57,9 +59,20 @@ async function openRecord({ config, services, state }: Pool): Promise<void> {
     ...Object.entries(data.locations ?? {}).filter(([id]) => used.has(id)),
     ...providers.map(({ id, settings }) => [id, locationOf(settings)] as const),
   ]);
+  data.everDeclared = everDeclared(config.spec, state);
   data.repairs = data.repairs.filter((at) => services.clock.now() - at < REPAIR_WINDOW_MS);
   if (config.purpose !== "repair") Object.assign(data, { urn: config.urn, unfinished: config.purpose });
   await record.save(services.api);
+}
+
+function everDeclared(spec: PoolSpec, { record, machines }: PoolState): OwnedKeys {
+  const all = [
+    record.data.everDeclared,
+    { labels: Object.keys(spec.labels), taints: lastingTaints(spec).map(taintKey) },
+    ...machines.all().map(({ observed: { node } }) => node && stateOf(node)),
+  ];
+  const union = (kind: keyof OwnedKeys) => [...new Set(all.flatMap((keys) => keys?.[kind] ?? []))];
+  return { labels: union("labels"), taints: union("taints") };
 }
 
 // A machine is noted under new settings only once they are applied, so an interrupted update is done again.
@@ -73,7 +86,7 @@ async function updateMachine({ config, services, state, rollout }: Run, machine:
       rollout.limitCreates(() => changeMachine(services, update)),
     );
   }
-  // Only the settings that made it can show that it is the new ones that call it drifted.
+  // Drift that the new settings cause is found by comparing them with the old, so such a machine keeps the old.
   if (whyDrifted(state.providers, machine)?.cause !== "settings") stored.source = via.id;
 }
 

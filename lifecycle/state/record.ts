@@ -7,6 +7,7 @@ import { Throttle } from "../../support/concurrency.js";
 import { digest } from "../../support/identifiers.js";
 import { LABEL } from "../model/labels.js";
 import type { MachineRecord } from "../model/machine.js";
+import type { OwnedKeys } from "../model/nodeState.js";
 import type { Location } from "./locations.js";
 
 const FORMAT = 1;
@@ -40,6 +41,8 @@ export interface RecordData {
   rollingOut?: boolean;
   /** The template and version on which evicted pods did not run. */
   failedCanary?: string;
+  /** A kubelet whose Node is deleted registers again with the labels and taints that the pool had when it was made. */
+  everDeclared?: OwnedKeys;
 }
 
 export const recordName = (owner: string): string => `muster-pool-${owner}`;

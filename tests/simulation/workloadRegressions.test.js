@@ -185,6 +185,18 @@ describe("faults with workloads that the simulation has found", () => {
       assert.deepEqual(cloud.all(), [machine]);
     }));
 
+  it("takes a taint that the pool no longer has off a Node that registers again", () =>
+    withPool(
+      { traits: { restarts: true }, spec: { taints: [{ key: DEDICATED, effect: "NoSchedule" }] } },
+      async (world, spec) => {
+        await assertUpFinishes(world, { ...spec, taints: [] });
+        world.cloud.harm(world.cloud.all()[0], "nodeDeleted");
+        await world.clock.sleep(30_000);
+        await assertUpFinishes(world, { ...spec, taints: [] });
+        assert.equal(world.cloud.made, 3);
+      },
+    ));
+
   it("leaves a copy alone after its original has been replaced", () =>
     withPool({}, async (world, spec) => {
       world.cloud.copy(world.cloud.all()[0]);
