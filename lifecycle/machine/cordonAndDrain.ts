@@ -99,7 +99,7 @@ function cordonAndDrain(
       (action === "taint" || !move.eviction.bound) &&
       move.successor?.spec?.nodeName !== nodeName &&
       !hasLanded(scope, move) &&
-      // Those machines go next, and the limits may not let them go before an unhealthy one.
+      // An unavailable machine waits for no pod on a reverted rollout's machine, which may be unable to go until it has.
       (isInService(factsOf(run, machine)) || !abandonedHostOf(run, move.successor));
     // A dead Node cannot take its pods back, and those that are stuck on it may be what their successors wait for.
     const isDead = () => !!observed.node && !isReady(observed.node);

@@ -86,7 +86,7 @@ function deletionLimit(pool: Survey): number {
   const byAvailability = stayingMargin(pool) + leaving.length + staying.filter(({ busy }) => busy === "restart").length;
   // Before the canary has passed, only as many go as make room for it.
   const byCanary = pool.needsCanary ? serving - (most - 1) : Infinity;
-  // With no template to halt, a pool that is too large may always shed what is not available.
+  // Outside a rollout, a pool that is too large may always delete the machines that are not available.
   const atLeast = leaving.some(({ outdated }) => outdated) ? -Infinity : serving - wanted.size;
   // No machine can be made until the surplus is gone, so to take more than that would only cost the pods their room.
   const bySurplus = all.length > most ? present.length - wanted.size : Infinity;

@@ -13,6 +13,7 @@ import { successorScope } from "../machine/drainScope.js";
 import { markNode } from "../machine/node.js";
 import type { Run } from "../machine/rolloutState.js";
 import type { TrackedMachine } from "../model/machine.js";
+import { chooseWithdrawn } from "../plan/afterFailure.js";
 import { stepFor } from "../plan/desiredSteps.js";
 import { factsOf, type Pool } from "../state/poolState.js";
 import { LeaseLost } from "../state/record.js";
@@ -37,16 +38,16 @@ export function hasLostLease({ services, rollout }: Ending): boolean {
 
 export async function backOut(run: Run): Promise<void> {
   const stuck = stuckMoves(run);
-  await undoMarks(run);
+  await uncordonAndUntaint(run);
   if (stuck.length === 0) return;
   await withdrawCanary(run, stuck).catch((error: unknown) => {
     run.services.log.warn(`Not every evicted pod is back on an old Node: ${messageOf(error)}`);
   });
-  if (!hasLostLease(run)) await undoMarks(run);
+  if (!hasLostLease(run)) await uncordonAndUntaint(run);
 }
 
 /** Cordons come first, since a stopped process has only seconds. A machine that may be half deleted keeps its own. */
-async function undoMarks(run: Run): Promise<void> {
+async function uncordonAndUntaint(run: Run): Promise<void> {
   const { spec, owner } = run.config;
   const api = closingApi(run);
   const marked = run.state.machines
@@ -98,7 +99,7 @@ async function withdrawCanary(failed: Run, stuck: Move[]): Promise<void> {
   const hosts = stuck.flatMap((move) => newHostOf(run, move) ?? []);
   const serving = state.machines.serving();
   const newest = serving.filter((machine) => isOfTarget(run, machine)).reverse();
-  const surplus = [...new Set([...hosts, ...newest])].slice(0, Math.max(0, serving.length - config.spec.size));
+  const surplus = chooseWithdrawn(serving.length - config.spec.size, hosts, newest);
   await Promise.all(newest.map((machine) => markNode(run, machine, { avoided: true })));
 
   const scope = await successorScope(run, signal);

@@ -3,6 +3,7 @@ import type { Run } from "../machine/rolloutState.js";
 import { StepFailure } from "../machine/steps.js";
 import type { PoolConfig, PoolRequest } from "../model/config.js";
 import type { ProviderConfigStore, StoredTemplate } from "../model/providerConfig.js";
+import { refillLimits } from "../plan/afterFailure.js";
 import { isOfUnknownSource } from "../state/inventory.js";
 import { type PoolState, wantedOf } from "../state/poolState.js";
 import { type PoolRecord, type RecordData, recordName } from "../state/record.js";
@@ -92,12 +93,9 @@ function refillAfter(run: Run): PoolConfig | undefined {
   const isCanary = (error: unknown) =>
     error instanceof StepFailure && (error.step === "create" || error.step === "join");
   const stable = !run.services.signal.aborted && run.rollout.failures.some(isCanary) && stableConfig(run);
-  // Without surge, the gap is where the next canary goes, so that a retry costs no other machine.
-  const wanted = wantedOf(run, run.rollout);
-  const size = wanted.surge > 0 ? wanted.size : wanted.size - 1;
+  const { size, unavailable } = refillLimits(wantedOf(run, run.rollout));
   if (!stable || run.state.machines.serving().length >= size) return undefined;
-  // The gap counts as unavailable.
-  const maxUnavailable = { count: Math.max(0, wanted.unavailable - (wanted.size - size)) };
+  const maxUnavailable = { count: unavailable };
   return { ...stable, spec: { ...stable.spec, size, rollout: { ...stable.spec.rollout, maxUnavailable } } };
 }
 

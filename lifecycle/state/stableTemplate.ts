@@ -27,7 +27,7 @@ export function stableOf({ config: { providerStore, previous }, state }: Templat
   return serving.length > 0 && serving.every((machine) => isBuiltFrom(machine, previous)) ? previous : undefined;
 }
 
-/** Otherwise it was in mid-rollout or under `holdBack`, and the machines that are not at its target are the stable ones. */
+/** A state with no stable template was written in mid-rollout or under `holdBack`, so its old machines are the stable ones. */
 export function noteStagedMachines(pool: Templates): void {
   const { previous } = pool.config;
   const { record, machines } = pool.state;

@@ -3,22 +3,21 @@ const { forgetsReadiness } = require("../../dist/lifecycle/upgrade/readinessGaps
 const { assertSucceeded } = require("../simulation/outcome.js");
 const { withPool } = require("../simulation/pools.js");
 
-const APPS = { alone: { replicas: 1, maxUnavailable: 1 }, spread: { replicas: 3, maxUnavailable: 1 } };
-
-const warningsFor = (version) =>
-  withPool({ spec: { strategy: "inPlace" }, apps: APPS }, async ({ stack }, spec) => {
-    const run = await stack.up({ ...spec, version });
+/** Resolves to how many pods were evicted. */
+const patchWith = (app, options = {}) =>
+  withPool({ spec: { strategy: "inPlace" }, apps: { web: app }, ...options }, async ({ stack, cluster }, spec) => {
+    const run = await stack.up({ ...spec, version: "1.33.5" });
     assertSucceeded(run);
-    return run.warnings.join("\n");
+    return cluster.workloads.apps.get("web").evictions;
   });
 
-describe("the preview of an upgrade in place", () => {
-  it("names the budgets whose Ready pods all sit on one node that is patched under them", async () => {
-    assert.match(await warningsFor("1.33.5"), /on one node only: default\/alone on workers-\w+\. Spread them/);
+describe("a patch in place", () => {
+  it("drains a Node that has every Ready pod of a workload, where Services cannot be read", async () => {
+    assert.ok((await patchWith({ replicas: 1 })) > 0);
   });
 
-  it("has no such warning for a minor version, which drains", async () => {
-    assert.equal(await warningsFor("1.34.3"), "");
+  it("evicts nothing where other Nodes have Ready pods too", async () => {
+    assert.equal(await patchWith({ replicas: 3, maxUnavailable: 1 }, { alone: true }), 0);
   });
 
   it("trusts kubelets from 1.35 on to remember readiness", () => {
