@@ -1,4 +1,4 @@
-// A bar for each contender's median time, in a panel for each work.
+// A bar for each contender's median time, in a panel for each scenario.
 const WIDTH = 760;
 const MARGIN = 20;
 const BARS_START = 130;

@@ -8,11 +8,11 @@ const { writeReport } = require("./report");
 const { readResults, saveResult } = require("./results");
 const { WORKS } = require("./works");
 
-const USAGE = `Usage: scripts/benchmark [work]... [options]
-Works: ${Object.keys(WORKS).join(", ")}. By default, all but smoke.
+const USAGE = `Usage: scripts/benchmark [scenario]... [options]
+Scenarios: ${Object.keys(WORKS).join(", ")}. By default, all but smoke.
   --runs N          runs of each contender (3); with 0, only the report is written again
   --only NAMES      these contenders alone, separated by commas
-  --side-by-side N  runs at once, each on its own control plane, for the works that are mostly waiting (1)
+  --side-by-side N  runs at once, each on its own control plane, for the scenarios that are mostly waiting (1)
   --out FOLDER      for the results, tables and chart (benchmarks/results.jsonl and docs/performance.*)`;
 
 function readOptions() {
@@ -24,7 +24,7 @@ function readOptions() {
     throw new Error(`--${name} takes a whole number from ${least} up`);
   };
   const works = positionals.length > 0 ? positionals : Object.keys(WORKS).filter((name) => !WORKS[name].onRequest);
-  for (const name of works) if (!Object.hasOwn(WORKS, name)) throw new Error(`There is no work "${name}"`);
+  for (const name of works) if (!Object.hasOwn(WORKS, name)) throw new Error(`There is no scenario "${name}"`);
   const entered = [...new Set(works.flatMap((name) => WORKS[name].contenders))];
   const only = values.only?.split(",") ?? entered;
   for (const name of only) if (!entered.includes(name)) throw new Error(`--only takes any of ${entered.join(", ")}`);

@@ -32,7 +32,7 @@ function table(heads, rows) {
   return [heads, heads.map(() => "---"), ...rows].map((cells) => `| ${cells.join(" | ")} |`).join("\n");
 }
 
-/** The works that have results, each with its contenders, fastest first. */
+/** The scenarios that have results, each with its contenders, fastest first. */
 function standings(results) {
   return Object.entries(WORKS).flatMap(([name, work]) => {
     const entries = work.contenders.flatMap((contender) => {
@@ -47,7 +47,7 @@ function sectionOf({ name, title, entries }) {
   const rows = entries.map(({ title, runs }) => [title, ...Object.values(COLUMNS).map((cell) => cell(runs))]);
   const atOnce = Math.max(...entries.map(({ runs }) => runs.most("sideBySide")));
   const method = atOnce > 1 ? `, up to ${atOnce} runs side by side` : "";
-  return `### ${title}\n\nWork \`${name}\`${method}.\n\n${table(["Contender", ...Object.keys(COLUMNS)], rows)}`;
+  return `### ${title}\n\nScenario \`${name}\`${method}.\n\n${table(["Contender", ...Object.keys(COLUMNS)], rows)}`;
 }
 
 /** Resolves to the tables that it wrote. */

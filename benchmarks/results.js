@@ -10,7 +10,7 @@ function readResults(folder) {
   return fs.existsSync(file) ? fs.readFileSync(file, "utf8").split("\n").filter(Boolean).map(JSON.parse) : [];
 }
 
-/** A contender's first run of a work replaces all its earlier ones, so that no median mixes two versions. */
+/** A contender's first run of a scenario replaces all its earlier ones, so that no median mixes two versions. */
 function saveResult(folder, result, { isFirst }) {
   const isReplaced = ({ work, contender }) => isFirst && work === result.work && contender === result.contender;
   const hardware = `${os.availableParallelism()} cores of ${os.cpus()[0].model}, ${Math.round(os.totalmem() / 2 ** 30)} GiB`;
@@ -18,7 +18,7 @@ function saveResult(folder, result, { isFirst }) {
   fs.writeFileSync(path.join(folder, FILE), results.map((each) => `${JSON.stringify(each)}\n`).join(""));
 }
 
-/** What a contender's runs of a work come to, or nothing if none has finished. */
+/** What a contender's runs of a scenario come to, or nothing if none has finished. */
 function summarise(results, work, contender) {
   const all = results.filter((result) => result.work === work && result.contender === contender);
   const runs = all.filter((result) => !result.failed);

@@ -8,7 +8,7 @@ const CONFIG_MAP_BYTES = 2 ** 20;
 
 const times = (ratio) => `${ratio.toFixed(2)} ×`;
 
-/** `needs` lists the works and contenders that `judge` is given. It returns the figure, and whether that is enough. */
+/** `needs` lists the scenarios and contenders that `judge` is given. It returns the figure, and whether that is enough. */
 const target = (title, needs, judge) => ({ title, needs, judge });
 
 const aheadOfPeers = (work, pods) =>
@@ -23,7 +23,7 @@ const aheadOfPeers = (work, pods) =>
 
 const scalesIn = (title, key) =>
   target(
-    `1,000 nodes: ${title} a node at most 1.2 × that at 100`,
+    `1,000 nodes: ${title} per node at most 1.2 × that at 100`,
     ["hundred", "thousand"].map((work) => [work, "muster"]),
     (small, large) => {
       const ratio = large.median(key) / WORKS.thousand.nodes / (small.median(key) / WORKS.hundred.nodes);
@@ -67,7 +67,7 @@ const podsOf = (work) => work.deployments * work.replicas;
 
 /** What must hold in every one of Muster's runs. */
 const RULES = {
-  "no budget broken": (run) => run.brokenBudgets === 0,
+  "no PodDisruptionBudget violated": (run) => run.brokenBudgets === 0,
   "no limit exceeded": (run, work) => run.peakMachines <= work.nodes + work.surge && run.leastReadyNodes >= work.nodes,
   "each pod moved once": (run, work) => run.podMoves === (work.changesNothing ? 0 : podsOf(work)),
 };
@@ -84,7 +84,7 @@ function judgeTargets(results) {
   });
   const runs = results.filter(({ contender, failed }) => contender === "muster" && !failed);
   const rules = Object.entries(RULES).map(([rule, test]) => {
-    const title = `Any work: ${rule}`;
+    const title = `Every scenario: ${rule}`;
     const kept = runs.filter((run) => test(run, WORKS[run.work])).length;
     return runs.length === 0
       ? unmeasured(title)

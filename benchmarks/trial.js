@@ -1,4 +1,4 @@
-// One contender on one work, on a control plane of its own. It is a process, and sends back the figures of each run.
+// One contender on one scenario, on a control plane of its own. It is a process, and sends back the figures of each run.
 const os = require("node:os");
 const { daemonOf, PARTS } = require("../dist/providers/local/cluster/controlPlane");
 const { pidOf } = require("../dist/providers/local/host/daemon");

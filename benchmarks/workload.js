@@ -5,7 +5,7 @@ const DEPLOYMENTS_PER_NAMESPACE = 20;
 
 const namespaceOf = (index) => `team-${Math.floor(index / DEPLOYMENTS_PER_NAMESPACE)}`;
 
-/** Declares the work's Deployments, each with a budget of its own. */
+/** Declares the scenario's Deployments, each with a PodDisruptionBudget of its own. */
 async function deployWorkload(api, { deployments, replicas }) {
   const indexes = [...Array(deployments).keys()];
   for (const name of new Set(indexes.map(namespaceOf))) await api.create(Namespaces, { metadata: { name } });

@@ -1,4 +1,4 @@
-// The works that every contender is given. Delays are in milliseconds, and each Deployment has `maxUnavailable: 1`.
+// The scenarios that every contender is given. Delays are in milliseconds, and each Deployment has `maxUnavailable: 1`.
 const EVERYONE = ["karpenter", "kubectl", "muster", "floor"];
 const REALISTIC = { boot: 5000, podStart: 2000, podStop: 1000 };
 // With nothing to wait for, the time is all overhead, which is what grows with a pool.
@@ -13,11 +13,11 @@ const atScale = (nodes, deployments) => ({
 });
 
 const WORKS = {
-  standard: waiting("6 nodes, 24 pods under one budget, surge 1", { nodes: 6, surge: 1, deployments: 1, replicas: 24 }),
-  parallel: waiting("30 nodes, 300 pods under 20 budgets, surge 25%", {
+  standard: waiting("6 nodes, 24 pods under one PDB, surge 1", { nodes: 6, surge: 1, deployments: 1, replicas: 24 }),
+  parallel: waiting("30 nodes, 300 pods under 20 PDBs, surge 25%", {
     ...{ nodes: 30, surge: 8, deployments: 20, replicas: 15 },
   }),
-  sparse: waiting("30 nodes, 120 pods under 20 budgets, surge 25%", {
+  sparse: waiting("30 nodes, 120 pods under 20 PDBs, surge 25%", {
     ...{ nodes: 30, surge: 8, deployments: 20, replicas: 6 },
   }),
   idle: {
