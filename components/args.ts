@@ -2,7 +2,7 @@
 import type { Input } from "@pulumi/pulumi";
 import type { HealthHook, MachineHook } from "../lifecycle/model/hooks.js";
 
-/** Keeps `size` healthy machines joined at the declared template, and upgrades them. */
+/** Keeps `size` healthy machines in the cluster, and upgrades them. */
 export interface NodePoolArgs {
   /**
    * A kubeconfig's content, in YAML or JSON, or its path. Exec plugins, client certificates and proxies work. Default:
@@ -21,20 +21,17 @@ export interface NodePoolArgs {
   kubelet?: Input<KubeletSettingsArgs>;
   /** How machines join: exactly one method. Changing it replaces machines. Default: the provider's. */
   join?: Input<JoinArgs>;
-  /** Labels of each Node, changed on live Nodes. Other people's labels stay. */
+  /** Labels of each Node, changed on live Nodes. Labels set by others stay. */
   labels?: Input<Record<string, Input<string | boolean | number>>>;
-  /** Annotations of each Node, changed on live Nodes. Other people's annotations stay. */
+  /** Annotations of each Node, changed on live Nodes. Annotations set by others stay. */
   annotations?: Input<Record<string, Input<string | boolean | number>>>;
-  /** Taints of each Node, changed on live Nodes. Other people's taints stay. */
+  /** Taints of each Node, changed on live Nodes. Taints set by others stay. */
   taints?: Input<Input<TaintArgs>[]>;
-  /**
-   * Taints that a Node registers with, and that something else lifts, such as a network agent. They are never put
-   * back.
-   */
+  /** Taints that a Node registers with, for a component such as a CNI agent to remove. They are never added again. */
   startupTaints?: Input<Input<TaintArgs>[]>;
-  /** How changes reach the machines. */
+  /** How changes are rolled out. */
   rollout?: Input<RolloutArgs>;
-  /** How pods leave a Node. */
+  /** How Nodes are drained. */
   drain?: Input<DrainArgs>;
   /** When a machine is repaired. */
   health?: Input<HealthPolicyArgs>;
@@ -42,7 +39,7 @@ export interface NodePoolArgs {
   hooks?: Input<HooksArgs>;
 }
 
-/** One standalone machine, provisioned, joined, repaired and drained as those of a pool are. */
+/** One standalone machine, provisioned, joined, repaired and drained like those of a pool. */
 export interface MachineArgs {
   /**
    * A kubeconfig's content, in YAML or JSON, or its path. Exec plugins, client certificates and proxies work. Default:
@@ -59,20 +56,17 @@ export interface MachineArgs {
   kubelet?: Input<KubeletSettingsArgs>;
   /** How machines join: exactly one method. Changing it replaces machines. Default: the provider's. */
   join?: Input<JoinArgs>;
-  /** Labels of each Node, changed on live Nodes. Other people's labels stay. */
+  /** Labels of each Node, changed on live Nodes. Labels set by others stay. */
   labels?: Input<Record<string, Input<string | boolean | number>>>;
-  /** Annotations of each Node, changed on live Nodes. Other people's annotations stay. */
+  /** Annotations of each Node, changed on live Nodes. Annotations set by others stay. */
   annotations?: Input<Record<string, Input<string | boolean | number>>>;
-  /** Taints of each Node, changed on live Nodes. Other people's taints stay. */
+  /** Taints of each Node, changed on live Nodes. Taints set by others stay. */
   taints?: Input<Input<TaintArgs>[]>;
-  /**
-   * Taints that a Node registers with, and that something else lifts, such as a network agent. They are never put
-   * back.
-   */
+  /** Taints that a Node registers with, for a component such as a CNI agent to remove. They are never added again. */
   startupTaints?: Input<Input<TaintArgs>[]>;
-  /** How changes reach the machines. */
+  /** How changes are rolled out. */
   rollout?: Input<RolloutArgs>;
-  /** How pods leave a Node. */
+  /** How Nodes are drained. */
   drain?: Input<DrainArgs>;
   /** When a machine is repaired. */
   health?: Input<HealthPolicyArgs>;
@@ -110,14 +104,14 @@ export interface ManagedMeshArgs {
   /** The kubeconfig context to use. Default: the current one. */
   context?: Input<string>;
   /**
-   * `automatic` has Google make the ControlPlaneRevision through the fleet. `revision` writes it directly. Default:
+   * `automatic` has Google create the ControlPlaneRevision through the fleet. `revision` writes it directly. Default:
    * `automatic`.
    */
   mode?: Input<"automatic" | "revision">;
   /** The mesh's release channel, in `revision` mode. Default: that of `cluster`, else regular. */
   channel?: Input<"rapid" | "regular" | "stable">;
   /**
-   * In `revision` mode, `connected` has Google make remote secrets for the fleet's other clusters. Default: as in
+   * In `revision` mode, `connected` has Google create remote secrets for the fleet's other clusters. Default: as in
    * `asm-options`, else manual.
    */
   multiclusterMode?: Input<"manual" | "connected">;
@@ -127,11 +121,11 @@ export interface ManagedMeshArgs {
   cni?: Input<boolean | string>;
   /** In `revision` mode, provisions the mesh for VPC Service Controls. Default: false. */
   vpcServiceControls?: Input<boolean | string>;
-  /** In `revision` mode, makes `istio-system` if it is missing. Default: true. */
+  /** In `revision` mode, creates `istio-system` if it is missing. Default: true. */
   createNamespace?: Input<boolean | string>;
-  /** How long the CRD and then the revision may take, together. Default: `30m`. */
+  /** How long to wait in total for Google to install the CRD and reconcile the revision. Default: `30m`. */
   timeout?: Input<number | string>;
-  /** The GKE cluster, which `automatic` mode and `fleet` need. It is the one reached without `kubeconfig`. */
+  /** The GKE cluster, which `automatic` mode and `fleet` need. Without `kubeconfig`, Muster connects to it. */
   cluster?: Input<MeshClusterArgs>;
   /** The fleet resources. In `revision` mode, there are none unless this is set. */
   fleet?: Input<MeshFleetArgs>;
@@ -173,7 +167,7 @@ export interface MachineSettingsArgs {
 export interface LocalMachineArgs {
   /** Made-up zones to spread the machines over. Each Node is labelled with its own. */
   zones?: Input<Input<string | boolean | number>[]>;
-  /** Machines that kwok plays, with no kubelet and no containers. They need no root, and thousands fit. */
+  /** Machines that kwok simulates, with no kubelet and no containers. They need no root, and scale to thousands. */
   simulated?: Input<LocalSimulationArgs>;
 }
 
@@ -182,20 +176,20 @@ export interface LocalSimulationArgs {
   boot?: Input<number | string>;
   /** How long a pod takes from being scheduled to being Ready. Default: 0s. */
   podStart?: Input<number | string>;
-  /** How long a deleted pod takes to go. Default: 0s. */
+  /** How long a deleted pod takes to terminate. Default: 0s. */
   podStop?: Input<number | string>;
 }
 
 export interface SshMachineArgs {
-  /** The hosts, in the order they are used. What a host sets wins over the settings beside this list. */
+  /** The hosts, in the order they are used. A host's own settings override the shared ones. */
   hosts: Input<Input<SshHostArgs>[]>;
   /** The port of sshd. Default: 22. */
   port?: Input<number | string>;
-  /** Whom to log in as. Default: root. */
+  /** The user to log in as. Default: root. */
   user?: Input<string>;
   /** A private key, or the path of one. Default: the usual files in ~/.ssh, unless `password` or `agent` is set. */
   privateKey?: Input<string>;
-  /** Unlocks the private key. */
+  /** The private key's passphrase. */
   passphrase?: Input<string | boolean | number>;
   /** The user's password. */
   password?: Input<string | boolean | number>;
@@ -203,7 +197,7 @@ export interface SshMachineArgs {
   agent?: Input<boolean | string>;
   /** Whether to become root with sudo. Default: true, except for root. */
   sudo?: Input<boolean | string>;
-  /** What to answer if sudo asks. Default: password. */
+  /** The password for sudo, if it asks for one. Default: password. */
   sudoPassword?: Input<string | boolean | number>;
   /**
    * Lines in the format of `known_hosts`, or the path of such a file. Default: ~/.ssh/known_hosts and
@@ -214,7 +208,7 @@ export interface SshMachineArgs {
   bastion?: Input<SshBastionArgs>;
   /** How long a host may take to answer. Default: 10s. */
   connectTimeout?: Input<number | string>;
-  /** The checks of a new host whose findings do not stop it from joining. */
+  /** The preflight checks to skip on a new host. */
   ignorePreflight?: Input<Input<"apiServer" | "clock" | "containerd" | "disk">[]>;
   /** Shell commands that run as root when a host leaves, to undo what a join script did. */
   resetCommands?: Input<Input<string>[]>;
@@ -229,11 +223,11 @@ export interface SshHostArgs {
   hostKey?: Input<string>;
   /** The port of sshd. Default: 22. */
   port?: Input<number | string>;
-  /** Whom to log in as. Default: root. */
+  /** The user to log in as. Default: root. */
   user?: Input<string>;
   /** A private key, or the path of one. Default: the usual files in ~/.ssh, unless `password` or `agent` is set. */
   privateKey?: Input<string>;
-  /** Unlocks the private key. */
+  /** The private key's passphrase. */
   passphrase?: Input<string | boolean | number>;
   /** The user's password. */
   password?: Input<string | boolean | number>;
@@ -241,7 +235,7 @@ export interface SshHostArgs {
   agent?: Input<boolean | string>;
   /** Whether to become root with sudo. Default: true, except for root. */
   sudo?: Input<boolean | string>;
-  /** What to answer if sudo asks. Default: password. */
+  /** The password for sudo, if it asks for one. Default: password. */
   sudoPassword?: Input<string | boolean | number>;
 }
 
@@ -252,11 +246,11 @@ export interface SshBastionArgs {
   hostKey?: Input<string>;
   /** The port of sshd. Default: 22. */
   port?: Input<number | string>;
-  /** Whom to log in as. Default: root. */
+  /** The user to log in as. Default: root. */
   user?: Input<string>;
   /** A private key, or the path of one. Default: the usual files in ~/.ssh, unless `password` or `agent` is set. */
   privateKey?: Input<string>;
-  /** Unlocks the private key. */
+  /** The private key's passphrase. */
   passphrase?: Input<string | boolean | number>;
   /** The user's password. */
   password?: Input<string | boolean | number>;
@@ -274,7 +268,7 @@ export interface AwsMachineArgs {
   profile?: Input<string>;
   /** The AMI. Required unless the launch template has one. */
   imageId?: Input<string>;
-  /** Instance types, best first; the rest are fallbacks. Required unless the launch template has one. */
+  /** Instance types in order of preference; the rest are fallbacks. Required unless the launch template has one. */
   instanceTypes?: Input<Input<string>[]>;
   /** The subnets, over whose zones the machines are spread. Default: the launch template's, else the default VPC. */
   subnetIds?: Input<Input<string>[]>;
@@ -291,8 +285,7 @@ export interface AwsMachineArgs {
   /** Access to the instance metadata service. */
   metadata?: Input<AwsMetadataArgs>;
   /**
-   * Whether to ask for spot machines, which the cloud may take back. Changing it replaces the machines. Default:
-   * false.
+   * Whether to ask for spot machines, which the cloud may reclaim. Changing it replaces the machines. Default: false.
    */
   spot?: Input<boolean | string>;
   /**
@@ -311,7 +304,7 @@ export interface AwsLaunchTemplateArgs {
   /** The name of the launch template, in place of its id. */
   name?: Input<string>;
   /**
-   * A version number, `$Latest` or `$Default`. The machines are replaced when it means another version. Default:
+   * A version number, `$Latest` or `$Default`. The machines are replaced when it resolves to another version. Default:
    * `$Default`.
    */
   version?: Input<string | boolean | number>;
@@ -322,9 +315,9 @@ export interface AwsDiskArgs {
   sizeGb?: Input<number | string>;
   /** The EBS volume type. */
   type?: Input<"gp3" | "gp2" | "io1" | "io2" | "standard">;
-  /** Provisioned operations a second, for `gp3`, `io1` and `io2`. */
+  /** Provisioned IOPS, for `gp3`, `io1` and `io2`. */
   iops?: Input<number | string>;
-  /** Provisioned MiB a second, for `gp3`. */
+  /** Provisioned throughput in MiB/s, for `gp3`. */
   throughput?: Input<number | string>;
   /** Whether the volume is encrypted. */
   encrypted?: Input<boolean | string>;
@@ -335,7 +328,7 @@ export interface AwsDiskArgs {
 export interface AwsMetadataArgs {
   /** Whether only IMDSv2 is served. Default: the launch template's, else true. */
   requireTokens?: Input<boolean | string>;
-  /** How many hops an answer travels: 1 keeps it from pods, 2 does not. */
+  /** The IMDSv2 hop limit. With 1, pods off the host network cannot reach it; with 2 they can. */
   hopLimit?: Input<number | string>;
 }
 
@@ -343,15 +336,15 @@ export interface GcpMachineArgs {
   /** The ID of the project that holds the machines. Default: `gcp:project`, else `GOOGLE_PROJECT` and its synonyms. */
   project?: Input<string>;
   /**
-   * The zones to use. Adding one replaces nothing; taking one out replaces the machines in it. Default: every zone of
+   * The zones to use. Adding one replaces nothing; removing one replaces the machines in it. Default: every zone of
    * `region`, else `gcp:zone`, else every zone of `gcp:region`.
    */
   zones?: Input<Input<string>[]>;
   /** A region, all of whose zones are used when `zones` is not set. */
   region?: Input<string>;
   /**
-   * Machine types, best first. The next is tried when no zone has capacity. Adding one replaces nothing. Default: the
-   * instance template's.
+   * Machine types in order of preference; the rest are fallbacks. Adding one replaces nothing. Default: the instance
+   * template's.
    */
   machineTypes?: Input<Input<string>[]>;
   /**
@@ -388,8 +381,7 @@ export interface GcpMachineArgs {
   /** Instance metadata, added to the instance template's. */
   metadata?: Input<Record<string, Input<string | boolean | number>>>;
   /**
-   * Whether to ask for spot machines, which the cloud may take back. Changing it replaces the machines. Default:
-   * false.
+   * Whether to ask for spot machines, which the cloud may reclaim. Changing it replaces the machines. Default: false.
    */
   spot?: Input<boolean | string>;
   /**
@@ -399,8 +391,8 @@ export interface GcpMachineArgs {
   /** Instance labels, added to `gcp:defaultLabels`. Changed on live machines. */
   labels?: Input<Record<string, Input<string | boolean | number>>>;
   /**
-   * The service account as which Muster calls Compute Engine. Default: `gcp:impersonateServiceAccount`, else
-   * `GOOGLE_IMPERSONATE_SERVICE_ACCOUNT`.
+   * The service account that Muster impersonates to call Compute Engine. Default: `gcp:impersonateServiceAccount`,
+   * else `GOOGLE_IMPERSONATE_SERVICE_ACCOUNT`.
    */
   impersonateServiceAccount?: Input<string>;
   /** Another address for the Compute Engine API. It needs an access token or a service account key. */
@@ -428,20 +420,19 @@ export interface AzureMachineArgs {
   image: Input<string>;
   /** The purchase plan, for a Marketplace image that has one. */
   plan?: Input<AzurePlanArgs>;
-  /** Virtual machine sizes, best first. The next is tried when Azure has no capacity for one. */
+  /** Virtual machine sizes in order of preference. The next is tried when Azure has no capacity for one. */
   sizes: Input<Input<string>[]>;
   /** The availability zones to spread machines over. Default: no zone. */
   zones?: Input<Input<string | boolean | number>[]>;
   /**
-   * Whether to ask for spot machines, which the cloud may take back. Changing it replaces the machines. Default:
-   * false.
+   * Whether to ask for spot machines, which the cloud may reclaim. Changing it replaces the machines. Default: false.
    */
   spot?: Input<boolean | string>;
   /**
    * With `spot`, whether to use on-demand machines where there is no spot machine of any listed size. Default: true.
    */
   onDemandFallback?: Input<boolean | string>;
-  /** Tags for each machine. They are changed on live machines, and other people's tags stay. */
+  /** Tags for each machine. They are changed on live machines, and tags set by others stay. */
   tags?: Input<Record<string, Input<string | boolean | number>>>;
   /** The administrator's public key, which Azure requires. Muster itself never logs in. */
   sshPublicKey: Input<string>;
@@ -474,9 +465,9 @@ export interface AzureMachineArgs {
   subscriptionId?: Input<string>;
   /** Which of Azure's clouds to use. Default: `azure-native:environment`, else `ARM_ENVIRONMENT`, else `public`. */
   environment?: Input<"public" | "usgovernment" | "china">;
-  /** A stand-in for Azure Resource Manager. It is sent the token in `MUSTER_AZURE_ACCESS_TOKEN`, and no other. */
+  /** Another URL for Azure Resource Manager. It is sent the token in `MUSTER_AZURE_ACCESS_TOKEN`, and no other. */
   endpoint?: Input<string>;
-  /** The PEM certificate of the authority to trust when calling Azure Resource Manager or `endpoint`. */
+  /** The CA certificate, as PEM, to trust when calling Azure Resource Manager or `endpoint`. */
   endpointCaCertificate?: Input<string>;
 }
 
@@ -505,20 +496,19 @@ export interface AksMachineArgs {
   cluster: Input<string>;
   /** An agent pool of the cluster whose mode is `Machines`. Several Muster pools can share one. */
   agentPool: Input<string>;
-  /** Virtual machine sizes, best first. The next is tried when Azure has no capacity for one. */
+  /** Virtual machine sizes in order of preference. The next is tried when Azure has no capacity for one. */
   sizes: Input<Input<string>[]>;
   /** The availability zones to spread machines over. Default: no zone. */
   zones?: Input<Input<string | boolean | number>[]>;
   /**
-   * Whether to ask for spot machines, which the cloud may take back. Changing it replaces the machines. Default:
-   * false.
+   * Whether to ask for spot machines, which the cloud may reclaim. Changing it replaces the machines. Default: false.
    */
   spot?: Input<boolean | string>;
   /**
    * With `spot`, whether to use on-demand machines where there is no spot machine of any listed size. Default: true.
    */
   onDemandFallback?: Input<boolean | string>;
-  /** Tags for each machine. They are changed on live machines, and other people's tags stay. */
+  /** Tags for each machine. They are changed on live machines, and tags set by others stay. */
   tags?: Input<Record<string, Input<string | boolean | number>>>;
   /** The Linux distribution, such as `Ubuntu2404` or `AzureLinux`. AKS chooses the image. Default: `Ubuntu`. */
   osSku?: Input<string>;
@@ -541,9 +531,9 @@ export interface AksMachineArgs {
   subscriptionId?: Input<string>;
   /** Which of Azure's clouds to use. Default: `azure-native:environment`, else `ARM_ENVIRONMENT`, else `public`. */
   environment?: Input<"public" | "usgovernment" | "china">;
-  /** A stand-in for Azure Resource Manager. It is sent the token in `MUSTER_AZURE_ACCESS_TOKEN`, and no other. */
+  /** Another URL for Azure Resource Manager. It is sent the token in `MUSTER_AZURE_ACCESS_TOKEN`, and no other. */
   endpoint?: Input<string>;
-  /** The PEM certificate of the authority to trust when calling Azure Resource Manager or `endpoint`. */
+  /** The CA certificate, as PEM, to trust when calling Azure Resource Manager or `endpoint`. */
   endpointCaCertificate?: Input<string>;
 }
 
@@ -577,7 +567,7 @@ export interface KubeletSettingsArgs {
 export interface JoinArgs {
   /** Plain TLS bootstrap: the kubelet joins with a token of its own. */
   kubelet?: Input<KubeletJoinArgs>;
-  /** `kubeadm join`, for a cluster that kubeadm made. */
+  /** `kubeadm join`, for a cluster that kubeadm created. */
   kubeadm?: Input<KubeadmJoinArgs>;
   /** nodeadm, on the Amazon Linux 2023 images for EKS. */
   eks?: Input<EksJoinArgs>;
@@ -598,15 +588,15 @@ export interface KubeletJoinArgs {
   /** Shell commands that run as root after the join. */
   after?: Input<Input<string>[]>;
   /**
-   * Where machines download Kubernetes programs and their checksums. It has the layout of the default. Default:
+   * Where machines download Kubernetes binaries and their checksums. It needs the same layout as the default. Default:
    * https://dl.k8s.io/release.
    */
   mirror?: Input<string>;
-  /** The pause image, for a machine whose containerd nobody has configured. Default: containerd's. */
+  /** The pause image. It has no effect if the machine has a custom containerd configuration. Default: containerd's. */
   sandboxImage?: Input<string>;
   /**
    * Whether a machine needs the reference CNI plugins. Turn it off where they cannot be installed and the network
-   * plugin brings its own. Changing it replaces no machine. Default: true.
+   * plugin installs its own. Changing it replaces no machine. Default: true.
    */
   cniPlugins?: Input<boolean | string>;
   /** What a Node is named after. Default: machine. */
@@ -626,22 +616,22 @@ export interface KubeadmJoinArgs {
   /** Shell commands that run as root after the join. */
   after?: Input<Input<string>[]>;
   /**
-   * Where machines download Kubernetes programs and their checksums. It has the layout of the default. Default:
+   * Where machines download Kubernetes binaries and their checksums. It needs the same layout as the default. Default:
    * https://dl.k8s.io/release.
    */
   mirror?: Input<string>;
-  /** The pause image, for a machine whose containerd nobody has configured. Default: containerd's. */
+  /** The pause image. It has no effect if the machine has a custom containerd configuration. Default: containerd's. */
   sandboxImage?: Input<string>;
   /**
    * Whether a machine needs the reference CNI plugins. Turn it off where they cannot be installed and the network
-   * plugin brings its own. Changing it replaces no machine. Default: true.
+   * plugin installs its own. Changing it replaces no machine. Default: true.
    */
   cniPlugins?: Input<boolean | string>;
   /** What a Node is named after. Default: machine. */
   nodeName?: Input<"machine" | "hostname" | "fqdn">;
   /** The version of kubeadm, which may be newer than the kubelet's. Default: the control plane's minor version. */
   kubeadmVersion?: Input<string>;
-  /** The checks of kubeadm that only warn, such as `SystemVerification`. */
+  /** kubeadm's preflight checks whose errors are only warnings, such as `SystemVerification`. */
   ignorePreflightErrors?: Input<Input<string>[]>;
 }
 
@@ -659,7 +649,7 @@ export interface EksJoinArgs {
   after?: Input<Input<string>[]>;
   /** The name of the EKS cluster. */
   clusterName: Input<string>;
-  /** The cluster's range of Service addresses. */
+  /** The cluster's Service CIDR. */
   serviceCidr: Input<string>;
   /** Feature gates of nodeadm, such as `InstanceIdNodeName`. */
   featureGates?: Input<Record<string, Input<boolean | string>>>;
@@ -696,7 +686,7 @@ export interface TaintArgs {
 }
 
 export interface RolloutArgs {
-  /** Whether a new `version` replaces machines, or upgrades their kubelets where they run. Default: `replace`. */
+  /** Whether a new `version` replaces machines, or upgrades their kubelets in place. Default: `replace`. */
   strategy?: Input<"replace" | "inPlace">;
   /**
    * How many machines there may be beyond `size`: a count, or a percentage that rounds up. Default: 1; 0 for inPlace,
@@ -704,21 +694,21 @@ export interface RolloutArgs {
    */
   maxSurge?: Input<number | string>;
   /**
-   * How many Nodes below `size` a rollout may go: a count, or a percentage that rounds down. Default: 0; 1 for
-   * inPlace, or where there is no surge.
+   * How many of `size` Nodes may be unavailable in a rollout: a count, or a percentage that rounds down. Default: 0; 1
+   * for inPlace, or where there is no surge.
    */
   maxUnavailable?: Input<number | string>;
   /** Any text. Changing it replaces every machine. */
   trigger?: Input<string | boolean | number>;
   /** How long a machine has from its request until its Node is Ready. Default: `15m`. */
   joinTimeout?: Input<number | string>;
-  /** How long a new Node must stay Ready before it counts. Default: `0s`. */
+  /** How long a new Node must stay Ready before it counts as available. Default: `0s`. */
   minReady?: Input<number | string>;
   /** How many machines stay at the old template, for a staged rollout. Default: `0`. */
   holdBack?: Input<number | string>;
   /** False makes a change that would replace machines fail at preview. Default: `true`. */
   allowReplace?: Input<boolean | string>;
-  /** One limit on drains for several pools, also across stacks. */
+  /** A limit on concurrent drains that several pools share, also across stacks. It is not a PodDisruptionBudget. */
   budget?: Input<RolloutBudgetArgs>;
   /**
    * The image, with `sh` and `nsenter`, of the pod that upgrades in place where the provider has no `run`. Default:
@@ -728,7 +718,7 @@ export interface RolloutArgs {
 }
 
 export interface RolloutBudgetArgs {
-  /** Pools of one cluster that give the same name share the budget. */
+  /** Pools of one cluster that use the same name share the limit. */
   name: Input<string>;
   /** How many of their Nodes may be draining at once. */
   maxDraining: Input<number | string>;
@@ -752,22 +742,22 @@ export interface DrainArgs {
    */
   deleteLocalData?: Input<boolean | string>;
   /**
-   * At the time-out, delete the pods that are left, whatever their PodDisruptionBudgets say. Otherwise the run stops.
+   * At `timeout`, delete the pods that are left, whatever their PodDisruptionBudgets say. Otherwise the run stops.
    * Default: `false`.
    */
   force?: Input<boolean | string>;
-  /** Start the successor of a Deployment's only pod before evicting it, so that there is no gap. Default: `false`. */
+  /** Start the replacement of a Deployment's only pod before evicting it, to avoid downtime. Default: `false`. */
   startReplacementFirst?: Input<boolean | string>;
-  /** Evict pods that have no controller. They otherwise block their Node. Default: `false`. */
+  /** Evict pods that have no controller. Otherwise they block the drain. Default: `false`. */
   evictUnmanaged?: Input<boolean | string>;
-  /** The least time from taking a Node out of load balancers until its machine goes. Default: `0s`. */
+  /** The minimum time between excluding a Node from load balancers and deleting its machine. Default: `0s`. */
   loadBalancerDelay?: Input<number | string>;
-  /** How long to wait for volumes to detach before the machine goes. Default: `2m`. */
+  /** How long to wait for volumes to detach before the machine is deleted anyway. Default: `2m`. */
   volumeTimeout?: Input<number | string>;
 }
 
 export interface HealthPolicyArgs {
-  /** Whether unhealthy machines are repaired. Ones that are gone are always replaced. Default: `true`. */
+  /** Whether unhealthy machines are repaired. Machines that no longer exist are always replaced. Default: `true`. */
   repair?: Input<boolean | string>;
   /** How long a bad condition lasts before its machine is unhealthy. Default: `5m`. */
   unhealthyAfter?: Input<number | string>;
@@ -777,8 +767,8 @@ export interface HealthPolicyArgs {
    */
   maxUnhealthy?: Input<number | string>;
   /**
-   * The Node conditions to judge. `Ready` always is. Others are bad when True, or as in `NodeHealthy=False`. Default:
-   * `["Ready"]`.
+   * The Node conditions to check, besides `Ready`. One is bad when True, or at the status given, as in
+   * `NodeHealthy=False`. Default: `["Ready"]`.
    */
   conditions?: Input<Input<string>[]>;
 }
@@ -786,9 +776,9 @@ export interface HealthPolicyArgs {
 export interface HooksArgs {
   /** A path from the project to a module that exports hooks by name. */
   module?: Input<string>;
-  /** Judges a machine's health. `next` is the provider's check. */
+  /** Checks a machine's health. `next` is the provider's check. */
   onHealthCheck?: HealthHook;
-  /** Runs when a new Node is Ready, before it counts. If it fails, the machine is removed. */
+  /** Runs when a new Node is Ready, before it counts as available. If it fails, the machine is removed. */
   afterJoin?: MachineHook;
   /** Runs before a Node is cordoned. */
   beforeDrain?: MachineHook;

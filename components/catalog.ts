@@ -19,13 +19,13 @@ interface CatalogEntry {
 /** The components that the plugin serves, and that scripts/generate describes. */
 export const catalog: Record<string, CatalogEntry> = {
   NodePool: {
-    description: "Keeps `size` healthy machines joined at the declared template, and upgrades them.",
+    description: "Keeps `size` healthy machines in the cluster, and upgrades them.",
     component: NodePool,
     inputs: nodePoolInputs,
     outputs: nodePoolOutputs,
   },
   Machine: {
-    description: "One standalone machine, provisioned, joined, repaired and drained as those of a pool are.",
+    description: "One standalone machine, provisioned, joined, repaired and drained like those of a pool.",
     component: Machine,
     inputs: machineInputs,
     outputs: machineOutputs,

@@ -14,7 +14,7 @@ export interface EksNodePoolArgs extends Omit<NodePoolArgs, "machine" | "join">,
   clusterName: Input<string>;
   /** A kubeconfig's content or path. Default: one for the cluster that runs `aws eks get-token`. */
   kubeconfig?: Input<string>;
-  /** Instance types, best first; the rest are fallbacks. */
+  /** Instance types in order of preference; the rest are fallbacks. */
   instanceTypes: Input<Input<string>[]>;
   /** The subnets, over whose zones the machines are spread. */
   subnetIds: Input<Input<string>[]>;

@@ -17,7 +17,7 @@ export interface GcpNodePoolArgs
   extends Omit<NodePoolArgs, "machine">, Pick<GcpMachineArgs, keyof typeof machineShape> {
   /** The subnetwork, as a name, path or URL. One in a shared VPC needs its path. */
   subnetwork: pulumi.Input<string>;
-  /** Machine types, best first; the rest are fallbacks. */
+  /** Machine types in order of preference; the rest are fallbacks. */
   machineTypes: pulumi.Input<pulumi.Input<string>[]>;
   /** The project of the machines and their service account. Default: that of the Google provider. */
   project?: pulumi.Input<string>;

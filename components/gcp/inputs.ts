@@ -10,7 +10,7 @@ export type SetByPreset = (typeof SET_BY_PRESET)[number];
 
 /** What goes to `machine.gcp` as given. */
 export const machineShape = {
-  machineTypes: machine.machineTypes.unwrap().describe("Machine types, best first; the rest are fallbacks."),
+  machineTypes: machine.machineTypes.unwrap().describe("Machine types in order of preference; the rest are fallbacks."),
   zones: machine.zones,
   publicIp: machine.publicIp,
   canIpForward: machine.canIpForward,

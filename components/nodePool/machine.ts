@@ -5,7 +5,7 @@ import { machineInputs } from "../../resources/pool/inputs.js";
 import type { MachineArgs } from "../args.js";
 import { PoolComponent } from "./poolComponent.js";
 
-/** One standalone machine, provisioned, joined, repaired and drained as those of a pool are. */
+/** One standalone machine, provisioned, joined, repaired and drained like those of a pool. */
 export class Machine extends PoolComponent {
   /** The machine's name at its provider. */
   readonly name: pulumi.Output<string>;
@@ -18,7 +18,7 @@ export class Machine extends PoolComponent {
   readonly zone: pulumi.Output<string | undefined>;
   /** The version that its kubelet reports. */
   readonly version: pulumi.Output<string | undefined>;
-  /** The template that it was made from. */
+  /** The revision of the template that it was created from. */
   readonly revision: pulumi.Output<string>;
   /** Its health at the latest `up` or `refresh`. */
   readonly health: pulumi.Output<Health>;

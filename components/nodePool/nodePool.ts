@@ -4,7 +4,7 @@ import { nodePoolInputs } from "../../resources/pool/inputs.js";
 import type { NodePoolArgs } from "../args.js";
 import { PoolComponent } from "./poolComponent.js";
 
-/** Keeps `size` healthy machines joined at the declared template, and upgrades them within their disruption budgets. */
+/** Keeps `size` healthy machines in the cluster, and upgrades them without violating a PodDisruptionBudget. */
 export class NodePool extends PoolComponent {
   /** The machines, by name. */
   readonly machines: pulumi.Output<MachineStatus[]>;

@@ -29,19 +29,21 @@ const installing = {
     .string()
     .regex(/^(https?:\/\/[^\s@/?#]+|file:\/\/)(\/[^\s?#]*)?$/, "expected an https, http or file URL with no password")
     .optional()
-    .describe("Where machines download Kubernetes programs and their checksums. It has the layout of the default.")
+    .describe(
+      "Where machines download Kubernetes binaries and their checksums. It needs the same layout as the default.",
+    )
     .meta({ defaultText: DEFAULT_MIRROR }),
   sandboxImage: z
     .string()
     .regex(/^[\w][\w.:/@-]*$/, 'expected an image such as "registry.k8s.io/pause:3.10"')
     .optional()
-    .describe("The pause image, for a machine whose containerd nobody has configured.")
+    .describe("The pause image. It has no effect if the machine has a custom containerd configuration.")
     .meta({ defaultText: "containerd's" }),
   cniPlugins: flag()
     .optional()
     .describe(
       "Whether a machine needs the reference CNI plugins. Turn it off where they cannot be installed and the " +
-        "network plugin brings its own. Changing it replaces no machine.",
+        "network plugin installs its own. Changing it replaces no machine.",
     )
     .meta({ defaultText: "true" }),
   nodeName: z
@@ -65,7 +67,7 @@ const kubeadmJoin = z
     ignorePreflightErrors: z
       .array(z.string())
       .optional()
-      .describe("The checks of kubeadm that only warn, such as `SystemVerification`."),
+      .describe("kubeadm's preflight checks whose errors are only warnings, such as `SystemVerification`."),
   })
   .meta({ typeName: "KubeadmJoin" });
 
@@ -76,7 +78,7 @@ const eksJoin = z
     serviceCidr: z
       .union([z.cidrv4(), z.cidrv6()], { error: 'expected an address range such as "10.100.0.0/16"' })
       .meta({ schemaType: "string" })
-      .describe("The cluster's range of Service addresses."),
+      .describe("The cluster's Service CIDR."),
     featureGates: z
       .record(z.string(), flag())
       .optional()
@@ -101,7 +103,7 @@ const scriptJoin = z
 
 export const joinSettings = oneKeyOf({
   kubelet: kubeletJoin.optional().describe("Plain TLS bootstrap: the kubelet joins with a token of its own."),
-  kubeadm: kubeadmJoin.optional().describe("`kubeadm join`, for a cluster that kubeadm made."),
+  kubeadm: kubeadmJoin.optional().describe("`kubeadm join`, for a cluster that kubeadm created."),
   eks: eksJoin.optional().describe("nodeadm, on the Amazon Linux 2023 images for EKS."),
   script: scriptJoin.optional().describe("Your own script, for k3s and the like."),
 }).meta({ typeName: "Join" });

@@ -46,7 +46,9 @@ const launchTemplate = z
         error: 'expected a version number, "$Latest" or "$Default"',
       })
       .optional()
-      .describe("A version number, `$Latest` or `$Default`. The machines are replaced when it means another version.")
+      .describe(
+        "A version number, `$Latest` or `$Default`. The machines are replaced when it resolves to another version.",
+      )
       .meta({ defaultText: "`$Default`" }),
   })
   .refine(({ id, name }) => (id === undefined) !== (name === undefined), { error: "expected exactly one of id, name" })
@@ -60,8 +62,8 @@ const disk = z
       .meta({ typeName: "AwsDiskType" })
       .optional()
       .describe("The EBS volume type."),
-    iops: count(100).optional().describe("Provisioned operations a second, for `gp3`, `io1` and `io2`."),
-    throughput: count(125).optional().describe("Provisioned MiB a second, for `gp3`."),
+    iops: count(100).optional().describe("Provisioned IOPS, for `gp3`, `io1` and `io2`."),
+    throughput: count(125).optional().describe("Provisioned throughput in MiB/s, for `gp3`."),
     encrypted: flag().optional().describe("Whether the volume is encrypted."),
     kmsKeyId: nonEmptyText().optional().describe("The KMS key to encrypt the volume with."),
   })
@@ -85,7 +87,9 @@ const metadata = z
       .optional()
       .describe("Whether only IMDSv2 is served.")
       .meta({ defaultText: "the launch template's, else true" }),
-    hopLimit: count(1, 64).optional().describe("How many hops an answer travels: 1 keeps it from pods, 2 does not."),
+    hopLimit: count(1, 64)
+      .optional()
+      .describe("The IMDSv2 hop limit. With 1, pods off the host network cannot reach it; with 2 they can."),
   })
   .meta({ typeName: "AwsMetadata" });
 
@@ -107,7 +111,9 @@ export const awsSettings = z
         .regex(/^[a-z][a-z0-9-]*\.[a-z0-9-]+$/, { error: 'expected an instance type such as "m7i.large"' }),
     )
       .optional()
-      .describe("Instance types, best first; the rest are fallbacks. Required unless the launch template has one."),
+      .describe(
+        "Instance types in order of preference; the rest are fallbacks. Required unless the launch template has one.",
+      ),
     subnetIds: listOf(resourceId("subnet", "a subnet"))
       .optional()
       .describe("The subnets, over whose zones the machines are spread.")

@@ -48,7 +48,7 @@ export const placementFields = {
   sizes: z
     .array(z.string().regex(/^[a-z]+_[\w-]+$/i, { error: 'expected a size such as "Standard_D4s_v5"' }))
     .min(1, { error: "expected at least one size" })
-    .describe("Virtual machine sizes, best first. The next is tried when Azure has no capacity for one."),
+    .describe("Virtual machine sizes in order of preference. The next is tried when Azure has no capacity for one."),
   zones: z
     .array(
       looseText()
@@ -68,7 +68,7 @@ export const placementFields = {
       error: "two names differ only in case, and Azure takes them for one",
     })
     .optional()
-    .describe("Tags for each machine. They are changed on live machines, and other people's tags stay."),
+    .describe("Tags for each machine. They are changed on live machines, and tags set by others stay."),
 };
 
 export const accountFields = {
@@ -90,13 +90,13 @@ export const accountFields = {
     .refine((url) => URL.canParse(url), { error: "expected a valid host and port" })
     .optional()
     .describe(
-      "A stand-in for Azure Resource Manager. It is sent the token in `MUSTER_AZURE_ACCESS_TOKEN`, and no other.",
+      "Another URL for Azure Resource Manager. It is sent the token in `MUSTER_AZURE_ACCESS_TOKEN`, and no other.",
     ),
   endpointCaCertificate: z
     .string()
     .includes("-----BEGIN CERTIFICATE-----", { error: "expected a certificate in PEM form" })
     .optional()
-    .describe("The PEM certificate of the authority to trust when calling Azure Resource Manager or `endpoint`."),
+    .describe("The CA certificate, as PEM, to trust when calling Azure Resource Manager or `endpoint`."),
 };
 
 export type AccountSettings = z.output<z.ZodObject<typeof accountFields>> & { subnetId?: string };

@@ -5,7 +5,7 @@ import type { Placement } from "../contract.js";
 export const spotFields = {
   spot: flag()
     .optional()
-    .describe("Whether to ask for spot machines, which the cloud may take back. Changing it replaces the machines.")
+    .describe("Whether to ask for spot machines, which the cloud may reclaim. Changing it replaces the machines.")
     .meta({ defaultText: "false" }),
   onDemandFallback: flag()
     .optional()

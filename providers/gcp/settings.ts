@@ -95,14 +95,14 @@ export const gcpFields = z.strictObject({
     .array(zoneName())
     .min(1, { error: "expected at least one zone" })
     .optional()
-    .describe("The zones to use. Adding one replaces nothing; taking one out replaces the machines in it.")
+    .describe("The zones to use. Adding one replaces nothing; removing one replaces the machines in it.")
     .meta({ defaultText: "every zone of `region`, else `gcp:zone`, else every zone of `gcp:region`" }),
   region: regionName().optional().describe("A region, all of whose zones are used when `zones` is not set."),
   machineTypes: z
     .array(matching(NAME, 'a machine type such as "e2-standard-4"'))
     .min(1, { error: "expected at least one machine type" })
     .optional()
-    .describe("Machine types, best first. The next is tried when no zone has capacity. Adding one replaces nothing.")
+    .describe("Machine types in order of preference; the rest are fallbacks. Adding one replaces nothing.")
     .meta({ defaultText: "the instance template's" }),
   image: reference(
     "global/images",
@@ -149,7 +149,7 @@ export const gcpFields = z.strictObject({
   labels: gcpLabels.optional().describe("Instance labels, added to `gcp:defaultLabels`. Changed on live machines."),
   impersonateServiceAccount: accountEmail()
     .optional()
-    .describe("The service account as which Muster calls Compute Engine.")
+    .describe("The service account that Muster impersonates to call Compute Engine.")
     .meta({ defaultText: "`gcp:impersonateServiceAccount`, else `GOOGLE_IMPERSONATE_SERVICE_ACCOUNT`" }),
   endpoint: apiEndpoint()
     .optional()

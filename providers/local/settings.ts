@@ -8,7 +8,7 @@ const simulation = z
   .strictObject({
     boot: delay("How long a machine takes from its request to a Ready Node."),
     podStart: delay("How long a pod takes from being scheduled to being Ready."),
-    podStop: delay("How long a deleted pod takes to go."),
+    podStop: delay("How long a deleted pod takes to terminate."),
   })
   .meta({ typeName: "LocalSimulation" });
 
@@ -25,7 +25,9 @@ export const localSettings = z
       .describe("Made-up zones to spread the machines over. Each Node is labelled with its own."),
     simulated: simulation
       .optional()
-      .describe("Machines that kwok plays, with no kubelet and no containers. They need no root, and thousands fit."),
+      .describe(
+        "Machines that kwok simulates, with no kubelet and no containers. They need no root, and scale to thousands.",
+      ),
   })
   .meta({ typeName: "LocalMachine" });
 

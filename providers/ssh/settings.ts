@@ -21,14 +21,14 @@ const hostKey = z
 
 const login = {
   port: count(1, 65535).optional().describe("The port of sshd.").meta({ defaultText: "22" }),
-  user: z.string().min(1).optional().describe("Whom to log in as.").meta({ defaultText: "root" }),
+  user: z.string().min(1).optional().describe("The user to log in as.").meta({ defaultText: "root" }),
   privateKey: z
     .string()
     .min(1)
     .optional()
     .describe("A private key, or the path of one.")
     .meta({ secret: true, defaultText: "the usual files in ~/.ssh, unless `password` or `agent` is set" }),
-  passphrase: looseText().optional().describe("Unlocks the private key.").meta({ secret: true }),
+  passphrase: looseText().optional().describe("The private key's passphrase.").meta({ secret: true }),
   password: looseText().optional().describe("The user's password.").meta({ secret: true }),
   agent: flag()
     .optional()
@@ -40,7 +40,7 @@ const sudo = {
   sudo: flag().optional().describe("Whether to become root with sudo.").meta({ defaultText: "true, except for root" }),
   sudoPassword: looseText()
     .optional()
-    .describe("What to answer if sudo asks.")
+    .describe("The password for sudo, if it asks for one.")
     .meta({ secret: true, defaultText: "password" }),
 };
 
@@ -73,7 +73,7 @@ export const sshSettings = z
   .strictObject({
     hosts: z
       .array(sshHost)
-      .describe("The hosts, in the order they are used. What a host sets wins over the settings beside this list."),
+      .describe("The hosts, in the order they are used. A host's own settings override the shared ones."),
     ...login,
     ...sudo,
     knownHosts: z
@@ -95,7 +95,7 @@ export const sshSettings = z
     ignorePreflight: z
       .array(z.enum(["apiServer", "clock", "containerd", "disk"]).meta({ typeName: "SshPreflightCheck" }))
       .optional()
-      .describe("The checks of a new host whose findings do not stop it from joining."),
+      .describe("The preflight checks to skip on a new host."),
     resetCommands: z
       .array(z.string())
       .optional()

@@ -53,7 +53,7 @@ const revisionFields = {
     .enum(["manual", "connected"])
     .meta({ typeName: "MeshMulticlusterMode" })
     .optional()
-    .describe("In `revision` mode, `connected` has Google make remote secrets for the fleet's other clusters.")
+    .describe("In `revision` mode, `connected` has Google create remote secrets for the fleet's other clusters.")
     .meta({ defaultText: "as in `asm-options`, else manual" }),
   cni: flag()
     .optional()
@@ -65,7 +65,7 @@ const revisionFields = {
     .meta({ defaultText: "false" }),
   createNamespace: flag()
     .optional()
-    .describe("In `revision` mode, makes `istio-system` if it is missing.")
+    .describe("In `revision` mode, creates `istio-system` if it is missing.")
     .meta({ defaultText: "true" }),
 };
 
@@ -76,12 +76,14 @@ export const meshRevisionInputs = z.strictObject({
     .enum(["automatic", "revision"])
     .meta({ typeName: "MeshMode" })
     .default("automatic")
-    .describe("`automatic` has Google make the ControlPlaneRevision through the fleet. `revision` writes it directly."),
+    .describe(
+      "`automatic` has Google create the ControlPlaneRevision through the fleet. `revision` writes it directly.",
+    ),
   ...revisionFields,
   timeout: duration()
     .refine((ms) => ms >= 1000, { error: 'expected at least "1s"' })
     .prefault("30m")
-    .describe("How long the CRD and then the revision may take, together."),
+    .describe("How long to wait in total for Google to install the CRD and reconcile the revision."),
 });
 
 export const managedMeshInputs = meshRevisionInputs
@@ -89,7 +91,7 @@ export const managedMeshInputs = meshRevisionInputs
     cluster: gkeCluster
       .optional()
       .describe(
-        "The GKE cluster, which `automatic` mode and `fleet` need. It is the one reached without `kubeconfig`.",
+        "The GKE cluster, which `automatic` mode and `fleet` need. Without `kubeconfig`, Muster connects to it.",
       ),
     fleet: fleetInputs
       .optional()

@@ -20,8 +20,8 @@ const sharedInputs = {
     .describe("How machines join: exactly one method. Changing it replaces machines.")
     .meta({ defaultText: "the provider's" }),
   ...nodeInputs,
-  rollout: rolloutInputs.prefault({}).describe("How changes reach the machines."),
-  drain: drainInputs.prefault({}).describe("How pods leave a Node."),
+  rollout: rolloutInputs.prefault({}).describe("How changes are rolled out."),
+  drain: drainInputs.prefault({}).describe("How Nodes are drained."),
   health: healthInputs.prefault({}).describe("When a machine is repaired."),
   hooks: hookInputs
     .prefault({})
@@ -41,7 +41,7 @@ const health = z
     status: z
       .enum(["healthy", "unhealthy", "unknown"])
       .meta({ typeName: "HealthStatus" })
-      .describe("The verdict. What cannot be reached, or has not been bad for long, is `unknown`."),
+      .describe("`unknown` if it cannot be checked, or a bad condition has not yet lasted `health.unhealthyAfter`."),
     reason: z.string().optional().describe("The cause in one word, such as `NodeNotReady`."),
     message: z.string().optional().describe("The cause in full."),
   })
@@ -54,7 +54,7 @@ const machineFields = {
   addresses: z.array(z.string()).describe("Its IP addresses."),
   zone: z.string().optional().describe("Its zone."),
   version: z.string().optional().describe("The version that its kubelet reports."),
-  revision: z.string().describe("The template that it was made from."),
+  revision: z.string().describe("The revision of the template that it was created from."),
   health: health.describe("Its health at the latest `up` or `refresh`."),
 };
 

@@ -49,14 +49,14 @@ export const nodeInputs = {
   labels: z
     .record(key, value())
     .prefault({})
-    .describe("Labels of each Node, changed on live Nodes. Other people's labels stay."),
+    .describe("Labels of each Node, changed on live Nodes. Labels set by others stay."),
   annotations: z
     .record(key, looseText())
     .refine((all) => Buffer.byteLength(JSON.stringify(all)) <= MOST_ANNOTATION_BYTES, "expected at most 200 kB in all")
     .prefault({})
-    .describe("Annotations of each Node, changed on live Nodes. Other people's annotations stay."),
-  taints: taints().describe("Taints of each Node, changed on live Nodes. Other people's taints stay."),
+    .describe("Annotations of each Node, changed on live Nodes. Annotations set by others stay."),
+  taints: taints().describe("Taints of each Node, changed on live Nodes. Taints set by others stay."),
   startupTaints: taints().describe(
-    "Taints that a Node registers with, and that something else lifts, such as a network agent. They are never put back.",
+    "Taints that a Node registers with, for a component such as a CNI agent to remove. They are never added again.",
   ),
 };

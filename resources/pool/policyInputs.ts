@@ -12,7 +12,7 @@ const sharedBudget = z
     name: z
       .string()
       .regex(/^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/, 'expected at most 63 lower-case letters, digits and "-"')
-      .describe("Pools of one cluster that give the same name share the budget."),
+      .describe("Pools of one cluster that use the same name share the limit."),
     maxDraining: count(1, 5000).describe("How many of their Nodes may be draining at once."),
   })
   .meta({ typeName: "RolloutBudget" });
@@ -23,23 +23,27 @@ export const rolloutInputs = z
       .enum(["replace", "inPlace"])
       .meta({ typeName: "RolloutStrategy" })
       .prefault("replace")
-      .describe("Whether a new `version` replaces machines, or upgrades their kubelets where they run."),
+      .describe("Whether a new `version` replaces machines, or upgrades their kubelets in place."),
     maxSurge: amount()
       .optional()
       .describe("How many machines there may be beyond `size`: a count, or a percentage that rounds up.")
       .meta({ defaultText: "1; 0 for inPlace, or where the provider has no spare machine" }),
     maxUnavailable: amount()
       .optional()
-      .describe("How many Nodes below `size` a rollout may go: a count, or a percentage that rounds down.")
+      .describe("How many of `size` Nodes may be unavailable in a rollout: a count, or a percentage that rounds down.")
       .meta({ defaultText: "0; 1 for inPlace, or where there is no surge" }),
     trigger: looseText().optional().describe("Any text. Changing it replaces every machine."),
     joinTimeout: aboveZero()
       .prefault("15m")
       .describe("How long a machine has from its request until its Node is Ready."),
-    minReady: duration().prefault("0s").describe("How long a new Node must stay Ready before it counts."),
+    minReady: duration().prefault("0s").describe("How long a new Node must stay Ready before it counts as available."),
     holdBack: count().prefault(0).describe("How many machines stay at the old template, for a staged rollout."),
     allowReplace: flag().prefault(true).describe("False makes a change that would replace machines fail at preview."),
-    budget: sharedBudget.optional().describe("One limit on drains for several pools, also across stacks."),
+    budget: sharedBudget
+      .optional()
+      .describe(
+        "A limit on concurrent drains that several pools share, also across stacks. It is not a PodDisruptionBudget.",
+      ),
     inPlaceImage: z
       .string()
       .min(1)
@@ -55,7 +59,7 @@ export const rolloutInputs = z
     context.addIssue({
       code: "custom",
       path: ["maxUnavailable"],
-      message: `must be above 0 when ${other}, or nothing could move`,
+      message: `must be above 0 when ${other}, or no Node could be drained`,
     });
   })
   .meta({ typeName: "Rollout" });
@@ -86,20 +90,20 @@ export const drainInputs = z
     force: flag()
       .prefault(false)
       .describe(
-        "At the time-out, delete the pods that are left, whatever their PodDisruptionBudgets say. Otherwise the run stops.",
+        "At `timeout`, delete the pods that are left, whatever their PodDisruptionBudgets say. Otherwise the run stops.",
       ),
     startReplacementFirst: flag()
       .prefault(false)
-      .describe("Start the successor of a Deployment's only pod before evicting it, so that there is no gap."),
+      .describe("Start the replacement of a Deployment's only pod before evicting it, to avoid downtime."),
     evictUnmanaged: flag()
       .prefault(false)
-      .describe("Evict pods that have no controller. They otherwise block their Node."),
+      .describe("Evict pods that have no controller. Otherwise they block the drain."),
     loadBalancerDelay: duration()
       .prefault("0s")
-      .describe("The least time from taking a Node out of load balancers until its machine goes."),
+      .describe("The minimum time between excluding a Node from load balancers and deleting its machine."),
     volumeTimeout: duration()
       .prefault("2m")
-      .describe("How long to wait for volumes to detach before the machine goes."),
+      .describe("How long to wait for volumes to detach before the machine is deleted anyway."),
   })
   .meta({ typeName: "Drain" });
 
@@ -107,7 +111,7 @@ export const healthInputs = z
   .strictObject({
     repair: flag()
       .prefault(true)
-      .describe("Whether unhealthy machines are repaired. Ones that are gone are always replaced."),
+      .describe("Whether unhealthy machines are repaired. Machines that no longer exist are always replaced."),
     unhealthyAfter: duration()
       .prefault("5m")
       .describe("How long a bad condition lasts before its machine is unhealthy."),
@@ -124,7 +128,7 @@ export const healthInputs = z
       )
       .prefault(["Ready"])
       .describe(
-        "The Node conditions to judge. `Ready` always is. Others are bad when True, or as in `NodeHealthy=False`.",
+        "The Node conditions to check, besides `Ready`. One is bad when True, or at the status given, as in `NodeHealthy=False`.",
       ),
   })
   .meta({ typeName: "HealthPolicy" });
@@ -140,10 +144,10 @@ const hook = (tsType: string, description: string) =>
 export const hookInputs = z
   .strictObject({
     module: z.string().min(1).optional().describe("A path from the project to a module that exports hooks by name."),
-    onHealthCheck: hook("HealthHook", "Judges a machine's health. `next` is the provider's check."),
+    onHealthCheck: hook("HealthHook", "Checks a machine's health. `next` is the provider's check."),
     afterJoin: hook(
       "MachineHook",
-      "Runs when a new Node is Ready, before it counts. If it fails, the machine is removed.",
+      "Runs when a new Node is Ready, before it counts as available. If it fails, the machine is removed.",
     ),
     beforeDrain: hook("MachineHook", "Runs before a Node is cordoned."),
     afterDrain: hook("MachineHook", "Runs when a Node is empty, before its machine is deleted, restarted or upgraded."),
