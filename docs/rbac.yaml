@@ -1,4 +1,4 @@
-# The least that NodePool, Machine and supervise need. Change the subjects to the identity that runs Pulumi.
+# The minimal RBAC that NodePool, Machine and supervise need. Change the subjects to the identity that runs Pulumi.
 apiVersion: v1
 kind: ServiceAccount
 metadata: { name: muster, namespace: kube-system }
@@ -10,14 +10,14 @@ rules:
   # The cluster's identity.
   - { apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get] }
   - { apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch, delete] }
-  # Drains. delete serves drain.force and the deletion of the last pool; patch serves drain.startReplacementFirst.
+  # Drains. delete is for drain.force and the deletion of the last pool; patch is for drain.startReplacementFirst.
   - { apiGroups: [""], resources: [pods], verbs: [list, watch, delete, patch] }
   - { apiGroups: [""], resources: [pods/eviction], verbs: [create] }
   - { apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch] }
-  # How many replicas a workload wants, and so which evicted pods have a successor to wait for.
+  # How many replicas a workload wants, and so which evicted pods have a replacement to wait for.
   - { apiGroups: [apps], resources: [daemonsets, replicasets, deployments, statefulsets], verbs: [get] }
   - { apiGroups: [batch], resources: [jobs], verbs: [get] }
-  # Local volumes, which keep their machine, and attached ones, which a drain waits for.
+  # Local volumes, which block the deletion of their machine, and attached ones, which a drain waits for.
   - { apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get] }
   - { apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch] }
   - { apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch] }
