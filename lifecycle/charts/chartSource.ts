@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, renameSync, rmSync, statSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { basename, join } from "node:path";
 import { gunzipSync } from "node:zlib";
@@ -20,6 +20,7 @@ export class ChartSource {
   private readonly localPath?: string;
   private scratch?: string;
   private fetched?: Promise<string>;
+  private fetchedAs?: string;
 
   constructor(
     private readonly reference: ChartReference,
@@ -38,7 +39,7 @@ export class ChartSource {
     const { chart, repository, version = "" } = this.reference;
     if (!this.localPath && EXACT_VERSION.test(version)) return [chart, repository, version];
     const hash = createHash("sha256");
-    for (const [name, content] of contentsOf(await this.path()))
+    for (const [name, content] of contentsOf(await this.path(), this.fetchedAs))
       hash.update(`${name}\0${content.length}\0`).update(content);
     return hash.digest("hex");
   }
@@ -73,7 +74,11 @@ export class ChartSource {
       // It holds the chart's URL, which may hold a token.
       rmSync(cache, { recursive: true, force: true });
     }
-    return join(destination, readdirSync(destination)[0] ?? "");
+    // Helm names the file after the end of its URL, which may be a token, and the path becomes an argument.
+    this.fetchedAs = readdirSync(destination)[0] ?? "";
+    const archive = join(scratch, "chart.tgz");
+    renameSync(join(destination, this.fetchedAs), archive);
+    return archive;
   }
 }
 
@@ -103,7 +108,7 @@ function localPathOf({ chart, repository, ...remoteOnly }: ChartReference): stri
   return path;
 }
 
-function* contentsOf(path: string): Generator<[string, Buffer]> {
-  if (!statSync(path).isDirectory()) yield [basename(path).replace(/\.tar\.gz$/, ".tgz"), readFileSync(path)];
+function* contentsOf(path: string, archiveName = basename(path)): Generator<[string, Buffer]> {
+  if (!statSync(path).isDirectory()) yield [archiveName.replace(/\.tar\.gz$/, ".tgz"), readFileSync(path)];
   else for (const name of chartFiles(path)) yield [name, readFileSync(join(path, name))];
 }

@@ -2,7 +2,7 @@
 // a chart goes in without hooks, and its hooks' objects are then created here, to run once a node arrives.
 import type { KubeObject } from "../../kube/kinds.js";
 import { messageOf } from "../../support/log.js";
-import { hookEventsOf, locate, titleOf } from "./manifest.js";
+import { holdsData, hookEventsOf, locate, titleOf } from "./manifest.js";
 import { labelOf, type ReleaseSettings, type Session } from "./release.js";
 import { untilGone } from "./removal.js";
 
@@ -30,9 +30,9 @@ export async function startHooks(
   const hooks = hooksAmong(objects, verb);
   for (const hook of await locate(api, hooks, release.namespace)) {
     const { kind, ref, object } = hook;
-    // As in Helm, a hook replaces its last run, but never a CRD, which would take its objects with it.
+    // As in Helm, a hook replaces its last run, but not one with data: by now the release may be using it.
     const exists = ref.name && (await api.get(kind, ref));
-    if (exists && kind.kind === "CustomResourceDefinition") continue;
+    if (exists && holdsData(object)) continue;
     if (exists) await api.delete(kind, ref).then(() => untilGone(session, release, [hook]));
     const metadata = { ...object.metadata, namespace: ref.namespace };
     await api.create(kind, { ...object, metadata }).catch((error: unknown) => {

@@ -1,25 +1,8 @@
 import type { V1APIGroup, V1APIResourceList } from "@kubernetes/client-node";
-import { parseAllDocuments, type Tags } from "yaml";
 import { isRecord } from "../../inputs/parse.js";
 import type { KubeApi } from "../../kube/api.js";
 import { keyOf, type Kind, type KubeObject, nameOf, type Ref } from "../../kube/kinds.js";
-
-/** Helm reads YAML 1.1, where `0644` is octal and `yes` is true, but leaves dates and times as text. */
-const helmTags = (tags: Tags) =>
-  tags.filter((tag) => typeof tag === "string" || !(tag.tag.endsWith(":timestamp") || tag.format === "TIME"));
-
-/** As far as they can be read. It is for Helm to say what is wrong with them. */
-export function parseDocuments(text: string): unknown[] {
-  // Warnings quote the line, which may be Secret data.
-  const options = { version: "1.1", customTags: helmTags, uniqueKeys: false, logLevel: "silent" } as const;
-  return [...parseAllDocuments(text, options)].map((document): unknown => {
-    try {
-      return document.toJS({ maxAliasCount: -1 });
-    } catch {
-      return undefined;
-    }
-  });
-}
+import { parseDocuments } from "./helmYaml.js";
 
 export function objectsOf(manifest = ""): KubeObject[] {
   const flatten = (value: unknown): KubeObject[] => {
@@ -68,6 +51,11 @@ export function objectsMissingFrom(others: KubeObject[], objects: KubeObject[], 
 export function holdsData(object: KubeObject): boolean {
   if (groupOf(object) === "apiextensions.k8s.io") return true;
   return !groupOf(object) && ["PersistentVolumeClaim", "PersistentVolume", "Namespace"].includes(object.kind ?? "");
+}
+
+export function isCustomResource(object: KubeObject): boolean {
+  const group = groupOf(object) ?? "";
+  return group.includes(".") && !group.endsWith(".k8s.io");
 }
 
 export interface Located {

@@ -2,7 +2,7 @@ import { formatDuration } from "../../inputs/fields.js";
 import { sleep } from "../../support/clock.js";
 import { abridged } from "../../support/log.js";
 import { change, learnValues } from "./commands.js";
-import { dependentPods } from "./dependentPods.js";
+import { dependentPods } from "./dependents.js";
 import { explainUnready } from "./diagnosis.js";
 import { HelmError } from "./helm.js";
 import { purge, readHistory, type Revision } from "./history.js";

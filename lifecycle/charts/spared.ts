@@ -1,22 +1,27 @@
 // Which of the objects that a failed revision added must outlast its undo.
 import type { V1PersistentVolumeClaim, V1StatefulSet } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
-import { type KubeObject, nameOf, timeOf, uidOf, VolumeClaims } from "../../kube/kinds.js";
+import { type KubeObject, nameOf, Pods, Secrets, timeOf, uidOf, VolumeClaims } from "../../kube/kinds.js";
 import { ignoring } from "../../kube/transport.js";
+import { dependentsOf } from "./dependents.js";
 import type { Revision } from "./history.js";
-import { holdsData, type Live } from "./manifest.js";
+import { holdsData, isCustomResource, type Live } from "./manifest.js";
 
 export async function findSpared(api: KubeApi, added: Live[], failed: Revision): Promise<KubeObject[]> {
   // Both times are the API server's, and Helm stores a revision before it touches an object.
   const began = timeOf(failed.secret.metadata?.creationTimestamp) ?? Infinity;
   const isOlder = ({ metadata }: KubeObject) => (timeOf(metadata?.creationTimestamp) ?? 0) < began;
   const claims = (await claimsBeside(api, added)).filter((claim) => !isEmpty(claim));
-  // A StatefulSet or an operator can adopt a claim, which the garbage collector then deletes with its owner.
-  const owners = new Set(
-    claims.filter(isOlder).flatMap(({ metadata }) => metadata?.ownerReferences?.map(({ uid }) => uid) ?? []),
-  );
+  const owners = await ownersThatStay(api, added, isOlder);
   const lives = added.map(({ live }) => live);
-  const staying = lives.filter((live) => isOlder(live) || owners.has(uidOf(live)));
+  const staying = lives.filter(
+    (live) =>
+      isOlder(live) ||
+      !isMadeBy(failed, live) ||
+      owners.has(uidOf(live)) ||
+      // Its operator would delete what it stands for, or is itself about to go and would leave it stuck.
+      (isCustomResource(live) && Boolean(live.metadata?.finalizers?.length)),
+  );
   const stateful = lives.filter((live) => claims.some((claim) => mounts(live, claim)));
 
   const isSpared = (live: KubeObject) =>
@@ -27,6 +32,23 @@ export async function findSpared(api: KubeApi, added: Live[], failed: Revision):
     // A database stores its first password in its volume, and the chart would generate another.
     (live.kind === "Secret" && stateful.some((by) => names(by, live)));
   return added.filter(({ live }) => isSpared(live)).map(({ object }) => object);
+}
+
+/** Another release or an operator may have made it first, which is then why this revision failed. */
+function isMadeBy({ labels, secret }: Revision, { metadata }: KubeObject): boolean {
+  const owner = (key: string) => metadata?.annotations?.[`meta.helm.sh/release-${key}`];
+  return owner("name") === labels.name && owner("namespace") === secret.metadata?.namespace;
+}
+
+/** The UIDs of those that would take a claim with a volume with them, or a pod or Secret that they have adopted. */
+async function ownersThatStay(api: KubeApi, added: Live[], isOlder: (object: KubeObject) => boolean) {
+  const slim = ({ metadata }: KubeObject) => ({ metadata });
+  const precious = [
+    ...(await dependentsOf(api, added, VolumeClaims)).filter(({ object }) => !isEmpty(object)),
+    ...(await dependentsOf(api, added, Pods, slim)).filter(({ object }) => isOlder(object)),
+    ...(await dependentsOf(api, added, Secrets, slim)).filter(({ object }) => isOlder(object)),
+  ];
+  return new Set(precious.map(({ root }) => root));
 }
 
 async function claimsBeside(api: KubeApi, objects: Live[]): Promise<V1PersistentVolumeClaim[]> {

@@ -3,7 +3,7 @@ import { readFileSync, statSync } from "node:fs";
 import { resolvePath } from "../../inputs/fields.js";
 import { InputError, type InputFailure, isRecord } from "../../inputs/parse.js";
 import type { PrivateText } from "./helm.js";
-import { parseDocuments } from "./manifest.js";
+import { parseDocuments } from "./helmYaml.js";
 
 // Helm keeps a release, values included, compressed in one Secret of at most 1 MiB.
 const LARGEST_FILE = 16 * 1024 * 1024;

@@ -51,9 +51,13 @@ function previewKnown(inputs: Properties, olds: Properties | undefined, operatio
     const claim = claimOf(operation, "", false);
     const isMoving = applied && labelOf(applied) !== labelOf(wanted.spec);
     if (!applied || isMoving) checkClaim(wanted.spec, history, claim);
+    const holder = history[0]?.labels[SEQUENCE_LABEL];
+    if (!applied && holder && holder !== claim.sequence && history[0]?.status !== "uninstalled") {
+      log.info(`${labelOf(wanted.spec)}: adopt from another ChartSequence, which then does not uninstall it`);
+    }
     const [old] = isMoving ? await readHistory(connection.api, applied) : [];
     if (applied && old?.labels[SEQUENCE_LABEL] === claim.sequence) {
-      previewUninstall(log, applied, old, `${labelOf(wanted.spec)} replaces it`);
+      await previewUninstall({ api: connection.api, log }, applied, old, `${labelOf(wanted.spec)} replaces it`);
     }
     const session = { ...connection, log, redactor: wanted.redactor };
     await previewRelease(wanted, { session, history, applied: isMoving ? undefined : applied, log, signal });

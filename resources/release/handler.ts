@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { hasUnknowns } from "../../inputs/parse.js";
 import { hasStatus, isNetworkFailure } from "../../kube/transport.js";
 import { deployRelease } from "../../lifecycle/charts/deploy.js";
-import { readHistory, type Revision } from "../../lifecycle/charts/history.js";
+import { readHistory, READY_LABEL, type Revision } from "../../lifecycle/charts/history.js";
 import { checkClaim, type Claim, HOLDER_LABEL, labelOf, type ReleaseSpec } from "../../lifecycle/charts/release.js";
 import { removeRelease } from "../../lifecycle/charts/removal.js";
 import { messageOf } from "../../support/log.js";
@@ -33,6 +33,7 @@ export const handler: ResourceHandler = {
       checkClaim(spec, history, claimOf(operation, stored.id, true));
       const isCurrent =
         history[0]?.labels[HOLDER_LABEL] === stored.id &&
+        history[0].labels[READY_LABEL] !== "false" &&
         history[0].number === (stored.outputs.release as ReleaseSummary | undefined)?.revision &&
         (await withRelease(spec, before, operation, (wanted) => wanted.isDeployedIn(history)));
       return { changes: changed.length > 0 || !isCurrent };

@@ -21,6 +21,10 @@ const location = () =>
     .min(1, { error: "is empty" })
     .refine((text) => !/^\w+:\/\/[^/]*:[^/]*@/.test(text), { error: "holds a password; put it in credentials" });
 
+const valuesFile = location().refine((text) => !/^\w{2,}:\/\//.test(text), {
+  error: "expected a path, not a URL. Fetch it in the program and pass it as values",
+});
+
 const adopt = flag()
   .default(false)
   .describe("Takes over a release of this name that something else installed. Without it, such a release is an error.");
@@ -51,7 +55,7 @@ const releaseFields = {
     .record(z.string(), z.unknown())
     .optional()
     .describe("Values, which override those of `valuesFiles`. Always stored as a secret."),
-  valuesFiles: z.array(location()).optional().describe("Paths of YAML files with values. A later file wins."),
+  valuesFiles: z.array(valuesFile).optional().describe("Paths of YAML files with values. A later file wins."),
   showValues: flag()
     .default(false)
     .describe(

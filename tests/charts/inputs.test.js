@@ -159,6 +159,11 @@ describe("a release's inputs", () => {
       preview({ valuesFiles: ["~/no-such.yaml"] }),
       /valuesFiles\[0\]: there is no file \/.*no-such/,
     );
+    await assert.rejects(preview({ valuesFiles: ["https://charts.test/v.yaml?key=sesame"] }), ({ message }) => {
+      assert.match(message, /valuesFiles\[0\]: expected a path, not a URL/);
+      assert.doesNotMatch(message, /sesame/);
+      return true;
+    });
     await assert.rejects(preview({ version: "1.0.0" }), /version: is for a chart that is fetched/);
     await assert.rejects(
       preview({ chart: "oci://charts.test/a", repository: "https://charts.test" }),

@@ -17,6 +17,7 @@ const {
   helmSandbox,
   job,
   objectsIn,
+  refused,
   secret,
   setEnvironment,
   volumeClaim,
@@ -169,6 +170,46 @@ describe("a release's output", () => {
 
       await subject.preview({ namespace: "other" });
       assert.match(subject.warnings[0], /^default\/data: this deletes\n {2}PersistentVolumeClaim data/);
+    });
+
+    it("warns of a claim that goes with its owner, and of one that a hook makes anew", async () => {
+      const cluster = objectsIn(plane.api, "default");
+      const scratch = annotated(volumeClaim("scratch"), { "helm.sh/hook": "pre-install,pre-upgrade" });
+      const subject = release("owning");
+      await subject.up({ values: { objects: [configMap("owner"), scratch] } });
+      const { uid } = (await cluster.get(configMap("owner"))).metadata;
+      const ownerReferences = [{ apiVersion: "v1", kind: "ConfigMap", name: "owner", uid }];
+      await cluster.create({ ...volumeClaim("owned"), metadata: { name: "owned", ownerReferences } });
+      await subject.preview({ values: { objects: [scratch] } });
+      assert.match(subject.warnings[0], /Claim scratch, with its data\n.*Claim default\/owned, with its data$/);
+      await subject.preview({ namespace: "other" });
+      assert.match(subject.warnings[0], /this deletes\n.*Claim default\/owned, with its data$/);
+    });
+
+    it("has what a rollback will delete, and no secret of a revision that the state does not tell of", async () => {
+      const byHand = (...args) => box.helm(...args, "--kubeconfig", plane.kubeconfigPath);
+      const subject = release("back", { showValues: true });
+      await subject.up({ values: { token: "sesame-1" }, secretPaths });
+      await subject.up();
+      await byHand("rollback", "back", "1");
+      await subject.preview();
+      assert.match(subject.output[0], /- token: \[hidden\]/);
+
+      await subject.up();
+      const objects = JSON.stringify([configMap("stray"), refused]);
+      await assert.rejects(byHand("upgrade", "back", chart, `--set-json=objects=${objects}`));
+      await subject.preview();
+      assert.match(subject.output[0], /^default\/back: rollback, .*\(failed\)\n {2}- ConfigMap stray\n {2}values/);
+    });
+
+    it("says on both sides that a chart which moves to another sequence stays", async () => {
+      const inputs = { kubeconfig: plane.kubeconfig, name: "moving", chart };
+      await drive(handler, inputs, "urn:from").up();
+      const from = drive(handler, { ...inputs, name: "staying", chartNames: ["staying"] }, "urn:from");
+      const to = drive(handler, { ...inputs, adopt: true }, "urn:to");
+      for (const sequence of [from, to]) await sequence.preview();
+      assert.match(from.output[0], /^default\/moving: uninstall, .*unless another adopts it/);
+      assert.match(to.output[0], /^default\/moving: adopt from another ChartSequence, which then does not uninstall/);
     });
   });
 

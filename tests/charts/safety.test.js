@@ -107,6 +107,41 @@ describe("a release's safety", () => {
       assert.equal((await cluster.get(older)).metadata.deletionTimestamp, undefined);
     });
 
+    it("keeps what others made meanwhile, what an operator holds, and the owners of older pods and new data", async () => {
+      const group = `${namespace}.test`;
+      const spec = { capacity: { storage: "1Gi" }, accessModes: ["ReadWriteOnce"], hostPath: { path: "/data" } };
+      const pod = core("Pod", "orphan", { spec: { containers: [{ name: "main", image: "ready" }] } });
+      const volume = core("PersistentVolume", namespace, { spec: { ...spec, storageClassName: namespace } });
+      for (const object of [crd(group), volume, pod, secret("key", {})]) await cluster.create(object);
+      await eventually("a second has passed", async () => {
+        const { metadata } = await cluster.get(secret("key"));
+        return Date.now() >= Date.parse(metadata.creationTimestamp) + 1000;
+      });
+      const widgets = ["database", "workload", "sealed", "held", "idle"].map((name) => widget(group, name));
+      const [database, workload, sealed, held] = widgets;
+      const hooks = [job("first", "slow", "post-install"), hook(refused, "post-install")];
+      const running = release({ wait: false }).up(holding(configMap("shared"), ...widgets, ...hooks));
+      await pods.started("first");
+
+      const giveTo = async (owner, object) => {
+        const { apiVersion, kind, metadata } = await cluster.get(owner);
+        const ownerReferences = [{ apiVersion, kind, name: metadata.name, uid: metadata.uid }];
+        await cluster.patch(object, { metadata: { ownerReferences } });
+      };
+      const [between, claim] = [configMap("between"), volumeClaim("data", { storageClassName: namespace })];
+      await cluster.delete(configMap("shared"));
+      for (const object of [between, claim, handedTo("other", namespace, configMap("shared"))])
+        await cluster.create(object);
+      await Promise.all([giveTo(database, between), giveTo(between, claim)]);
+      await Promise.all([giveTo(workload, pod), giveTo(sealed, secret("key"))]);
+      await cluster.patch(held, { metadata: { finalizers: ["test.muster/operator"] } });
+      await eventually("it is bound", async () => (await cluster.get(claim)).status.phase === "Bound");
+      await pods.finish("first");
+      await assert.rejects(running, /It was uninstalled again\. These stay/);
+      assert.deepEqual(await present(configMap("shared"), ...widgets), [true, true, true, true, true, false]);
+      assert.equal((await cluster.get(held)).metadata.deletionTimestamp, undefined);
+    });
+
     it("never goes back to a revision that was not ready, although a failed rollback calls it superseded", async () => {
       const subject = release();
       await subject.up(holding(configMap("app", { n: "1" })));
@@ -229,6 +264,24 @@ describe("a release's safety", () => {
     stopping.abort(new Error("stopped"));
     await assert.rejects(running, /stopped/);
     await assert.rejects(subject.up({ timeout: "1s" }), /Deployment case-\d+\/lax: 0 of 1 pods[^]*wait: false/);
+  });
+
+  it("is not taken for ready after a refresh, if the run that upgraded it was stopped while waiting", async () => {
+    const subject = release({ timeout: "1s", ...holding(configMap("app")) });
+    await subject.up();
+    const [latest] = await readHistory(plane.api, { name: "app", namespace });
+    await cluster.patch(secret(latest.secret.metadata.name), { metadata: { labels: { "muster/ready": "false" } } });
+    subject.stored.outputs = await subject.refresh();
+    assert.equal(await subject.preview(), "update");
+  });
+
+  it("before nodes, keeps the Namespace that a hook makes, with the release's objects in it", async () => {
+    const own = core("Namespace", `${namespace}-own`);
+    await cluster.create(own);
+    const inside = configMap("inside", {}, { namespace: own.metadata.name });
+    const hooks = [hook(own, "pre-install"), job("later", "slow", "post-install")];
+    await release({ beforeNodes: true, timeout: "20s" }).up(holding(inside, ...hooks));
+    assert.deepEqual(await present(inside), [true]);
   });
 
   it("before nodes, waits for a DaemonSet on the live Nodes and not on a dead one", async () => {

@@ -219,7 +219,7 @@ describe("a ChartSequence", () => {
           const output = await upAs("second", "first", [kept]);
           assert.match(
             output,
-            /dropped: uninstall, since it is no longer in the sequence\s+- PersistentVolumeClaim data/,
+            /dropped: uninstall, since it is no longer in the sequence.*\s+- PersistentVolumeClaim data/,
           );
           assert.match(output, /warning: helm-3\/dropped: this deletes/);
           assert.match(await upAs("third", "second", []), /kept: uninstall/);

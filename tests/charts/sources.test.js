@@ -170,6 +170,8 @@ describe("a chart's source", () => {
         assert.equal(await previewedVersion({ chart: path.join(archives, "any-1.0.0.tgz") }), "1.0.0");
         const { url, caFile } = repository;
         assert.equal(await previewedVersion({ chart: `${url}/any-1.1.0.tgz`, caFile, credentials }), "1.1.0");
+        fs.copyFileSync(path.join(archives, "any-1.1.0.tgz"), path.join(archives, "open-sesame"));
+        assert.equal(await previewedVersion({ chart: `${url}/open-sesame`, caFile, credentials }), "1.1.0");
       });
     });
   }

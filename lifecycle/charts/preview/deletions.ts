@@ -1,8 +1,10 @@
-import { type KubeObject, Secrets } from "../../../kube/kinds.js";
+import type { KubeApi } from "../../../kube/api.js";
+import { type KubeObject, Secrets, VolumeClaims } from "../../../kube/kinds.js";
 import { ignoring } from "../../../kube/transport.js";
 import type { Log } from "../../../support/log.js";
+import { dependentsOf } from "../dependents.js";
 import { historyOf, type ReleaseName, type Revision } from "../history.js";
-import { holdsData, resourcePolicyOf, titleOf } from "../manifest.js";
+import { findLive, holdsData, type Live, resourcePolicyOf, titleOf } from "../manifest.js";
 import { labelOf, SEQUENCE_LABEL, type Session } from "../release.js";
 import { cut, indent } from "./format.js";
 
@@ -25,8 +27,26 @@ export function warnOfDataLoss(log: Log, release: ReleaseName, objects: KubeObje
   if (losses.length > 0) log.warn([`${labelOf(release)}: this deletes`, ...indent(losses)].join("\n"));
 }
 
-export function previewUninstall(log: Log, release: ReleaseName, latest: Revision, why: string): void {
-  const objects = latest.objects.filter((object) => !resourcePolicyOf(object));
+/** The objects, and the claims that go with a StatefulSet or a custom resource among them. */
+export async function withOwnedClaims(api: KubeApi, deleted: Live[]): Promise<KubeObject[]> {
+  const claims = await dependentsOf(api, deleted, VolumeClaims);
+  return [
+    ...deleted.map(({ object }) => object),
+    ...claims
+      // A pod's ephemeral volume is meant to go with it.
+      .filter(({ object }) => object.metadata?.ownerReferences?.[0]?.kind !== "Pod")
+      .map(({ object }) => ({ ...object, apiVersion: VolumeClaims.apiVersion, kind: VolumeClaims.kind })),
+  ];
+}
+
+export async function previewUninstall(
+  { api, log }: Pick<Session, "api" | "log">,
+  release: ReleaseName,
+  latest: Revision,
+  why: string,
+): Promise<void> {
+  const listed = latest.objects.filter((object) => !resourcePolicyOf(object));
+  const objects = await withOwnedClaims(api, await findLive(api, listed, release.namespace));
   log.info([`${labelOf(release)}: uninstall, since ${why}`, ...indent(listDeletions(objects))].join("\n"));
   warnOfDataLoss(log, release, objects);
 }
@@ -45,6 +65,8 @@ export async function previewDropped(
     const release = { name: revision.labels.name ?? "", namespace: revision.secret.metadata?.namespace ?? "" };
     if (seen.has(labelOf(release))) continue;
     seen.add(labelOf(release));
-    if (revision.status !== "uninstalled") previewUninstall(log, release, revision, "it is no longer in the sequence");
+    // Whether another sequence lists it cannot be known here, since that one may be declared later.
+    const why = "it is no longer in the sequence (unless another adopts it)";
+    if (revision.status !== "uninstalled") await previewUninstall({ api, log }, release, revision, why);
   }
 }

@@ -4,9 +4,10 @@ import type { KubeObject } from "../../../kube/kinds.js";
 import type { Log } from "../../../support/log.js";
 import { learnValues, render, showChart } from "../commands.js";
 import { HelmError, helmMajorVersion } from "../helm.js";
-import { fingerprintOf, type History, lastGood, type Revision } from "../history.js";
+import { fingerprintOf, type History, lastGood, READY_LABEL, type Revision } from "../history.js";
 import {
   findLive,
+  holdsData,
   hookEventsOf,
   identityOf,
   isHook,
@@ -16,8 +17,9 @@ import {
   titleOf,
 } from "../manifest.js";
 import { labelOf, type ReleaseSpec, SEQUENCE_LABEL, type Session, type WantedRelease } from "../release.js";
+import { findSpared } from "../spared.js";
 import { inlineValues, mergeValues, type Path, type Values } from "../values.js";
-import { listDeletions, warnOfDataLoss } from "./deletions.js";
+import { listDeletions, warnOfDataLoss, withOwnedClaims } from "./deletions.js";
 import { type Disclose, disclosureOf, type Side } from "./disclosure.js";
 import { fieldChanges } from "./fieldChanges.js";
 import { cut, formatChange, indent } from "./format.js";
@@ -49,16 +51,11 @@ export async function previewRelease(wanted: WantedRelease, setting: Setting): P
     return;
   }
   learnValues(wanted.redactor, history);
-  const [latest] = history;
-  const current =
-    latest?.status === "uninstalling"
-      ? latest
-      : latest?.status === "uninstalled"
-        ? undefined
-        : (lastGood(history) ?? latest);
+  const { current, isUndone } = await startingPointOf(wanted, history);
   const flag = current ? "--is-upgrade" : "--include-crds";
   const rendered = await renderForPreview(wanted, session, flag, signal);
-  const headline = await headlineOf(wanted, current, setting);
+  const verb = isUndone ? "rollback" : current ? "upgrade" : "install";
+  const headline = await headlineOf(wanted, verb, current, setting);
 
   const before = sideOf(current, setting);
   const after = {
@@ -75,10 +72,10 @@ export async function previewRelease(wanted: WantedRelease, setting: Setting): P
     objectsOf(await render(wanted, session, [flag], signal, [inlineValues(values)]));
   const disclose = spec.showValues ? await disclosureOf(before, after, spec.namespace, renderWith) : undefined;
   const objects = rendered.filter((object) => !isHook(object));
-  const deleted = await findDeleted(session, current?.objects ?? [], objects, spec.namespace);
   const changed = listObjects(current?.objects ?? [], objects, spec.namespace, disclose);
-  const verb = current ? "upgrade" : "install";
-  const hooks = rendered.filter((object) => hookEventsOf(object).some((event) => event.endsWith(`-${verb}`)));
+  const hooks = rendered.filter((object) => hookEventsOf(object).some((each) => each.endsWith(`-${verb}`)));
+  const dropped = [...objectsMissingFrom(objects, current?.objects ?? [], spec.namespace), ...hooks.filter(losesData)];
+  const deleted = session ? await findDeleted(session, dropped, spec.namespace, isUndone ? current : undefined) : [];
   const lines = [
     ...listDeletions(deleted),
     ...(deleted.length + changed.length > 0 ? changed : ["no object changes"]),
@@ -89,7 +86,22 @@ export async function previewRelease(wanted: WantedRelease, setting: Setting): P
   warnOfDataLoss(log, spec, deleted);
 }
 
-async function headlineOf(wanted: WantedRelease, current: Revision | undefined, setting: Setting): Promise<string> {
+/** The revision that the change starts from. A failed one is undone if the last good one is what is wanted. */
+async function startingPointOf(wanted: WantedRelease, history: History) {
+  const [latest] = history;
+  if (!latest || latest.status === "uninstalled") return {};
+  if (latest.status === "uninstalling") return { current: latest };
+  const good = lastGood(history) ?? latest;
+  const isUndone = good !== latest && fingerprintOf(good, history) === (await wanted.fingerprint());
+  return { current: isUndone ? latest : good, isUndone };
+}
+
+async function headlineOf(
+  wanted: WantedRelease,
+  verb: string,
+  current: Revision | undefined,
+  setting: Setting,
+): Promise<string> {
   const { session, history, signal } = setting;
   const text = await showChart(wanted, "chart", signal).catch(() => "{}");
   const { name = "", version = "" } = parse(text, { schema: "failsafe" }) as { name?: string; version?: string };
@@ -100,8 +112,8 @@ async function headlineOf(wanted: WantedRelease, current: Revision | undefined, 
       : old.version !== version
         ? `${name} ${old.version} →`
         : name;
-  const verb = !session ? "install or upgrade, once the cluster is known" : current ? "upgrade" : "install";
-  const headline = `${labelOf(wanted.spec)}: ${verb}, chart ${from} ${version}`.trim();
+  const action = session ? verb : "install or upgrade, once the cluster is known";
+  const headline = `${labelOf(wanted.spec)}: ${action}, chart ${from} ${version}`.trim();
   const [latest] = history;
   if (!current || !latest) return headline;
   if (latest.status !== "deployed") return `${headline}, after revision ${latest.number} (${latest.status})`;
@@ -112,17 +124,35 @@ function secretValuesOf({ secretPaths }: ReleaseSpec): Path[] | undefined {
   return secretPaths?.filter(([input]) => input === "values").map((path) => path.slice(1));
 }
 
-function sideOf(current: Revision | undefined, { applied }: Setting): Side {
+function sideOf(current: Revision | undefined, { applied, history }: Setting): Side {
   if (!current) return { values: {}, objects: [], secretPaths: [] };
   // No Pulumi secret has fed a release that Muster never had.
-  const secretPaths = applied ? secretValuesOf(applied) : current.labels[SEQUENCE_LABEL] ? undefined : [];
+  const unrecorded = current.labels[SEQUENCE_LABEL] ? undefined : [];
+  const secretPaths = applied && isAsApplied(current, history) ? secretValuesOf(applied) : unrecorded;
   return { values: current.record.config ?? {}, objects: [...current.objects, ...current.hooks], secretPaths };
 }
 
-/** An upgrade goes by the resource policy that an object has in the cluster, not in the chart. */
-async function findDeleted(session: Session | undefined, olds: KubeObject[], news: KubeObject[], namespace: string) {
-  const dropped = session ? await findLive(session.api, objectsMissingFrom(news, olds, namespace), namespace) : [];
-  return dropped.filter(({ live }) => resourcePolicyOf(live) !== "keep").map(({ object }) => object);
+/** The state tells of the last run that finished. One that was cut short, or an older one, may have had other secrets. */
+function isAsApplied(revision: Revision, history: History): boolean {
+  const finished = history.filter(({ labels }) => labels[READY_LABEL] !== "false");
+  const applied = finished.map((each) => fingerprintOf(each, [])).find(Boolean);
+  return finished.includes(revision) && (fingerprintOf(revision, history) ?? applied) === applied;
+}
+
+/** Helm deletes a hook's object before it makes it again, unless it is a CRD or its policy says otherwise. */
+function losesData(hook: KubeObject): boolean {
+  const policy = hook.metadata?.annotations?.["helm.sh/hook-delete-policy"] ?? "before-hook-creation";
+  return holdsData(hook) && hook.kind !== "CustomResourceDefinition" && policy.includes("before-hook-creation");
+}
+
+/** An upgrade goes by the resource policy that an object has in the cluster, not in the chart. A hook has none. */
+async function findDeleted({ api }: Session, dropped: KubeObject[], namespace: string, undone?: Revision) {
+  const found = await findLive(api, dropped, namespace);
+  const spared = undone ? await findSpared(api, found, undone) : [];
+  const deleted = found.filter(
+    ({ object, live }) => isHook(object) || (resourcePolicyOf(live) !== "keep" && !spared.includes(object)),
+  );
+  return withOwnedClaims(api, deleted);
 }
 
 function listObjects(olds: KubeObject[], news: KubeObject[], namespace: string, disclose?: Disclose): string[] {

@@ -1,0 +1,61 @@
+// What the garbage collector deletes along with a release's objects.
+import type { V1Pod } from "@kubernetes/client-node";
+import type { KubeApi } from "../../kube/api.js";
+import { type Kind, type KubeObject, Pods, refOf, uidOf } from "../../kube/kinds.js";
+import { ignoring } from "../../kube/transport.js";
+import { findLive, type Live, type Located, readLive } from "./manifest.js";
+import { notReadyNodes } from "./workers.js";
+
+export interface Dependent<T> {
+  object: T;
+  /** The UID of the object that it goes with. */
+  root: string;
+}
+
+/** The objects of a kind that belong to one of `roots`, through any chain of owners that this identity may read. */
+export async function dependentsOf<T extends KubeObject>(
+  api: KubeApi,
+  roots: Live[],
+  kind: Kind<T>,
+  trim?: (object: T) => T,
+): Promise<Dependent<T>[]> {
+  const known = new Map<string, string | undefined>(roots.map(({ live }) => [uidOf(live), uidOf(live)]));
+  const rootOf = async ({ metadata }: KubeObject): Promise<string | undefined> => {
+    const owners = metadata?.ownerReferences ?? [];
+    const owner = owners.find(({ controller }) => controller) ?? owners[0];
+    if (!owner) return undefined;
+    if (!known.has(owner.uid)) {
+      // Owners can form a cycle.
+      known.set(owner.uid, undefined);
+      const sought = { apiVersion: owner.apiVersion, kind: owner.kind, metadata: { name: owner.name } };
+      // Another tenant's API being away must not hold this release up.
+      const impatient = api.with({ retryTimeoutMs: 0 });
+      const [found] = await findLive(impatient, [sought], metadata?.namespace ?? "").catch(() => []);
+      known.set(owner.uid, found && (await rootOf(found.live)));
+    }
+    return known.get(owner.uid);
+  };
+
+  const dependents: Dependent<T>[] = [];
+  for (const namespace of new Set(roots.flatMap(({ ref }) => ref.namespace ?? []))) {
+    const list = await api.list(kind, { namespace }, trim).catch(ignoring(403));
+    for (const object of list?.items ?? []) {
+      const root = await rootOf(object);
+      if (root) dependents.push({ object, root });
+    }
+  }
+  return dependents;
+}
+
+/** The pods that go when these objects do. Those on a NotReady Node are left out, since no kubelet will stop them. */
+export async function dependentPods(api: KubeApi, objects: Located[]): Promise<Located[]> {
+  const slim = ({ metadata, spec }: V1Pod): V1Pod => {
+    const { name, namespace, uid, ownerReferences } = metadata ?? {};
+    return { metadata: { name, namespace, uid, ownerReferences }, spec: { nodeName: spec?.nodeName, containers: [] } };
+  };
+  const pods = await dependentsOf(api, await readLive(api, objects), Pods, slim);
+  const deadNodes = pods.length > 0 ? await notReadyNodes(api).catch(ignoring(403)) : undefined;
+  return pods
+    .filter(({ object }) => !deadNodes?.has(object.spec?.nodeName ?? ""))
+    .map(({ object }) => ({ kind: Pods, ref: refOf(object), object }));
+}
