@@ -84,7 +84,7 @@ export async function runCredentialCommand(given: Command, signal: AbortSignal):
   // A browser that the plugin opens inherits this pipe, and may hold it for days.
   (child.stderr as Socket).unref();
   const stderrEnded = once(child.stderr, "close").catch(() => {});
-  const timedOut = () => new Error(`gave no answer in ${TIME_LIMIT_MINUTES} minutes, and may be waiting for input`);
+  const timedOut = () => new Error(`timed out after ${TIME_LIMIT_MINUTES} minutes, and may be waiting for input`);
   try {
     return await withDeadline({ clock: systemClock, signal }, TIME_LIMIT_MINUTES * 60_000, timedOut, async () => {
       const [output] = await Promise.all([text(child.stdout), once(child, "exit")]);

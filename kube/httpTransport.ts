@@ -54,7 +54,7 @@ export function httpTransport(kubeconfig: Kubeconfig): Transport {
         resolve,
       );
       outgoing.setTimeout(silenceMs, () =>
-        outgoing.destroy(Object.assign(new Error("no answer in time"), { code: "ETIMEDOUT" })),
+        outgoing.destroy(Object.assign(new Error("the request timed out"), { code: "ETIMEDOUT" })),
       );
       outgoing.on("error", reject).end(body);
     });

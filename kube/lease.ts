@@ -125,7 +125,7 @@ export class HeldLease {
   }
 
   private renew(): Promise<void> {
-    const timedOut = () => new KubeError(0, "the API server did not answer in time");
+    const timedOut = () => new KubeError(0, "the request to the API server timed out");
     return (this.renewing ??= withDeadline(this.api.options, RENEW_TIMEOUT_MS, timedOut, async (signal) => {
       const api = this.api.with({ signal });
       const startedAt = api.options.clock.now();
@@ -148,7 +148,7 @@ export class HeldLease {
       return api.create(Leases, { metadata, spec: { ...this.lease.spec, ...renewal(api) } }).catch(ignoring(409));
     }
     this.events.onLost();
-    this.released.abort(new Error(`the lease ${nameOf(this.lease)} has passed to another run`));
+    this.released.abort(new Error(`the lease ${nameOf(this.lease)} was taken over by another run`));
     throw this.released.signal.reason;
   }
 

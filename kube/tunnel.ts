@@ -42,7 +42,7 @@ export async function openTunnel(
   // Whoever uses the socket hears its errors. Between two users, one would end the process.
   socket.setNoDelay().on("error", () => {});
   const timing = { clock: systemClock, signal: new AbortController().signal };
-  const timedOut = () => new ProxyError(proxy, "gave no answer in time", true);
+  const timedOut = () => new ProxyError(proxy, "timed out", true);
   try {
     await withDeadline(timing, TIMEOUT_MS, timedOut, async () => {
       await once(socket, isTls ? "secureConnect" : "connect");

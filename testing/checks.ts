@@ -181,7 +181,7 @@ export async function checkCopy(trial: Trial): Promise<void> {
   } finally {
     survived = await removeCopy?.();
   }
-  assert.ok(survived, "the delete of a machine took its copy too");
+  assert.ok(survived, "deleting a machine also deleted its copy");
 }
 
 function byNameOnly({ name, owner, revision, placement }: MachineRequest): MachineInfo {

@@ -19,7 +19,7 @@ export function toEksCluster(found: aws.eks.GetClusterResult): EksCluster {
   const { name, endpoint, vpcConfig } = found;
   const refuse = (reason: string) => new InputError([{ property: "clusterName", reason: `${name} ${reason}` }]);
   if (found.accessConfigs[0]?.authenticationMode === "CONFIG_MAP") {
-    throw refuse("takes no access entries; set its authentication mode to API_AND_CONFIG_MAP");
+    throw refuse("does not support access entries; set its authentication mode to API_AND_CONFIG_MAP");
   }
   const network = found.kubernetesNetworkConfigs[0];
   const serviceCidr = network?.ipFamily === "ipv6" ? network.serviceIpv6Cidr : network?.serviceIpv4Cidr;

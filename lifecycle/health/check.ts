@@ -27,7 +27,7 @@ export async function checkHealth({ config, services }: PoolRequest, tracked: Tr
   const asksProvider = observed.listed && provider.onHealthCheck !== undefined;
   if (!asksProvider && !hooks.onHealthCheck) return byDefault();
 
-  const timedOut = () => new Error(`no answer within ${formatDuration(CHECK_TIMEOUT_MS)}`);
+  const timedOut = () => new Error(`timed out after ${formatDuration(CHECK_TIMEOUT_MS)}`);
   try {
     const health: Health | undefined = await withDeadline(services, CHECK_TIMEOUT_MS, timedOut, (signal) => {
       const check = { machine, node: observed.node && nodeForHook(observed.node), signal };

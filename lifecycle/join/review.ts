@@ -26,7 +26,7 @@ export function checkKubeletConfig(config: unknown, stored: unknown, log: Log): 
   for (const { path, intended } of unknownFields(config)) {
     if (intended) continue;
     log.warn(
-      `kubelet.config.${path} is not a KubeletConfiguration field that Muster knows. A kubelet that does not know it either ignores it.`,
+      `kubelet.config.${path} is not a KubeletConfiguration field that Muster knows. If the kubelet does not know it either, it is ignored.`,
     );
   }
   const misspelt = (of: unknown) =>
@@ -65,7 +65,7 @@ function faultsOf(
     faults.push({ property: "join.script.template", reason });
   }
   if (inPlace) {
-    const reason = 'inPlace swaps the program of kubelet.service, which k3s and RKE2 do not have; use "replace"';
+    const reason = 'inPlace replaces the binary of kubelet.service, which k3s and RKE2 do not have; use "replace"';
     faults.push({ property: "rollout.strategy", reason });
   }
   return faults;
@@ -79,7 +79,7 @@ export function warnOfJoinAddress(join: JoinSettings | undefined, { server }: Jo
   const { hostname, pathname } = new URL(server);
   const isLoopback = /^(localhost|127(\.\d+){3}|0\.0\.0\.0|\[::1?\])$/.test(hostname);
   if (!isLoopback && pathname === "/") return;
-  const kind = isLoopback ? "a loopback address" : "probably a proxy, such as Rancher's, that accepts no kubelet";
+  const kind = isLoopback ? "a loopback address" : "probably a proxy, such as Rancher's, that kubelets cannot use";
   log.warn(
     `Machines will join at ${server}, which is ${kind}. Set join.${name}.server to the API server's address as they reach it.`,
   );

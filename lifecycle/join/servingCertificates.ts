@@ -84,7 +84,7 @@ export async function approveNewMachine(scope: ApprovalScope, machine: Requester
   const isIts = ({ spec, metadata }: SigningRequest) =>
     spec.username === userOf(node) && (timeOf(metadata?.creationTimestamp) ?? 0) >= joinedAt;
   const late = new Error(
-    `${nameOf(node)} has asked for no serving certificate. Its kubelet needs serverTLSBootstrap: true, and its Node an address. A later pulumi up approves the request.`,
+    `${nameOf(node)} has not requested a serving certificate. Its kubelet needs serverTLSBootstrap: true, and its Node an address. A later pulumi up approves the request.`,
   );
   const done = new AbortController();
   const api = scope.api.with({ signal: AbortSignal.any([signal, done.signal]) });

@@ -22,7 +22,7 @@ export function whyNotApprovable(
 ): string | undefined {
   if (!spec.groups?.includes("system:nodes")) return "it does not come from a Node";
   if (!spec.usages?.includes("server auth") || spec.usages.some((usage) => !USAGES.includes(usage))) {
-    return "it asks for other usages than those of a server";
+    return "its key usages are not those of a serving certificate";
   }
   const { subjectName, extensions } = new Pkcs10CertificateRequest(Buffer.from(spec.request, "base64").toString());
   const subject = JSON.stringify([subjectName.getField("CN"), subjectName.getField("O")]);

@@ -82,7 +82,7 @@ export async function findDrift({ api, mesh, holder }: MeshRun, knownName?: stri
     if (fields.length > 0) drift.push(`${name} differs in ${fields.join(", ")}`);
     if (await optionsHaveDrifted(api, mesh)) drift.push("asm-options differs");
     const outdated = revisions.filter((entry) => holderOf(entry) === holder && entry !== revision);
-    drift.push(...outdated.map((entry) => `${nameOf(entry)} goes once ${name} is Reconciled`));
+    drift.push(...outdated.map((entry) => `${nameOf(entry)} will be deleted once ${name} is Reconciled`));
   }
   return drift.filter((entry) => entry !== undefined);
 }

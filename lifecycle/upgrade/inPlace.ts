@@ -92,14 +92,14 @@ function deliver(upgrade: KubeletUpgrade, order: UpgradeOrder): Promise<Verdict>
   const timeoutMs = upgrade.timeoutMs + 2 * order.patienceSeconds * 1000;
   const run = upgrade.run ?? ((script, signal) => runInPod({ ...upgrade, timeoutMs }, script, signal));
   const script = machineScript(order);
-  const timedOut = new Error(`the machine gave no answer in ${formatDuration(timeoutMs)}`);
+  const timedOut = new Error(`the script on the machine timed out after ${formatDuration(timeoutMs)}`);
   const tries = async (signal: AbortSignal) => {
     for (let delivery = 1; ; delivery++) {
       try {
         const output = await run(script, signal);
         const verdict = readVerdict(output);
         if (verdict) return verdict;
-        throw new Error(`the script on the machine was cut short: ${output.trim() || "it printed nothing"}`);
+        throw new Error(`the script on the machine was interrupted: ${output.trim() || "it printed nothing"}`);
       } catch (error) {
         if (signal.aborted || error instanceof CannotStart || delivery === DELIVERIES) throw error;
         await sleep(upgrade.clock, 2000, signal);

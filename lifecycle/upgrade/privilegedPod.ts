@@ -35,7 +35,7 @@ export async function runInPod(runner: PodRunner, script: string, signal: AbortS
   try {
     const pods = await new Informer(api, Pods, { namespace: NAMESPACE, labelSelector: `${RUN_LABEL}=${name}` }).start();
     await api.create(Jobs, job(runner, name, script)).catch(ignoring(409));
-    const notAdmitted = new CannotStart(`the cluster made no pod for the Job ${NAMESPACE}/${name}`);
+    const notAdmitted = new CannotStart(`no pod was created for the Job ${NAMESPACE}/${name}`);
     await withDeadline(
       { clock: runner.clock, signal },
       ADMISSION_MS,

@@ -57,7 +57,7 @@ export function createProvider(settings: AksSettings, environment: ProviderEnvir
     // The list has said all that AKS knows.
     async onHealthCheck({ machine }, next) {
       if (machine.state !== "stopped") return next();
-      const message = "AKS has no virtual machine for it: that was evicted or deleted, or never came up";
+      const message = "its virtual machine was evicted or deleted, or never started";
       return { status: "unhealthy", reason: "NoVirtualMachine", message };
     },
   };

@@ -141,7 +141,7 @@ export class AgentPoolMachines implements Collection {
     );
     const parsed = shape.safeParse(response.body);
     if (parsed.success) return parsed.data;
-    const message = `The answer does not fit API version ${API_VERSION}. ${z.prettifyError(parsed.error)}`;
+    const message = `The response does not match API version ${API_VERSION}. ${z.prettifyError(parsed.error)}`;
     throw this.manager.error({ codes: ["UnexpectedAnswer"], message }, call);
   }
 

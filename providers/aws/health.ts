@@ -35,10 +35,10 @@ export function complaintIn(status: InstanceStatus, now: number): Health | undef
     return unhealthy("InstanceNotRunning", `the instance is ${state}`);
   }
   if (isImpaired(status.SystemStatus, now)) {
-    return unhealthy("SystemStatusImpaired", "EC2's check of the instance's host fails");
+    return unhealthy("SystemStatusImpaired", "EC2's system status check is failing");
   }
   if (isImpaired(status.InstanceStatus, now)) {
-    return unhealthy("InstanceStatusImpaired", "EC2 cannot reach the instance's operating system");
+    return unhealthy("InstanceStatusImpaired", "EC2's instance status check is failing");
   }
   // A reboot of our own, after a drain, completes this event. Beside another one it would be a wasted drain.
   const reboot = hostEventIn(status) ? undefined : comingEvents(status)[0];

@@ -55,7 +55,7 @@ export class Launcher {
       try {
         const answer = await this.client.call(action, signal, (api, options) => api.runInstances(input, options), join);
         if (answer.Instances?.[0]) return answer.Instances[0];
-        throw new Error(`Cannot ${action}: EC2 accepted the request, but named no instance`);
+        throw new Error(`Cannot ${action}: EC2 accepted the request, but returned no instance`);
       } catch (error) {
         const profileIsNew = hasReason(error, "InvalidParameterValue") && /IAM Instance Profile/i.test(error.detail);
         if (!profileIsNew || Date.now() >= deadline) throw error;

@@ -75,10 +75,10 @@ export function resolveAccount(
 
   const environment = settings.environment ?? cloudNamed(setting("environment") ?? "public");
   if (!environment) {
-    throw refuse("environment", `${sourcesOf("environment")} names another cloud than public, usgovernment or china`);
+    throw refuse("environment", `${sourcesOf("environment")} names a cloud other than public, usgovernment or china`);
   }
   if (setting("metadataHost") && !settings.environment && !settings.endpoint) {
-    throw refuse("environment", `is required, because Muster does not follow ${sourcesOf("metadataHost")}`);
+    throw refuse("environment", `is required, because Muster does not support ${sourcesOf("metadataHost")}`);
   }
 
   const { resourceManager, authorityHost } = CLOUDS[environment];

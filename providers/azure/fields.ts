@@ -65,7 +65,7 @@ export const placementFields = {
       error: `expected at most ${MOST_TAGS} tags: Azure allows 50, and Muster needs the rest`,
     })
     .refine((tags) => new Set(Object.keys(tags).map((name) => name.toLowerCase())).size === Object.keys(tags).length, {
-      error: "two names differ only in case, and Azure takes them for one",
+      error: "two names differ only in case, which Azure treats as the same name",
     })
     .optional()
     .describe("Tags for each machine. They are changed on live machines, and tags set by others stay."),

@@ -60,7 +60,7 @@ export function healthOf(vm: VirtualMachine, ofNode: Health): Health {
   }
   if (ofNode.status !== "healthy") {
     if (!statusOf(view?.vmAgent?.statuses, "ProvisioningState/Unavailable")) return ofNode;
-    return { ...ofNode, message: [ofNode.message, "Azure's guest agent does not answer"].filter(Boolean).join("; ") };
+    return { ...ofNode, message: [ofNode.message, "Azure's guest agent is not responding"].filter(Boolean).join("; ") };
   }
   // Only a notice: a replacement could land on another host of the same maintenance wave, and so on without end.
   const { maintenanceWindowStartTime: start, lastOperationResultCode } = view?.maintenanceRedeployStatus ?? {};

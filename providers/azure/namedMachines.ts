@@ -138,7 +138,7 @@ export class NamedMachines {
       if (state === "running") return found?.machine;
       if (state === "creating" || state === "unknown") return undefined;
       const what = `Machine ${target.name} was ${state === "stopped" ? "stopped" : "deleted"} before it came up`;
-      if (request.placement?.spot) throw new ProviderError(`${what}, as when Azure takes spot back`, "NoCapacity");
+      if (request.placement?.spot) throw new ProviderError(`${what}, probably by a spot eviction`, "NoCapacity");
       throw new ProviderError(what, "MachineLost");
     };
     return pollUntil(look, PACE, call.signal);

@@ -84,7 +84,7 @@ export class ResourceManager {
       call.signal.throwIfAborted();
       if (error instanceof ProviderError) throw error;
       if (error instanceof Refusal) throw this.error(error.fault, call);
-      const message = `${this.account.endpoint} gave no usable answer. ${messageOf(error)}`;
+      const message = `${this.account.endpoint} gave no valid response. ${messageOf(error)}`;
       throw this.error({ codes: ["Unreachable"], message }, call);
     }
   }

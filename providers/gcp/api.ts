@@ -57,7 +57,10 @@ export class ComputeApi {
         await pause(pauseMs, signal);
         continue;
       }
-      throw this.errorFor(task, { reasons: [], message: "the answer is not JSON, so it is not Compute Engine's" });
+      throw this.errorFor(task, {
+        reasons: [],
+        message: "the response is not JSON, so it did not come from Compute Engine",
+      });
     }
   }
 

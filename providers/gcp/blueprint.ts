@@ -59,7 +59,7 @@ async function readTemplate(api: ComputeApi, settings: GcpSettings, signal: Abor
     .catch(unlessNotFound);
   if (!template) throw refusal("instanceTemplate", `${path} does not exist`);
   if (uniqueId && template.id !== uniqueId) {
-    throw refusal("instanceTemplate", `${path} was made anew: its ID is ${template.id}, not ${uniqueId}`);
+    throw refusal("instanceTemplate", `${path} was recreated: its ID is ${template.id}, not ${uniqueId}`);
   }
   return { path, properties: template.properties ?? {} };
 }

@@ -107,7 +107,7 @@ export async function listLabelled(api: ComputeApi, task: Task, labels: Tags): P
   ]);
   // Left out, the machines of a silent zone would read as gone.
   if (unreachable.size > 0) {
-    throw api.errorFor(task, { reasons: [], message: `no answer came from ${[...unreachable].join(", ")}` });
+    throw api.errorFor(task, { reasons: [], message: `Google reports ${[...unreachable].join(", ")} as unreachable` });
   }
   const found = scopes.flatMap(([, { instances = [] }]) => instances);
   return [...new Map(found.map((instance) => [instance.id, instance])).values()];

@@ -27,7 +27,7 @@ function reference(collection: string, accepted: string, last = NAME) {
   return matching(`(?:(?:projects/${PROJECT}/)?${collection}/)?${last}`, accepted, withoutOrigin);
 }
 
-export const projectId = () => matching(PROJECT, 'a project ID such as "my-project" (its number will not do)');
+export const projectId = () => matching(PROJECT, 'a project ID such as "my-project" (not the project number)');
 export const regionName = () => matching("[a-z]+(?:-[a-z]+)+\\d+", 'a region such as "europe-west4"');
 export const zoneName = () => matching("[a-z]+(?:-[a-z]+)+\\d+-[a-z0-9]+", 'a zone such as "europe-west4-a"');
 export const accountEmail = () => matching("[\\w.+-]+@[\\w.-]+", "a service account's email address");

@@ -119,7 +119,7 @@ function findCluster({ uid, server }: ProviderEnvironment["cluster"]): ClusterRe
   const cluster = allClusters().find((candidate) => candidate.uid === uid);
   if (cluster) return cluster;
   throw new Error(
-    `machine.local needs the kubeconfig of a LocalCluster, and the cluster at ${server} is none of those in ${stateFolder()}`,
+    `machine.local needs the kubeconfig of a LocalCluster, and the cluster at ${server} is not one of those in ${stateFolder()}`,
   );
 }
 

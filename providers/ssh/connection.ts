@@ -83,7 +83,7 @@ function tunnel(bastion: Client, to: Endpoint): Promise<Duplex> {
 
 async function logIn(to: Endpoint, dial: Dial, timeoutMs: number, signal: AbortSignal): Promise<Client> {
   const shown: string[] = [];
-  const silent = () => unreachable(to, `no answer in ${timeoutMs / 1000}s`);
+  const silent = () => unreachable(to, `connection timed out after ${timeoutMs / 1000}s`);
   for (const algorithms of to.trust.offers) {
     const once = () =>
       withDeadline({ clock: systemClock, signal }, timeoutMs, silent, async () =>
@@ -124,7 +124,8 @@ function handshake(
   const client = new Client();
   signal.addEventListener("abort", () => client.destroy(), { once: true });
   return new Promise((resolve, reject) => {
-    const dropped = (reason: string) => new ProviderError(`${placeOf(to)} hung up: ${reason}`, "Throttled");
+    const dropped = (reason: string) =>
+      new ProviderError(`${placeOf(to)} closed the connection: ${reason}`, "Throttled");
     let verified = false;
     client.on("ready", () => resolve(client));
     client.on("close", () => reject(dropped("sshd may be busy")));
@@ -133,7 +134,7 @@ function handshake(
       if (level === "agent") return;
       if (level === "client-authentication" || (verified && /authentication/i.test(message))) {
         const tried = [...new Set(to.methods.map(({ type }) => type))].join(", ");
-        reject(new ProviderError(`${placeOf(to)} refuses to log ${to.methods[0]?.username} in by ${tried}`, "Login"));
+        reject(new ProviderError(`${placeOf(to)} denied permission to ${to.methods[0]?.username} (${tried})`, "Login"));
       } else if (/host denied|host key format/i.test(message)) resolve(undefined);
       else if (level === "handshake") reject(new ProviderError(`${placeOf(to)}: ${message}`, "Login"));
       else reject(dropped(message));

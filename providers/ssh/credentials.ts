@@ -71,7 +71,7 @@ function parseAnew(text: string, passphrase: string | undefined): ParsedKey | Er
       const key = createPrivateKey({ key: text, passphrase: passphrase ?? "" });
       return utils.parseKey(key.export({ format: "pem", type: key.asymmetricKeyType === "rsa" ? "pkcs1" : "sec1" }));
     } catch {
-      return new Error("a PKCS #8 key has to be RSA or ECDSA, and have its `passphrase` if it is locked");
+      return new Error("a PKCS #8 key has to be RSA or ECDSA, and have its `passphrase` if it is encrypted");
     }
   }
   const key = utils.parseKey(text, passphrase);

@@ -83,7 +83,7 @@ class SshProvider implements MachineProvider {
       if (claim?.state === "deleting") await host.run(resetScript(request, this.settings.resetCommands), signal);
       if (!claim || claim.state === "deleting") {
         const findings = (await host.run(preflightScript(server, this.settings.ignorePreflight), signal)).trim();
-        if (findings) throw new ProviderError(`${host.address} is not fit to join:\n${findings}`, "Preflight");
+        if (findings) throw new ProviderError(`${host.address} failed the preflight checks:\n${findings}`, "Preflight");
       }
       this.unclaimed.delete(host.name);
       // Another pool may have been quicker.
@@ -137,7 +137,7 @@ class SshProvider implements MachineProvider {
     const health = await next();
     if (health.status === "healthy") return health;
     const described = (...findings: string[]) => [health.message, ...findings].filter(Boolean).join("; ") || undefined;
-    let silence = "SSH does not reach it";
+    let silence = "it is unreachable over SSH";
     try {
       // The list has waited for this host already, and a health check has less time than that.
       if (machine.state !== "unknown") {
@@ -169,7 +169,7 @@ class SshProvider implements MachineProvider {
     };
     const claim = await pollUntil(settled, RECONNECT_PACE, signal);
     if (claim.state === "running") return machineOn(host, claim);
-    const log = claim.log.replace(TOKEN, "$1.[secret]") || "it was cut short";
+    const log = claim.log.replace(TOKEN, "$1.[secret]") || "it was interrupted";
     throw new ProviderError(`the join failed on ${host.address}:\n${log}`, "JoinFailed");
   }
 
@@ -190,7 +190,7 @@ class SshProvider implements MachineProvider {
     if (claim.owner === machine.owner && claim.name === machine.name) return claim;
     const inCluster = claim.cluster === this.cluster.uid ? "another pool" : "a pool of another cluster";
     const holder = claim.owner === machine.owner ? "this pool" : inCluster;
-    const way = "Take it off one of the two lists";
+    const way = "Remove it from one of the two lists of hosts";
     throw new ProviderError(`${host.address} belongs to ${holder}, as the machine ${claim.name}. ${way}`, "Claimed");
   }
 }

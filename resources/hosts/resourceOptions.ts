@@ -18,7 +18,7 @@ export interface ResourceOptions {
 }
 
 const MOVE_MACHINES =
-  "Muster does not import machines that something else made. Remove the option, and move the pods to a new pool as docs/migrating.md describes. If a stack has lost its state, the same stack and pool names find the machines again.";
+  "Muster does not import machines that something else created. Remove the option, and move the pods to a new pool as docs/migrating.md describes. If a stack has lost its state, the same stack and pool names find the machines again.";
 
 const INSTEAD_OF_IMPORT: Record<ResourceKind, string> = {
   Pool: MOVE_MACHINES,

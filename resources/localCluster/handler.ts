@@ -39,7 +39,7 @@ export const handler: ResourceHandler = {
     const { version = cluster.version } = parseInputs(localClusterInputs, inputs);
     requireNextVersion(cluster, version);
     const down = await whatIsDown(cluster);
-    if (down.length > 0) log.info(`Not running, and to be started again: ${down.join(", ")}`);
+    if (down.length > 0) log.info(`Not running, and will be restarted: ${down.join(", ")}`);
     return {
       changes: down.length > 0 || version !== cluster.version || changedInputs(stored.inputs, inputs).length > 0,
     };
@@ -98,7 +98,7 @@ function contradicted(cluster: Cluster, inputs: Properties): string[] {
 function requireNextVersion({ version: current }: Cluster, wanted: string): void {
   const minorOf = (version: string) => Number(version.split(".")[1]);
   if ([0, 1].includes(minorOf(wanted) - minorOf(current))) return;
-  const reason = `the control plane is at ${current} and goes up one minor version at a time, so not to ${wanted}`;
+  const reason = `the control plane is at ${current} and can be upgraded only one minor version at a time, so not to ${wanted}`;
   throw new InputError([{ property: "version", reason }]);
 }
 

@@ -66,7 +66,7 @@ function conflictsIn(inputs: Properties): Finding[] {
     !!fixedId &&
       ["aws", "gcp", "azure"].some(on) && [
         "kubelet",
-        "its provider id would be that of every machine; leave it out, and each Node gets its instance's",
+        "would give every machine the same provider id; leave that out, and each Node gets its instance's",
       ],
     has(inputs, "join.eks") &&
       ["gcp", "azure", "local"].some(on) && ["join.eks", "nodeadm joins only EC2 instances; use machine.aws"],
@@ -92,7 +92,7 @@ function aksConflictsIn(inputs: Properties): Finding[] {
     at(inputs, "machine.aks.mode") === "System" &&
       flag().safeParse(at(inputs, "machine.aks.spot")).data === true && [
         "machine.aks.spot",
-        'AKS takes no spot machines in mode "System"; use mode "User"',
+        'AKS does not allow spot machines in mode "System"; use mode "User"',
       ],
     keysAt(inputs, "kubelet.flags").length > 0 && ["kubelet.flags", "cannot be set on AKS"],
     ...keysAt(inputs, "kubelet.config")
@@ -116,7 +116,7 @@ function adviceFor(inputs: Properties): Finding[] {
         "machine.aws.metadata.hopLimit",
         "is not set. With a limit of 1, as in EksNodePool, pods off the host network cannot use the instance " +
           "metadata service or the node's role, and the AWS Load Balancer Controller needs its region and VPC id as " +
-          "flags. Set it to 2 to let pods in",
+          "flags. Set it to 2 to give pods access",
       ],
     unset("gcp", "canIpForward") && ["machine.gcp.canIpForward", routed],
     unset("gcp", "networkTags") &&

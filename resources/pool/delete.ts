@@ -80,13 +80,13 @@ function requireUndrainedDelete(cause: unknown, resource: PoolResource, pools: D
   }
   if (pools.successorOf(resource)) {
     throw refuse(
-      "MUSTER_DELETE_UNREACHABLE is refused, since a newer resource holds them. Run again when the cluster answers.",
+      "MUSTER_DELETE_UNREACHABLE is refused, since a newer resource holds them. Run again when the cluster is reachable.",
     );
   }
   if (pools.keepsClusterOf(resource)) {
     throw refuse(
       `MUSTER_DELETE_UNREACHABLE is refused, since the stack keeps another pool in that cluster, as in a rename. Run ` +
-        `again when the cluster answers. If it is gone for good, remove or move all of its pools in one run.`,
+        `again when the cluster is reachable. If it is gone for good, remove or move all of its pools in one run.`,
     );
   }
   const allowed = (process.env.MUSTER_DELETE_UNREACHABLE ?? "").toLowerCase().split(/[\s,]+/);

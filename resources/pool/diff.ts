@@ -26,7 +26,7 @@ export function requireSameCluster(state: StackState, { uid, kubeconfig }: Clust
 export class OtherCluster extends InputError {
   constructor({ clusterUid }: StackState, uid: string, server: string) {
     const reason =
-      `reaches another cluster at ${server} than the one that this pool's machines joined (kube-system is ${uid}, ` +
+      `reaches another cluster at ${server}, not the one that this pool's machines joined (kube-system is ${uid}, ` +
       `and was ${clusterUid}). Point it at that cluster again, or set context so that it cannot drift`;
     super([{ property: "kubeconfig", reason }]);
   }

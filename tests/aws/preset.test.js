@@ -217,7 +217,10 @@ case "$*" in *denied*) exit 254 ;; sts*) printf 'KEY%s\\tsecret\\ttoken\\n' "$(w
 
   it("refuses a cluster that nodes could not join", () => {
     const accessConfigs = [{ authenticationMode: "CONFIG_MAP" }];
-    assert.throws(() => toEksCluster({ ...CLUSTER, accessConfigs }), /clusterName: production takes no access entries/);
+    assert.throws(
+      () => toEksCluster({ ...CLUSTER, accessConfigs }),
+      /clusterName: production does not support access entries/,
+    );
     assert.throws(() => toEksCluster({ ...CLUSTER, status: "CREATING", endpoint: "" }), /is CREATING/);
   });
 

@@ -118,7 +118,7 @@ describe("the settings of azure and aks", () => {
         ["azure", {}, /^machine.azure.location: is required/],
         ["azure", { ...PLACE, "azure-native:subscriptionId": OTHER }, /but the subnet is in 0b1f/],
         ["azure", { ...PLACE, "azure-native:environment": "german" }, /^machine.azure.environment: /],
-        ["azure", { ...PLACE, "azure-native:metadataHost": "private.invalid" }, /does not follow .*metadataHost/],
+        ["azure", { ...PLACE, "azure-native:metadataHost": "private.invalid" }, /does not support .*metadataHost/],
       ];
       for (const [kind, config, message] of cases) assert.throws(() => pinned(kind, {}, config), { message });
     });

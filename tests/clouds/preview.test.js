@@ -37,12 +37,12 @@ describe("a preview of a cloud pool", () => {
 
   for (const [cloud, changes, message] of [
     ["aws", { kubelet: { flags: { "cloud-provider": "aws" } } }, /cloud-provider"\]: .*only with "external"/],
-    ["aws", { kubelet: { flags: { "provider-id": "aws:///a/i-1" } } }, /kubelet: its provider id/],
-    ["gcp", { kubelet: { config: { providerID: "gce://p/z/n" } } }, /kubelet: its provider id/],
+    ["aws", { kubelet: { flags: { "provider-id": "aws:///a/i-1" } } }, /kubelet: .*the same provider id/],
+    ["gcp", { kubelet: { config: { providerID: "gce://p/z/n" } } }, /kubelet: .*the same provider id/],
     ["gcp", { join: { eks: EKS } }, /join.eks: nodeadm joins only EC2/],
     ["azure", { join: { kubeadm: { nodeName: "fqdn" } }, kubelet: EXTERNAL }, /join.kubeadm.nodeName: Azure's/],
     ["azure", { labels: { "kubernetes.azure.com/resource-group": "other" } }, /would delete the Nodes/],
-    ["aks", { settings: { mode: "System", spot: "true" } }, /machine.aks.spot: AKS takes no spot/],
+    ["aks", { settings: { mode: "System", spot: "true" } }, /machine.aks.spot: AKS does not allow spot/],
     ["aks", { kubelet: { flags: { v: "2" } } }, /kubelet.flags: cannot be set on AKS/],
     ["aks", { kubelet: { config: { serializeImagePulls: false } } }, /serializeImagePulls: cannot be set on AKS/],
   ]) {

@@ -160,7 +160,7 @@ describe("gcp: what an instance is made of", () => {
 
     it("refuses in preview a template that cannot work", async () => {
       await assert.rejects(describeWith({ instanceTemplate: "gone" }), /gcp.instanceTemplate: .*gone does not exist/);
-      await assert.rejects(describeWith({ instanceTemplate: "base?uniqueId=41" }), /made anew: its ID is 42/);
+      await assert.rejects(describeWith({ instanceTemplate: "base?uniqueId=41" }), /was recreated: its ID is 42/);
       await assert.rejects(describeWith({ zones: ["us-central1-a"] }), /gcp.zones: .*subnetwork is in europe-west4/);
       properties.labels = Object.fromEntries(Array.from({ length: 61 }, (_, index) => [`k${index}`, ""]));
       await assert.rejects(describeWith({}), /gcp.labels: come to 65/);

@@ -8,7 +8,7 @@ const { PROJECT, ZONES, signal, stackOf, useFakeCompute } = require("./harness.j
 const BAD = [
   [{ zone: "europe-west4-a" }, /^zone: unknown key/],
   [{ accessToken: "x" }, /^accessToken: unknown key/],
-  [{ project: "123456789" }, /^project: .*number will not do/],
+  [{ project: "123456789" }, /^project: .*not the project number/],
   [{ zones: ["europe-west4"] }, /^zones\[0\]: expected a zone/],
   [{ zones: [] }, /^zones: expected at least one/],
   [{ region: "europe-west4-a" }, /^region: expected a region/],

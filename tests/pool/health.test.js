@@ -73,7 +73,7 @@ describe("a pool's health, on a real API server with the least RBAC", () => {
     const pool = drivePool();
     await pool.up(args({ size: 1 }));
     pool.state.hooks = healthHook("await new Promise(() => {});");
-    assert.match((await pool.refresh())[0].health.message, /no answer within 10s/);
+    assert.match((await pool.refresh())[0].health.message, /timed out after 10s/);
   });
 
   it("caps its attempts when every replacement is sick too", async () => {

@@ -104,7 +104,7 @@ describe("the ssh provider, on real hosts", () => {
     });
 
     it("says why it cannot log in or become root", async () => {
-      await refusal({ user: "guest" }, { code: "Login", message: /refuses to log guest in by publickey/ });
+      await refusal({ user: "guest" }, { code: "Login", message: /denied permission to guest \(publickey/ });
       await refusal({ user: "admin" }, /sudo asks for a password; set `sudoPassword`/);
       await refusal({ user: "admin", sudoPassword: "wrong" }, /sudo refuses the password/);
       await refusal({ user: "admin", sudo: false }, /cannot become root.*set sudo to true/);
@@ -144,7 +144,10 @@ describe("the ssh provider, on real hosts", () => {
       create(),
       /- cluster: .*kubelet.conf exists\n- containerd: .*CRI.*\n- apiServer: it cannot reach/,
     );
-    await assert.rejects(create({ ignorePreflight: ["containerd", "apiServer"] }), /join:\n- cluster: [^\n]*$/);
+    await assert.rejects(
+      create({ ignorePreflight: ["containerd", "apiServer"] }),
+      /preflight checks:\n- cluster: [^\n]*$/,
+    );
     await provider({ hosts: [two.entry] }).delete(wanted, signal);
     assert.equal(await two.exec("find /etc /var/lib/muster /opt /usr/local -newer /run/mark 2>/dev/null || true"), "");
     await two.exec("rm /etc/kubernetes/kubelet.conf; sed -i '$d' /etc/containerd/config.toml");

@@ -191,7 +191,7 @@ describe("the conformance suite", () => {
     const deleting = (cloud, copies) => ({ delete: (...given) => (copies.clear(), cloud.delete(...given)) });
     assert.equal(await check(() => ({})), "");
     assert.match(await check(listing), /^a copied machine: After the machine was copied/);
-    assert.match(await check(deleting), /^a copied machine: the delete of a machine took its copy/);
+    assert.match(await check(deleting), /^a copied machine: deleting a machine also deleted its copy/);
   });
 
   it("keeps to a fixed inventory, and says what it skipped", async () => {

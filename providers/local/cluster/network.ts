@@ -65,7 +65,7 @@ const isNameTaken = async (cluster: ClusterRecord) =>
 async function restoreBridge(cluster: ClusterRecord): Promise<void> {
   if (await isNameTaken(cluster)) {
     throw new Error(
-      `While this cluster was down, one of another state folder took its range ${rangeOf(cluster)} and the bridge ${bridgeOf(cluster)}. Destroy one of the two`,
+      `While this cluster was down, a LocalCluster from another state folder took its range ${rangeOf(cluster)} and the bridge ${bridgeOf(cluster)}. Destroy one of the two`,
     );
   }
   await addBridge(cluster);

@@ -65,7 +65,7 @@ export async function stopDaemon(daemon: Daemon): Promise<void> {
   }
   const deadline = Date.now() + STOP_MS;
   while (pidOf(daemon)) {
-    if (Date.now() > deadline) throw new Error(`${daemon.name} (process ${pid}) does not end`);
+    if (Date.now() > deadline) throw new Error(`${daemon.name} (process ${pid}) did not exit`);
     await delay(POLL_MS);
   }
 }

@@ -61,7 +61,7 @@ export async function requireRealKubelets(signal: AbortSignal): Promise<void> {
   const namespaces = ["--net", "--mount", "--pid", "--cgroup", "--fork", "--mount-proc", "true"];
   await runProgram("unshare", namespaces, signal).catch((error: Error) => {
     signal.throwIfAborted();
-    throw refusal(`the right to make namespaces, which a container has only when privileged (${error.message})`);
+    throw refusal(`permission to create namespaces, which a container has only when privileged (${error.message})`);
   });
   const folders = hierarchies();
   if (folders.length === 0 || !folders.every(isWritable)) throw refusal("writable cgroups under /sys/fs/cgroup");

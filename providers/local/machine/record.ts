@@ -38,7 +38,9 @@ export function labelsOf({ join, placement }: MachineRequest): Record<string, st
 /** A name becomes a path, so only a DNS label will do. */
 export function machineFolder(cluster: ClusterRecord, name: string): string {
   if (!/^[a-z\d]([a-z\d-]{0,61}[a-z\d])?$/.test(name)) {
-    throw new Error(`${JSON.stringify(name)} is no machine name; expected a DNS label such as "workers-x7k2q"`);
+    throw new Error(
+      `${JSON.stringify(name)} is not a valid machine name; expected a DNS label such as "workers-x7k2q"`,
+    );
   }
   return folderOf(cluster, "machines", name);
 }

@@ -36,7 +36,7 @@ export async function createSimulated(
   // The Node comes first, so that a listed machine always has one. A run that was killed may have made it already.
   const made = await api.create(Nodes, node).catch(ignoring(409));
   if (!made && !(await ownNode(api, cluster, request.name))) {
-    throw new Error(`The cluster already has a Node named ${request.name}, which is no simulated machine`);
+    throw new Error(`The cluster already has a Node named ${request.name}, which is not a simulated machine`);
   }
   saveMachine(cluster, { ...identityOf(request), bootedAt });
 }
