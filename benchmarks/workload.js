@@ -1,6 +1,6 @@
 const { Budgets, Deployments, Namespaces } = require("../dist/kube/kinds");
 
-// Kubernetes' controllers compare each pod with every budget of its namespace, so large clusters have many namespaces.
+// Kubernetes' controllers compare each pod with every PDB of its namespace, so large clusters have many namespaces.
 const DEPLOYMENTS_PER_NAMESPACE = 20;
 
 const namespaceOf = (index) => `team-${Math.floor(index / DEPLOYMENTS_PER_NAMESPACE)}`;

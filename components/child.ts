@@ -65,7 +65,7 @@ function optionsAsInput({ replaceOnChanges = [], customTimeouts, hasImport, refu
   return Object.keys(resourceOptions).length > 0 ? { resourceOptions } : {};
 }
 
-/** A URN does not hold it, and only a program is told. A backend that has no organisations says "organization". */
+/** URNs lack the organisation, and only programs can read it. A backend without any reports "organization". */
 function organizationAsInput() {
   try {
     const stackOrganization = pulumi.getOrganization();

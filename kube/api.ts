@@ -32,7 +32,7 @@ export interface Removal {
 export interface ApiOptions {
   signal: AbortSignal;
   clock: Clock;
-  /** How long a request is retried while the API server is away or busy. */
+  /** How long a request is retried while the API server is unreachable or throttling. */
   retryTimeoutMs: number;
   limit: Limiter;
   /** Runs before each attempt at a write, and may hold it back or refuse it. */
@@ -46,7 +46,7 @@ export function connect(kubeconfig: Kubeconfig, options: Partial<ApiOptions> & {
   return new KubeApi(httpTransport(kubeconfig), options);
 }
 
-/** The Kubernetes API, with bounded concurrency and retries. A retried write may meet its own first attempt. */
+/** The Kubernetes API, with bounded concurrency and retries. A retried write may conflict with its first attempt. */
 export class KubeApi {
   readonly options: ApiOptions;
 
@@ -112,7 +112,7 @@ export class KubeApi {
     await this.send({ method: "DELETE", kind, ...ref, body: deleteOptions(removal) }).catch(ignoring(404));
   }
 
-  /** Asks once, since each answer to an eviction has its own meaning. */
+  /** Never retried here, since the caller handles each response to an eviction differently. */
   async evict(ref: Ref, removal: Removal): Promise<void> {
     const body = { apiVersion: "policy/v1", kind: "Eviction", metadata: ref, deleteOptions: deleteOptions(removal) };
     await this.send({ method: "POST", kind: Pods, ...ref, subresource: "eviction", body }, 0);

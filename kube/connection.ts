@@ -22,7 +22,7 @@ export function agentFor(server: URL, proxy: URL | undefined, settings: TlsSetti
   const secure = server.protocol === "http:" ? undefined : tlsOptions(server, settings);
   const agent = secure ? new https.Agent({ keepAlive: true, ...secure }) : new http.Agent({ keepAlive: true });
   if (!proxy) return agent;
-  // kubectl holds an HTTPS proxy to the cluster's authority, where most programs use the system's.
+  // kubectl verifies an HTTPS proxy against the cluster's CA, where most programs use the system's roots.
   const proxyTls = () => ({
     ca: [...(settings.ca ? [settings.ca] : []), ...systemRoots()],
     allowPartialTrustChain: true,

@@ -22,7 +22,7 @@ const CONNECT_TIMEOUT_MS = 10_000;
 const SILENCE_MS = 30_000;
 // The server sends a bookmark each minute, so a watch that is quiet for longer has lost its connection.
 const WATCH_SILENCE_MS = 90_000;
-// A server that has just come back refuses everyone until it has read its accounts and roles.
+// A server that has just restarted rejects every request until it has loaded its accounts and roles.
 const WARM_UP_MS = 15_000;
 const CERTIFICATE_REFUSED = /alert (bad certificate|unknown ca|certificate (required|expired|revoked|unknown))/;
 
@@ -62,7 +62,7 @@ export function httpTransport(kubeconfig: Kubeconfig): Transport {
       onUnauthorized();
       return new KubeError(401, `${server} refused ${credentials.description}: ${reason}`);
     };
-    // A request that still waits for its tunnel does not heed the signal.
+    // A request that still waits for its tunnel ignores the signal.
     const response = await untilAborted(answered, signal).catch((error: unknown) => {
       const alert = CERTIFICATE_REFUSED.exec(messageOf(error))?.[1];
       throw alert ? unauthorized(`TLS alert "${alert}"`) : error;

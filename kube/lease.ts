@@ -6,7 +6,7 @@ import { ignoring, KubeError } from "./transport.js";
 
 const DURATION_MS = 10_000;
 const RENEW_MS = 2000;
-// A holder that has not renewed for this long writes nothing until it has, since the lease may be about to lapse.
+// A holder that has not renewed for this long writes nothing until it has, since the lease may be about to expire.
 const RENEW_DEADLINE_MS = 6000;
 const RENEW_TIMEOUT_MS = 5000;
 const WANTED = "muster/wanted";
@@ -16,11 +16,11 @@ export type LeaseKeeper = (name: string, holder: string) => () => void;
 export interface LeaseEvents {
   /** Called only once another holder has been seen, or may have come and gone. */
   onLost(): void;
-  /** Someone has asked the holder to give way. */
+  /** Another run has asked the holder to release the lease. */
   onWanted?(): void;
 }
 
-/** Takes leases for one holder. A lease has lapsed once we have watched it stand still, so no two clocks must agree. */
+/** Takes leases for one holder. One has expired once we have seen it go unrenewed, so clock skew is harmless. */
 export class LeaseTaker {
   private readonly sightings = new Map<string, { state: string; since: number; latest: number }>();
 
@@ -95,7 +95,7 @@ export class HeldLease {
     while (this.isOverdue) await this.renew();
   };
 
-  /** Never fails, since a lease that stays behind only lapses. */
+  /** Never fails, since a lease that is left behind just expires. */
   async release(): Promise<void> {
     this.released.abort();
     const api = this.api.with({ signal: new AbortController().signal });
@@ -143,7 +143,7 @@ export class HeldLease {
       return patchRenewal(api, current);
     }
     if (!current && api.options.clock.now() - this.renewedAt < DURATION_MS) {
-      // It cannot have lapsed yet, so a person deleted it.
+      // It cannot have expired yet, so a person deleted it.
       const metadata = { ...refOf(this.lease), labels: this.lease.metadata?.labels };
       return api.create(Leases, { metadata, spec: { ...this.lease.spec, ...renewal(api) } }).catch(ignoring(409));
     }

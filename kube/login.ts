@@ -30,7 +30,7 @@ export class Login {
     const now = Date.now();
     if (!held || now >= held.usableUntil) {
       signal.throwIfAborted();
-      // A lease renewal gives up after seconds. If that ended the plugin, a slow one would never finish.
+      // A lease renewal times out in seconds. If that killed the plugin, a slow one would never finish.
       if (this.hasIssued && !this.pending) this.renew(closed).catch(() => {});
       return this.renew(signal);
     }

@@ -9,12 +9,12 @@ export function isReady(node: V1Node | undefined): boolean {
   return conditionOf(node, "Ready")?.status === "True";
 }
 
-/** No kubelet will confirm anything there. */
+/** Its kubelet has stopped posting status, so it will not confirm that a pod has terminated. */
 export function isUnreachable(node: V1Node | undefined): boolean {
   return conditionOf(node, "Ready")?.status === "Unknown";
 }
 
-/** Kubernetes turns `Ready` to Unknown within a minute of a kubelet's last word. */
+/** Kubernetes turns `Ready` to Unknown within a minute of a kubelet's last heartbeat. */
 export function isReporting(node: V1Node | undefined): boolean {
   return ["True", "False"].includes(conditionOf(node, "Ready")?.status ?? "");
 }

@@ -35,7 +35,7 @@ function listenToOtherThreads(): BroadcastChannel {
   return channel.unref();
 }
 
-/** Tokens for `auth-provider: oidc`: first the stored `id-token`, then those that its `refresh-token` buys. */
+/** Tokens for `auth-provider: oidc`: first the stored `id-token`, then those that its `refresh-token` obtains. */
 export function oidcIssuer(kubeconfig: Kubeconfig): () => Promise<Issued> {
   const channel = (otherThreads ??= listenToOtherThreads());
   let given: string | undefined;

@@ -13,7 +13,7 @@ const BUNDLES = [
 const FOLDERS = ["/etc/ssl/certs", "/etc/pki/tls/certs"];
 const CERTIFICATE = /-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g;
 
-/** The authorities that kubectl trusts when a kubeconfig names none, together with Node's own. */
+/** The CAs that kubectl trusts when a kubeconfig names none, together with Node's own. */
 export function systemRoots(): string[] {
   const { SSL_CERT_FILE, SSL_CERT_DIR, NODE_EXTRA_CA_CERTS } = process.env;
   const folders = SSL_CERT_DIR ? SSL_CERT_DIR.split(delimiter) : FOLDERS;

@@ -43,7 +43,7 @@ export class KubeError extends Error {
   }
 }
 
-/** No credential could be had, or the server refused a fresh one. Trying again will not help. */
+/** No credential could be obtained, or the server rejected a new one. Trying again will not help. */
 export class LoginError extends KubeError {
   constructor(reason: string) {
     super(401, `login failed: ${reason}`);

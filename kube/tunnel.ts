@@ -39,7 +39,7 @@ export async function openTunnel(
   const isTls = proxy.protocol === "https:";
   const servername = net.isIP(address.host) ? undefined : address.host;
   const socket = isTls ? tls.connect({ ...proxyTls(), ...address, servername }) : net.connect(address);
-  // Whoever uses the socket hears its errors. Between two users, one would end the process.
+  // The socket's user handles its errors. While it has none, an unhandled error would end the process.
   socket.setNoDelay().on("error", () => {});
   const timing = { clock: systemClock, signal: new AbortController().signal };
   const timedOut = () => new ProxyError(proxy, "timed out", true);

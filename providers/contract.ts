@@ -1,7 +1,7 @@
 import type { V1Node, V1Taint } from "@kubernetes/client-node";
 
 /**
- * Makes and removes machines. A provider never drains, counts or plans.
+ * Creates and deletes machines. A provider never drains, scales or plans.
  *
  * An error's `code` tells the pool what to do: `NoCapacity` tries the next placement, `Throttled` backs off (by
  * `retryAfterMs` if the error has it), and anything else stops the run.
@@ -15,7 +15,7 @@ export interface MachineProvider {
    * machine of that name.
    */
   delete(machine: MachineInfo, signal: AbortSignal): Promise<void>;
-  /** `next` is the default check: find the Node, judge its conditions. */
+  /** `next` is the default check: find the Node, check its conditions. */
   onHealthCheck?(check: HealthCheck, next: () => Promise<Health>): Promise<Health>;
   restart?(machine: MachineInfo, signal: AbortSignal): Promise<void>;
   /** Runs a script as root on the machine. Without it, in-place upgrades go through a privileged pod. */
@@ -43,7 +43,7 @@ export interface HealthCheck {
 export interface ProviderTraits {
   /** The settings that need a new machine when they change. Default: all of them. */
   template?: unknown;
-  /** Best first. A machine on none of them is outdated. */
+  /** In order of preference. A machine on none of them is outdated. */
   placements?: Placement[];
   /** A fixed inventory: requests use these names, and there are no more machines than this. */
   names?: string[];
@@ -52,16 +52,16 @@ export interface ProviderTraits {
   defaultJoin?: "kubelet" | "kubeadm" | "eks" | "managed";
   /** Whether a kubelet can be upgraded where it runs. Default: true. */
   inPlace?: boolean;
-  /** The account that the credentials reach. It is stored and compared, and is no part of the revision. */
+  /** The account that the credentials reach. It is stored and compared, and is not part of the revision. */
   scope?: string;
   /**
    * The `spec.providerID` that the kubelet registers, such as `aws:///{zone}/{instanceId}`. `{name}` is the machine's
    * name, and cloud-init on the machine supplies the other two.
    */
   providerId?: string;
-  /** Labels that the platform's cloud controller needs on a Node from its registration on. */
+  /** Labels that the platform's cloud controller needs a Node to register with. */
   nodeLabels?: Record<string, string>;
-  /** Names are to share a prefix, up to their last hyphen, that no other pool has. */
+  /** Whether machine names need a prefix, up to their last hyphen, that no other pool has. */
   uniqueNamePrefix?: boolean;
   /** Settings that cannot work. Refused when the property is new or changed, and a warning otherwise. */
   problems?: { property: string; reason: string }[];

@@ -9,7 +9,7 @@ import type { Operation, Properties, Stored } from "./handler.js";
 
 const FORMAT = 1;
 const IDLE_MS = 1000;
-/** For steps that only look, which nobody wants to wait minutes for. */
+/** For read-only steps, which should fail in seconds rather than minutes. */
 export const LOOKING_RETRY_MS = 15_000;
 
 const storedTie = z.object({ format: z.number(), server: z.string(), uid: z.string().optional() });

@@ -12,7 +12,7 @@ export type SupervisorEvent =
   | { type: "repaired"; pool: string; machines: MachineStatus[] }
   /** Something may need repair, but it is not safe now. */
   | { type: "heldOff"; pool: string; reason: string }
-  /** A `pulumi up` or `destroy` has the pool. */
+  /** A `pulumi up` or `destroy` holds the pool's lease. */
   | { type: "gaveWay"; pool: string }
   | { type: "log"; pool: string; level: "progress" | "info" | "warning"; message: string }
   /** Without `pool`, the stack's state could not be read. */
@@ -23,7 +23,7 @@ export interface SuperviseOptions {
   signal: AbortSignal;
   /** An error that this throws stops the supervisor, which then rejects with it. */
   onEvent?: (event: SupervisorEvent) => void;
-  /** The time between looks, such as `"1m"`. Default: `"30s"`. */
+  /** The time between checks, such as `"1m"`. Default: `"30s"`. */
   interval?: string;
 }
 

@@ -11,7 +11,7 @@ import { readStackPools, type StackPools } from "./stackPools.js";
 
 const LONGEST_BACK_OFF_MS = 900_000;
 
-/** Looks at each pool in turn with the others, so that one long repair holds up no other pool. */
+/** Checks the pools concurrently, so that one long repair delays no other pool. */
 export class Supervisor {
   private readonly broken = new AbortController();
   private readonly signal: AbortSignal;

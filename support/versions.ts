@@ -18,7 +18,7 @@ export function minorsAhead(version: string, other: string): number {
 
 export interface Skew {
   reason: string;
-  /** Upgrading the control plane by one minor version, perhaps in the same run, would mend it. */
+  /** Upgrading the control plane by one minor version, perhaps in the same run, would fix it. */
   awaitsControlPlane: boolean;
 }
 

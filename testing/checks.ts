@@ -161,8 +161,8 @@ export const checks: Record<string, Check> = {
       expectSame(typeof text, "string", "the type of what console gives");
       assert.ok(!token || !text.includes(token), "what console gives holds the join token");
     }
-    const sickNode: Health = { status: "unhealthy", reason: "NotReady" };
-    const health = await provider.onHealthCheck?.({ machine, signal }, () => Promise.resolve(sickNode));
+    const unhealthyNode: Health = { status: "unhealthy", reason: "NotReady" };
+    const health = await provider.onHealthCheck?.({ machine, signal }, () => Promise.resolve(unhealthyNode));
     assert.notEqual(health?.status, "healthy", "onHealthCheck calls a machine healthy whose Node is not");
   },
 };

@@ -1,4 +1,4 @@
-// `prepare` brings up the work's nodes and resolves to `{ roll }`, which is what is timed.
+// `prepare` brings up the scenario's nodes and resolves to `{ roll }`, which is what is timed.
 const { prepareKarpenter } = require("./karpenter");
 const { prepareEmptyStack, prepareMuster } = require("./muster");
 const { prepareScript } = require("./script");

@@ -21,7 +21,7 @@ const DRAINS = {
   async floor(name, pods) {
     await api.patch(Nodes, { name }, { spec: { unschedulable: true } });
     for (let left; (left = pods.indexed(name)).length > 0; await delay(FLOOR_INTERVAL_MS)) {
-      // Pods that share a budget get the same answer, and asking for each would slow the API server down.
+      // Pods under one PDB get the same answer, and asking for each would slow the API server down.
       const running = left.filter((pod) => !pod.metadata.deletionTimestamp);
       const oneOfEach = new Map(running.map((pod) => [pod.metadata.labels.app, pod])).values();
       await Promise.all([...oneOfEach].map((pod) => api.evict(refOf(pod), {}).catch(ignoring(404, 409, 429))));

@@ -20,7 +20,7 @@ import { kubeconfigOf } from "./kubeconfig.js";
 import { createSecurityGroup } from "./network.js";
 import { chooseSecurityGroups } from "./securityGroups.js";
 
-/** Self-managed nodes for an EKS cluster that exists, with their role, access entry and security group. */
+/** Self-managed nodes for an existing EKS cluster, with their role, access entry and security group. */
 export class EksNodePool extends pulumi.ComponentResource {
   readonly pool: NodePool;
   /** Resolves once the nodes are ready. */
@@ -85,7 +85,7 @@ export class EksNodePool extends pulumi.ComponentResource {
       name,
       {
         ...within(args, poolShape),
-        // A context alone names one of kubectl's own.
+        // A context without a kubeconfig refers to kubectl's default kubeconfig.
         kubeconfig: args.kubeconfig ?? (args.context ? undefined : ownKubeconfig()),
         machine: { aws: machine },
         join: { eks },

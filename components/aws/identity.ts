@@ -12,7 +12,7 @@ const TRUST_EC2 = JSON.stringify({
 export interface Identity {
   role: aws.iam.Role;
   profile: aws.iam.InstanceProfile;
-  /** What has to be there before a node joins, and until the last has left. */
+  /** The resources that must exist before the first node joins, and until the last has left. */
   grants: pulumi.Resource[];
 }
 

@@ -7,7 +7,7 @@ import { type EksNodePoolArgs, ingressRule } from "./inputs.js";
 
 const ingressInput = z.object({ ingress: z.record(z.string(), ingressRule) });
 
-/** It has no rule for the way out: the cluster's group decides that, and may have been narrowed on purpose. */
+/** It has no egress rule: the cluster's group decides that, and may have been narrowed on purpose. */
 export function createSecurityGroup(
   name: string,
   vpcId: pulumi.Input<string>,

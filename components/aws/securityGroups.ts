@@ -43,7 +43,7 @@ export async function chooseSecurityGroups(
     const wayOut = ours.includes(cluster.securityGroupId) ? "Set clusterSecurityGroup to false" : "Keep one of them";
     const reason = `${describeTaggedGroups(ours, cluster.name)}. ${wayOut}`;
     const members = await Promise.all(ours.map((id) => instancesIn([id], { name: "tag-key", values: [TAG.owner] })));
-    // A pool that runs like this already must stay open to repair.
+    // A pool that runs like this already must still be repairable.
     if (members[0]?.some((id) => members.every((ids) => ids.includes(id)))) warn(`securityGroupIds: ${reason}.`);
     else {
       blaming(parent, name, () => {

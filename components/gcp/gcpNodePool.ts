@@ -81,7 +81,7 @@ export class GcpNodePool extends pulumi.ComponentResource {
       labels: args.instanceLabels,
       instanceTemplate: template?.selfLinkUnique,
     };
-    // The dependency also keeps the network open until the last machine is drained.
+    // The dependency also keeps the firewall rule and NAT until the last machine is drained.
     const poolOptions = { ...optionsForPool(this, options, layoutOf(args)), parent: this, dependsOn: support };
     this.pool = new NodePool(name, { ...within(args, poolShape), machine: { gcp: settings } }, poolOptions);
     this.kubeconfig = this.pool.kubeconfig;

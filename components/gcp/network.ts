@@ -43,7 +43,7 @@ export function createFirewall(
   );
 }
 
-/** A way out for machines that have no external address. */
+/** Internet access for machines that have no external address. */
 export function createNat({ parent, name, cloudName }: Scope, subnetwork: Subnetwork): pulumi.Resource {
   const placed = { name: cloudName, project: subnetwork.project, region: subnetwork.region };
   const options = { parent, ignoreChanges: ["name"] };

@@ -6,7 +6,7 @@ import type { GkeCluster } from "./gkeCluster.js";
 import { declareGoogle, lookUp } from "./google.js";
 import { chooseMembership, requireMembershipOf } from "./membership.js";
 
-// What an earlier run made is found by the next one's look-up. This label says to go on declaring it.
+// The lookup also finds what an earlier run created. This label marks those, so that they are still declared.
 const OWNER_LABEL = "muster-mesh";
 const FEATURE = "servicemesh";
 const EXISTING_SETTING =
@@ -31,7 +31,7 @@ export async function declareFleet(request: FleetRequest): Promise<pulumi.Custom
   const { project, location, membershipId } = membership;
   const feature = { project, location: "global", name: FEATURE };
 
-  // Where Muster is told to make it, Google refuses a name that is taken.
+  // With createMembership there is no need to look: Google rejects a name that is taken.
   const found = fleet.createMembership ? undefined : await find();
   const madeBy = found?.effectiveLabels?.[OWNER_LABEL];
   // Any owner counts: a cluster has one mesh, and renaming the component must not delete its membership.

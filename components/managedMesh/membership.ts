@@ -24,7 +24,7 @@ export async function chooseMembership({ parent, cluster, fleet }: FleetRequest)
   if (fleet.project || !registered) return nearby;
   // A cluster may name its fleet's project by number, so its own project keeps the spelling it had before it joined.
   const found = await nearby.find();
-  // The cluster's word is about its fleet, which this project may not be, so here only the link counts.
+  // The cluster's fleet may be in another project, so here only the membership's link to the cluster counts.
   const linked = found && clusterIn(found)?.project;
   const isNearby = linked && [...spellingsOf(cluster), registered.project].includes(linked);
   return isNearby && belongsTo(cluster, nearby.membership, found) ? nearby : inProject(registered.project);
@@ -57,7 +57,7 @@ function belongsTo(cluster: GkeCluster, ref: MembershipRef, found: Membership): 
   const link = clusterIn(found);
   if (!link) return isRegistered;
   const { project, location, name } = link;
-  // A project's number cannot be compared with its id, so there the cluster's own word decides.
+  // A project's number cannot be compared with its id, so the cluster's own fleet registration decides.
   const isSameProject = spellingsOf(cluster).includes(project) || (/^\d+$/.test(project) && isRegistered);
   return isSameProject && location === cluster.location && name === cluster.name;
 }

@@ -52,7 +52,7 @@ export async function updateHealth(request: PoolRequest, machines: TrackedMachin
   await Promise.all(machines.map((machine) => limit(async () => (machine.observed.health = await healthOf(machine)))));
 }
 
-/** The idle machines whose health is in doubt. */
+/** The idle machines that are unhealthy or have a bad condition. */
 export function machinesToRecheck(machines: TrackedMachine[], spec: HealthSpec): TrackedMachine[] {
   return machines
     .filter(({ stored, activity }) => !activity.action && stored.phase === "serving")

@@ -49,7 +49,7 @@ until said=$(
   sleep $((2 + failures * 7))
 done`;
 
-// Flannel, among others, calls these without bringing them. Its Node would turn Ready and start no pod.
+// Flannel, among others, calls these without installing them. Its Node would turn Ready and start no pod.
 const FIND_PLUGINS = `for plugin in bridge host-local loopback portmap; do
   [ -x /opt/cni/bin/$plugin ] || [ -x /usr/lib/cni/$plugin ] || [ -x /usr/libexec/cni/$plugin ] ||
     { packages="$packages containernetworking-plugins"; break; }

@@ -16,7 +16,7 @@ export function ignoresPreflight(kubeadm: JoinMethod<"kubeadm"> | undefined, che
   );
 }
 
-/** `allowed` is a shell condition that holds where the kubelet accepts cgroup v1, which `setting` brings about. */
+/** `allowed` is a shell condition that holds where the kubelet accepts cgroup v1, which `setting` enables. */
 export function cgroupCheck(
   version: string,
   allowed = "false",

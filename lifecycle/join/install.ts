@@ -16,7 +16,7 @@ export function mirrorOf(method: { mirror?: string } | undefined): string {
   return (method?.mirror ?? DEFAULT_MIRROR).replace(/\/+$/, "");
 }
 
-/** Brings a stock image as far as the given programs, each at its version. Sets `$node` to the Node's name. */
+/** Prepares a stock image and installs the given binaries, each at its version. Sets `$node` to the Node's name. */
 export function installSteps(request: JoinRequest, method: Installing, programs: Record<string, string>): Step[] {
   return [
     checkStep(request, method, programs.kubeadm),
@@ -54,7 +54,7 @@ ${writeFile(
 sysctl -qe -p /etc/sysctl.d/90-muster.conf`,
 };
 
-// A program of the image's own is used if it fits, through a link that an upgrade can replace.
+// The image's own binary is used if it has the right version, through a link that an upgrade can replace.
 function programsStep(method: Installing, programs: Record<string, string>): Step {
   const calls = Object.entries(programs).map(([name, version]) => `provide ${name} ${quote(version)}`);
   return {

@@ -14,8 +14,8 @@ const BINDINGS = [
 ];
 
 /**
- * Lets a kubelet trade its token for a certificate and renew that. A binding that kubeadm made will do. One from a
- * chart will not, since the chart may be removed while the pool stays.
+ * Lets a kubelet trade its token for a certificate and renew that. A binding that kubeadm made is enough. One from a
+ * chart is not, since the chart may be removed while the pool stays.
  */
 export async function ensureBootstrapRbac(api: KubeApi): Promise<void> {
   const lasting = (await api.list(ClusterRoleBindings)).items.filter(

@@ -38,7 +38,7 @@ function renderMethod(request: JoinRequest): RenderedJoin {
   return { userData: text, script: text };
 }
 
-/** The request with the endpoint that counts, in one spelling. */
+/** The request with its effective server and CA certificate, normalised. */
 function withEndpoint(request: JoinRequest): JoinRequest {
   const [name, method] = Object.entries(request.join).find(([, value]) => value) ?? ["kubelet"];
   const address = method?.server ?? request.server;

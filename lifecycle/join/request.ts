@@ -51,7 +51,7 @@ export function readCertificates(text: string, property: string): X509Certificat
   }
 }
 
-/** The pins that kubeadm takes: a digest of each authority's public key. */
+/** The pins that kubeadm takes: a hash of each CA's public key. */
 export function publicKeyPins({ caCertificate }: JoinRequest): string[] {
   return readCertificates(caCertificate, "join").map(({ publicKey }) => {
     const key = publicKey.export({ type: "spki", format: "der" });

@@ -21,7 +21,7 @@ function onlyNew(failures: InputFailure[], stored: InputFailure[], log: Log): In
   return failures.filter((failure) => !isStored(failure));
 }
 
-/** A kubelet ignores a key that it does not know. A newer one may know more than we do, so only a slip is refused. */
+/** A kubelet ignores a key that it does not know. A newer one may know more than we do, so only a typo is refused. */
 export function checkKubeletConfig(config: unknown, stored: unknown, log: Log): InputFailure[] {
   for (const { path, intended } of unknownFields(config)) {
     if (intended) continue;

@@ -62,7 +62,7 @@ export class JoinTokens {
         expiration,
       },
     };
-    // A conflict is our own create, whose answer was lost, or once in a long while another token's id.
+    // A conflict is our own create, whose response was lost, or rarely another token with the same id.
     const stored = (await api.create(Secrets, secret).catch(ignoring(409))) ?? (await api.get(Secrets, refOf(secret)));
     if (stored?.data?.["token-secret"] !== secret.data["token-secret"]) return this.create(api, machine, expiration);
     this.secrets.set(machine, [secret]);

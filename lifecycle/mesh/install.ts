@@ -69,7 +69,7 @@ export function removeMesh(run: MeshRun): Promise<void> {
   });
 }
 
-/** What a run would have to put right. */
+/** What a run would have to correct. */
 export async function findDrift({ api, mesh, holder }: MeshRun, knownName?: string): Promise<string[]> {
   const revisions = await listRevisions(api);
   const isOurs = mesh.mode === "revision";

@@ -49,7 +49,7 @@ export interface PoolRequest {
   readonly services: PoolServices;
 }
 
-/** `size: 0`, a destroy and the delete of the last pool ask for the loss of the pool's capacity. */
+/** Whether the user asked to remove all capacity: by `size: 0`, a destroy or the delete of the last pool. */
 export function givesUpRoom({ purpose, spec, isLastPool }: PoolConfig): boolean {
   return purpose === "delete" ? !!isLastPool : spec.size === 0;
 }

@@ -22,7 +22,7 @@ export interface Hooks {
 
 const TIMESTAMP_KEYS = /^(creationTimestamp|deletionTimestamp|lastHeartbeatTime|lastTransitionTime|timeAdded)$/;
 
-/** A copy for other people's code, with the `Date`s that the type promises. */
+/** A copy for hooks and providers, with the `Date`s that the type promises. */
 export function nodeForHook(node: V1Node): V1Node {
   return JSON.parse(JSON.stringify(node), (key, value: unknown) =>
     typeof value === "string" && TIMESTAMP_KEYS.test(key) ? new Date(value) : value,

@@ -4,7 +4,7 @@ export const LABEL = {
   machine: "muster/machine",
 } as const;
 
-/** Holds pods off a new Node until its labels and taints are in place. */
+/** Keeps pods off a new Node until its labels and taints are in place. */
 export const JOINING_TAINT = { key: "muster/joining", effect: "NoSchedule" };
 
 const KUBELET_LABELS = new Set([

@@ -111,7 +111,7 @@ export function mayBeUnlistedYet({ stored, observed }: TrackedMachine, now: numb
   return !observed.listed && !stored.listed && now < stored.requestedAt + LIST_LAG_MS;
 }
 
-/** A kubelet that still reports, Ready or not, overrules a provider that says its machine is gone. */
+/** A kubelet that still reports, Ready or not, overrides a provider that says its machine is gone. */
 export function isGone(machine: TrackedMachine, now: number): boolean {
   const { node, listed, info } = machine.observed;
   if (isReporting(node)) return false;
@@ -131,7 +131,7 @@ export function hasAnnotation(node: V1Node | undefined, key: "muster/replace" | 
   return node?.metadata?.annotations?.[key]?.toLowerCase() === "true";
 }
 
-/** Why a person's work on the machine keeps repair off it. `maintenance` keeps rollouts off it too. */
+/** Why repair skips a machine that a person is working on. With `maintenance`, rollouts skip it too. */
 export function whyHandsOff(node: V1Node | undefined): "maintenance" | "cordoned" | undefined {
   if (hasAnnotation(node, "muster/maintenance")) return "maintenance";
   return !isReady(node) && isCordonedByOthers(node) ? "cordoned" : undefined;

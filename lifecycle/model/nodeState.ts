@@ -10,7 +10,7 @@ const EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers";
 const AVOIDED_TAINT = { key: "muster/outdated", effect: "PreferNoSchedule" };
 export const OUT_OF_SERVICE = { key: "node.kubernetes.io/out-of-service", value: "nodeshutdown", effect: "NoExecute" };
 
-/** What a run puts on a Node for the time being. */
+/** What a run puts on a Node temporarily. */
 export interface Marks {
   /** New pods should go elsewhere, so that they move only once. */
   avoided?: boolean;
@@ -18,7 +18,7 @@ export interface Marks {
   draining?: boolean;
   /** Its whole pool is being deleted. */
   deleting?: boolean;
-  /** Its machine is off, so Kubernetes may move its pods and volumes without the kubelet's word. */
+  /** Its machine is off, so Kubernetes may move its pods and volumes without waiting for the kubelet. */
   outOfService?: boolean;
   /** Topology labels that are off the Node for as long as it is draining. */
   hiddenLabels?: string[];
@@ -29,7 +29,7 @@ export interface Declared {
   labels: Record<string, string>;
   annotations: Record<string, string>;
   taints: V1Taint[];
-  /** Someone else lifts these, even where an earlier run noted them as ours. */
+  /** Another component removes these, even if an earlier run recorded them as ours. */
   startupTaints: V1Taint[];
   /** What a kubelet may have registered with, which the pool may no longer want. */
   everDeclared?: OwnedKeys;

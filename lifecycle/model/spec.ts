@@ -51,9 +51,9 @@ export interface HealthSpec {
 
 /** What to do about evicted pods that the scheduler cannot place. */
 export type NoRoomPolicy =
-  /** There should be room, so wait for it until the time-out. */
+  /** There should be capacity, so wait for it until the timeout. */
   | "wait"
-  /** Another machine is on its way, and the time-out starts once it serves. */
+  /** Another machine is on its way, and the timeout starts once it is in service. */
   | "waitForMachine"
-  /** Room comes only after this drain, or its loss was asked for. */
+  /** Capacity is added only after this drain, or the user asked to remove it. */
   | "proceed";

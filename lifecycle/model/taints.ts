@@ -5,7 +5,7 @@ import { isSameTaint, taintKey } from "./nodeState.js";
 
 type TaintSpec = Pick<PoolSpec, "taints" | "startupTaints">;
 
-// Cilium, the CSI drivers, Istio, cloud controllers and the autoscalers lift these, or reserve them for that use.
+// Cilium, the CSI drivers, Istio, cloud controllers and the autoscalers remove these, or reserve them for that use.
 const WELL_KNOWN_STARTUP_TAINT = new RegExp(
   [
     "/agent-not-ready$",

@@ -24,7 +24,7 @@ export function templateOf(spec: PoolSpec, settings: MachineSettings, traits: Pr
 /** Hashes what needs a new machine. Any change here would replace every machine of every user. */
 function revisionOf(spec: PoolSpec, settings: MachineSettings, traits: ProviderTraits): string {
   const provider = providerKeyOf(settings);
-  // Where a custom module lies is no part of a machine.
+  // Moving a custom provider's module must not change the revision.
   const all = provider === "custom" ? (settings.custom as { config?: unknown }).config : settings[provider];
   // As the user wrote them: a provider's default join is left out.
   const { join = {}, kubelet } = hashedInputs(spec);

@@ -33,14 +33,14 @@ const DELIVERIES = 3;
 
 const startTimeOf = ({ timeoutMs }: KubeletUpgrade) => Math.min(timeoutMs, LONGEST_START_MS);
 
-/** Downloads the new programs and checks that the machine can run them, so that no Node is drained in vain. */
+/** Downloads the new binaries and checks that the machine can run them, before its Node is drained. */
 export async function prepareUpgrade(upgrade: KubeletUpgrade): Promise<void> {
   await carryOut(upgrade, "prepare");
 }
 
 /**
  * Swaps a machine's kubelet, and resolves once its Node is Ready at the new version. On failure the old kubelet is put
- * back. The machine sees an order through by itself, so an abort or a kill leaves it at one version or the other.
+ * back. The script runs detached on the machine, so an abort or a kill leaves it at one version or the other.
  */
 export async function upgradeKubelet(upgrade: KubeletUpgrade): Promise<void> {
   const { nodes, nodeName, version } = upgrade;
@@ -86,7 +86,7 @@ function fail({ nodeName, version, signal }: KubeletUpgrade, cause: unknown): ne
   throw new Error(`The upgrade of ${nodeName} to ${version} failed: ${messageOf(cause)}`);
 }
 
-/** An order whose answer is lost is sent again; the machine then waits for the first and finds the work done. */
+/** If the response is lost, the script is sent again; the machine then waits for the first and finds the work done. */
 function deliver(upgrade: KubeletUpgrade, order: UpgradeOrder): Promise<Verdict> {
   // The machine needs time to give up on the new kubelet and bring back the old one.
   const timeoutMs = upgrade.timeoutMs + 2 * order.patienceSeconds * 1000;
@@ -113,7 +113,7 @@ function deliver(upgrade: KubeletUpgrade, order: UpgradeOrder): Promise<Verdict>
     () => timedOut,
     (signal) => {
       const work = tries(signal);
-      // A pod is removed on the way out, and that is worth waiting for.
+      // `runInPod` deletes its pod when it ends, so wait for that.
       if (!upgrade.run) trying = work.catch(() => {});
       return work;
     },

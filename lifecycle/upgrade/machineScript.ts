@@ -25,7 +25,7 @@ export interface Verdict {
 
 const FOLDER = "/var/lib/muster/upgrade";
 const FIRST_WITHOUT_POD_INFRA_FLAG = 35;
-// `kubelet.config` is no way out here, since a change to it needs new machines.
+// The error cannot suggest `kubelet.config` here, since a change to it needs new machines.
 const CGROUP_V1_SETTING =
   "failCgroupV1: false in the ConfigMap kube-system/kubelet-config, or without kubeadm in the kubelet's configuration file";
 
@@ -48,7 +48,7 @@ fetch_kubelet() {
 }`;
 
 // The machine asks the API server itself, as its kubelet, since a kubelet that cannot get through can be sent no pod
-// that would put the old one back. Where the credentials are not a certificate, the kubelet's own health has to do.
+// that would put the old one back. Where the credentials are not a certificate, it uses the kubelet's /healthz.
 const JUDGE = String.raw`setting() { sed -n "s/^ *$1: *//p" "$kubeconfig" 2>/dev/null | head -n 1; }
 reports_ready() {
   kubeconfig=$(kubelet_flag "$2" kubeconfig)
@@ -210,7 +210,7 @@ rm -rf "$order"
 `;
 }
 
-/** Absent if the script was cut short. */
+/** Absent if the script was interrupted. */
 export function readVerdict(output: string): Verdict | undefined {
   const match = /muster: (succeeded|failed)\s*$/.exec(output);
   return match ? { succeeded: match[1] === "succeeded", log: output.slice(0, match.index).trim() } : undefined;

@@ -14,7 +14,12 @@ const NODE_LABEL = "muster/upgrade";
 const RUN_LABEL = "muster/upgrade-run";
 const ADMISSION_MS = 30_000;
 const CLEAN_UP_MS = 20_000;
-const HOPELESS = new Set(["ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError"]);
+const FATAL_REASONS = new Set([
+  "ImagePullBackOff",
+  "ErrImageNeverPull",
+  "InvalidImageName",
+  "CreateContainerConfigError",
+]);
 
 export interface PodRunner {
   api: KubeApi;
@@ -58,7 +63,7 @@ function outcomeOf(pod: V1Pod | undefined): { output: string } | undefined {
   if (!pod) throw new Error("the upgrade pod was deleted");
   const { waiting, terminated } = pod.status?.containerStatuses?.[0]?.state ?? {};
   const hint = "`rollout.inPlaceImage` needs to be an image with sh and nsenter that the node can pull";
-  if (HOPELESS.has(waiting?.reason ?? "") || terminated?.reason === "StartError") {
+  if (FATAL_REASONS.has(waiting?.reason ?? "") || terminated?.reason === "StartError") {
     const { reason, message = "" } = waiting ?? terminated ?? {};
     throw new CannotStart(`the upgrade pod cannot start: ${reason} ${message}; ${hint}`);
   }

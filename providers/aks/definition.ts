@@ -47,7 +47,7 @@ export function defineMachine(request: MachineRequest, settings: AksSettings) {
       kubernetes: {
         orchestratorVersion: request.version,
         nodeLabels: Object.fromEntries(Object.entries(labels).filter(([key]) => !RESERVED_LABEL.test(key))),
-        // AKS keeps `nodeTaints` on a Node for good. Muster must lift its start-up taint, and change the pool's.
+        // AKS keeps `nodeTaints` on a Node permanently, but Muster must remove its startup taint and change the pool's.
         nodeInitializationTaints: taints.map(formatTaint),
         ...kubeletSettings(kubelet),
       },

@@ -54,7 +54,7 @@ export function createProvider(settings: AksSettings, environment: ProviderEnvir
       return sightings.flatMap((sighting) => ownedBy(owner, sighting) ?? []);
     },
 
-    // The list has said all that AKS knows.
+    // AKS has no health information beyond the list.
     async onHealthCheck({ machine }, next) {
       if (machine.state !== "stopped") return next();
       const message = "its virtual machine was evicted or deleted, or never started";

@@ -26,7 +26,7 @@ export class Ec2Client {
     signal.throwIfAborted();
     const api = await untilAborted(this.api(), signal);
     try {
-      // The SDK does not hear the signal while it fetches credentials or waits to retry.
+      // The SDK ignores the signal while it fetches credentials or waits to retry.
       return await untilAborted(request(api, { abortSignal: signal }), signal);
     } catch (error) {
       signal.throwIfAborted();
@@ -84,7 +84,7 @@ export class Ec2Client {
   }
 }
 
-/** In a network with no way to STS, every further attempt would wait for its time-out. */
+/** In a network with no route to STS, every further attempt would wait for its timeout. */
 function keepIfUnreachable(error: unknown): Ec2Error {
   if (error instanceof Ec2Error && error.code === "Unreachable") return error;
   throw error;

@@ -66,7 +66,7 @@ export function describeTaggedGroups(ids: string[], cluster: string): string {
 
 /**
  * Whether the cloud controller can tell in which of an instance's groups to open ports. While one instance with the
- * cluster's tag leaves it in doubt, it fails for every load balancer of the cluster.
+ * cluster's tag is ambiguous, it fails for every load balancer of the cluster.
  */
 export async function hasOneGroupFor(cluster: string, ...lookUp: Parameters<typeof taggedGroups>): Promise<boolean> {
   const [, settings, blueprint] = lookUp;

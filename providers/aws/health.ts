@@ -27,7 +27,7 @@ export function statusLookup(client: Ec2Client, batchMs: number): Lookup<Instanc
   });
 }
 
-/** What EC2 has against an instance, if anything. */
+/** The problem that EC2 reports for an instance, if any. */
 export function complaintIn(status: InstanceStatus, now: number): Health | undefined {
   const unhealthy = (reason: string, message: string): Health => ({ status: "unhealthy", reason, message });
   const state = status.InstanceState?.Name;
@@ -45,7 +45,7 @@ export function complaintIn(status: InstanceStatus, now: number): Health | undef
   return reboot && unhealthy("ScheduledEvent", describeEvent(reboot));
 }
 
-/** A coming event that is about the host, which a reboot does not leave. */
+/** A scheduled event of the host. A reboot does not help, since the instance stays on that host. */
 export function hostEventIn(status: InstanceStatus): string | undefined {
   const event = comingEvents(status).find(({ Code }) => Code !== "instance-reboot");
   return event && describeEvent(event);

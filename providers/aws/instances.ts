@@ -146,7 +146,7 @@ export class Instances {
       if (stateOf(instance) === "running") return instance;
       const { Code = "", Message = `it is ${stateOf(instance)}` } = instance.StateReason ?? {};
       const reason = Code.replace(/^(Server|Client)\./, "") || "NoReason";
-      // A fault of EC2's own, or a reclaimed spot instance, is no flaw of the settings: another placement may work.
+      // A fault of EC2's own, or a reclaimed spot instance, is not caused by the settings: another placement may work.
       const code = Code.startsWith("Server.") ? "NoCapacity" : reason.endsWith("LimitExceeded") ? "Quota" : "Failed";
       throw new Ec2Error(what, reason, Message.replace(`${Code}: `, ""), code);
     });
@@ -166,7 +166,7 @@ export class Instances {
     await Promise.all(instances.map((instance) => this.terminate(instance, signal)));
   }
 
-  /** Resolves once the instance is gone. EC2 not knowing it counts only when it is too old to be merely late. */
+  /** Resolves once the instance is gone. NotFound counts only if it is too old for eventual consistency. */
   async terminate(instance: Instance, signal: AbortSignal): Promise<void> {
     const { InstanceId: id = "", LaunchTime } = instance;
     if (stateOf(instance) === "terminated") return deleteLeakedInterfaces(this.client, id, signal);
@@ -189,7 +189,7 @@ export class Instances {
     await deleteLeakedInterfaces(this.client, id, signal);
   }
 
-  /** Polls, and outlasts a short loss of the network. */
+  /** Polls, and tolerates a short network outage. */
   poll<T>(signal: AbortSignal, probe: () => Promise<T | undefined>): Promise<T> {
     let failures = 0;
     const patient = () =>

@@ -64,7 +64,7 @@ export class Launcher {
     }
   }
 
-  /** The instance that an earlier run launched with this client token. One that never shows died long ago. */
+  /** The instance that an earlier run launched with this client token. If none appears, it was terminated long ago. */
   private async holderOf(token: string, signal: AbortSignal): Promise<Instance | undefined> {
     const deadline = Date.now() + this.timing.consistencyMs;
     const [instance] = await this.instances.poll(signal, async () => {

@@ -60,7 +60,7 @@ export class AwsProvider implements MachineProvider {
   async describe(signal: AbortSignal): Promise<ProviderTraits> {
     this.userTags("any");
     const blueprint = (this.blueprint = await readBlueprint(this.client, this.settings, signal));
-    // A network may have no way to STS. The pool learns of that from `scope`, and then doubts an empty list.
+    // STS may be unreachable. The pool learns of that from `scope`, and then does not trust an empty list.
     const scope = await this.scope(signal).catch(() => void signal.throwIfAborted());
     const { launchTemplate, image, instanceTypes, subnets } = blueprint;
     const { instanceProfile, securityGroupIds, keyName, disk, metadata, spot, onDemandFallback } = this.settings;
@@ -176,7 +176,7 @@ export class AwsProvider implements MachineProvider {
 
   private async adopt(request: MachineRequest, signal: AbortSignal): Promise<Instance | undefined> {
     const instances = await this.instances.named(request, signal);
-    // Two instances must not share a name, so one that is on its way out is awaited.
+    // Two instances must not share a name, so wait for one that is terminating.
     await Promise.all(instances.filter(isDying).map((instance) => this.instances.terminate(instance, signal)));
     return instances.find((instance) => !isDying(instance));
   }

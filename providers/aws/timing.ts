@@ -1,6 +1,6 @@
 import type { Pace } from "../cloud/waiting.js";
 
-/** How patient to be with EC2. */
+/** Polling intervals and timeouts for EC2. */
 export interface Timing {
   pace: Pace;
   batchMs: number;

@@ -7,7 +7,7 @@ import type { AzureSettings } from "./settings.js";
 import { placementFor } from "./template.js";
 
 const MOST_CUSTOM_DATA_BYTES = 65_535;
-/** As a price: up to what the machine costs on demand, so it is never evicted for its price. */
+/** As a maximum price, it means the on-demand price, so a machine is never evicted for its price. */
 export const ON_DEMAND_PRICE = -1;
 
 /** A virtual machine with everything it needs declared inside it, so that one delete leaves nothing. */

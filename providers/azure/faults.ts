@@ -67,7 +67,7 @@ const CLASSES: FaultClass[] = [
     matches: (fault) => (fault.status === 401 || fault.status === 403) && !hasCode(fault, "RequestDisallowedByPolicy"),
     advice: "Check who is signed in, and their role assignments.",
   },
-  // The resource is busy, which passes as a rate limit does.
+  // The resource is busy, which is temporary, like a rate limit.
   {
     code: "Throttled",
     matches: (fault) =>
@@ -77,7 +77,7 @@ const CLASSES: FaultClass[] = [
   },
 ];
 
-/** The code that tells the pool what to do, and a way out where there is one. */
+/** The code that tells the pool what to do, and advice for the user if there is any. */
 export function classify(fault: Fault): { code: string; advice?: string } {
   const { code = fault.codes[0] ?? "AzureError", advice } = CLASSES.find((known) => known.matches(fault)) ?? {};
   return { code, advice };

@@ -124,7 +124,7 @@ class AzureProvider implements MachineProvider {
       return vm && ownedBy(machine.owner, this.vms.sightingOf(vm)) ? healthOf(vm, ofNode) : ofNode;
     } catch (error) {
       if (!(error instanceof ProviderError)) throw error;
-      // A machine is not given up while Azure cannot be asked about it, or for another.
+      // Replace no machine while Azure is unreachable, since its replacement could not be created either.
       if (ofNode.status === "healthy") return ofNode;
       return { status: "unknown", reason: "CloudUnreachable", message: error.message };
     }

@@ -46,7 +46,7 @@ function hasFailed(vm: VirtualMachine): boolean {
   return vm.provisioningState?.toLowerCase() === "failed";
 }
 
-/** The Node's health, in the light of what Azure knows about its machine. */
+/** The Node's health, combined with what Azure reports about its machine. */
 export function healthOf(vm: VirtualMachine, ofNode: Health): Health {
   const view = vm.instanceView;
   if (stateOf(vm, view) === "stopped") {

@@ -7,7 +7,7 @@ import type { Fault } from "./faults.js";
 import { TAG_RULES } from "./fields.js";
 import { AzureError, type Call, ignoreAbsent, type Operation, PACE, type ResourceManager } from "./resourceManager.js";
 
-/** How often a request is sent that Azure answers as if it had not been, before giving up. */
+/** How many times to send a request that has no effect or loses a race. */
 const MOST_TRIES = 3;
 
 export interface ListedMachine extends MachineInfo {

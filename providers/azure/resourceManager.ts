@@ -11,7 +11,7 @@ import type { Account } from "./account.js";
 import { classify, type Fault, faultIn, faultInResponse, saysAbsent } from "./faults.js";
 import { secretsOf, signIn } from "./signIn.js";
 
-/** Azure allows 36 reads of a machine at once and 12 a minute after that. The quick looks at the start use 9. */
+/** Azure allows 36 reads of a machine at once and 12 a minute after that. The fast polls at the start use 9. */
 export const PACE: Pace = { firstMs: 250, longestMs: 6000 };
 const REQUEST_TIMEOUT_MS = 60_000;
 

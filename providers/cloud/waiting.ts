@@ -2,7 +2,7 @@ import { sleep, systemClock } from "../../support/clock.js";
 import { ProviderError } from "../builtIn.js";
 import type { MachineInfo, MachinePromise } from "../contract.js";
 
-/** The pause between two looks starts at `firstMs` and grows by half each time, up to `longestMs`. */
+/** The pause between two polls starts at `firstMs` and grows by half each time, up to `longestMs`. */
 export interface Pace {
   firstMs: number;
   longestMs: number;
@@ -22,12 +22,12 @@ export async function pollUntil<T>(probe: () => Promise<T | undefined>, pace: Pa
       if (!(error instanceof ProviderError) || error.code !== "Throttled") throw error;
       ms = Math.max(ms * 2, error.retryAfterMs ?? 0);
     }
-    // The spread keeps machines that were begun together from asking together.
+    // Jitter, so that machines that were created together do not poll together.
     await pause(ms * (1 + Math.random() / 5), signal);
   }
 }
 
-/** A `wait` that repeats its verdict. An abort or a passing fault is no verdict, so the next call looks again. */
+/** A `wait` that caches its success or `NoCapacity`. After an abort or another error, the next call polls again. */
 export function memoisedWait(wait: MachinePromise["wait"]): MachinePromise["wait"] {
   let verdict: Promise<MachineInfo> | undefined;
   return async (signal) => {

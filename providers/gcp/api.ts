@@ -38,14 +38,14 @@ export class ComputeApi {
     });
   }
 
-  /** Sends a request, again if the service stumbles. Whatever changes something must carry a `requestId`. */
+  /** Sends a request, and retries if the service is unavailable. Every write must carry a `requestId`. */
   async call<Data>(task: Task, send: Send<Data>): Promise<Data> {
     const { signal } = task;
     const compute = await this.compute();
     for (let tries = 0; ; tries++) {
       signal.throwIfAborted();
       try {
-        // The SDK's own retries leave out POST, and neither they nor its requests for a token heed an abort.
+        // The SDK's own retries leave out POST, and neither they nor its requests for a token can be aborted.
         const { data } = await untilAborted(send(compute, { signal, timeout: TIMEOUT_MS, retry: false }), signal);
         // A proxy's page would otherwise read as a list with no machine in it.
         if (typeof data === "object" && data !== null) return data;

@@ -25,7 +25,7 @@ interface Launch {
   address: Address;
   spot: boolean;
   instanceId?: string | null;
-  /** Its insert, if that may still have something to tell. */
+  /** Its insert operation, if that may still report an error. */
   operation?: Operation;
 }
 
@@ -38,7 +38,7 @@ export async function beginCreate(
   const { name, owner, join } = request;
   const creating = (signal: AbortSignal): Task => ({ action: `create ${name}`, signal, join });
   const start = async (task: Task) => {
-    // Names are unique only within a zone, so Google would not refuse a twin of one begun elsewhere.
+    // Names are unique only within a zone, so Google would allow a duplicate of one in another zone.
     const [existing] = await instancesOf(api, task, { ...request, state: "unknown" });
     return existing ? adopt(api, task, existing) : insert(api, task, await blueprint(), request);
   };

@@ -13,7 +13,7 @@ export async function checkHealth(
   next: () => Promise<Health>,
 ): Promise<Health> {
   const health = await next();
-  // A large pool that is well would otherwise spend its quota of reads on what the list has just said.
+  // A large healthy pool would otherwise spend its read quota on what the list has just reported.
   if (machine.state === "running" && health.status === "healthy") return health;
   let instance: Instance | undefined;
   try {
@@ -53,7 +53,7 @@ export async function restart(api: ComputeApi, machine: GcpMachine, signal: Abor
     if (!instance) throw new ProviderError(`Cannot ${task.action}: the instance is gone`, "NotFound");
     const verb = RESTARTS[instance.status ?? ""];
     if (verb) return { verb, address: addressOf(instance) };
-    // One that is on its way down gets there soon. A repair by Google has no such bound.
+    // An instance that is stopping soon stops, but a repair by Google can take any time.
     if (stateOf(instance) === "stopped") return undefined;
     throw new ProviderError(`Cannot ${task.action}: ${statusOf(instance)}`, "NotReady");
   };

@@ -45,7 +45,7 @@ export function createProvider(settings: GcpSettings, stack: Stack): MachineProv
 }
 
 export function pinnedInputs(settings: GcpSettings, stack: Stack) {
-  // A template's subnetwork may overrule the stack's region, and takes a call to find out.
+  // A template's subnetwork may override the stack's region, and takes a call to find out.
   const location = settings.instanceTemplate ? undefined : locationOf(settings, stack);
   return { project: projectOf(settings, stack), region: location?.region };
 }

@@ -40,8 +40,8 @@ export function instanceBody(
 }
 
 /**
- * Unless it is configured with tags, the cloud controller aims its firewall rules at a tag that starts each instance's
- * name, and makes no rule while one instance has none. Ours names this pool alone, so no other rule applies by it.
+ * Unless it is configured with tags, the cloud controller's firewall rules target a tag that starts each instance's
+ * name, and it makes no rule while one instance has none. Ours names this pool alone, so no other rule applies by it.
  */
 function networkTagsOf({ name, owner }: MachineRequest, given: string[]): string[] {
   if (given.some((tag) => name.startsWith(tag)) || given.length >= MOST_NETWORK_TAGS) return given;

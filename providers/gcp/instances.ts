@@ -105,7 +105,7 @@ export async function listLabelled(api: ComputeApi, task: Task, labels: Tags): P
     ...pages.flatMap(({ unreachables }) => unreachables ?? []),
     ...scopes.flatMap(([scope, { warning }]) => (warning?.code === "UNREACHABLE" ? [scope] : [])),
   ]);
-  // Left out, the machines of a silent zone would read as gone.
+  // Otherwise the machines of an unreachable zone would look deleted.
   if (unreachable.size > 0) {
     throw api.errorFor(task, { reasons: [], message: `Google reports ${[...unreachable].join(", ")} as unreachable` });
   }

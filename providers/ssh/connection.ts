@@ -28,7 +28,7 @@ const PAUSES_WHILE_BUSY_MS = [250, 1000, 3000];
 export const hasCode = (error: unknown, ...codes: string[]): error is ProviderError =>
   error instanceof ProviderError && codes.includes(error.code);
 
-/** Logs in, does the work, and hangs up. Only the host's own silence has the code `Unreachable`. */
+/** Logs in, does the work, and disconnects. `Unreachable` is only for the host itself, never the bastion. */
 export async function withConnection<T>(
   { host, bastion, timeoutMs }: Route,
   outer: AbortSignal,

@@ -1,4 +1,4 @@
-// Silence does not tell a dead host from one behind a broken network, whose pods still run. Only a person can.
+// An unreachable host may be dead, or partitioned with its pods still running. Only a person can tell which.
 import type { V1Node } from "@kubernetes/client-node";
 import { connect, type KubeApi } from "../../kube/api.js";
 import { Leases, nameOf, Nodes, timeOf } from "../../kube/kinds.js";
@@ -29,7 +29,7 @@ export function howToDeclareDead(machine: string, node: V1Node | undefined): str
   return `It may still be running. Make it reachable, or make sure that it is off and run ${how}`;
 }
 
-/** Why a host that SSH does not reach cannot be given up without a reset, if it cannot. The cluster may be gone. */
+/** Why a host that SSH does not reach cannot be removed without a reset, if it cannot. The cluster may be gone. */
 export async function whyNotAbandoned(
   kubeconfig: string,
   { name, owner }: { name: string; owner: string },

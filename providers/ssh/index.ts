@@ -132,7 +132,7 @@ class SshProvider implements MachineProvider {
     await pollUntil(rebooted, RECONNECT_PACE, signal);
   }
 
-  /** The Node decides, and the host is asked why. One that is silent to both is not repaired, since it may be fine. */
+  /** The Node decides, and SSH adds the cause. If both are unreachable, the host may be fine and is not repaired. */
   async onHealthCheck({ machine, node, signal }: HealthCheck, next: () => Promise<Health>): Promise<Health> {
     const health = await next();
     if (health.status === "healthy") return health;
@@ -198,7 +198,7 @@ class SshProvider implements MachineProvider {
 function machineOn({ address }: Host, { name, owner, revision, state, createdAt, runsPods }: Claim): MachineInfo {
   // A loopback address is the end of a tunnel, and says nothing about the Node.
   const addresses = isIP(address) && !/^(127\.|::1$)/.test(address) ? [address] : [];
-  // "stopped" lets the pool take a Node's volumes away, and a join can fail after its kubelet has started.
+  // "stopped" lets the pool force-detach a Node's volumes, but a join can fail after its kubelet has started.
   const afterFailure = runsPods ? "running" : "stopped";
   return { name, owner, revision, state: state === "failed" ? afterFailure : state, addresses, createdAt };
 }

@@ -1,6 +1,6 @@
 import { PRELUDE, printed } from "./claim.js";
 
-/** The API server dates a certificate five minutes back, so a slower clock takes it for one from the future. */
+/** Kubernetes backdates a certificate by five minutes, so a slower clock would find it not yet valid. */
 const MOST_SKEW_SECONDS = 240;
 const LEAST_FREE_MB = 1024;
 

@@ -17,7 +17,7 @@ const HEARTBEAT_MS = 500;
 // With the heartbeat, this keeps the time from the engine's death to our exit under five seconds.
 const CLEANUP_MS = 4000;
 
-/** A provider process's tie to the Pulumi engine: it carries the log, and stops all work when the engine is gone. */
+/** A provider process's connection to the Pulumi engine. It carries the log, and stops all work if the engine dies. */
 export class EngineLink {
   private readonly client: EngineClient;
   private readonly stopping = new AbortController();

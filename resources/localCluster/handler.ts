@@ -50,7 +50,7 @@ export const handler: ResourceHandler = {
     const declaration = declarationOf(operation);
     const earlier = records.allClusters().filter((cluster) => cluster.declaration === declaration);
     const adopted = earlier.find((cluster) => cluster.holder && contradicted(cluster, inputs).length === 0);
-    // One that never had a holder was never handed out, so it holds nothing.
+    // A cluster without a holder never reached a program, so it has no data.
     for (const cluster of earlier) if (!cluster.holder) await removeCluster(cluster);
     const cluster = adopted ?? records.newCluster({ version, ...settings }, declaration);
     try {

@@ -17,7 +17,7 @@ import { checkKubeletKeys, reviewJoin } from "./joinCheck.js";
 
 const SAMPLE_TOKEN = "000000.0000000000000000";
 
-/** Finds what it can before anything changes. What is unknown or out of reach now is checked again by the run. */
+/** Finds what it can before anything changes. What is unknown or unreachable now is checked again by the run. */
 export async function checkPool(
   world: World,
   schema: z.ZodType,

@@ -14,7 +14,7 @@ const FIRST_WITHOUT_IN_TREE_CLOUDS = 31;
 
 /**
  * Refuses inputs that cannot work on their cloud, and warns of defaults that keep traffic from the Nodes. It takes
- * inputs with unknown parts, so that it also speaks in the first preview of a preset.
+ * inputs with unknown parts, so that it also works in the first preview of a preset.
  */
 export function checkCloudInputs(inputs: Properties, olds: Properties | undefined, log: Log): void {
   const advisedBefore = failuresOf(olds ? adviceFor(olds) : []);
@@ -41,7 +41,7 @@ export function checkAgainstTraits(inputs: Properties, olds: Properties | undefi
   refuseUnlessStored([...failures, ...(traits.problems ?? [])], isStored, log);
 }
 
-// A pool that exists must stay open to repair, whatever is wrong with it.
+// An existing pool must still be repairable, whatever is wrong with it.
 function refuseUnlessStored(failures: InputFailure[], isStored: (failure: InputFailure) => boolean, log: Log): void {
   const fresh = failures.filter((failure) => !isStored(failure));
   if (fresh.length > 0) throw new InputError(fresh);

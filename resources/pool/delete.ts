@@ -37,7 +37,7 @@ export function deletePoolResource(world: World, stored: Stored, operation: Oper
   });
 }
 
-/** The holder in whose name this resource deletes the machines. Nothing if another resource of the stack sees to them. */
+/** The holder that this resource deletes the machines as. Nothing if another resource of the stack manages them. */
 async function holderToDelete(
   { api }: Cluster,
   resource: PoolResource & { applied: string },

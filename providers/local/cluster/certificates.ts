@@ -13,7 +13,7 @@ const newKeys = () => crypto.subtle.generateKey(ALGORITHM, true, ["sign", "verif
 const privatePem = ({ privateKey }: webcrypto.CryptoKeyPair) =>
   KeyObject.from(privateKey).export({ type: "sec1", format: "pem" }).toString();
 
-/** Writes the cluster's authority, keys and, last of all, its administrator's kubeconfig. */
+/** Writes the cluster's CA, keys and, last of all, its administrator's kubeconfig. */
 export async function writeCredentials(cluster: ClusterRecord, server: string): Promise<void> {
   const validity = { notBefore: new Date(Date.now() - DAY_MS), notAfter: new Date(Date.now() + 3650 * DAY_MS) };
   const authorityKeys = await newKeys();

@@ -12,7 +12,7 @@ export type Part = (typeof PARTS)[number];
 const ETCD_SOCKET = "etcd.sock:0";
 const ETCD_URL = `unix://${ETCD_SOCKET}`;
 const ETCD_PEER_URL = "unix://etcd-peer.sock:0";
-// There is one of each controller, and its API server is next door.
+// There is one of each controller, and the API server is on the same host.
 const CONTROLLER_FLAGS = [
   "--kubeconfig=kubeconfig",
   "--leader-elect=false",
@@ -24,7 +24,7 @@ const CONTROLLER_FLAGS = [
 export const daemonOf = (cluster: ClusterRecord, name: Part): Daemon => ({ folder: folderOf(cluster), name });
 export const stoppedParts = (cluster: ClusterRecord) => PARTS.filter((part) => !pidOf(daemonOf(cluster, part)));
 
-/** Simulated machines never fall silent, so thousands of them need not send a heartbeat every few seconds. */
+/** Simulated machines never become unreachable, so thousands of them need not send a heartbeat every few seconds. */
 export function nodeGracePeriod({ simulated, controllerManagerFlags = [] }: ClusterRecord): string {
   const given = controllerManagerFlags.findLast((flag) => flag.startsWith("--node-monitor-grace-period="));
   return given?.split("=")[1] ?? (simulated ? "1h" : "50s");

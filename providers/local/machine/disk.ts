@@ -74,7 +74,7 @@ export async function writeDisk(cluster: ClusterRecord, request: MachineRequest,
 
 const caCertificateOf = (cluster: ClusterRecord) => fs.readFileSync(folderOf(cluster, "pki/ca.crt"), "utf8");
 
-/** A machine reaches nothing but its own cluster's bridge, so the request's server and authority are of no use. */
+/** A machine reaches nothing but its own cluster's bridge, so the request's server and CA are ignored. */
 export function writeToken(cluster: ClusterRecord, { name, join: { token } }: MachineRequest): void {
   const kubeconfig = kubeconfigText("default", cluster.server ?? "", caCertificateOf(cluster), { token });
   writeWhole(onDisk(cluster, name, BOOTSTRAP_KUBECONFIG), kubeconfig);

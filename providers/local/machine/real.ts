@@ -73,7 +73,7 @@ export function untilBooted(cluster: ClusterRecord, name: string, signal: AbortS
 export async function stopReal(cluster: ClusterRecord, { name, slot }: { name: string; slot?: number }) {
   await stopDaemon(initOf(cluster, name));
   await stopDaemon(launcherOf(cluster, name));
-  // It may have put itself on record between the two.
+  // It may have written its pid file between those two calls.
   await stopDaemon(initOf(cluster, name));
   await removeCgroup(cgroupOf(cluster, name));
   if (slot) await detachSlot(cluster, slot);
@@ -89,7 +89,7 @@ export async function removeReal(cluster: ClusterRecord, name: string): Promise<
   if (slot) rmSync(slotPath(cluster, slot), { force: true });
 }
 
-/** The kubelet's last words, if it keeps exiting. */
+/** The kubelet's last error, if it keeps exiting. */
 export function kubeletFailure(cluster: ClusterRecord, name: string): string | undefined {
   const exited = statSync(onDisk(cluster, name, `${SERVICES}/kubelet.exited`), { throwIfNoEntry: false });
   if (!exited || Date.now() - exited.mtimeMs > RECENT_MS) return undefined;

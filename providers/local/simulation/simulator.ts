@@ -8,7 +8,7 @@ import { claim, holderOf, lastLines, namesIn, writeWhole } from "../host/files.j
 import { kwokProgram } from "./kwok.js";
 import { type PodDelays, stages } from "./stages.js";
 
-/** Its value on a Node names the simulator that plays it. */
+/** Its value on a Node names the simulator that manages it. */
 export const SIMULATOR_ANNOTATION = "kwok.x-k8s.io/node";
 /** The name of a cluster's first simulator, which is the one that other tools put on their Nodes. */
 const FIRST = "fake";
@@ -36,7 +36,7 @@ export async function ensureSimulator(cluster: ClusterRecord, delays: PodDelays,
   return name;
 }
 
-/** Machines are begun together, and share one start. */
+/** Machines that are created together share one start. */
 export function startSimulator(cluster: ClusterRecord, name: string, signal: AbortSignal): Promise<void> {
   const key = delaysPath(cluster, name);
   const started = starting.get(key) ?? launch(cluster, name, signal).finally(() => starting.delete(key));

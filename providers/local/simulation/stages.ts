@@ -1,4 +1,4 @@
-// What kwok does to the Nodes and pods that it plays.
+// What kwok does to the Nodes and pods that it manages.
 
 export interface PodDelays {
   podStart: number;
@@ -65,7 +65,7 @@ function stage(name: string, kind: string, matchExpressions: object[], delay: ob
 
 const after = (durationMilliseconds: number) => ({ durationMilliseconds });
 
-/** A Node or pod that someone marks as not Ready stays so, which is how a failure is rehearsed. */
+/** A Node or pod that someone marks as not Ready stays so, which is how a failure is simulated. */
 export function stages({ podStart, podStop }: PodDelays, heartbeatMs: number): object[] {
   // kwok counts a delay from an object's last change, so a Node that is labelled while it boots needs a fixed time.
   const atBoot = { ...after(0), durationFrom: { expressionFrom: `.metadata.annotations["${READY_AT}"]` } };
