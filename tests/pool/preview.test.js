@@ -1,7 +1,9 @@
 const assert = require("node:assert/strict");
+const { Services } = require("../../dist/kube/kinds");
 const { UNKNOWN } = require("../../dist/inputs/parse");
 const { drivePool } = require("./driver");
 const { usePoolFixture } = require("./fixture");
+const { addWorkload, needing } = require("./pods");
 
 describe("a pool's preview, on a real API server with the least RBAC", () => {
   const world = usePoolFixture();
@@ -42,6 +44,24 @@ describe("a pool's preview, on a real API server with the least RBAC", () => {
     }
     await pool.preview(args({ size: 1, ...inPlace, version: "1.34.3" }));
     assert.match(pool.output, /upgrade workers-\w+: version 1.33.4 → 1.34.3/);
+  });
+
+  it("drains for a patch in place only where a Service has all its endpoints on the Node", async () => {
+    const pool = drivePool();
+    await pool.up(args(inPlace));
+    const containers = [{ ...needing("0").containers[0], readinessProbe: { tcpSocket: { port: 80 } } }];
+    for (const name of ["served", "unserved"])
+      await addWorkload(world, "Deployment", name, { podSpec: { containers } });
+    const preview = async () => {
+      pool.output = "";
+      await pool.preview(args({ ...inPlace, version: "1.33.5" }));
+      return pool.output;
+    };
+    assert.doesNotMatch(await preview(), /moves/);
+    const metadata = { name: "served", namespace: world.namespace };
+    await world.api.create(Services, { metadata, spec: { selector: { app: "served" }, ports: [{ port: 80 }] } });
+    assert.equal((await preview()).match(/moves .*/g).length, 1);
+    assert.match(pool.output, /moves .*\/served-/);
   });
 
   it("refuses a module that is not there, and a size that the inventory cannot give", async () => {
