@@ -80,7 +80,7 @@ async function applyAtomically(
       lines.push(...(await explain(session, spec, latest, error)), await undo(session, spec, latest, before));
     } else if (verb === "install" && (await clearOldNamespace(session, spec, labels[SEQUENCE_LABEL], error))) {
       return applyAtomically(session, wanted, before, labels);
-    } else lines.push("The release is as it was.");
+    } else lines.push("The release is unchanged.");
     throw new Error(lines.join("\n"), { cause: error });
   }
 }
@@ -162,7 +162,7 @@ async function undo(session: Session, spec: ReleaseSpec, failed: Revision, befor
     // Our Helm has ended, so nobody is at work on this revision. One that stayed deployed would pass for done.
     if (failed.status !== "failed") await markFailed(session.api, failed);
     if (before.length === 0) return `It was uninstalled again.${await undoInstall(session, spec)}`;
-    if (!good) return "It has no good revision to go back to, so it stays as it is.";
+    if (!good) return "It has no successful revision to roll back to, so it stays as it is.";
     const { failure, spared } = await rollBack(session, spec, good);
     if (!failure) return `It was rolled back to revision ${good.number}.${spared}`;
     return `Rolling back to revision ${good.number} failed too: ${failure}`;

@@ -29,7 +29,7 @@ export async function clearOldNamespace(
   if (obstacles.length > 0) {
     throw new Error(
       `${labelOf(old)} cannot move to namespace ${release.namespace}: both releases need the same objects, and ` +
-        `uninstalling it first would delete or strand ${abridged(obstacles)}. Nothing has changed. To move it anyway, ` +
+        `uninstalling it first would delete or orphan ${abridged(obstacles)}. Nothing has changed. To move it anyway, ` +
         `run helm uninstall ${old.name} --namespace ${namespace}, annotate what it keeps with ` +
         `meta.helm.sh/release-namespace=${release.namespace}, and run again.`,
     );

@@ -74,7 +74,7 @@ async function runUninstall(
       `Uninstalling ${labelOf(release)} failed: ${error.message}`,
       ...(await explainUnready(session, release, deleteHooks)),
       ...(held.length > 0 ? [`  Still there: ${describe(held)}`] : []),
-      `Put that right and run again${deleteHooks.length > 0 ? skip : "."}`,
+      `Fix that and run again${deleteHooks.length > 0 ? skip : "."}`,
     ];
     throw error.reworded(lines.join("\n"));
   }
@@ -88,7 +88,7 @@ export async function untilGone(session: Session, release: ReleaseSettings, obje
   if (left.length === 0) return;
   throw new Error(
     `Uninstalling ${labelOf(release)} has not finished after ${formatDuration(release.timeout)}. Still there: ${describe(left)}. ` +
-      "The charts before it stay. Check what should release these objects, then run again. " +
+      "The charts before it stay. Check the finalizers of these objects, then run again. " +
       "A chart that was applied with wait: false is removed without waiting.",
   );
 }

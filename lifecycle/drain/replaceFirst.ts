@@ -70,7 +70,7 @@ async function singleWriterVolume(api: KubeApi, pod: V1Pod): Promise<string | un
     if (!persistentVolumeClaim) continue;
     const name = persistentVolumeClaim.claimName;
     const claim = await api.get(VolumeClaims, { namespace: pod.metadata?.namespace, name });
-    if (!claim?.spec?.accessModes?.some((mode) => mode.endsWith("Many"))) return `its volume ${name} takes one writer`;
+    if (!claim?.spec?.accessModes?.some((mode) => mode.endsWith("Many"))) return `its volume ${name} is ReadWriteOnce`;
   }
   return undefined;
 }

@@ -77,7 +77,7 @@ export function startRollout({ config, services, state: loaded }: Pool, holder: 
   const watched = <T extends { ended: Promise<never> }>(watch: T) => (watch.ended.catch(fail), watch);
   watched(nodes);
   const state = { ...loaded, workloads: lazily(async () => (rollout.watchedPods = watched(await loaded.workloads()))) };
-  const onLost = () => fail(new Error("This run could not renew its share of rollout.budget. Run pulumi up again."));
+  const onLost = () => fail(new Error("This run could not renew its rollout.budget Lease. Run pulumi up again."));
   const { budget } = spec.rollout;
   const rollout: RolloutState = {
     ...halting,

@@ -114,7 +114,7 @@ function differenceFrom(
   if (stored.revision !== template.revision) {
     return because("template", `template ${stored.revision} → ${template.revision}`);
   }
-  if (observed.moved) return because("settings", "the present machine settings no longer reach it");
+  if (observed.moved) return because("settings", "the current machine settings do not list it");
   if (placement && placements?.length && !isOnPlacements(placement, placements)) {
     return because("placement", `${describePlacement(placement)} is no longer wanted`);
   }

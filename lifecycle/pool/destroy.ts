@@ -89,8 +89,8 @@ async function requireScope(
 ): Promise<void> {
   await learnScope(services, via);
   if (via.scope === stored || (via.scope === undefined && via.scopeFailure === undefined)) return;
-  const reached = via.scope ?? `an account that cannot be told (${messageOf(via.scopeFailure)})`;
+  const reached = via.scope ?? `an unknown account (${messageOf(via.scopeFailure)})`;
   throw new Error(
-    `The pool's machines belong to ${stored}, but the credentials reach ${reached}. No machine was deleted.`,
+    `The pool's machines belong to ${stored}, but the credentials are for ${reached}. No machine was deleted.`,
   );
 }

@@ -40,7 +40,7 @@ export async function applyPool(request: PoolRequest, holder: Holder): Promise<A
   if (!refill) return result;
   services.log.info("The new template failed, so the missing machines are created from the last one that worked.");
   const machines = await repairPool({ config: refill, services }, result.applied).catch((error: unknown) => {
-    services.log.warn(`The pool stays short of its size: ${messageOf(error)}`);
+    services.log.warn(`The pool is still below its size: ${messageOf(error)}`);
     return undefined;
   });
   return { ...result, machines: machines ?? result.machines };

@@ -86,7 +86,7 @@ export function describeCopies(copies: string[]): string {
 
 export function describeUnlisted(machines: TrackedMachine[]): string {
   return (
-    `The provider does not list ${namesOf(machines)}, but the kubelet of each still reports. That usually means ` +
+    `The provider does not list ${namesOf(machines)}, but their kubelets still post node status. That usually means ` +
     `credentials for the wrong account, or settings for another region.`
   );
 }
@@ -133,7 +133,7 @@ function requireFindable({ config: { settings, owner }, services: { log }, state
   if (scope === undefined)
     return log.warn(`${doubt}. If its credentials are for another account, they are still there.`);
   throw new Error(
-    `${doubt} in ${scope}, and their account is not on record. Nothing was changed. Run again with the ` +
+    `${doubt} in ${scope}, and no account is stored for them. Nothing was changed. Run again with the ` +
       `credentials that made them. If they are really gone, delete their Nodes.`,
   );
 }

@@ -28,9 +28,9 @@ export class ProviderUnreachable extends Error {
 
 export class WrongScope extends ProviderUnreachable {
   constructor(machines: TrackedMachine[], { scope, scopeFailure }: ProviderConfig) {
-    const reached = scope ?? `an account that cannot be told (${messageOf(scopeFailure)})`;
+    const reached = scope ?? `an unknown account (${messageOf(scopeFailure)})`;
     super(
-      `${abridged(machines.map(({ name }) => name))} belong to ${machines[0]?.stored.scope}, but the credentials reach ` +
+      `${abridged(machines.map(({ name }) => name))} belong to ${machines[0]?.stored.scope}, but the credentials are for ` +
         `${reached}. Run again with credentials for that account`,
     );
   }

@@ -59,9 +59,9 @@ describe("a pool on EC2", () => {
     await plane.api.patch(Nodes, { name: machine.name }, { status: statusOf("Unknown") }, "status");
 
     await logInElsewhere();
-    await assert.rejects(pool.destroy(), /123456789012, but the credentials reach 210987654321/);
+    await assert.rejects(pool.destroy(), /123456789012, but the credentials are for 210987654321/);
     ec2.proxy.fail("GetCallerIdentity", "InvalidAction");
-    await assert.rejects(pool.destroy(), /123456789012, but the credentials reach an account that cannot be told/);
+    await assert.rejects(pool.destroy(), /123456789012, but the credentials are for an unknown account/);
     assert.deepEqual(await idsOf(machine), InstanceIds);
 
     ec2.proxy.reset();

@@ -214,7 +214,7 @@ describe("a drain, on a real API server with the least RBAC", () => {
       );
       assert.match(
         pool.output,
-        /disk-.* is evicted before its replacement starts, since its volume single takes one writer/,
+        /disk-.* is evicted before its replacement starts, since its volume single is ReadWriteOnce/,
       );
       assert.doesNotMatch(pool.output, /A drain would wait/);
     });

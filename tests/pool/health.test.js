@@ -113,7 +113,7 @@ describe("a pool's health, on a real API server with the least RBAC", () => {
     assert.equal(await pool.preview(args()), false);
     assert.match(
       pool.output,
-      /but the kubelet of each still reports. That usually means credentials for the wrong account/,
+      /but their kubelets still post node status. That usually means credentials for the wrong account/,
     );
     world.inject({ down: true });
     assert.deepEqual(statuses(await pool.refresh()), ["unknown", "unknown"]);

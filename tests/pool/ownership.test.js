@@ -25,14 +25,14 @@ describe("doubt about a pool's machines, on a real API server with the least RBA
     for (const name of names) await world.silence(name, "False");
     world.inject({ blind: true });
     await pool.up(args());
-    assert.match(pool.output, /the kubelet of each still reports/);
+    assert.match(pool.output, /their kubelets still post node status/);
     assertUntouched();
   });
 
   it("neither replaces nor forgets stopped machines under another account's credentials", async () => {
     for (const name of names) await world.silence(name);
     world.inject({ account: "elsewhere" });
-    const wrongAccount = /belong to home, but the credentials reach elsewhere/;
+    const wrongAccount = /belong to home, but the credentials are for elsewhere/;
     await assert.rejects(pool.up(args({ size: 3 })), wrongAccount);
     await assert.rejects(pool.destroy(), wrongAccount);
     assertUntouched();
