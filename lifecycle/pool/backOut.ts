@@ -99,7 +99,9 @@ async function withdrawCanary(failed: Run, stuck: Move[]): Promise<void> {
   const hosts = stuck.flatMap((move) => newHostOf(run, move) ?? []);
   const serving = state.machines.serving();
   const newest = serving.filter((machine) => isOfTarget(run, machine)).reverse();
-  const surplus = chooseWithdrawn(serving.length - config.spec.size, hosts, newest);
+  // Pods that were down before the first new machine was requested will not be helped by its removal.
+  const isToBlame = stuck.some(({ eviction }) => newest.some(({ stored }) => stored.requestedAt <= eviction.at));
+  const surplus = chooseWithdrawn(isToBlame ? serving.length - config.spec.size : 0, hosts, newest);
   await Promise.all(newest.map((machine) => markNode(run, machine, { avoided: true })));
 
   const scope = await successorScope(run, signal);

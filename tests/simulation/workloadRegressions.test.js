@@ -167,6 +167,12 @@ describe("faults with workloads that the simulation has found", () => {
       assert.match((await world.stack.up({ ...spec, size: 1 })).error.message, /data-ledger-0/);
     }));
 
+  it("names the local volume, not the version, of a half-joined machine that cannot be replaced", () =>
+    withHalfJoinedLedger(async (world, spec) => {
+      const { error } = await world.stack.up({ ...spec, size: 1, version: "1.34.3" });
+      assert.match(error.message, /data-ledger-0/);
+    }));
+
   it("takes no half-joined machine of the old template for the canary", () =>
     withHalfJoinedLedger(async (world, spec) => {
       const { made } = await world.stack.up({ ...spec, size: 3, image: "neverJoins" });
