@@ -22,10 +22,10 @@ import {
   toleratesCordon,
   type Verdict,
 } from "./podRules.js";
-import { describeUnready } from "./podStatus.js";
 import { Displacements } from "./replaceFirst.js";
 import { ReturningPods } from "./returningPods.js";
 import type { DrainScope } from "./scope.js";
+import { describeDown } from "./successors.js";
 import type { Workloads } from "./workloads.js";
 
 const UNREACHABLE_GRACE_SECONDS = 1;
@@ -228,13 +228,9 @@ export class Drain {
     await this.evictions.settled();
     const left = `${plural(obstacles.length, "pod")} left after ${formatDuration(waited)}`;
     const reasons = obstacles.map(({ pod, reason }) => `${keyOf(pod)}: ${this.evictions.refusalOf(pod) ?? reason}`);
-    const isDown = (pod: V1Pod) =>
-      !isPodReady(pod) && !isFinished(pod) && !isTerminating(pod) && pod.spec?.nodeName !== nodeName;
     const causes = this.workloadsOf(obstacles).flatMap((name) => {
-      // A replica that always crashes must not hide one that has no room, nor the reverse.
-      const down = [...Map.groupBy(workloads.podsOf(name).filter(isDown), (pod) => !pod.spec?.nodeName).values()];
-      if (down.length > 0)
-        return down.flatMap((pods) => pods.slice(0, 1).map((pod) => `${name}: ${describeUnready(pod)}`));
+      const down = describeDown(workloads, name, nodeName);
+      if (down.length > 0) return down;
       const absent = disruptions?.movesOf(name).find(({ state }) => state === "absent");
       return absent && disruptions ? [disruptions.tracker.describe(absent)] : [];
     });

@@ -5,7 +5,10 @@ import { abridged, plural } from "../../support/log.js";
 import { workloadName } from "./controllers.js";
 import { isOpen, type Move } from "./moves.js";
 import { lacksRoom } from "./pacing.js";
+import { isFinished, isPodReady, isTerminating } from "./podRules.js";
+import { describeUnready } from "./podStatus.js";
 import type { SuccessorScope } from "./scope.js";
+import type { Workloads } from "./workloads.js";
 
 const RECHECK_MS = 500;
 
@@ -25,6 +28,16 @@ export function isBack(scope: SuccessorScope, move: Move): boolean {
   return move.state === "stranded" || (!isOpen(move) && hasLanded(scope, move));
 }
 
+/** Why a workload's pods are down. A replica that always crashes must not hide one that has no room, nor the reverse. */
+export function describeDown(workloads: Workloads, name: string, exceptOnNode?: string): string[] {
+  const isDown = (pod: V1Pod) => !isPodReady(pod) && !isFinished(pod) && !isTerminating(pod);
+  const down = workloads
+    .podsOf(name)
+    .filter((pod) => isDown(pod) && (!exceptOnNode || pod.spec?.nodeName !== exceptOnNode));
+  const kinds = [...Map.groupBy(down, (pod) => !pod.spec?.nodeName).values()];
+  return kinds.flatMap((pods) => pods.slice(0, 1).map((pod) => `${name}: ${describeUnready(pod)}`));
+}
+
 /** Waits until `awaited` returns no move. At `drain.timeout` it throws with each pod's reason. */
 export async function awaitSuccessors(scope: SuccessorScope, awaited: () => Move[]): Promise<void> {
   const { clock, spec, workloads, disruptions, signal } = scope;
@@ -42,7 +55,9 @@ export async function awaitSuccessors(scope: SuccessorScope, awaited: () => Move
       // The moment for which a Ready pod is watched is never a reason to fail.
       if (clock.now() >= deadline && reasons.length > 0) {
         const summary = `${plural(reasons.length, "evicted pod")} not running again after ${formatDuration(spec.timeout)}`;
-        throw new Error(`${summary}\n  ${abridged(reasons, 10, "\n  ")}\n`);
+        // There is no telling which of a workload's new pods is the successor, so the others' reasons may be the cause.
+        const others = moves.flatMap(({ controller }) => describeDown(workloads, workloadName(controller)));
+        throw new Error(`${summary}\n  ${abridged([...new Set([...reasons, ...others])], 10, "\n  ")}\n`);
       }
       const cause = lacksRoom(moves) ? " (Pending)" : "";
       const waitedFor = [...new Set(moves.map(({ controller }) => workloadName(controller)))];

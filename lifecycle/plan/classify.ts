@@ -19,7 +19,7 @@ import type { ProviderConfig } from "../model/providerConfig.js";
 import type { HealthSpec, PoolSpec } from "../model/spec.js";
 import { evictingTaints } from "../model/taints.js";
 import { describePlacement, isOnPlacements, type Template } from "../model/template.js";
-import type { MachineFacts, Outdated } from "./types.js";
+import { isProgramCause, type MachineFacts, type Outdated } from "./types.js";
 
 /** Repairs are counted over this time, and a machine that fails again within it is not restarted again. */
 export const REPAIR_WINDOW_MS = 3_600_000;
@@ -87,40 +87,50 @@ export function whyOutdated(
   return purpose === "repair" && spec.health.repair && drift?.cause === "platform" ? drift : undefined;
 }
 
-function differenceFrom(
-  { config: { spec }, template, current }: Target,
-  { stored, observed, activity }: TrackedMachine,
-  drift: Outdated | undefined,
-): Outdated | undefined {
-  const { info, node, listed } = observed;
+function differenceFrom(target: Target, machine: TrackedMachine, drift: Outdated | undefined): Outdated | undefined {
+  const { stored, observed } = machine;
   // To resume it would send its create to wherever the older settings point.
-  if (stored.phase === "starting" && !listed && observed.via !== current) {
-    return { cause: "settings", reason: "it was requested with other machine settings" };
+  if (stored.phase === "starting" && !observed.listed && observed.via !== target.current) {
+    return { cause: "settings", reason: "it was requested with other machine settings", byProgram: true };
   }
+  const version = versionOf(observed.node) ?? stored.version;
+  const wanted = target.config.spec.version;
+  const newVersion = version && !isAtVersion(version, wanted) ? `version ${version} → ${wanted}` : undefined;
+  const change = changeOfSettings(target, machine);
+  const differences = [
+    whyUnwanted(observed),
+    change && { ...change, reason: [newVersion, change.reason].filter(Boolean).join(", ") },
+    drift,
+    newVersion === undefined ? undefined : ({ cause: "version", reason: newVersion } as const),
+  ];
+  const first = differences.find(Boolean);
+  return first && { ...first, byProgram: differences.some((difference) => isProgramCause(difference?.cause)) };
+}
+
+function whyUnwanted({ node, listed, info, duplicates }: Observation): Outdated | undefined {
   if (hasAnnotation(node, "muster/replace")) return { cause: "operator", reason: "muster/replace is set" };
   if (listed && info?.state === "deleting") return { cause: "platform", reason: "the provider is deleting it" };
-  if (observed.duplicates?.length) {
-    return { cause: "platform", reason: "the provider has more than one machine of this name" };
-  }
+  if (duplicates?.length) return { cause: "platform", reason: "the provider has more than one machine of this name" };
+  return undefined;
+}
 
-  const version = versionOf(node) ?? stored.version;
-  const versionChange = version && !isAtVersion(version, spec.version) && `version ${version} → ${spec.version}`;
-  const because = (cause: Outdated["cause"], reason: string) => ({
-    cause,
-    reason: [versionChange, reason].filter(Boolean).join(", "),
-  });
+function changeOfSettings({ template, current }: Target, machine: TrackedMachine): Outdated | undefined {
+  const {
+    stored,
+    observed: { info, moved },
+    activity,
+  } = machine;
   const placement = info?.placement ?? stored.placement;
   const { placements } = template.traits;
   if (stored.revision !== template.revision) {
-    return because("template", `template ${stored.revision} → ${template.revision}`);
+    return { cause: "template", reason: `template ${stored.revision} → ${template.revision}` };
   }
-  if (observed.moved) return because("settings", "the current machine settings do not list it");
+  if (moved) return { cause: "settings", reason: "the current machine settings do not list it" };
   if (placement && placements?.length && !isOnPlacements(placement, placements)) {
-    return because("placement", `${describePlacement(placement)} is no longer wanted`);
+    return { cause: "placement", reason: `${describePlacement(placement)} is no longer wanted` };
   }
-  const unwanted = info && !activity.isNew && current.provider.outdated?.(info);
-  if (unwanted) return because("settings", unwanted);
-  return drift ?? (versionChange ? { cause: "version", reason: versionChange } : undefined);
+  const reason = info && !activity.isNew && current.provider.outdated?.(info);
+  return reason ? { cause: "settings", reason } : undefined;
 }
 
 /** A provider may report a change of its own settings as drift. The settings that made the machine then see none. */

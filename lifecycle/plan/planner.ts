@@ -51,7 +51,7 @@ export function planPool(wanted: Wanted, all: MachineFacts[]): Plan {
     heldBack: heldBack.map(({ name }) => name),
     blocked,
     repairPause,
-    hasOutdated: outdated.some((machine) => isProgramCause(machine.outdated?.cause)),
+    hasOutdated: outdated.some((machine) => machine.outdated?.byProgram),
     rolling: outdated.some(({ name }) => !kept.has(name)) || intents.some(({ action }) => action === "taint"),
   };
 }

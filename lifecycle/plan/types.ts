@@ -52,6 +52,8 @@ export interface MachineFacts {
 export interface Outdated {
   cause: OutdatedCause;
   reason: string;
+  /** Whether the program has outdated it, even if `cause` is a more pressing one. */
+  byProgram?: boolean;
 }
 
 export interface Wanted extends Limits {

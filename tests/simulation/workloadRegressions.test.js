@@ -203,6 +203,14 @@ describe("faults with workloads that the simulation has found", () => {
       },
     ));
 
+  it("removes a canary on which pods crash, also where muster/replace is why the old machine goes", () =>
+    withPool({ alone: true, spec: { size: 1 }, apps: { api: { replicas: 1 } } }, async (world, spec) => {
+      const [old] = world.cloud.all();
+      new Person(world).replace(old);
+      assert.match((await world.stack.up({ ...spec, image: "crashing" })).error.message, /CrashLoopBackOff/);
+      assert.deepEqual(world.cloud.all(), [old]);
+    }));
+
   it("leaves a copy alone after its original has been replaced", () =>
     withPool({}, async (world, spec) => {
       world.cloud.copy(world.cloud.all()[0]);
