@@ -64,10 +64,13 @@ function metadataOf({ settings, template }: Blueprint, { name, join }: MachineRe
   return { items: [...values].map(([key, value]) => ({ key, value })) };
 }
 
+/** A data disk that the template asks to outlive its machine. */
+const isKept = ({ boot, autoDelete }: compute_v1.Schema$AttachedDisk) => !boot && autoDelete === false;
+
 /** Nothing when the template's disks will do as they are. */
 function disksOf({ project, settings, template, image }: Blueprint, zone: string) {
   const inherited = template?.properties.disks;
-  const wouldLeak = inherited?.some((disk) => !disk.source && !disk.autoDelete);
+  const wouldLeak = inherited?.some((disk) => !disk.source && !disk.autoDelete && !isKept(disk));
   if (inherited && !wouldLeak && !image && !settings.disk) return undefined;
   const fresh = { boot: true, initializeParams: { diskSizeGb: String(DEFAULT_DISK_GB) } };
   const disks: compute_v1.Schema$AttachedDisk[] = inherited ?? [fresh];
@@ -85,7 +88,7 @@ function disksOf({ project, settings, template, image }: Blueprint, zone: string
     params.resourcePolicies &&= params.resourcePolicies.map((policy) =>
       fullPath(policy, project, `regions/${regionOfZone(zone)}/resourcePolicies`),
     );
-    return { ...disk, initializeParams: params, autoDelete: true };
+    return { ...disk, initializeParams: params, autoDelete: !isKept(disk) };
   });
 }
 

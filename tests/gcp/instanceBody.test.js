@@ -138,6 +138,14 @@ describe("gcp: what an instance is made of", () => {
       assert.deepEqual(harness.fake.project.leakedDisks, [`${OURS}/zones/${ZONES[0]}/disks/models`]);
     });
 
+    it("keeps a data disk whose autoDelete is false, but never a boot disk", async () => {
+      properties.disks[0].autoDelete = false;
+      properties.disks.push({ autoDelete: false, initializeParams: { diskType: "pd-ssd" } });
+      const provider = harness.provider(bare);
+      await provider.delete(await create(provider, sampleRequest()), signal);
+      assert.equal(harness.fake.project.leakedDisks.length, 1);
+    });
+
     it("can fall back to on demand from a template for spot machines", async () => {
       properties.scheduling = { ...SPOT, preemptible: true, instanceTerminationAction: "STOP" };
       const provider = harness.provider({ ...bare, spot: true });
