@@ -49,9 +49,10 @@ export default typescript.config(
   forbid(["resources/hosts/**/*.ts"], folders("components"), cloudSdks),
   forbid(["lifecycle/**/*.ts"], folders("components", "resources"), builtInProviders, pulumi, cloudSdks),
   forbid(["providers/**/*.ts"], folders("components", "resources", "lifecycle"), pulumi),
+  forbid(["kube/**/*.ts"], folders("components", "resources", "lifecycle", "providers"), pulumi, cloudSdks),
   forbid(
-    ["{kube,support,inputs}/**/*.ts"],
-    folders("components", "resources", "lifecycle", "providers"),
+    ["{support,inputs}/**/*.ts"],
+    folders("components", "resources", "lifecycle", "providers", "kube"),
     pulumi,
     cloudSdks,
   ),

@@ -11,8 +11,13 @@ interface MembershipRef {
   membershipId: string;
 }
 
+interface Choice {
+  membership: MembershipRef;
+  find: () => Promise<Membership | undefined>;
+}
+
 /** The membership that the program names, else the one that the cluster has, else a new one. */
-export async function chooseMembership({ parent, cluster, fleet }: FleetRequest) {
+export async function chooseMembership({ parent, cluster, fleet }: FleetRequest): Promise<Choice> {
   const registered = cluster.fleets?.find((entry) => entry.membershipId);
   const membershipId = fleet.membership ?? registered?.membershipId ?? `${cluster.name}-membership`;
   const location = fleet.membershipLocation ?? (registered?.membershipLocation || "global");

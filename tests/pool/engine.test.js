@@ -176,7 +176,7 @@ describe("NodePool and Machine, through the real engine", () => {
     fs.writeFileSync(kubeconfig, world.kubeconfig);
     await stack.up(program({ kubeconfig }));
     fs.rmSync(kubeconfig);
-    await assert.rejects(stack.destroy(), /No machine was deleted.*MUSTER_DELETE_UNREACHABLE=true/);
+    await assert.rejects(stack.destroy(), /No machine was deleted. Fix the kubeconfig/);
     assert.equal(world.names().length, 2);
     fs.writeFileSync(kubeconfig, world.kubeconfig.replace(world.plane.server, await closedServer()));
     stack.stack.workspace.envVars.MUSTER_DELETE_UNREACHABLE = "true";

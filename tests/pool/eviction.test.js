@@ -31,7 +31,7 @@ describe("each answer to an eviction", () => {
     await addBudget(world, "first", "web", { minAvailable: 1 });
     assert.match(await answerFor(pod), /^budget The disruption budget first needs 1 healthy pods/);
     await addBudget(world, "second", "web", { minAvailable: 0 });
-    assert.match(await answerFor(pod), /^PodDisruptionBudget .*more than one PodDisruptionBudget/);
+    assert.match(await answerFor(pod), /^budget .*more than one PodDisruptionBudget/);
     assert.equal((await api.get(Pods, refOf(pod))).metadata.deletionTimestamp, undefined);
     await api.delete(Budgets, { namespace, name: "first" });
     assert.equal(await answerFor(pod), "accepted");

@@ -5,7 +5,7 @@ const { nodePatch } = require("../../dist/lifecycle/model/nodeState");
 const { PoolRecord } = require("../../dist/lifecycle/state/record");
 const { knownSettings } = require("../../dist/lifecycle/state/sealedSettings");
 const { templateOf } = require("../../dist/lifecycle/model/template");
-const { poolStateOf } = require("../../dist/resources/pool/state");
+const { stackStateOf } = require("../../dist/resources/pool/state");
 const { RECORD, SEALED } = require("./format1.json");
 
 const custom = { custom: { module: "./cloud.js", config: { image: "a", disks: [10, 20] } } };
@@ -90,6 +90,6 @@ describe("stored formats", () => {
   it("refuses a record or a state from a newer release", async () => {
     const newer = { ...RECORD, data: { format: "2" } };
     await assert.rejects(PoolRecord.read({ get: async () => newer }, "owner", "urn"), /format 2, from a newer Muster/);
-    assert.throws(() => poolStateOf({ outputs: { format: 2 } }), /format 2, from a newer Muster/);
+    assert.throws(() => stackStateOf({ outputs: { format: 2 } }), /format 2, from a newer Muster/);
   });
 });
