@@ -60,3 +60,5 @@ export function keyOf(object: KubeObject): string {
 export function timeOf(timestamp: Date | string | undefined): number | undefined {
   return timestamp ? new Date(timestamp).getTime() : undefined;
 }
+
+export const createdAt = ({ metadata }: KubeObject): number => timeOf(metadata?.creationTimestamp) ?? 0;

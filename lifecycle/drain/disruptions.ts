@@ -109,6 +109,14 @@ export class Disruptions {
     this.downAt.set(workload, this.scope.clock.now());
   }
 
+  wasDown(workload: string): boolean {
+    return this.scope.clock.now() - (this.downAt.get(workload) ?? -Infinity) < SUCCESSOR_LAG_MS;
+  }
+
+  isStoring(workload: string): boolean {
+    return [...this.requests.values()].some(({ controller }) => workloadName(controller) === workload);
+  }
+
   /** Frees the share of a pod that is not going to be evicted after all. */
   abandon(pod: V1Pod): void {
     this.requests.delete(podId(pod));
@@ -142,7 +150,7 @@ export class Disruptions {
 
   private allowed(controller: Controller, moves: Move[], pods: V1Pod[]): number {
     const now = this.scope.clock.now();
-    const wasDown = now - (this.downAt.get(workloadName(controller)) ?? -Infinity) < SUCCESSOR_LAG_MS;
+    const wasDown = this.wasDown(workloadName(controller));
     return evictionsAllowed({ controller, moves, pods }, wasDown ? () => 1 : this.scope.maxUnavailable, now);
   }
 

@@ -1,6 +1,6 @@
 // Follows evicted pods to their successors. Everything here is a function of the stored evictions and the pods.
 import type { V1Pod } from "@kubernetes/client-node";
-import { nameOf, timeOf, uidOf } from "../../kube/kinds.js";
+import { createdAt, nameOf, uidOf } from "../../kube/kinds.js";
 import type { Controller } from "./controllers.js";
 import { isFinished, isTerminating, runsToCompletion } from "./podRules.js";
 import { hasStarted, isServing, isUnschedulable } from "./podStatus.js";
@@ -68,7 +68,6 @@ export const podId = (pod: V1Pod): string => uidOf(pod).slice(-12);
 export const keepsPodNames = ({ kind }: Controller): boolean => kind === "StatefulSet";
 export const isOpen = ({ state }: Move): boolean => state !== "ready" && state !== "over";
 
-const createdAt = (pod: V1Pod) => timeOf(pod.metadata?.creationTimestamp) ?? 0;
 const isLive = (pod: V1Pod) => !isTerminating(pod) && pod.status?.phase !== "Failed";
 
 /** The live pods that came after the stored evictions and belong to none yet, the furthest along first. */

@@ -3,8 +3,9 @@ import { uidOf } from "../../kube/kinds.js";
 import { isUnreachable } from "../../kube/nodes.js";
 import { type Budget, disruptionsAllowed } from "./budgets.js";
 import { workloadOf } from "./controllers.js";
+import type { Disruptions } from "./disruptions.js";
 import type { Obstacle } from "./evictions.js";
-import { isOpen, type Move } from "./moves.js";
+import { isOpen, keepsPodNames, type Move } from "./moves.js";
 import { isDaemon, isFinished, isPodReady } from "./podRules.js";
 import { isServing, isUnschedulable } from "./podStatus.js";
 import type { DrainScope } from "./scope.js";
@@ -32,7 +33,7 @@ export function pacePod(scope: DrainScope, pod: V1Pod, budgets: Budget[], wake: 
 
   const request = { pod, wake, bound: scope.isBound(pod), paced: budgets.length === 0 };
   let answer = disruptions.request(request);
-  if (answer === "refused" && cannotRecover(scope, disruptions.movesOf(workload).filter(isOpen))) {
+  if (answer === "refused" && cannotRecover(scope, disruptions, workload)) {
     answer = disruptions.request({ ...request, paced: false });
   }
   if (answer === "granted") return undefined;
@@ -42,14 +43,20 @@ export function pacePod(scope: DrainScope, pod: V1Pod, budgets: Budget[], wake: 
 }
 
 /** Whether waiting for these moves would wait for the end of this very drain, or for room that was given up. */
-function cannotRecover(scope: DrainScope, open: Move[]): boolean {
+function cannotRecover(scope: DrainScope, disruptions: Disruptions, workload: string): boolean {
+  const open = disruptions.movesOf(workload).filter(isOpen);
   if (open.every(({ eviction }) => eviction.bound && eviction.node === scope.nodeName)) return true;
   if (scope.givesUpRoom) {
     const hasWaited = scope.clock.now() - scope.startedAt >= scope.spec.timeout / 2;
     return hasWaited || lacksRoom(open) || open.some(({ state }) => state === "stranded") || scope.noWorkersRemain();
   }
   const isRecovering = open.some(({ state }) => state === "starting");
-  return lacksRoom(open) && !isRecovering && scope.onNoRoom(open) === "proceed" && scope.mayExceedLimit();
+  if (!lacksRoom(open) || isRecovering || disruptions.wasDown(workload)) return false;
+  // An earlier Pending pod may be Pending for reasons of its own, so one pod of this drain is tried before the rest.
+  const own = open.filter(({ eviction }) => eviction.at >= scope.startedAt);
+  const isTrying = !lacksRoom(own) && (own.length > 0 || disruptions.isStoring(workload));
+  if (isTrying && !open.some(({ controller }) => keepsPodNames(controller))) return false;
+  return scope.onNoRoom(open) === "proceed" && scope.mayExceedLimit();
 }
 
 /** Kubernetes refuses to evict an unready pod whose PodDisruptionBudget wants none healthy, although nothing is at stake. */

@@ -125,7 +125,8 @@ export class Workloads {
 
   readonly daemonSetExists = (pod: V1Pod): boolean => this.daemonSets.get(controllerOf(pod)?.uid ?? "") ?? true;
 
-  private readySince(pod: V1Pod): number {
+  /** When this run saw the pod turn Ready. */
+  readySince(pod: V1Pod): number {
     return this.readyAt.get(pod) ?? -Infinity;
   }
 

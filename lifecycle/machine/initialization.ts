@@ -1,7 +1,7 @@
 // What a registered Node needs before old machines are given up for it: the canary's checks.
 import type { V1DaemonSet, V1Node, V1Pod, V1Taint } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
-import { nameOf } from "../../kube/kinds.js";
+import { createdAt, nameOf } from "../../kube/kinds.js";
 import { describeReadiness, hasTaint, isReady } from "../../kube/nodes.js";
 import { repelsPods, targetsNode, tolerates } from "../../kube/scheduling.js";
 import { abridged } from "../../support/log.js";
@@ -122,10 +122,18 @@ async function unreadyDaemonSets(
   const isOnOtherMachine = (pod: V1Pod) =>
     ![undefined, machine].includes(state.machines.onNodeNamed(pod.spec?.nodeName));
   const here = workloads.podsOn(nameOf(node)).filter((pod) => !isTerminating(pod));
+  const runs = (pod: V1Pod) => (rollout.canaryPassed ? hasStarted(pod, clock.now()) : workloads.isRunning(pod));
+  // On a host that is joined again, the pods of its earlier Node look Ready until the new kubelet reports on them.
+  const { phase, requestedAt } = machine.stored;
+  const hasStaleStatus = (pod: V1Pod) =>
+    phase === "starting" &&
+    machine.activity.isNew &&
+    createdAt(pod) < createdAt(node) &&
+    workloads.readySince(pod) < requestedAt;
   const reasons: string[] = [];
   for (const name of workloads.names().filter((name) => name.includes("DaemonSet"))) {
     const own = here.filter((pod) => workloadOf(pod) === name);
-    if (own.some((pod) => (rollout.canaryPassed ? hasStarted(pod, clock.now()) : workloads.isRunning(pod)))) continue;
+    if (own.some((pod) => runs(pod) && !hasStaleStatus(pod))) continue;
     const proof = workloads.podsOf(name).find((pod) => isPodReady(pod) && isOnOtherMachine(pod));
     if (!proof) continue;
     if (!own[0] && !(isOwnedBy(proof, "DaemonSet") && targets(await workloads.daemonSetOf(proof), node))) continue;

@@ -4,7 +4,7 @@ const { serve } = require("../../dist/resources/hosts/serve");
 let serial = 0;
 
 /** With `beside`, the pool is in that one's stack. */
-function drivePool(name = "workers", { beside, backend = "file" } = {}) {
+function drivePool(name = "workers", { beside, backend = "file:///state" } = {}) {
   const project = beside?.project ?? `project-${++serial}`;
   const componentUrn = `urn:pulumi:test::${project}::muster:index:NodePool::${name}`;
   const plain = (value) => JSON.parse(JSON.stringify(value));
@@ -17,12 +17,12 @@ function drivePool(name = "workers", { beside, backend = "file" } = {}) {
     /** Pools that are given the same object are in one Pulumi run. */
     run: undefined,
     resource(signal = new AbortController().signal, programRan = true) {
+      process.env.PULUMI_BACKEND_URL = backend;
       const say = (message) => (pool.output += `${message}\n`);
       const link = Object.assign(pool.run ?? {}, {
         signal,
         track: (work) => work(),
         programRan: async () => programRan,
-        backend: () => backend,
         logFor: () => ({ progress: say, info: say, warn: say }),
       });
       return serve("Pool", link);

@@ -68,7 +68,7 @@ describe("doubt about a pool's machines, on a real API server with the least RBA
   });
 
   it("refuses a stack of the same name from another backend", async () => {
-    const other = drivePool("workers", { beside: pool, backend: "s3" });
+    const other = drivePool("workers", { beside: pool, backend: "s3://state" });
     await assert.rejects(other.up(args({ size: 1 })), /another Pulumi backend/);
     assertUntouched();
   });

@@ -211,6 +211,26 @@ describe("faults with workloads that the simulation has found", () => {
       assert.deepEqual(world.cloud.all(), [old]);
     }));
 
+  it("goes past drain.maxUnavailable for lack of room only once a Ready pod's own successor has none", async () => {
+    const apps = { api: { replicas: 4, limping: true } };
+    for (let seed = 1; seed <= 10; seed++) {
+      await withPool({ seed, alone: true, spec: { size: 1, maxSurge: 0 }, apps }, async ({ stack, delays }, spec) => {
+        delays.controller = [1, 300];
+        assertSucceeded(await stack.up({ ...spec, image: "second" }));
+      });
+    }
+  });
+
+  it("does not take the status of a host's earlier pods for that of its new Node", async () => {
+    const options = { traits: { hosts: ["a", "b", "c"] }, apps: { logs: { kind: "DaemonSet", tolerates: "all" } } };
+    for (let seed = 1; seed <= 20; seed++) {
+      await withPool({ ...options, seed }, async (world, spec) => {
+        world.delays.watch = [100, 300];
+        await assertUpFinishes(world, { ...spec, image: "second" });
+      });
+    }
+  });
+
   it("leaves a copy alone after its original has been replaced", () =>
     withPool({}, async (world, spec) => {
       world.cloud.copy(world.cloud.all()[0]);
