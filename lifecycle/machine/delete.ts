@@ -73,6 +73,7 @@ export async function terminateMachine(run: Run, machine: TrackedMachine, promis
     }
   }
   if (!isFixedHost && observed.node && !isReporting(observed.node)) await releaseVolumes(run, machine);
+  await state.machines.fetchNode(services.api, machine);
   await forgetMachine(run, machine);
 }
 

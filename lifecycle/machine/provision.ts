@@ -119,6 +119,7 @@ async function cleanUp(run: Run, machine: TrackedMachine, { promise, unanswered 
   // The planner must not count on it any longer.
   activity.action = "delete";
   setStatus(run.rollout, machine, `cleaning up ${name}`);
+  await run.state.machines.fetchNode(api, machine);
   const mayHaveRunPods = observed.node ? mayRunPods(template.traits, observed.node) : !!hostOf(machine);
   if (mayHaveRunPods && !(await drainLeftovers(run, machine, signal))) return;
   if (unanswered && !promise) await lookFor(run, machine);

@@ -88,6 +88,13 @@ export class MachineSet {
     if (node) this.tie(machine, node);
   }
 
+  /** Asks the API server for the Node of a machine that has none, since the watch may be behind. */
+  async fetchNode(api: KubeApi, { name, observed }: TrackedMachine): Promise<void> {
+    if (observed.node) return;
+    const labelSelector = `${LABEL.pool}=${this.record.owner},${LABEL.machine}=${name}`;
+    for (const node of (await api.list(Nodes, { labelSelector }, trimNode)).items) this.onNode(node);
+  }
+
   /** Takes in a Node that was just read or written, unless the watch has already brought a later one. */
   refresh(machine: TrackedMachine, node: V1Node): void {
     if (!machine.observed.node || uidOf(machine.observed.node) !== uidOf(node)) return;

@@ -43,6 +43,14 @@ const inPhase = ({ cluster }, wanted) => Object.values(cluster.recorded).some(({
 const kill = (run) => run.kill();
 
 describe("faults that the simulation has found", () => {
+  it("deletes the Node of a failed machine although the watch never showed it", () =>
+    new World(1).play(async (world) => {
+      world.cluster.nodes.watchers.add = () => world.cluster.nodes.watchers;
+      const { error } = await world.stack.up({ ...SPEC, size: 1 });
+      assert.match(error.message, /no Node registered/);
+      assert.deepEqual([world.cloud.all(), world.cluster.nodes.all()], [[], []]);
+    }));
+
   it("makes no machine in the region that the pool has left", () =>
     withPool({}, async (world, spec) => {
       await world.stack.up(
