@@ -36,12 +36,13 @@ export default typescript.config(
   { languageOptions: { globals: globals.node } },
   { files: ["**/*.js"], languageOptions: { sourceType: "commonjs" } },
   { files: ["tests/**"], languageOptions: { globals: globals.mocha } },
-  { files: ["examples/**/*.{ts,mts}"], extends: [typescript.configs.recommended] },
+  { files: ["{examples,scripts,tests}/**/*.{ts,mts}"], extends: [typescript.configs.recommended] },
   {
     files: ["**/*.ts"],
-    ignores: ["examples/**"],
+    ignores: ["{examples,scripts,tests}/**"],
     extends: [typescript.configs.recommendedTypeChecked],
-    languageOptions: { parserOptions: { projectService: true } },
+    // `projectService` loads the whole program a second time for plugin.ts, and runs out of memory.
+    languageOptions: { parserOptions: { project: "tsconfig.json", tsconfigRootDir: import.meta.dirname } },
     plugins: { muster: { rules: { "folder-cycles": folderCycles } } },
     rules: { "muster/folder-cycles": "error" },
   },
