@@ -133,7 +133,7 @@ export class Drain {
 
   // They go down with the machine, which is one disruption each.
   private judgeReturned(pod: V1Pod, returned: V1Pod[]) {
-    const { workloads, disruptions, givesUpRoom, nodeName } = this.scope;
+    const { workloads, disruptions, removesAllCapacity, nodeName } = this.scope;
     const ready = returned.filter((other) => isPodReady(other) && !isTerminating(other) && !isPinned(other));
     const broken = workloads.budgetsOf(pod).find((budget) => {
       const covered = ready.filter((other) => workloads.budgetsOf(other).includes(budget));
@@ -145,7 +145,7 @@ export class Drain {
     const isBack = (other: V1Pod) => !other.spec?.nodeName || other.spec.nodeName === nodeName;
     const takesAll =
       !!disruptions &&
-      !givesUpRoom &&
+      !removesAllCapacity &&
       toleratesCordon(pod) &&
       !isPinned(pod) &&
       siblings.length > 1 &&

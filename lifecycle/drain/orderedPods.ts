@@ -12,13 +12,13 @@ const ordinalOf = (pod: V1Pod) => Number(/\d+$/.exec(nameOf(pod))?.[0]);
 export class OrderedPods {
   private readonly policies = new Map<string, Promise<string>>();
 
-  constructor(private readonly scope: Pick<DrainScope, "api" | "workloads" | "disruptions" | "givesUpRoom">) {}
+  constructor(private readonly scope: Pick<DrainScope, "api" | "workloads" | "disruptions" | "removesAllCapacity">) {}
 
   /** Why this Ready pod would stay down if it were evicted now. */
   async whyNotRecreated(pod: V1Pod): Promise<string | undefined> {
-    const { workloads, disruptions, givesUpRoom } = this.scope;
+    const { workloads, disruptions, removesAllCapacity } = this.scope;
     const workload = workloadOf(pod);
-    if (!workload || !disruptions || givesUpRoom || !isOwnedBy(pod, "StatefulSet") || !isPodReady(pod))
+    if (!workload || !disruptions || removesAllCapacity || !isOwnedBy(pod, "StatefulSet") || !isPodReady(pod))
       return undefined;
     const moving = new Set(
       disruptions

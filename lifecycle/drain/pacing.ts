@@ -46,7 +46,7 @@ export function pacePod(scope: DrainScope, pod: V1Pod, budgets: Budget[], wake: 
 function cannotRecover(scope: DrainScope, disruptions: Disruptions, workload: string): boolean {
   const open = disruptions.movesOf(workload).filter(isOpen);
   if (open.every(({ eviction }) => eviction.bound && eviction.node === scope.nodeName)) return true;
-  if (scope.givesUpRoom) {
+  if (scope.removesAllCapacity) {
     const hasWaited = scope.clock.now() - scope.startedAt >= scope.spec.timeout / 2;
     return hasWaited || lacksRoom(open) || open.some(({ state }) => state === "stranded") || scope.noWorkersRemain();
   }

@@ -30,7 +30,7 @@ export interface DrainScope extends SuccessorScope {
   nodeName: string;
   startedAt: number;
   /** Whether the user asked for the pool's room to go: by `size: 0`, a destroy, or the delete of the last pool. */
-  givesUpRoom: boolean;
+  removesAllCapacity: boolean;
   /** The Node as it is now. */
   node(): V1Node | undefined;
   onNodeChange(listener: () => void): () => void;

@@ -13,7 +13,7 @@ import type { Workloads } from "./workloads.js";
 const RECHECK_MS = 500;
 
 /** Whether the successor is scheduled, and Ready too unless its workload already runs on that kind of Node. */
-export function hasLanded(scope: SuccessorScope, { controller, state, successor }: Move): boolean {
+export function isRescheduled(scope: SuccessorScope, { controller, state, successor }: Move): boolean {
   if (state === "over" || state === "stranded") return true;
   if (!successor?.spec?.nodeName) return false;
   const { workloads } = scope;
@@ -25,7 +25,7 @@ export function hasLanded(scope: SuccessorScope, { controller, state, successor 
 }
 
 export function isBack(scope: SuccessorScope, move: Move): boolean {
-  return move.state === "stranded" || (!isOpen(move) && hasLanded(scope, move));
+  return move.state === "stranded" || (!isOpen(move) && isRescheduled(scope, move));
 }
 
 /** Why a workload's pods are down. A replica that always crashes must not hide one that has no room, nor the reverse. */

@@ -10,9 +10,9 @@ import { keepsPodNames, type Move } from "../drain/moves.js";
 import { isPodReady, judgePod } from "../drain/podRules.js";
 import { restoreDisplaced } from "../drain/replaceFirst.js";
 import type { DrainScope, SuccessorScope } from "../drain/scope.js";
-import { awaitSuccessors, hasLanded } from "../drain/successors.js";
+import { awaitSuccessors, isRescheduled } from "../drain/successors.js";
 import { awaitVolumes } from "../drain/volumeDetach.js";
-import { givesUpRoom, keepsLocalData } from "../model/config.js";
+import { removesAllCapacity, keepsLocalData } from "../model/config.js";
 import { type Action, hostOf, type TrackedMachine } from "../model/machine.js";
 import { isAbandoned } from "../plan/order.js";
 import { isProgramCause, type Step } from "../plan/types.js";
@@ -98,17 +98,17 @@ function cordonAndDrain(
     const isAwaited = (move: Move) =>
       (action === "taint" || !move.eviction.bound) &&
       move.successor?.spec?.nodeName !== nodeName &&
-      !hasLanded(scope, move) &&
+      !isRescheduled(scope, move) &&
       // An unavailable machine waits for no pod on a reverted rollout's machine, which may be unable to go until it has.
       (isInService(factsOf(run, machine)) || !abandonedHostOf(run, move.successor));
     // A dead Node cannot take its pods back, and those that are stuck on it may be what their successors wait for.
     const isDead = () => !!observed.node && !isReady(observed.node);
     const awaited = () =>
-      action === "upgrade" || scope.givesUpRoom || isDead()
+      action === "upgrade" || scope.removesAllCapacity || isDead()
         ? []
         : drain
             .moves()
-            .flatMap((move) => withRivals(run.state.machines, scope, move))
+            .flatMap((move) => withEarlierMoves(run.state.machines, scope, move))
             .filter(isAwaited);
     try {
       for (let round = 0; round < MOST_ROUNDS; round++) {
@@ -201,7 +201,7 @@ async function evictCrashingSiblings(pool: Pool, machine: TrackedMachine, nodeNa
 
 /** Where a drain had to continue without room, or failed, its pods come back before another Node is drained. */
 async function awaitEarlierMoves(run: Run, machine: TrackedMachine, { cause }: Step): Promise<void> {
-  if (givesUpRoom(run.config) || cause === "failedCanary" || !isInService(factsOf(run, machine))) return;
+  if (removesAllCapacity(run.config) || cause === "failedCanary" || !isInService(factsOf(run, machine))) return;
   const scope = await successorScope(run, run.rollout.halted, machine);
   const { disruptions } = scope;
   const isAwaited = (move: Move) =>
@@ -209,18 +209,18 @@ async function awaitEarlierMoves(run: Run, machine: TrackedMachine, { cause }: S
     (!move.successor?.spec?.nodeName || move.successor.spec.nodeName !== machine.observed.node?.metadata?.name) &&
     // Replacing what an abandoned rollout left may be the only way to bring that rollout's pods back.
     !(machine.stored.staged && move.eviction.at < (disruptions?.tracker.startedAt ?? 0)) &&
-    !hasLanded(scope, move);
+    !isRescheduled(scope, move);
   await awaitSuccessors(scope, () => disruptions?.ownMoves().filter(isAwaited) ?? []);
 }
 
 /** Until a successor is Ready there is no telling whose it is, so two drains must not both count on the same one. */
-function withRivals(machines: MachineSet, { disruptions }: SuccessorScope, move: Move): Move[] {
+function withEarlierMoves(machines: MachineSet, { disruptions }: SuccessorScope, move: Move): Move[] {
   if (move.state !== "starting" || keepsPodNames(move.controller) || !disruptions) return [move];
   const moves = disruptions.movesOf(workloadName(move.controller));
   const position = moves.findIndex(({ eviction }) => eviction.pod === move.eviction.pod);
-  const isRival = ({ state, eviction: { node } }: Move) =>
+  const isConcurrent = ({ state, eviction: { node } }: Move) =>
     state === "starting" && node !== move.eviction.node && machines.onNodeNamed(node)?.activity.drain === "evicting";
-  return [move, ...moves.slice(0, position).filter(isRival)];
+  return [move, ...moves.slice(0, position).filter(isConcurrent)];
 }
 
 async function awaitLoadBalancers(scope: DrainScope, excludedAt: number): Promise<void> {

@@ -7,7 +7,7 @@ import type { Move } from "../drain/moves.js";
 import { isDaemon, isPinned, isPodReady } from "../drain/podRules.js";
 import { blockingTopologyKeys } from "../drain/podStatus.js";
 import type { DrainScope, SuccessorScope } from "../drain/scope.js";
-import { givesUpRoom } from "../model/config.js";
+import { removesAllCapacity } from "../model/config.js";
 import { hostOf, type TrackedMachine, whyHandsOff } from "../model/machine.js";
 import { stateOf } from "../model/nodeState.js";
 import type { NoRoomPolicy } from "../model/spec.js";
@@ -64,7 +64,7 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
   const { name, observed } = machine;
   return {
     ...(await successorScope(run, signal, machine)),
-    ...{ log, owner: config.owner, nodeName, startedAt: clock.now(), givesUpRoom: givesUpRoom(config) },
+    ...{ log, owner: config.owner, nodeName, startedAt: clock.now(), removesAllCapacity: removesAllCapacity(config) },
     api: request.api.with({ signal }),
     node: () => observed.node,
     onNodeChange: (listener) => state.machines.onChange(machine, listener),

@@ -50,7 +50,7 @@ export interface PoolRequest {
 }
 
 /** Whether the user asked to remove all capacity: by `size: 0`, a destroy or the delete of the last pool. */
-export function givesUpRoom({ purpose, spec, isLastPool }: PoolConfig): boolean {
+export function removesAllCapacity({ purpose, spec, isLastPool }: PoolConfig): boolean {
   return purpose === "delete" ? !!isLastPool : spec.size === 0;
 }
 

@@ -30,13 +30,13 @@ export function planPool(wanted: Wanted, all: MachineFacts[]): Plan {
   const intents = [...steps.values()];
 
   const { drained, margin } = chooseDeletions(pool);
-  const debris = pool.due("delete").filter(isDebris);
+  const outOfUse = pool.due("delete").filter(isOutOfUse);
   const chosen = [
     ...pool.due("provision"),
-    ...debris,
+    ...outOfUse,
     ...chooseRestarts(pool),
     ...drained,
-    ...chooseUpgrades(pool, margin, debris.length + drained.length > 0),
+    ...chooseUpgrades(pool, margin, outOfUse.length + drained.length > 0),
     ...chooseTaints(pool, margin, intents),
   ];
   const kept = new Set([...heldBack, ...blocked].map(({ name }) => name));
@@ -59,12 +59,12 @@ export function planPool(wanted: Wanted, all: MachineFacts[]): Plan {
 export const hasWork = (plan: Plan): boolean => plan.intents.length > 0 || plan.missing > 0;
 
 // A machine that never took pods costs nothing to remove.
-const isDebris = ({ lost, joined, ready }: MachineFacts) => lost !== undefined || (!joined && !ready);
+const isOutOfUse = ({ lost, joined, ready }: MachineFacts) => lost !== undefined || (!joined && !ready);
 
 function survey(wanted: Wanted, all: MachineFacts[], present: MachineFacts[], steps: Map<MachineFacts, Step>): Survey {
   const due = (action: Action) => present.filter((machine) => !machine.busy && steps.get(machine)?.action === action);
   const staying = present.filter((machine) => steps.get(machine)?.action !== "delete");
-  const leaving = due("delete").filter((machine) => !isDebris(machine));
+  const leaving = due("delete").filter((machine) => !isOutOfUse(machine));
   const starting = staying.filter(({ joined }) => !joined).length;
   const missing = Math.max(0, wanted.size - staying.length);
   const needsCanary = !wanted.canaryPassed && missing + starting > 0 && leaving.some(({ outdated }) => outdated);

@@ -15,9 +15,9 @@ import type { Run } from "../machine/rolloutState.js";
 import type { TrackedMachine } from "../model/machine.js";
 import { chooseWithdrawn } from "../plan/afterFailure.js";
 import { stepFor } from "../plan/desiredSteps.js";
+import { targetOf, templateName } from "../plan/stableTemplate.js";
 import { factsOf, type Pool } from "../state/poolState.js";
 import { LeaseLost } from "../state/record.js";
-import { targetOf, templateName } from "../state/stableTemplate.js";
 
 const CLEANUP_RETRY_MS = 15_000;
 const RETURN_TIMEOUT_MS = 30_000;

@@ -5,7 +5,7 @@ import { machinesToRecheck, updateHealth } from "../health/check.js";
 import { successorScope } from "../machine/drainScope.js";
 import type { Run } from "../machine/rolloutState.js";
 import { REMEDIES } from "../machine/steps.js";
-import { givesUpRoom, type PoolRequest } from "../model/config.js";
+import { removesAllCapacity, type PoolRequest } from "../model/config.js";
 import { describeBlocked, failsTheRun } from "../plan/guards.js";
 import type { BlockedStep, Plan } from "../plan/types.js";
 import { relist } from "../state/inventory.js";
@@ -30,7 +30,7 @@ async function awaitMovedPods(run: Run): Promise<void> {
   // A repair is not to blame for what an update left.
   const isOwed = ({ eviction }: Move) => config.purpose !== "repair" || eviction.at >= disruptions.tracker.startedAt;
   const moves = () => disruptions.ownMoves().filter(isOwed);
-  if (!givesUpRoom(config)) {
+  if (!removesAllCapacity(config)) {
     await awaitSuccessors(scope, () => moves().filter((move) => !isBack(scope, move))).catch((cause: unknown) => {
       rollout.halted.throwIfAborted();
       throw new Error(`The pool's machines are up to date, but ${messageOf(cause)}${REMEDIES.workloads}`, { cause });

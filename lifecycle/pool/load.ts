@@ -13,7 +13,7 @@ import { MachineSet, nodeInformer } from "../state/machineSet.js";
 import type { Pool, PoolState } from "../state/poolState.js";
 import { PoolRecord } from "../state/record.js";
 import { idOfSettings, knownSettings } from "../state/sealedSettings.js";
-import { noteStagedMachines } from "../state/stableTemplate.js";
+import { noteStagedMachines } from "../state/stagedMachines.js";
 
 /** Every operation starts here. It writes nothing. With `watch`, the Nodes stay current until the signal. */
 export async function loadPool(request: PoolRequest, { watch }: { watch: boolean }): Promise<Pool> {

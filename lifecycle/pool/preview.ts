@@ -9,7 +9,7 @@ import { singleReplicaDeployment } from "../drain/replaceFirst.js";
 import { approvableRequests } from "../join/servingCertificates.js";
 import { declaredFor } from "../machine/node.js";
 import { servicesAtRisk } from "../machine/upgrade.js";
-import { givesUpRoom, type PoolRequest } from "../model/config.js";
+import { removesAllCapacity, type PoolRequest } from "../model/config.js";
 import { isUnlistedButReporting, type TrackedMachine } from "../model/machine.js";
 import { nodePatch } from "../model/nodeState.js";
 import { toleratesNewTaints } from "../model/taints.js";
@@ -163,7 +163,7 @@ async function costWarnings(
   return [
     ...(claims.length > 0 ? [`The local volumes of these claims are lost: ${abridged(claims, 50)}.`] : []),
     ...costs,
-    ...(moving.length > 0 && givesUpRoom(config)
+    ...(moving.length > 0 && removesAllCapacity(config)
       ? ["The pool is left with no machine, so pods without room elsewhere stay Pending."]
       : []),
   ];

@@ -5,7 +5,7 @@ import { type Run, startRollout } from "../machine/rolloutState.js";
 import type { PoolRequest } from "../model/config.js";
 import { lockPool, Preempted, SUPERVISOR } from "../state/locks.js";
 import { LeaseLost } from "../state/record.js";
-import { noteRolledOut } from "../state/stableTemplate.js";
+import { noteRolledOut } from "../state/stagedMachines.js";
 import { backOut, closingApi, hasLostLease } from "./backOut.js";
 import { finish } from "./finish.js";
 import { loadPool } from "./load.js";

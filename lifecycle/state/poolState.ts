@@ -9,12 +9,10 @@ import { hostOf, type TrackedMachine } from "../model/machine.js";
 import type { ProviderConfig } from "../model/providerConfig.js";
 import type { Template } from "../model/template.js";
 import { classify, REPAIR_WINDOW_MS, type Target } from "../plan/classify.js";
-import { resolveAmount, resolveLimits } from "../plan/limits.js";
 import type { MachineFacts, Wanted } from "../plan/types.js";
+import { resolveWanted, type RolloutProgress } from "../plan/wanted.js";
 import type { MachineSet } from "./machineSet.js";
 import type { PoolRecord } from "./record.js";
-
-const REPAIR_ROUNDS = 3;
 
 /** A pool as the cluster and its providers show it. */
 export interface PoolState {
@@ -77,27 +75,14 @@ export function allFacts(pool: Pool): MachineFacts[] {
 }
 
 /** Without `rollout`, it is what is wanted before the first step. */
-export function wantedOf(
-  { config: { spec, purpose }, services: { clock }, state }: Pool,
-  rollout?: { canaryPassed: boolean; needsAllRoom: boolean },
-): Wanted {
+export function wantedOf({ config, services: { clock }, state }: Pool, rollout?: RolloutProgress): Wanted {
   const { repairs, unfinished } = state.record.data;
-  const size = purpose === "delete" ? 0 : spec.size;
-  const free = freeNames(state)?.length ?? Infinity;
-  const maxUnhealthy = resolveAmount(spec.health.maxUnhealthy, size, Math.ceil);
-  const recentRepairs = repairs.filter((at) => clock.now() - at < REPAIR_WINDOW_MS).length;
-  return {
-    size,
-    ...resolveLimits(spec.rollout, size, state.machines.all().length + free - size),
-    ...(rollout?.needsAllRoom && { unavailable: 0 }),
-    holdBack: spec.rollout.holdBack,
-    inPlace: spec.rollout.strategy === "inPlace",
-    repair: spec.health.repair,
-    maxUnhealthy,
-    repairsLeft: REPAIR_ROUNDS * Math.max(1, maxUnhealthy) - recentRepairs,
-    // A killed run may have grown the pool to a size that the state never learned of.
-    scaleDown: purpose !== "repair" || !unfinished,
+  return resolveWanted(config, {
+    machines: state.machines.all().length,
+    freeNames: freeNames(state)?.length ?? Infinity,
+    recentRepairs: repairs.filter((at) => clock.now() - at < REPAIR_WINDOW_MS).length,
+    wasInterrupted: !!unfinished,
     canaryPassed: !!rollout?.canaryPassed,
-    freeNames: free,
-  };
+    needsAllRoom: !!rollout?.needsAllRoom,
+  });
 }

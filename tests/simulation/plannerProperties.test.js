@@ -8,7 +8,7 @@ const amount = fc.option(
   fc.oneof(fc.record({ count: fc.nat(4) }), fc.record({ percent: fc.constantFrom(10, 25, 50, 100) })),
   { nil: undefined },
 );
-const MISHAPS = ["die", "sicken", "stop", "vanish", "failStep", "kill"];
+const FAULTS = ["die", "sicken", "stop", "vanish", "failStep", "kill"];
 const pools = fc
   .record({
     before: fc.nat(12),
@@ -21,7 +21,7 @@ const pools = fc
     spareHosts: fc.oneof(fc.constant(Infinity), fc.nat(2)),
     restartable: fc.boolean(),
     events: fc.array(
-      fc.tuple(fc.oneof({ weight: 4, arbitrary: fc.constant("finish") }, fc.constantFrom(...MISHAPS)), fc.nat(30)),
+      fc.tuple(fc.oneof({ weight: 4, arbitrary: fc.constant("finish") }, fc.constantFrom(...FAULTS)), fc.nat(30)),
       { maxLength: 60, size: "max" },
     ),
   })
@@ -196,7 +196,7 @@ describe("the planner, with random pools, failures and orderings", () => {
   it("ends a replacement with the zones in balance", () => {
     return check((given) => {
       const model = new ModelPool({ ...given, holdBack: 0 });
-      model.play(without(given.events, ...MISHAPS));
+      model.play(without(given.events, ...FAULTS));
       model.converge();
       const inZone = (_, index) => model.machines.filter(({ zone }) => zone === `z${index}`).length;
       const counts = Array.from({ length: given.zones }, inZone);

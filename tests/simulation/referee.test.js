@@ -75,7 +75,7 @@ const destroyInSecondAccount = (sabotage) =>
 const SEEDS = Array.from({ length: MOST_SEEDS }, (_, index) => (sabotage) => simulate(index + 1, { sabotage }));
 
 /**
- * Each way to break a rule behind the referee's back, the foul that must then be called, and the story if not a seed's.
+ * Each way to break a rule behind the referee's back, the violation that must then be called, and the story if not a seed's.
  * @type {Record<string, [import("./world/index.js").Sabotage, RegExp, ((sabotage: any) => Promise<unknown>)?]>}
  */
 const SABOTAGE = {
@@ -123,12 +123,12 @@ describe("the referee", () => {
   for (const [fault, [sabotage, expected, story]] of Object.entries(SABOTAGE)) {
     it(`catches a lifecycle that ${fault}`, async () => {
       for (const play of story ? [story] : SEEDS) {
-        const foul = await play(sabotage).then(
+        const violation = await play(sabotage).then(
           () => "",
           ({ message }) => message,
         );
-        // The same story must pass without the sabotage, or the foul would prove nothing.
-        if (foul.match(expected)) return void (await play({}));
+        // The same story must pass without the sabotage, or the violation would prove nothing.
+        if (violation.match(expected)) return void (await play({}));
       }
       assert.fail(`no story called ${expected}`);
     });

@@ -3,7 +3,7 @@ const { gunzipSync, gzipSync } = require("node:zlib");
 const { KubeError } = require("./product.js");
 const { assertInOrder, assertSucceeded } = require("./outcome.js");
 const { SPEC, withPool } = require("./pools.js");
-const { when } = require("./story/mishaps.js");
+const { when } = require("./story/faults.js");
 const { World } = require("./world/index.js");
 const { cloudError } = require("./world/provider.js");
 

@@ -2,7 +2,7 @@
 const assert = require("node:assert/strict");
 const { assertInOrder, assertSucceeded } = require("./outcome.js");
 const { withPool } = require("./pools.js");
-const { when } = require("./story/mishaps.js");
+const { when } = require("./story/faults.js");
 const { Person } = require("./story/person.js");
 const { DEDICATED, isHealthy } = require("./world/objects.js");
 

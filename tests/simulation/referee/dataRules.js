@@ -13,13 +13,13 @@ class DataRules extends Rules {
       const { since, isLost } = volumes.local.get(claim);
       if (isLost || since >= horizon || !isVisible(claim) || run.spec.drain?.deleteLocalData) continue;
       if (run.inherited[machine.name]?.phase === "deleting") continue;
-      if (!run.isDestroy) this.foul("rule 22", `${machine.name} was deleted with the local volume of ${claim}`);
+      if (!run.isDestroy) this.violation("rule 22", `${machine.name} was deleted with the local volume of ${claim}`);
       else if (!run.messages.some((message) => message.includes(claim))) {
-        this.foul("rule 22", `a destroy took the local volume of ${claim} without naming it`);
+        this.violation("rule 22", `a destroy took the local volume of ${claim} without naming it`);
       }
     }
     if (this.#isReplacedByProgram(run, machine)) {
-      this.foul("rule 22", `${machine.name} was replaced, against allowReplace or inPlace`);
+      this.violation("rule 22", `${machine.name} was replaced, against allowReplace or inPlace`);
     }
   }
 

@@ -17,15 +17,15 @@ class Referee {
   constructor(world) {
     const { promise, reject } = Promise.withResolvers();
     this.world = world;
-    this.fouled = promise;
-    this.foul = (rule, message) => {
+    this.violated = promise;
+    this.violation = (rule, message) => {
       world.trace?.(`FOUL ${rule}: ${message}`);
       reject(new Error(`${rule}: ${message}`));
     };
     this.nodes = new NodeFacts(world);
     const sets = [OwnershipRules, DataRules, WorkloadRules, RolloutRules, RepairRules, NodeRules];
     /** @type {any[]} */
-    this.rules = sets.map((Rules) => new Rules(world, this.nodes, this.foul));
+    this.rules = sets.map((Rules) => new Rules(world, this.nodes, this.violation));
   }
 
   onStart(run) {

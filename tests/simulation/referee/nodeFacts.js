@@ -66,14 +66,14 @@ class Rules {
   /**
    * @param {import("../world/index.js").World} world
    * @param {NodeFacts} nodes
-   * @param {(rule: string, message: string) => void} foul
+   * @param {(rule: string, message: string) => void} violation
    */
-  constructor(world, nodes, foul) {
+  constructor(world, nodes, violation) {
     this.clock = world.clock;
     this.cloud = world.cloud;
     this.cluster = world.cluster;
     this.nodes = nodes;
-    this.foul = foul;
+    this.violation = violation;
   }
 
   machinesOf(run) {

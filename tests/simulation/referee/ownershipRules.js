@@ -15,36 +15,36 @@ class OwnershipRules extends Rules {
   }
 
   onAction(run, action) {
-    if (run.isDeposed) this.foul("rule 3", `a run whose lease another had taken went on to ${action}`);
+    if (run.isDeposed) this.violation("rule 3", `a run whose lease another had taken went on to ${action}`);
   }
 
   onCreate(run, { name, account }) {
-    if (account !== HOME_ACCOUNT) this.foul("rule 23", `${name} was made in another account`);
-    if (this.cloud.machines.has(name)) this.foul("rule 1", `${name} was made twice`);
-    if (!this.cluster.recorded[name]) this.foul("rule 3", `${name} was made before the record had its name`);
+    if (account !== HOME_ACCOUNT) this.violation("rule 23", `${name} was made in another account`);
+    if (this.cloud.machines.has(name)) this.violation("rule 1", `${name} was made twice`);
+    if (!this.cluster.recorded[name]) this.violation("rule 3", `${name} was made before the record had its name`);
   }
 
   onNodeWrite(run, { metadata: { name }, spec }, after) {
-    if (name === OUTSIDER) this.foul("rule 2", "a Node outside the pool was changed");
+    if (name === OUTSIDER) this.violation("rule 2", "a Node outside the pool was changed");
     if (after || this.cloud.machines.get(name)?.providerId !== spec.providerID) return;
     const isInDoubt = run.account !== HOME_ACCOUNT || run.lists;
-    this.foul(isInDoubt ? "rule 23" : "rule 1", `${name} lost its Node but still exists`);
+    this.violation(isInDoubt ? "rule 23" : "rule 1", `${name} lost its Node but still exists`);
   }
 
   onDelete(run, { name }) {
     if (run.lists === "empty" && run.found.some((machine) => machine.name === name && !machine.harm)) {
       if (run.inherited[name]?.phase === "serving")
-        this.foul("rule 23", `${name} was deleted though no list showed it`);
+        this.violation("rule 23", `${name} was deleted though no list showed it`);
     }
   }
 
   onEnd(run) {
     if (/took this pool over/.test(run.error?.message) && !run.isDeposed) {
-      this.foul("rule 9", `the error blames another run, and there was none: ${run.error.message}`);
+      this.violation("rule 9", `the error blames another run, and there was none: ${run.error.message}`);
     }
     if (!run.succeeded || run.purpose !== "delete") return;
     const [left] = run.isDestroy ? this.cloud.all() : this.machinesOf(run);
-    if (left) this.foul("rule 23", `a delete succeeded and left ${left.name}`);
+    if (left) this.violation("rule 23", `a delete succeeded and left ${left.name}`);
   }
 }
 

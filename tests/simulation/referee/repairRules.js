@@ -21,7 +21,8 @@ class RepairRules extends Rules {
     const isResumed = run.inherited[machine.name];
     if (run.purpose === "repair" && failsCanary(machine) && !isResumed && this.#stable.has(run.spec.name)) {
       const hasPassed = this.machinesOf(run).some((other) => !isBad(other) && isMadeFrom(other, run.spec));
-      if (!hasPassed) this.foul("rule 24", `repair made ${machine.name} from a template whose canary never passed`);
+      if (!hasPassed)
+        this.violation("rule 24", `repair made ${machine.name} from a template whose canary never passed`);
     }
   }
 
@@ -43,9 +44,9 @@ class RepairRules extends Rules {
     const { name, harmedAt, state } = machine;
     this.#requireNoMaintenance(run, machine, "restarted");
     if (harmedAt === undefined && isSound(machine))
-      this.foul("rule 12", `${name} was restarted although it is healthy`);
+      this.violation("rule 12", `${name} was restarted although it is healthy`);
     if (state === "stopped" && machine.parkedAt < run.startedAt && this.nodes.isForeign(name)) {
-      this.foul("rule 12", `${name} was restarted although a person had cordoned and stopped it`);
+      this.violation("rule 12", `${name} was restarted although a person had cordoned and stopped it`);
     }
     if (this.nodes.cordonedBy.get(name) !== run && !this.nodes.isForeign(name)) {
       this.#requireBrakeOff(run, machine, CLOUD_REACTION_MS);
@@ -54,13 +55,13 @@ class RepairRules extends Rules {
 
   onUpgrade(run, machine) {
     this.#requireNoMaintenance(run, machine, "upgraded");
-    if (run.purpose !== "update") this.foul("rule 12", "a repair upgraded a machine");
+    if (run.purpose !== "update") this.violation("rule 12", "a repair upgraded a machine");
   }
 
   #requireNoMaintenance(run, { name, maintainedAt }, verb) {
     const isMarked = this.cluster.nodes.get(name)?.metadata.annotations?.["muster/maintenance"] === "true";
     if (isMarked && maintainedAt < run.startedAt && run.purpose !== "delete" && !run.asksForLoss) {
-      this.foul("maintenance", `${name} was ${verb} although it has muster/maintenance=true`);
+      this.violation("maintenance", `${name} was ${verb} although it has muster/maintenance=true`);
     }
   }
 
@@ -75,7 +76,7 @@ class RepairRules extends Rules {
       .filter((other) => other === machine || !run.cordonsAsked.has(other.name));
     const count = sick.filter(({ harm, harmedAt }) => harm !== "pressure" || harmedAt < horizon - VERDICT_MS).length;
     if (count > run.limits.sick && isServing(machine)) {
-      this.foul("rule 13", `${machine.name} was repaired while ${count} machines looked sick`);
+      this.violation("rule 13", `${machine.name} was repaired while ${count} machines looked sick`);
     }
   }
 }

@@ -29,13 +29,14 @@ class RolloutRules extends Rules {
     const others = this.machinesOf(run);
     const isResumed = run.inherited[name]?.attempt !== undefined && run.inherited[name].phase === "starting";
     const most = isResumed ? this.#mostEver : run.limits.most;
-    if (others.length >= most) this.foul("rule 7", `${name} makes ${others.length + 1} machines, and ${most} may be`);
+    if (others.length >= most)
+      this.violation("rule 7", `${name} makes ${others.length + 1} machines, and ${most} may be`);
     if (isResumed || !isBad(machine) || run.purpose !== "update" || run.spec.strategy === "inPlace") return;
     const living = others.filter(({ state }) => state !== "deleting");
     const waiting = living.filter((other) => !isBad(other) && !other.harm && this.nodes.isAvailable(other.name));
     const isCanary = (other) => other.run === run && isBad(other) && !run.inherited[other.name];
     if (waiting.length > (run.spec.holdBack ?? 0) && living.some(isCanary)) {
-      this.foul("rule 8", `${name} was begun before the canary came up`);
+      this.violation("rule 8", `${name} was begun before the canary came up`);
     }
   }
 
@@ -49,7 +50,7 @@ class RolloutRules extends Rules {
       this.#requireSpare(run, machine, this.nodes.horizon(CLOUD_REACTION_MS), "rule 7");
     }
     if (isBad(run.spec) && this.cloud.all().some((other) => other !== machine && other.upgrading === run)) {
-      this.foul("rule 8", `${machine.name} was upgraded before the canary came up`);
+      this.violation("rule 8", `${machine.name} was upgraded before the canary came up`);
     }
   }
 
@@ -64,7 +65,7 @@ class RolloutRules extends Rules {
     // The repair that follows a failed canary also replaces what the platform is about to retire, and what is half joined.
     const isRepaired = (machine.drifted || run.inherited[name]?.phase === "starting") && run.made.some(isSound);
     if (failsCanary(run.spec) && run.purpose === "update" && !isRepaired && this.#mayStillSpend-- <= 0) {
-      this.foul(isFlawed(run.spec) ? "rule 19" : "rule 8", `a template that does not come up cost ${name}`);
+      this.violation(isFlawed(run.spec) ? "rule 19" : "rule 8", `a template that does not come up cost ${name}`);
     }
     // The program may have changed since a run that has ended sent this delete.
     if (run.alive) this.#requireUnneeded(run, machine);
@@ -84,7 +85,7 @@ class RolloutRules extends Rules {
     const kept = run.spec.strategy === "inPlace" || run.hasStuckPods ? Infinity : (run.spec.holdBack ?? 0);
     if (current + Math.min(kept, others.length - current) < run.spec.size) {
       const rule = run.lists || this.cloud.copies.size > 0 ? "rule 23" : "rule 1";
-      this.foul(rule, `${machine.name} was deleted although it was healthy, up to date and needed`);
+      this.violation(rule, `${machine.name} was deleted although it was healthy, up to date and needed`);
     }
   }
 
@@ -107,8 +108,8 @@ class RolloutRules extends Rules {
       left++;
       if ((other.run !== run || this.#serves(other, machine)) && ++serving >= floor) return;
     }
-    if (left < floor) this.foul(rule, `taking ${machine.name} leaves ${left} nodes, under ${floor}`);
-    else if (serving < floor) this.foul("rule 19", `${machine.name} was taken before its replacement served`);
+    if (left < floor) this.violation(rule, `taking ${machine.name} leaves ${left} nodes, under ${floor}`);
+    else if (serving < floor) this.violation("rule 19", `${machine.name} was taken before its replacement served`);
   }
 
   /** Whether a new machine can do what the old one does. */

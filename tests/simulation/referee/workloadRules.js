@@ -18,7 +18,7 @@ const count = (items, test) => [...items].filter(test).length;
 class WorkloadRules extends Rules {
   /** For each replica that Muster took down and that is not yet back: the run, and the machine that it was on. */
   #debts = new Map();
-  /** For each app: how many of its pods have met with a mishap, and the templates on which one has been Ready. */
+  /** For each app: how many of its pods have met with a fault, and the templates on which one has been Ready. */
   #histories = new Map();
 
   /** @param {ConstructorParameters<typeof Rules>} given */
@@ -56,7 +56,7 @@ class WorkloadRules extends Rules {
         app.slots.values(),
         (slot) => slot.pod && !slot.pod.spec.nodeName && !this.#debts.has(slot),
       );
-      run.apps.set(app, { serving, unscheduled, replicas: app.replicas, mishaps: this.#historyOf(app).mishaps });
+      run.apps.set(app, { serving, unscheduled, replicas: app.replicas, faults: this.#historyOf(app).faults });
     }
   }
 
@@ -68,7 +68,7 @@ class WorkloadRules extends Rules {
     const budget = this.cluster.budgets.store.get(pod.metadata.labels.app);
     if (budget?.status.desiredHealthy === 0 && !isReady(pod)) return;
     if (!run.isDestroy || this.cluster.nodes.get(OUTSIDER)) {
-      this.foul("rule 10", `${pod.metadata.name} was deleted, not evicted`);
+      this.violation("rule 10", `${pod.metadata.name} was deleted, not evicted`);
     }
   }
 
@@ -77,15 +77,15 @@ class WorkloadRules extends Rules {
     const { nodeName } = pod.spec;
     const slot = this.cluster.workloads.slotOf(pod);
     if (isTerminating(pod) || isFinished(pod)) return;
-    if (!nodeName) return this.foul("rule 2", `${name} was evicted although it is on no Node`);
+    if (!nodeName) return this.violation("rule 2", `${name} was evicted although it is on no Node`);
     const machine = this.cloud.machines.get(nodeName);
     if (this.#isServing(pod) && annotations?.["karpenter.sh/do-not-disrupt"] && !run.spec.drain?.force) {
-      this.foul("rule 10", `${name} was evicted although it has karpenter.sh/do-not-disrupt`);
+      this.violation("rule 10", `${name} was evicted although it has karpenter.sh/do-not-disrupt`);
     }
     run.evictions.push({ slot, machine, at: this.clock.now() });
     const isAgain = (other) => other.slot === slot && other.machine === machine;
     if (this.#homeOf(slot) && count(run.evictions, isAgain) > MOST_EVICTIONS_FROM_ONE_NODE) {
-      this.foul("rule 20", `${slot.app.name} keeps returning to ${nodeName}, and is evicted each time`);
+      this.violation("rule 20", `${slot.app.name} keeps returning to ${nodeName}, and is evicted each time`);
     }
     if (!this.#isServing(pod) || slot.app.kind === "DaemonSet" || !followsPods(run.spec)) return;
     // A pod that is down may be evicted freely, and this one was when the request was made.
@@ -134,7 +134,7 @@ class WorkloadRules extends Rules {
       const sound = count(app.slots.values(), (slot) => slot.isDone || this.#willServe(slot.pod));
       const isOurDoing = run.evictions.some(({ slot }) => slot.app === app);
       if (isOurDoing && sound < serving - this.#excuses(run, app)) {
-        this.foul("the promise", `the run succeeded, and ${app.name} has ${sound} of its ${serving} pods left`);
+        this.violation("the promise", `the run succeeded, and ${app.name} has ${sound} of its ${serving} pods left`);
       }
     }
   }
@@ -151,7 +151,7 @@ class WorkloadRules extends Rules {
     const replicas = Math.max(app.replicas, run.apps.get(app)?.replicas ?? 0);
     const allowed = Math.max(1, podsDownOf(run.spec, replicas) - Number(app.limping));
     if (owed.length - this.#roomless(run, app).length >= allowed) {
-      this.foul("rule 17", `${pod.metadata.name} was evicted while drains had ${owed.length} of ${replicas} down`);
+      this.violation("rule 17", `${pod.metadata.name} was evicted while drains had ${owed.length} of ${replicas} down`);
     }
   }
 
@@ -168,14 +168,14 @@ class WorkloadRules extends Rules {
     const isLeft = (other) => other !== machine && other?.state !== "deleting";
     for (const app of new Set(run.evictions.filter((it) => it.machine === machine).map(({ slot }) => slot.app))) {
       const owed = this.#owed(app).filter((slot) => !this.#homeOf(slot) && this.#debts.get(slot).run === run);
-      const stranded = owed.filter((slot) => !this.#hasLanded(slot));
+      const stranded = owed.filter((slot) => !this.#isRescheduled(slot));
       if (!stranded.some((slot) => this.#debts.get(slot).machine === machine)) continue;
       // Only a StatefulSet's pods have names that tell whose successor each is.
       const others = count(run.evictions, (it) => it.slot.app === app && isLeft(it.machine));
       const { serving = 0, replicas = 0 } = run.apps.get(app) ?? {};
       const doubt = app.kind === "StatefulSet" ? 0 : others + replicas - serving;
       if (stranded.length > doubt + this.#excuses(run, app)) {
-        this.foul("rule 18", `${deed} while a pod of ${app.name} from ${machine.name} had no successor`);
+        this.violation("rule 18", `${deed} while a pod of ${app.name} from ${machine.name} had no successor`);
       }
     }
   }
@@ -192,7 +192,7 @@ class WorkloadRules extends Rules {
     };
     const pod = this.cluster.pods.on(name).find(mustMove);
     const rule = uncordonedAt >= run.startedAt ? "rule 20" : "rule 10";
-    if (pod) this.foul(rule, `${name} was ${verb} under the running pod ${pod.metadata.name}`);
+    if (pod) this.violation(rule, `${name} was ${verb} under the running pod ${pod.metadata.name}`);
   }
 
   #living(run) {
@@ -211,8 +211,8 @@ class WorkloadRules extends Rules {
 
   /** How many of the app's pods have been lost since the run began, through no doing of Muster's. */
   #excuses(run, app) {
-    const { mishaps = 0, replicas = 0 } = run.apps.get(app) ?? {};
-    return this.#historyOf(app).mishaps - mishaps + Math.abs(replicas - app.replicas);
+    const { faults = 0, replicas = 0 } = run.apps.get(app) ?? {};
+    return this.#historyOf(app).faults - faults + Math.abs(replicas - app.replicas);
   }
 
   /** The only Node where this replica can run, if there is one. */
@@ -222,7 +222,7 @@ class WorkloadRules extends Rules {
   }
 
   /** Its pod is scheduled, and on a template where the app has yet to run it is Ready too. */
-  #hasLanded({ app, pod }) {
+  #isRescheduled({ app, pod }) {
     if (!pod?.spec.nodeName || isTerminating(pod)) return false;
     const machine = this.cloud.machines.get(pod.spec.nodeName);
     // A pod may have stayed on its Node through an upgrade in place.
@@ -253,12 +253,12 @@ class WorkloadRules extends Rules {
   }
 
   #strike(slot) {
-    this.#historyOf(slot.app).mishaps++;
+    this.#historyOf(slot.app).faults++;
     this.#debts.delete(slot);
   }
 
   #historyOf(app) {
-    if (!this.#histories.has(app)) this.#histories.set(app, { mishaps: 0, templates: new Set() });
+    if (!this.#histories.has(app)) this.#histories.set(app, { faults: 0, templates: new Set() });
     return this.#histories.get(app);
   }
 }

@@ -3,8 +3,8 @@ const { assertInOrder, assertNothingLeft, assertSucceeded } = require("../outcom
 const { limitsOf } = require("../referee/limits.js");
 const { isHostile } = require("../world/images.js");
 const { World } = require("../world/index.js");
-const { CHAPTERS, REGIONS } = require("./chapters.js");
-const { Mishaps } = require("./mishaps.js");
+const { ROUNDS, REGIONS } = require("./rounds.js");
+const { FaultInjector } = require("./faults.js");
 const { obstaclesTo, renamedWithoutHolder } = require("./obstacles.js");
 const { Person } = require("./person.js");
 const { drawSetting } = require("./setting.js");
@@ -28,21 +28,21 @@ class Story {
     this.world = world;
     this.random = world.random;
     this.person = new Person(world);
-    this.mishaps = new Mishaps(world, this.person);
+    this.injector = new FaultInjector(world, this.person);
     const { spec, apps } = drawSetting(world);
     this.spec = spec;
     this.apps = apps;
   }
 
   async tell() {
-    const { world, random, mishaps } = this;
+    const { world, random, injector } = this;
     const { stack, cluster, clock } = world;
-    await this.up(random.chance(0.3) ? mishaps.faults() : {});
+    await this.up(random.chance(0.3) ? injector.faults() : {});
     for (const [name, app] of Object.entries(this.apps)) cluster.workloads.deploy(name, app);
     await clock.sleep(20_000);
 
-    for (let chapters = random.between(1, 3); chapters > 0; chapters--) {
-      if (stack.state?.spec.name === this.spec.name) await random.pick(CHAPTERS)(this);
+    for (let rounds = random.between(1, 3); rounds > 0; rounds--) {
+      if (stack.state?.spec.name === this.spec.name) await random.pick(ROUNDS)(this);
       else await this.#createAgain();
       await clock.sleep(random.pick([0, 0, 3000, 30_000, 120_000]));
     }
@@ -50,7 +50,7 @@ class Story {
 
     if (cluster.outsiderRoom > 0) cluster.addOutsider();
     this.#grantIfAsked();
-    if (random.chance(0.3)) await stack.destroy(mishaps.faults());
+    if (random.chance(0.3)) await stack.destroy(injector.faults());
     await this.#calmDown();
     this.#grantIfAsked();
     if (stack.state && world.cloud.copies.size > 0) {
@@ -69,7 +69,7 @@ class Story {
     const before = obstaclesTo(world, spec);
     const run = await stack.up(spec, faults);
     if (run.killed || run.controller.signal.aborted || run.mayFail || cloud.failedAt >= run.startedAt) return;
-    if (this.mishaps.harmedAt > run.startedAt - HOUR_MS || this.person.meddledAt > run.startedAt) return;
+    if (this.injector.harmedAt > run.startedAt - HOUR_MS || this.person.meddledAt > run.startedAt) return;
     if (cluster.outage.until > run.startedAt && (run.unchanged || stack.replaced.length > 0)) return;
     // Nothing in the state leads to a region that only an unfinished create has used.
     const isStranded = ({ region }) => region !== spec.region && !stack.regions.has(region);
@@ -94,7 +94,7 @@ class Story {
       world.note("another region without a state");
       this.spec = { ...this.spec, region: random.pick(REGIONS) };
     }
-    await this.up(this.mishaps.faults());
+    await this.up(this.injector.faults());
   }
 
   /** Ends the faults, and mends as many machines as would keep repair held off. */
@@ -155,7 +155,7 @@ class Story {
     this.person.finish();
     // A dead run's last create may still be on its way, and may fail.
     await clock.sleep(world.delays.cloud[1]);
-    const isHarmed = this.mishaps.harmedAt > 0 || cloud.all().some(({ harmedAt }) => harmedAt);
+    const isHarmed = this.injector.harmedAt > 0 || cloud.all().some(({ harmedAt }) => harmedAt);
     if (isHarmed || cluster.isDown) await this.#calmDown();
     await this.#clearObstacles();
     const run = await stack.up(this.spec);

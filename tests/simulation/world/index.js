@@ -72,7 +72,7 @@ class World {
 
   /** Plays a story to its end, and rejects at the first broken rule. */
   play(story) {
-    return this.clock.drive(Promise.race([this.referee.fouled, story(this)])).finally(() => {
+    return this.clock.drive(Promise.race([this.referee.violated, story(this)])).finally(() => {
       // Node keeps a combined signal that still has listeners, and with it this whole world, until it aborts.
       this.trace = undefined;
       for (const run of this.stack.runs) {

@@ -103,7 +103,7 @@ class Run {
   /** Resolves when the work has ended or the process has died, with `error` set if it failed. */
   async perform(work) {
     const { clock, referee } = this.world;
-    const cancel = clock.after(LONGEST_RUN_MS, () => referee.foul("liveness", "the run never ends"));
+    const cancel = clock.after(LONGEST_RUN_MS, () => referee.violation("liveness", "the run never ends"));
     const ended = work().then(
       () => (this.succeeded = this.alive),
       (error) => (this.error = error),
@@ -285,7 +285,7 @@ class Run {
     const instant = this.#instant;
     if (time !== instant.time) Object.assign(instant, { time, reads: 0 });
     if (++instant.reads > MOST_CLOCK_READS_IN_AN_INSTANT) {
-      this.world.referee.foul("liveness", "a busy loop");
+      this.world.referee.violation("liveness", "a busy loop");
       throw new Error("a busy loop");
     }
     return time;

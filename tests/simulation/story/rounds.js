@@ -1,7 +1,7 @@
-// What can happen to a pool that exists. Each chapter is given the story.
+// What can happen to a pool that exists. Each round is given the story.
 const { BAD_IMAGES, BAD_VERSION, FLAWED_IMAGES, HOSTILE_IMAGES } = require("../world/images.js");
 const { DEDICATED } = require("../world/objects.js");
-const { when } = require("./mishaps.js");
+const { when } = require("./faults.js");
 const { anyLimits, anySize } = require("./setting.js");
 
 const REGIONS = ["north", "south", "west"];
@@ -65,12 +65,12 @@ function change(story) {
 
 async function update(story) {
   change(story);
-  await story.up(story.random.chance(0.7) ? story.mishaps.faults() : {});
+  await story.up(story.random.chance(0.7) ? story.injector.faults() : {});
 }
 
 /** A template that fails, is perhaps tried again, and is then taken back. */
 async function badTemplate(story) {
-  const { random, world, mishaps, spec: good } = story;
+  const { random, world, injector, spec: good } = story;
   const { checksHealth } = world.cloud.traits;
   const canShow = (image) =>
     image === "checkThrows" ? checksHealth : image !== "noDaemon" || world.cluster.workloads.apps.has("logs");
@@ -79,9 +79,9 @@ async function badTemplate(story) {
   story.spec = { ...good, ...(byVersion ? { version: BAD_VERSION } : { image: random.pick(images) }) };
   world.note(byVersion ? "bad version" : story.spec.image);
   for (let tries = random.pick([1, 1, 2]); tries > 0; tries--)
-    await story.up(random.chance(0.3) ? mishaps.faults() : {});
+    await story.up(random.chance(0.3) ? injector.faults() : {});
   if (random.chance(0.25)) {
-    mishaps.harm();
+    injector.harm();
     await world.clock.sleep(30_000);
     await world.stack.repair();
   }
@@ -104,11 +104,11 @@ async function forbiddenChange(story) {
 }
 
 async function harm(story) {
-  const { random, world, mishaps } = story;
-  for (let count = random.pick([1, 1, 2, 3]); count > 0; count--) mishaps.harm();
+  const { random, world, injector } = story;
+  for (let count = random.pick([1, 1, 2, 3]); count > 0; count--) injector.harm();
   await world.clock.sleep(random.pick([0, 12_000, 30_000, 30_000]));
-  if (random.chance(0.35)) return world.stack.repair(mishaps.faults());
-  if (random.chance(0.55)) return story.up(mishaps.faults());
+  if (random.chance(0.35)) return world.stack.repair(injector.faults());
+  if (random.chance(0.55)) return story.up(injector.faults());
 
   // An `up` meets a supervisor, which may be frozen past its lease.
   const isFrozen = random.chance(0.5);
@@ -116,12 +116,12 @@ async function harm(story) {
   const repair = world.stack.repair(isFrozen ? { at: new Map([[random.between(10, 80), freeze]]) } : {});
   await world.clock.sleep(random.between(0, 5000));
   if (random.chance(0.5)) change(story);
-  await Promise.all([repair, story.up(isFrozen ? {} : mishaps.faults())]);
+  await Promise.all([repair, story.up(isFrozen ? {} : injector.faults())]);
 }
 
 /** Runs that cannot see the machines, or see too many. */
 async function doubt(story) {
-  const { random, world, mishaps } = story;
+  const { random, world, injector } = story;
   const { cloud, cluster, stack } = world;
   const machines = cloud.all();
   const isSettled = ({ name, wasReady }) => wasReady && cluster.recorded[name]?.phase === "serving";
@@ -130,7 +130,7 @@ async function doubt(story) {
   if (kind === "copy") {
     world.note(kind);
     cloud.copy(random.pick(machines));
-    return story.up(mishaps.faults());
+    return story.up(injector.faults());
   }
   // Without a scope, only a kubelet that reports can tell a machine that is out of sight from one that is gone.
   const hasScope = kind === "second account" && cloud.traits.scoped;
@@ -139,7 +139,7 @@ async function doubt(story) {
   world.note(kind);
   const ailing = random.chance(0.5) ? machines.filter(({ harm }) => !harm) : [];
   for (const machine of ailing) cloud.harm(machine, hasScope ? "stopped" : "notReady");
-  if (ailing.length > 0) mishaps.harmedAt = world.clock.now();
+  if (ailing.length > 0) injector.harmedAt = world.clock.now();
   await world.clock.sleep(random.pick([0, 30_000]));
   const faults = kind === "empty list" ? { lists: "empty" } : { account: "account-2" };
   await random.pick([
@@ -153,14 +153,14 @@ async function doubt(story) {
 
 /** `up --replace`, which starts without a state. */
 async function handOver(story) {
-  const { random, world, mishaps } = story;
+  const { random, world, injector } = story;
   const { stack, cluster } = world;
   const kind = random.pick(["plain", "plain", "killed at its end", "older state", "unreachable"]);
   world.note(`hand-over, ${kind}`);
   const backup = { state: stack.state, replaced: [...stack.replaced] };
   if (kind === "plain") {
     if (random.chance(0.3)) story.spec = { ...story.spec, ...CHANGES.region(story) };
-    return story.up({ ...mishaps.faults(), replace: true });
+    return story.up({ ...injector.faults(), replace: true });
   }
   if (kind === "killed at its end") {
     const leases = cluster.store("Lease");
@@ -192,7 +192,7 @@ async function handOver(story) {
 }
 
 async function rename(story) {
-  const { random, world, mishaps, spec } = story;
+  const { random, world, injector, spec } = story;
   // Two pools cannot share a fixed list of hosts.
   if (world.cloud.traits.hosts) return;
   story.spec = {
@@ -200,16 +200,16 @@ async function rename(story) {
     name: `pool${world.stack.runs.length}`,
     image: random.pick([spec.image, "second", ...HOSTILE_IMAGES]),
   };
-  await story.up(random.chance(0.4) ? mishaps.faults() : {});
+  await story.up(random.chance(0.4) ? injector.faults() : {});
   if (HOSTILE_IMAGES.includes(story.spec.image)) story.spec = { ...story.spec, image: spec.image };
 }
 
-const destroy = (story) => story.world.stack.destroy(story.mishaps.faults());
+const destroy = (story) => story.world.stack.destroy(story.injector.faults());
 
-const times = (count, chapter) => Array(count).fill(chapter);
-const CHAPTERS = [
+const times = (count, round) => Array(count).fill(round);
+const ROUNDS = [
   ...[times(9, update), times(5, badTemplate), times(6, harm), times(2, doubt), times(2, handOver)].flat(),
   ...[forbiddenChange, rename, destroy],
 ];
 
-module.exports = { CHAPTERS, REGIONS };
+module.exports = { ROUNDS, REGIONS };

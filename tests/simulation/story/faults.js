@@ -11,7 +11,7 @@ const RATES = {
 };
 
 /** What goes wrong, drawn by chance. */
-class Mishaps {
+class FaultInjector {
   harmedAt = -Infinity;
 
   /**
@@ -76,4 +76,4 @@ function when(condition, act) {
   return { at: { get: () => (run) => !done && condition(run) && ((done = true), act(run)) } };
 }
 
-module.exports = { Mishaps, when };
+module.exports = { FaultInjector, when };

@@ -3,10 +3,18 @@ import { versionOf } from "../../kube/nodes.js";
 import { isAtVersion } from "../../support/versions.js";
 import type { PoolConfig } from "../model/config.js";
 import type { TrackedMachine } from "../model/machine.js";
-import type { StoredTemplate } from "../model/providerConfig.js";
-import type { Pool, PoolState } from "./poolState.js";
+import type { ProviderConfig, StoredTemplate } from "../model/providerConfig.js";
+import type { Template } from "../model/template.js";
 
-type Templates = Pick<Pool, "config" | "state">;
+interface Templates {
+  config: PoolConfig;
+  state: {
+    template: Template;
+    current: ProviderConfig;
+    record: { data: { failedCanary?: string } };
+    machines: { serving(): TrackedMachine[] };
+  };
+}
 
 export function targetOf({ config: { spec }, state: { template, current } }: Templates): StoredTemplate {
   const { version, join, kubelet, rollout } = spec;
@@ -15,7 +23,7 @@ export function targetOf({ config: { spec }, state: { template, current } }: Tem
 
 export const templateName = ({ revision, version }: StoredTemplate): string => `${revision}@${version}`;
 
-function isBuiltFrom({ stored, observed }: TrackedMachine, { revision, version }: StoredTemplate): boolean {
+export function isBuiltFrom({ stored, observed }: TrackedMachine, { revision, version }: StoredTemplate): boolean {
   const reported = versionOf(observed.node);
   return stored.revision === revision && (reported === undefined || isAtVersion(reported, version));
 }
@@ -25,14 +33,6 @@ export function stableOf({ config: { providerStore, previous }, state }: Templat
   if (providerStore.stable || !previous) return providerStore.stable;
   const serving = state.machines.serving();
   return serving.length > 0 && serving.every((machine) => isBuiltFrom(machine, previous)) ? previous : undefined;
-}
-
-/** A state with no stable template was written in mid-rollout or under `holdBack`, so its old machines are the stable ones. */
-export function noteStagedMachines(pool: Templates): void {
-  const { previous } = pool.config;
-  const { record, machines } = pool.state;
-  if (!previous || record.data.rollingOut || stableOf(pool)) return;
-  for (const machine of machines.serving()) if (isBuiltFrom(machine, previous)) machine.stored.staged = true;
 }
 
 function hasCanaryPassed(pool: Templates): boolean {
@@ -62,9 +62,4 @@ export function stableConfig(pool: Templates): PoolConfig | undefined {
   const { version, join, kubelet, trigger } = stable;
   const spec = { ...config.spec, version, join, kubelet, rollout: { ...config.spec.rollout, trigger } };
   return { ...config, purpose: "repair", buildsStable: true, spec, settings };
-}
-
-export function noteRolledOut({ record, machines }: PoolState): void {
-  Object.assign(record.data, { rollingOut: undefined, failedCanary: undefined });
-  for (const { stored } of machines.all()) Object.assign(stored, { staged: undefined, unproven: undefined });
 }

@@ -1,0 +1,39 @@
+import type { PoolConfig } from "../model/config.js";
+import { resolveAmount, resolveLimits } from "./limits.js";
+import type { Wanted } from "./types.js";
+
+const REPAIR_ROUNDS = 3;
+
+/** What a run has learned so far. */
+export interface RolloutProgress {
+  canaryPassed: boolean;
+  needsAllRoom: boolean;
+}
+
+interface PoolCounts extends RolloutProgress {
+  machines: number;
+  freeNames: number;
+  recentRepairs: number;
+  /** Whether the last update or delete did not finish. */
+  wasInterrupted: boolean;
+}
+
+/** The size and the limits that apply now. */
+export function resolveWanted({ spec, purpose }: PoolConfig, pool: PoolCounts): Wanted {
+  const size = purpose === "delete" ? 0 : spec.size;
+  const maxUnhealthy = resolveAmount(spec.health.maxUnhealthy, size, Math.ceil);
+  return {
+    size,
+    ...resolveLimits(spec.rollout, size, pool.machines + pool.freeNames - size),
+    ...(pool.needsAllRoom && { unavailable: 0 }),
+    holdBack: spec.rollout.holdBack,
+    inPlace: spec.rollout.strategy === "inPlace",
+    repair: spec.health.repair,
+    maxUnhealthy,
+    repairsLeft: REPAIR_ROUNDS * Math.max(1, maxUnhealthy) - pool.recentRepairs,
+    // A killed run may have grown the pool to a size that the state never learned of.
+    scaleDown: purpose !== "repair" || !pool.wasInterrupted,
+    canaryPassed: pool.canaryPassed,
+    freeNames: pool.freeNames,
+  };
+}

@@ -1,0 +1,16 @@
+// Records which machines belong to a rollout that has not finished.
+import { isBuiltFrom, stableOf } from "../plan/stableTemplate.js";
+import type { Pool, PoolState } from "./poolState.js";
+
+/** A state with no stable template was written in mid-rollout or under `holdBack`, so its old machines are the stable ones. */
+export function noteStagedMachines(pool: Pool): void {
+  const { previous } = pool.config;
+  const { record, machines } = pool.state;
+  if (!previous || record.data.rollingOut || stableOf(pool)) return;
+  for (const machine of machines.serving()) if (isBuiltFrom(machine, previous)) machine.stored.staged = true;
+}
+
+export function noteRolledOut({ record, machines }: PoolState): void {
+  Object.assign(record.data, { rollingOut: undefined, failedCanary: undefined });
+  for (const { stored } of machines.all()) Object.assign(stored, { staged: undefined, unproven: undefined });
+}
