@@ -96,14 +96,18 @@ export async function provisionMachine(run: Run, machine: TrackedMachine): Promi
     signal.throwIfAborted();
     if (rollout.halted.aborted && activity.isNew && !stored.attempt) return forgetMachine(run, machine);
     // One that an earlier run requested was not watched for all of its time, so its time-out proves nothing.
-    if (activity.isNew || clock.now() < deadline()) rollout.fail(error);
-    else log.warn(`${name}, requested by an earlier run, did not join in time and is replaced.`);
+    const isExcused = !activity.isNew && clock.now() >= deadline();
+    if (!isExcused) rollout.fail(error);
     recordEvent(run, machine, "JoinFailed", messageOf(error), "Warning");
-    return cleanUp(run, machine, launch).catch((cause: unknown) => {
+    await cleanUp(run, machine, launch).catch((cause: unknown) => {
       services.signal.throwIfAborted();
       log.warn(`${name} could not be cleaned up, so the next run will do it: ${messageOf(cause)}`);
       rollout.fail(error);
     });
+    // One that has to stay, as for a local volume, would be resumed again and again.
+    if (state.machines.get(name) === machine && stored.phase === "starting") rollout.fail(error);
+    else if (isExcused) log.warn(`${name}, requested by an earlier run, did not join in time and is replaced.`);
+    return;
   }
   setPhase(machine, "serving");
   // One of an older template is resumed too, where something keeps it from being deleted.

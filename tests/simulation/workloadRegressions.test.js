@@ -26,6 +26,26 @@ const withHalfJoinedLedger = (story) =>
   });
 
 describe("faults with workloads that the simulation has found", () => {
+  it("fails, and does not try for ever, when a resumed machine can neither join nor be deleted", () =>
+    withPool({ alone: true, spec: { size: 1, minReady: "20s" }, apps: {} }, async (world, spec) => {
+      const [first] = world.cloud.all();
+      const person = new Person(world);
+      person.cordon(first);
+      world.cluster.workloads.deploy("ledger", LEDGER.ledger);
+      const up = world.stack.up({ ...spec, size: 2 });
+      do await world.clock.sleep(1000);
+      while (!isHealthy(podsOf(world, "ledger")[0]));
+      world.stack.runs.at(-1).kill();
+      await up;
+      const machine = hostOf(world, podsOf(world, "ledger")[0]);
+      person.uncordon(first);
+      person.cordon(machine);
+      await world.clock.sleep(5000);
+      const { error } = await world.stack.up({ ...spec, size: 2, image: "second" });
+      assert.match(error.message, /failed at step "join".*unschedulable/);
+      assert.ok(world.cloud.machines.has(machine.name));
+    }));
+
   it("moves Ready pods one at a time while a crashing sibling is being evicted", () => {
     const apps = { api: { replicas: 4, limping: true } };
     return withPool({ spec: { size: 1, drain: { maxUnavailable: 2 } }, apps }, async (world, spec) => {
