@@ -183,9 +183,11 @@ export async function requireHealth(run: Run, machine: TrackedMachine, signal: A
   const { name, stored, observed } = machine;
   const startedAt = clock.now();
   const isUnknown = () => isReady(observed.node) && observed.health.status === "unknown";
-  const allowance = replacesOldNode(run) ? run.config.spec.health.unhealthyAfter : 0;
+  // Without surge, the last machine of a rollout comes up when no old one is left.
+  const isStrict = () => !!stored.staged || replacesOldNode(run);
+  const allowance = isStrict() ? run.config.spec.health.unhealthyAfter : 0;
   if (await awaitHealth(run, machine, startedAt + allowance, signal)) return;
-  if (!replacesOldNode(run)) {
+  if (!isStrict()) {
     stored.unproven = true;
     if (isUnknown()) log.warn(`The health of ${name} is ${describeHealth(observed.health)}.`);
     return;

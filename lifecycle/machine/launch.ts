@@ -12,6 +12,7 @@ import { describePlacement, type Template, usesToken } from "../model/template.j
 import { declaredFor } from "./node.js";
 import type { Run } from "./rolloutState.js";
 
+const STALE_REQUEST_MS = 3000;
 const CONSOLE_TIMEOUT_MS = 20_000;
 const CONSOLE_LINES = 20;
 const BOOTSTRAP_TOKEN = /\b[a-z0-9]{6}\.[a-z0-9]{16}\b/g;
@@ -101,7 +102,8 @@ export class Launch {
     state.machines.findNode(this.machine);
   }
 
-  private async begin(signal: AbortSignal): Promise<MachinePromise> {
+  /** The name is stored before the create is sent, so that no crash can lose the machine. */
+  private async storeRequest(): Promise<MachineRequest["join"]> {
     const { config, services, state, rollout } = this.run;
     const { api } = services;
     const { name, stored, observed } = this.machine;
@@ -110,11 +112,20 @@ export class Launch {
     if (!observed.listed) stored.requestedAt = services.clock.now();
     stored.attempt ??= services.randomText(20);
     const deadline = stored.requestedAt + config.spec.rollout.joinTimeout;
-    // The name is stored before the create is sent, so that no crash can lose the machine.
     await state.record.save(api);
     const token = usesToken(state.template) ? await state.tokens.ensure(api, name, deadline) : undefined;
-    this.join = joinFor(config, state.template, { name, endpoint, token });
     await api.awaitGuards();
+    return joinFor(config, state.template, { name, endpoint, token });
+  }
+
+  private async begin(signal: AbortSignal): Promise<MachinePromise> {
+    const { config, services } = this.run;
+    const { name, stored, observed } = this.machine;
+    this.join = await this.storeRequest();
+    // The join time-out and the allowance for late lists both count from the stored time.
+    if (!observed.listed && services.clock.now() - stored.requestedAt > STALE_REQUEST_MS) {
+      this.join = await this.storeRequest();
+    }
     signal.throwIfAborted();
     this.unanswered = true;
     const { revision, attempt, placement } = stored;

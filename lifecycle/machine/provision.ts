@@ -104,9 +104,10 @@ export async function provisionMachine(run: Run, machine: TrackedMachine): Promi
       log.warn(`${name} could not be cleaned up, so the next run will do it: ${messageOf(cause)}`);
       rollout.fail(error);
     });
-    // One that has to stay, as for a local volume, would be resumed again and again.
-    if (state.machines.get(name) === machine && stored.phase === "starting") rollout.fail(error);
-    else if (isExcused) log.warn(`${name}, requested by an earlier run, did not join in time and is replaced.`);
+    const isKept = state.machines.get(name) === machine && stored.phase === "starting";
+    // A Ready one that has to stay, as for a local volume, would be resumed again and again.
+    if (isKept && isReady(observed.node)) rollout.fail(error);
+    if (isExcused && !isKept) log.warn(`${name}, requested by an earlier run, did not join in time and is replaced.`);
     return;
   }
   setPhase(machine, "serving");

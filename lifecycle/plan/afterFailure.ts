@@ -1,5 +1,5 @@
 // Decisions about a rollout whose canary has failed.
-import type { Wanted } from "./types.js";
+import type { MachineFacts, Wanted } from "./types.js";
 
 /** The new machines to delete so that the pool is back at its size, those with stuck pods first. */
 export function chooseWithdrawn<Machine>(surplus: number, withStuckPods: Machine[], newestFirst: Machine[]): Machine[] {
@@ -13,4 +13,10 @@ export function chooseWithdrawn<Machine>(surplus: number, withStuckPods: Machine
 export function refillLimits({ size, surge, unavailable }: Wanted): Pick<Wanted, "size" | "unavailable"> {
   const gap = surge > 0 ? 0 : 1;
   return { size: size - gap, unavailable: Math.max(0, unavailable - gap) };
+}
+
+/** A new machine that is Ready shows that the template works. It is kept for the next run, and a refill would delete it. */
+export function needsRefill(size: number, machines: MachineFacts[]): boolean {
+  const present = machines.filter(({ deleting }) => !deleting);
+  return present.filter(({ joined }) => joined).length < size && !present.some(({ joined, ready }) => !joined && ready);
 }

@@ -84,13 +84,15 @@ function deletionLimit(pool: Survey): number {
   // Staying machines that are not available hold back even the removal of dead ones, which halts a bad template.
   // One that is being restarted does not, since its drain may wait for pods that are stuck on a dead one.
   const byAvailability = stayingMargin(pool) + leaving.length + staying.filter(({ busy }) => busy === "restart").length;
+  // What a reverted rollout left unhealthy may go all the same, since it can be why repair is paused.
+  const leftovers = leaving.filter((machine) => isAbandoned(machine) && machine.unhealthy).length;
   // Before the canary has passed, only as many go as make room for it.
   const byCanary = pool.needsCanary ? serving - (most - 1) : Infinity;
   // Outside a rollout, a pool that is too large may always delete the machines that are not available.
   const atLeast = leaving.some(({ outdated }) => outdated) ? -Infinity : serving - wanted.size;
   // No machine can be made until the surplus is gone, so to take more than that would only cost the pods their room.
   const bySurplus = all.length > most ? present.length - wanted.size : Infinity;
-  return Math.min(Math.max(Math.min(byAvailability, byCanary), atLeast), bySurplus);
+  return Math.min(Math.max(Math.min(Math.max(byAvailability, leftovers), byCanary), atLeast), bySurplus);
 }
 
 /** The machines to drain and delete, and how many more available ones could be spared after that. */

@@ -3,10 +3,10 @@ import type { Run } from "../machine/rolloutState.js";
 import { StepFailure } from "../machine/steps.js";
 import type { PoolConfig, PoolRequest } from "../model/config.js";
 import type { ProviderConfigStore, StoredTemplate } from "../model/providerConfig.js";
-import { refillLimits } from "../plan/afterFailure.js";
+import { needsRefill, refillLimits } from "../plan/afterFailure.js";
 import { stableConfig, stableOf, targetOf } from "../plan/stableTemplate.js";
 import { isOfUnknownSource } from "../state/inventory.js";
-import { type PoolState, wantedOf } from "../state/poolState.js";
+import { allFacts, type PoolState, wantedOf } from "../state/poolState.js";
 import { type PoolRecord, type RecordData, recordName } from "../state/record.js";
 import { type MachineStatus, statusOf } from "../state/status.js";
 import { closingApi, hasLostLease } from "./backOut.js";
@@ -94,7 +94,7 @@ function refillAfter(run: Run): PoolConfig | undefined {
     error instanceof StepFailure && (error.step === "create" || error.step === "join");
   const stable = !run.services.signal.aborted && run.rollout.failures.some(isCanary) && stableConfig(run);
   const { size, unavailable } = refillLimits(wantedOf(run, run.rollout));
-  if (!stable || run.state.machines.serving().length >= size) return undefined;
+  if (!stable || !needsRefill(size, allFacts(run))) return undefined;
   const maxUnavailable = { count: unavailable };
   return { ...stable, spec: { ...stable.spec, size, rollout: { ...stable.spec.rollout, maxUnavailable } } };
 }

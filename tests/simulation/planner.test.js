@@ -44,6 +44,12 @@ describe("rollout limits", () => {
 });
 
 describe("the planner", () => {
+  it("replaces the unhealthy machine of a reverted rollout while another is down and repair is paused", () => {
+    const leftover = old("leftover", { staged: true, unhealthy: "DiskPressure has been True for 1h" });
+    const wanted = { size: 2, surge: 0, unavailable: 1, canaryPassed: false };
+    assert.deepEqual(plan(wanted, [current("dead", DEAD), leftover]).steps, ["delete leftover"]);
+  });
+
   const wide = { size: 10, surge: 3, unavailable: 2 };
   const retiring = { busy: "delete" };
   /** @type {[string, object, object[], number, number][]} */

@@ -43,6 +43,37 @@ const inPhase = ({ cluster }, wanted) => Object.values(cluster.recorded).some(({
 const kill = (run) => run.kill();
 
 describe("faults that the simulation has found", () => {
+  it("starts the join time-out anew when the process was frozen before it sent the create", () =>
+    withPool({}, async (world, spec) => {
+      const freeze = (run) => run.freeze(59_000);
+      const isStored = () => inPhase(world, "starting");
+      assertSucceeded(await world.stack.up({ ...spec, size: 4 }, when(isStored, freeze)));
+    }));
+
+  it("keeps the new machines that came up when another one's create fails", () =>
+    withPool({ spec: { size: 1, holdBack: 1, maxSurge: 3, minReady: "20s" } }, async (world, spec) => {
+      let waits = 0;
+      const failLate = () => world.clock.sleep(10_000).then(() => Promise.reject(cloudError("internal error")));
+      alterProviders(world, ({ beginCreate }) => ({
+        async beginCreate(...request) {
+          const promise = await beginCreate(...request);
+          return waits++ === 0 ? { ...promise, wait: failLate } : promise;
+        },
+      }));
+      const { error } = await world.stack.up({ ...spec, size: 3, version: "1.33.5" });
+      assert.match(error.message, /internal error/);
+      assert.deepEqual(
+        world.cloud.all().map(({ version }) => version),
+        ["1.33.4", "1.33.5"],
+      );
+    }));
+
+  it("fails when the last machine of a rollout without surge comes up unhealthy", () =>
+    withPool({ spec: { size: 1, maxSurge: 0, maxUnavailable: 1 } }, async (world, spec) => {
+      const { error } = await world.stack.up({ ...spec, image: "pressured" });
+      assert.match(error?.message ?? "", /failed at step "join".*DiskPressure/);
+    }));
+
   it("deletes the Node of a failed machine although the watch never showed it", () =>
     new World(1).play(async (world) => {
       world.cluster.nodes.watchers.add = () => world.cluster.nodes.watchers;
