@@ -160,6 +160,8 @@ export interface MachineSettingsArgs {
   azure?: Input<AzureMachineArgs>;
   /** Machines of the AKS Machine API. Experimental. */
   aks?: Input<AksMachineArgs>;
+  /** Hetzner Cloud servers. */
+  hetzner?: Input<HetznerMachineArgs>;
   /** Your own provider. */
   custom?: Input<CustomMachineArgs>;
 }
@@ -542,6 +544,41 @@ export interface AksDiskArgs {
   sizeGb?: Input<number | string>;
   /** A managed disk, or the host's own storage. Default: `Ephemeral` where the size has room for it. */
   type?: Input<"Managed" | "Ephemeral">;
+}
+
+export interface HetznerMachineArgs {
+  /** Server types of one architecture, in order of preference; the rest are fallbacks. Adding one replaces nothing. */
+  serverTypes: Input<Input<string>[]>;
+  /** The locations to spread machines over. Adding one replaces nothing; removing one replaces the machines in it. */
+  locations: Input<Input<string>[]>;
+  /** The name of one of Hetzner's images, or the ID of a snapshot. It must run cloud-init. */
+  image: Input<string | number>;
+  /** The private network that machines are attached to. */
+  networkId?: Input<string | number>;
+  /** The firewalls that are applied to each machine's public interface. */
+  firewallIds?: Input<Input<string | number>[]>;
+  /** A spread placement group. It holds 10 servers, including those of a surge. */
+  placementGroupId?: Input<string | number>;
+  /**
+   * The names or IDs of the project's SSH keys that may log in as root. Default: none, and Hetzner emails a root
+   * password for each machine.
+   */
+  sshKeys?: Input<Input<string | number>[]>;
+  /** Whether a machine gets a public IPv4 address. Default: true. */
+  publicIpv4?: Input<boolean | string>;
+  /** Whether a machine gets a public IPv6 network. Default: true. */
+  publicIpv6?: Input<boolean | string>;
+  /** Server labels. Changed on live machines. */
+  labels?: Input<Record<string, Input<string | boolean | number>>>;
+  /**
+   * An API token with read and write access to the project. A new one replaces nothing. Default: `hcloud:token`, else
+   * `HCLOUD_TOKEN`.
+   */
+  token?: Input<string>;
+  /**
+   * Another address for the API, including `/v1`. Default: `hcloud:endpoint`, else `HCLOUD_ENDPOINT`, else Hetzner's.
+   */
+  endpoint?: Input<string>;
 }
 
 export interface CustomMachineArgs {

@@ -5,3 +5,4 @@ export { aws } from "./aws/settings.js";
 export { gcp } from "./gcp/settings.js";
 export { azure } from "./azure/settings.js";
 export { aks } from "./aks/settings.js";
+export { hetzner } from "./hetzner/settings.js";

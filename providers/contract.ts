@@ -54,6 +54,8 @@ export interface ProviderTraits {
   inPlace?: boolean;
   /** The account that the credentials reach. It is stored and compared, and is not part of the revision. */
   scope?: string;
+  /** What a new Node has, as in its `status.capacity`, for scaling a pool up from zero. */
+  capacity?: Record<string, string>;
   /**
    * The `spec.providerID` that the kubelet registers, such as `aws:///{zone}/{instanceId}`. `{name}` is the machine's
    * name, and cloud-init on the machine supplies the other two.

@@ -102,6 +102,12 @@ need_pulumi() {
   export PATH=$ROOT/scripts/bin:$PATH
 }
 
+need_go() {
+  # `go get -tool` needs Go 1.24, which fetches a newer toolchain when the module asks for one.
+  [[ $(go env GOVERSION 2>/dev/null) =~ ^go1\.(2[4-9]|[3-9][0-9]) ]] || need_conda go-nocgo 1.26
+  export CGO_ENABLED=0 GOWORK=off GOTOOLCHAIN=auto
+}
+
 # need_go_tool NAME VERSION PACKAGE [LINKER FLAGS]: built once, in a module of its own so that its versions are its own.
 need_go_tool() {
   local name=$1 version=$2 package=$3 program=$CACHE/bin/$1-$2 links=$CACHE/links/$1-$2
@@ -112,9 +118,7 @@ need_go_tool() {
       cd "$CACHE/go/$name-$version" || exit
       exec 9>.lock && flock 9
       [ ! -x "$program" ] || exit 0
-      # `go get -tool` needs Go 1.24, which fetches a newer toolchain when the module asks for one.
-      [[ $(go env GOVERSION 2>/dev/null) =~ ^go1\.(2[4-9]|[3-9][0-9]) ]] || need_conda go-nocgo 1.26
-      export CGO_ENABLED=0 GOWORK=off GOTOOLCHAIN=auto
+      need_go
       rm -f go.mod go.sum
       { go mod init tool && go get -tool "$package@v$version" &&
         go build -ldflags "-s -w ${4:-}" -o "$program.partial" "$package"; } >build.log 2>&1 || {
@@ -137,6 +141,19 @@ need_containerd_2() {
   done
 }
 
+# Hetzner's own client, in a program that tries it on the fake. It is built again when its source changes.
+need_hcloud_client() {
+  local source=$ROOT/tests/hetzner/goClient folder
+  folder=$CACHE/go/hcloud-client-$(cat "$source"/* | cksum | cut -d ' ' -f 1)
+  if [ ! -x "$folder/hcloud-client" ]; then
+    say "Building hcloud-client with Go"
+    mkdir -p "$folder"
+    (need_go && cd "$folder" && cp "$source"/* . && go build -mod=mod -o partial . && mv partial hcloud-client) >&2 ||
+      die "cannot build hcloud-client"
+  fi
+  export PATH=$folder:$PATH
+}
+
 need_test_tools() {
   need_machine_packages
   need_debian debootstrap systemd-container docker-registry nftables git openssl python3
@@ -147,5 +164,6 @@ need_test_tools() {
   need_go_tool pulumi-language-yaml 1.36.0 github.com/pulumi/pulumi-yaml/cmd/pulumi-language-yaml
   need_go_tool kwok 0.8.0 sigs.k8s.io/kwok/cmd/kwok
   need_containerd_2
+  need_hcloud_client
   need_go_tool nodeadm 0.0.0-20240229193347-cfab22a10647 github.com/awslabs/amazon-eks-ami/nodeadm/cmd/nodeadm
 }

@@ -39,7 +39,7 @@ export async function deleteUndrained(
     }),
   );
   const current = providers.find(({ id }) => id === store.current);
-  if (current && store.scope) await requireScope(services, current, store.scope);
+  if (current && store.scope) await requireScope(services, current, owner, store.scope);
 
   const limit = limiter(MOST_DELETES_AT_ONCE);
   const remove = ({ provider }: ProviderConfig, machines: MachineInfo[]) =>
@@ -85,10 +85,13 @@ export async function deleteUndrained(
 async function requireScope(
   services: Pick<PoolServices, "clock" | "signal">,
   via: ProviderConfig,
+  owner: string,
   stored: string,
 ): Promise<void> {
   await learnScope(services, via);
   if (via.scope === stored || (via.scope === undefined && via.scopeFailure === undefined)) return;
+  // Credentials that list the pool's machines are for its account, even if the provider cannot name it.
+  if (via.scope === undefined && (await listMachines(services, owner, [via])).listings.get(via)?.size) return;
   const reached = via.scope ?? `an unknown account (${messageOf(via.scopeFailure)})`;
   throw new Error(
     `The pool's machines belong to ${stored}, but the credentials are for ${reached}. No machine was deleted.`,

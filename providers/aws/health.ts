@@ -1,6 +1,6 @@
 import type { InstanceStatus, InstanceStatusEvent, InstanceStatusSummary } from "@aws-sdk/client-ec2";
 import type { Health } from "../contract.js";
-import { batched, type Lookup } from "./batch.js";
+import { batched, type Lookup } from "../cloud/batch.js";
 import type { Ec2Client } from "./client.js";
 import { hasReason } from "./errors.js";
 

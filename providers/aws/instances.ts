@@ -2,7 +2,7 @@ import type { Instance, Tag } from "@aws-sdk/client-ec2";
 import { type Identity, identityOf, TAG, type Tags } from "../cloud/tags.js";
 import { pollUntil } from "../cloud/waiting.js";
 import type { MachineInfo } from "../contract.js";
-import { batched, type Lookup } from "./batch.js";
+import { batched, type Lookup } from "../cloud/batch.js";
 import type { Ec2Client } from "./client.js";
 import { Ec2Error, hasReason } from "./errors.js";
 import { deleteLeakedInterfaces } from "./leakedInterfaces.js";

@@ -15,7 +15,7 @@ import type {
   MachineRequest,
   ProviderTraits,
 } from "../contract.js";
-import type { Lookup } from "./batch.js";
+import type { Lookup } from "../cloud/batch.js";
 import { type Blueprint, readBlueprint } from "./blueprint.js";
 import { Ec2Client } from "./client.js";
 import { checkSecurityGroups, findClusterName, hasOneGroupFor, missingClusterTag } from "./clusterTag.js";

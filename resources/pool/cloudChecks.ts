@@ -1,10 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
-import { flag, kubernetesVersion } from "../../inputs/fields.js";
+import { amount, count, flag, kubernetesVersion } from "../../inputs/fields.js";
 import { InputError, type InputFailure, isRecord, UNKNOWN } from "../../inputs/parse.js";
+import { resolveLimits } from "../../lifecycle/plan/limits.js";
 import type { Log } from "../../support/log.js";
 import { AKS_KUBELET_KEYS } from "../../providers/aks/definition.js";
 import { fitsLabel, RESOURCE_GROUP_LABEL } from "../../providers/azure/fields.js";
 import type { ProviderTraits } from "../../providers/contract.js";
+import { PLACEMENT_GROUP_SIZE } from "../../providers/hetzner/settings.js";
 import type { Properties } from "../handler.js";
 
 /** A property and what is wrong with it, or a falsy value when nothing is. */
@@ -64,12 +66,15 @@ function conflictsIn(inputs: Properties): Finding[] {
         'a kubelet of 1.31 or later starts only with "external", or without this flag',
       ],
     !!fixedId &&
-      ["aws", "gcp", "azure"].some(on) && [
+      ["aws", "gcp", "azure", "hetzner"].some(on) && [
         "kubelet",
         "would give every machine the same provider id; leave that out, and each Node gets its instance's",
       ],
     has(inputs, "join.eks") &&
-      ["gcp", "azure", "local"].some(on) && ["join.eks", "nodeadm joins only EC2 instances; use machine.aws"],
+      ["gcp", "azure", "hetzner", "local"].some(on) && [
+        "join.eks",
+        "nodeadm joins only EC2 instances; use machine.aws",
+      ],
     on("azure") &&
       !!fqdnJoin &&
       cloudProvider === "external" && [
@@ -83,7 +88,25 @@ function conflictsIn(inputs: Properties): Finding[] {
         "is not machine.azure.resourceGroup, so Azure's cloud controller would delete the Nodes; leave it out",
       ],
     ...(on("aks") ? aksConflictsIn(inputs) : []),
+    placementGroupConflictIn(inputs),
   ];
+}
+
+function placementGroupConflictIn(inputs: Properties): Finding {
+  const size = count().safeParse(inputs.size).data;
+  const maxSurge = amount()
+    .optional()
+    .safeParse(at(inputs, "rollout.maxSurge") ?? undefined);
+  if (!at(inputs, "machine.hetzner.placementGroupId") || size === undefined || !maxSurge.success) return undefined;
+  const strategy = at(inputs, "rollout.strategy") === "inPlace" ? "inPlace" : "replace";
+  const { surge } = resolveLimits({ strategy, maxSurge: maxSurge.data }, size);
+  return (
+    size + surge > PLACEMENT_GROUP_SIZE && [
+      "machine.hetzner.placementGroupId",
+      `a placement group holds ${PLACEMENT_GROUP_SIZE} servers, but size and rollout.maxSurge come to ${size + surge}; ` +
+        "lower one of them, or use several pools",
+    ]
+  );
 }
 
 function aksConflictsIn(inputs: Properties): Finding[] {

@@ -1,7 +1,7 @@
 const assert = require("node:assert/strict");
 const net = require("node:net");
 
-const AMBIENT = /^(AWS_|GOOGLE_|GCLOUD_|CLOUDSDK_|GCE_|AZURE_|ARM_|IDENTITY_|MSI_)|^(https?|all|no)_proxy$/i;
+const AMBIENT = /^(AWS_|GOOGLE_|GCLOUD_|CLOUDSDK_|GCE_|AZURE_|HCLOUD_|ARM_|IDENTITY_|MSI_)|^(https?|all|no)_proxy$/i;
 const NO_DISCOVERY = {
   AWS_EC2_METADATA_DISABLED: "true",
   AWS_CONFIG_FILE: "/dev/null",

@@ -1,5 +1,5 @@
 import { untilAborted } from "../../support/clock.js";
-import { pause } from "../cloud/waiting.js";
+import { pause } from "./waiting.js";
 
 export type Lookup<T> = (id: string, signal: AbortSignal) => Promise<T | undefined>;
 
@@ -10,12 +10,11 @@ interface Batch<T> {
   found: Promise<Map<string, T>>;
 }
 
-const MOST_IDS = 100;
-
-/** Turns look-ups that come within `windowMs` into one request, so that a large pool stays inside EC2's rate limits. */
+/** Turns look-ups that come within `windowMs` into one request, so that a large pool stays inside a rate limit. */
 export function batched<T>(
   windowMs: number,
   fetch: (ids: string[], signal: AbortSignal) => Promise<Map<string, T>>,
+  mostIds = 100,
 ): Lookup<T> {
   let open: Batch<T> | undefined;
 
@@ -31,7 +30,7 @@ export function batched<T>(
 
   return async (id, signal) => {
     signal.throwIfAborted();
-    if (!open || open.ids.size >= MOST_IDS || open.abandoned.signal.aborted) open = begin();
+    if (!open || open.ids.size >= mostIds || open.abandoned.signal.aborted) open = begin();
     const batch = open;
     batch.ids.add(id);
     batch.callers++;

@@ -1,0 +1,3 @@
+name: muster-hetzner
+description: Hetzner Cloud servers as workers of a kubeadm cluster that exists
+runtime: nodejs
