@@ -13,7 +13,10 @@ export interface NodePoolArgs {
   context?: Input<string>;
   /** How many machines the pool keeps. */
   size: Input<number | string>;
-  /** The kubelet's version. `"1.34"` accepts any patch, for images that bring their own kubelet. */
+  /**
+   * The kubelet's version. `"1.34"` accepts any patch, for images that bring their own kubelet. With `join.k3s` or
+   * `join.rke2` it may name a release, such as `"v1.34.3+k3s1"`.
+   */
   version: Input<string>;
   /** Where machines come from: exactly one provider. */
   machine: Input<MachineSettingsArgs>;
@@ -48,7 +51,10 @@ export interface MachineArgs {
   kubeconfig?: Input<string>;
   /** The kubeconfig context to use. Default: the current one. */
   context?: Input<string>;
-  /** The kubelet's version. `"1.34"` accepts any patch, for images that bring their own kubelet. */
+  /**
+   * The kubelet's version. `"1.34"` accepts any patch, for images that bring their own kubelet. With `join.k3s` or
+   * `join.rke2` it may name a release, such as `"v1.34.3+k3s1"`.
+   */
   version: Input<string>;
   /** Where machines come from: exactly one provider. */
   machine: Input<MachineSettingsArgs>;
@@ -608,7 +614,11 @@ export interface JoinArgs {
   kubeadm?: Input<KubeadmJoinArgs>;
   /** nodeadm, on the Amazon Linux 2023 images for EKS. */
   eks?: Input<EksJoinArgs>;
-  /** Your own script, for k3s and the like. */
+  /** The k3s agent, for a k3s cluster. */
+  k3s?: Input<K3sJoinArgs>;
+  /** The RKE2 agent, for an RKE2 cluster. */
+  rke2?: Input<Rke2JoinArgs>;
+  /** Your own script, for any other distribution. */
   script?: Input<ScriptJoinArgs>;
 }
 
@@ -690,6 +700,65 @@ export interface EksJoinArgs {
   serviceCidr: Input<string>;
   /** Feature gates of nodeadm, such as `InstanceIdNodeName`. */
   featureGates?: Input<Record<string, Input<boolean | string>>>;
+}
+
+export interface K3sJoinArgs {
+  /** A server's address as machines reach it. Default: from kube-public/cluster-info, else the kubeconfig. */
+  server?: Input<string>;
+  /**
+   * The cluster's certificate authority, as PEM or as the base64 of it. Default: from kube-public/cluster-info, else
+   * the kubeconfig.
+   */
+  caCertificate?: Input<string>;
+  /** Shell commands that run as root before the join. A failure stops it. */
+  before?: Input<Input<string>[]>;
+  /** Shell commands that run as root after the join. */
+  after?: Input<Input<string>[]>;
+  /**
+   * The cluster's agent token. A server token is refused. Changing it replaces no machine. Default: a short-lived
+   * bootstrap token for each machine.
+   */
+  agentToken?: Input<string>;
+  /** More options of the agent, as in its `config.yaml`, such as `kube-proxy-arg`. */
+  config?: Input<Record<string, unknown>>;
+  /**
+   * Where machines download releases and their checksums. It needs the same layout as the default. Default:
+   * https://github.com/k3s-io/k3s/releases/download.
+   */
+  mirror?: Input<string>;
+  /** What a Node is named after. Default: machine. */
+  nodeName?: Input<"machine" | "hostname" | "fqdn">;
+}
+
+export interface Rke2JoinArgs {
+  /**
+   * A server's registration address as machines reach it, such as `https://10.0.0.1:9345`. Default: the API server's
+   * host, at port 9345.
+   */
+  server?: Input<string>;
+  /**
+   * The cluster's certificate authority, as PEM or as the base64 of it. Default: from kube-public/cluster-info, else
+   * the kubeconfig.
+   */
+  caCertificate?: Input<string>;
+  /** Shell commands that run as root before the join. A failure stops it. */
+  before?: Input<Input<string>[]>;
+  /** Shell commands that run as root after the join. */
+  after?: Input<Input<string>[]>;
+  /**
+   * The cluster's agent token. A server token is refused. Changing it replaces no machine. Default: a short-lived
+   * bootstrap token for each machine.
+   */
+  agentToken?: Input<string>;
+  /** More options of the agent, as in its `config.yaml`, such as `kube-proxy-arg`. */
+  config?: Input<Record<string, unknown>>;
+  /**
+   * Where machines download releases and their checksums. It needs the same layout as the default. Default:
+   * https://github.com/rancher/rke2/releases/download.
+   */
+  mirror?: Input<string>;
+  /** What a Node is named after. Default: machine. */
+  nodeName?: Input<"machine" | "hostname" | "fqdn">;
 }
 
 export interface ScriptJoinArgs {

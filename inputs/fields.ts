@@ -102,13 +102,20 @@ export function versionText() {
   });
 }
 
+const readVersion = (text: string) => /^v?([1-9]\d?\.(?:0|[1-9]\d{0,2})(?:\.(?:0|[1-9]\d{0,2}))?)$/.exec(text)?.[1];
+const VERSIONS = 'a Kubernetes version such as "1.34.3" or "1.34"';
+
 /** A Kubernetes version, `1.34.3` or `1.34`, parsed to one without a `v`. */
 export function kubernetesVersion() {
-  return spelled(
-    versionText(),
-    'a Kubernetes version such as "1.34.3" or "1.34"',
-    (value) => /^v?([1-9]\d?\.(?:0|[1-9]\d{0,2})(?:\.(?:0|[1-9]\d{0,2}))?)$/.exec(value.trim())?.[1],
-  ).meta({ schemaType: "string" });
+  return spelled(versionText(), VERSIONS, (value) => readVersion(value.trim())).meta({ schemaType: "string" });
+}
+
+/** The same, or a release of k3s or RKE2, which keeps its suffix. */
+export function nodeVersion() {
+  return spelled(versionText(), `${VERSIONS}, or a release such as "v1.34.3+k3s1" or "v1.34.3+rke2r1"`, (value) => {
+    const suffix = /(?<=\..+\..+)\+(k3s|rke2r)[1-9]\d?$/.exec(value.trim())?.[0] ?? "";
+    return readVersion(value.trim().replace(suffix, ""))?.concat(suffix);
+  }).meta({ schemaType: "string" });
 }
 
 /** Text, where YAML may have read `true` or `3` as something else. A fraction is refused, as for a version. */

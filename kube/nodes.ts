@@ -1,5 +1,5 @@
 import type { V1Node } from "@kubernetes/client-node";
-import { plainVersion } from "../support/versions.js";
+import { comparableVersion } from "../support/versions.js";
 
 export function conditionOf(node: V1Node | undefined, type: string) {
   return node?.status?.conditions?.find((condition) => condition.type === type);
@@ -28,7 +28,8 @@ export function hasTaint(node: V1Node | undefined, key: string): boolean {
   return node?.spec?.taints?.some((taint) => taint.key === key) ?? false;
 }
 
-export function versionOf(node: V1Node | undefined): string | undefined {
+/** To compare it with a version, pass that as `wanted`. */
+export function versionOf(node: V1Node | undefined, wanted?: string): string | undefined {
   const reported = node?.status?.nodeInfo?.kubeletVersion;
-  return reported ? plainVersion(reported) : undefined;
+  return reported ? comparableVersion(reported, wanted) : undefined;
 }

@@ -84,7 +84,7 @@ export interface MachineRequest {
   name: string;
   owner: string;
   revision: string;
-  /** Without a `v`. */
+  /** Without a `v`. It may have a suffix, such as `+k3s1`, where the join is k3s or RKE2. */
   version: string;
   placement?: Placement;
   /** For idempotency tokens: the same on a retry, new for another placement. */

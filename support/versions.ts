@@ -3,9 +3,14 @@ export function plainVersion(reported: string): string {
   return /^v?(\d+\.\d+(\.\d+)?)/.exec(reported)?.[1] ?? reported;
 }
 
+/** The vendor's suffix is kept only if the wanted version has one, as `1.34.3+k3s1` does. */
+export function comparableVersion(reported: string, wanted = ""): string {
+  return wanted.includes("+") ? reported.replace(/^v/, "") : plainVersion(reported);
+}
+
 /** A wanted version without a patch number accepts any. */
 export function isAtVersion(reported: string, wanted: string): boolean {
-  return `${plainVersion(reported)}.`.startsWith(`${wanted}.`);
+  return `${comparableVersion(reported, wanted)}.`.startsWith(`${wanted}.`);
 }
 
 export function minorsAhead(version: string, other: string): number {

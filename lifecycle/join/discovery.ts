@@ -37,8 +37,14 @@ export async function discoverEndpoint(
     const reason = "neither kube-public/cluster-info nor the kubeconfig has the cluster's CA; set caCertificate here";
     throw new InputError([{ property: "join", reason }]);
   }
-  const server = given.server ?? (published?.server || own.server || "");
+  const apiServer = published?.server || own.server || "";
+  const server = given.server ?? (join?.rke2 ? registrationAddress(apiServer) : apiServer);
   return { server, caCertificate, serverVersion, clusterDns: dns?.spec?.clusterIPs, failCgroupV1 };
+}
+
+/** An RKE2 server takes agents at a port of its own. */
+function registrationAddress(apiServer: string): string {
+  return Object.assign(new URL(apiServer), { port: "9345" }).href.replace(/\/$/, "");
 }
 
 /** `failCgroupV1` of the kubelet configuration that kubeadm hands to every Node. */

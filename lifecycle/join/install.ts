@@ -19,27 +19,29 @@ export function mirrorOf(method: { mirror?: string } | undefined): string {
 /** Prepares a stock image and installs the given binaries, each at its version. Sets `$node` to the Node's name. */
 export function installSteps(request: JoinRequest, method: Installing, programs: Record<string, string>): Step[] {
   return [
-    checkStep(request, method, programs.kubeadm),
+    {
+      name: "check",
+      commands: `${checkCommands(request, method, [KUBECONFIG])}\n${crictlCheck(programs.kubeadm, request)}`,
+    },
     KERNEL,
     containerdStep(request, method),
     programsStep(method, programs),
   ];
 }
 
-function checkStep(request: JoinRequest, { nodeName = "machine" }: Installing, kubeadmVersion?: string): Step {
+/** Stops on a machine that has any of these files of a cluster, or cannot run this version. Sets `$node`. */
+export function checkCommands(request: JoinRequest, { nodeName = "machine" }: Installing, files: string[]): string {
   const lowerCase = (command: string) => `$(${command} | tr A-Z a-z)`;
   const node = { machine: quote(request.name), hostname: lowerCase("uname -n"), fqdn: lowerCase("hostname -f") }[
     nodeName
   ];
-  return {
-    name: "check",
-    commands: `[ -d /run/systemd/system ] || fail "this join method needs systemd"
-[ ! -e ${KUBECONFIG} ] || [ -e "$progress/begun" ] || fail "this machine already belongs to a cluster: ${KUBECONFIG} exists"
+  return `[ -d /run/systemd/system ] || fail "this join method needs systemd"
+for file in ${files.join(" ")}; do
+  [ ! -e $file ] || [ -e "$progress/begun" ] || fail "this machine already belongs to a cluster: $file exists"
+done
 node=${node}
 [ -n "$node" ] || fail "this machine has no ${nodeName} to name its Node after"
-${joinCgroupCheck(request)}
-${crictlCheck(kubeadmVersion, request)}`,
-  };
+${joinCgroupCheck(request)}`;
 }
 
 // A module may be built into the kernel, where modprobe cannot find it.

@@ -1,5 +1,7 @@
 import { gzipSync } from "node:zlib";
+import { k3sJoinOf } from "../model/joinSettings.js";
 import { renderEks } from "./eksMethod.js";
+import { k3sSteps } from "./k3sMethod.js";
 import { kubeadmSteps } from "./kubeadmMethod.js";
 import { kubeletSteps } from "./kubeletMethod.js";
 import { providerIdSteps } from "./providerId.js";
@@ -30,12 +32,18 @@ function renderMethod(request: JoinRequest): RenderedJoin {
   const { kubelet = {}, kubeadm, eks, script } = request.join;
   if (eks) return renderEks(request, eks);
   if (script) return renderScript(request, script);
-  const { before, after } = kubeadm ?? kubelet;
-  const steps: Step[] = kubeadm ? kubeadmSteps(request, kubeadm) : kubeletSteps(request, kubelet);
-  // After the first step, which stops on a machine that belongs to a cluster already.
-  steps.splice(1, 0, ...providerIdSteps(request));
+  const k3s = k3sJoinOf(request.join);
+  const { before, after } = k3s?.settings ?? kubeadm ?? kubelet;
+  const steps = k3s ? k3sSteps(request, k3s) : kubeletServiceSteps(request);
   const text = stepScript(request.name, [...userSteps("before", before), ...steps, ...userSteps("after", after)]);
   return { userData: text, script: text };
+}
+
+function kubeletServiceSteps(request: JoinRequest): Step[] {
+  const { kubelet = {}, kubeadm } = request.join;
+  const steps = kubeadm ? kubeadmSteps(request, kubeadm) : kubeletSteps(request, kubelet);
+  // After the first step, which stops on a machine that belongs to a cluster already.
+  return steps.toSpliced(1, 0, ...providerIdSteps(request));
 }
 
 /** The request with its effective server and CA certificate, normalised. */

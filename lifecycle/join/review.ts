@@ -65,7 +65,8 @@ function faultsOf(
     faults.push({ property: "join.script.template", reason });
   }
   if (inPlace) {
-    const reason = 'inPlace replaces the binary of kubelet.service, which k3s and RKE2 do not have; use "replace"';
+    const reason =
+      'inPlace replaces the binary of kubelet.service, which k3s and RKE2 do not have; use "replace", or join.k3s or join.rke2';
     faults.push({ property: "rollout.strategy", reason });
   }
   return faults;
@@ -79,8 +80,7 @@ export function warnOfJoinAddress(join: JoinSettings | undefined, { server }: Jo
   const { hostname, pathname } = new URL(server);
   const isLoopback = /^(localhost|127(\.\d+){3}|0\.0\.0\.0|\[::1?\])$/.test(hostname);
   if (!isLoopback && pathname === "/") return;
+  const wanted = join?.rke2 ? "a server's address, with port 9345," : "the API server's address";
   const kind = isLoopback ? "a loopback address" : "probably a proxy, such as Rancher's, that kubelets cannot use";
-  log.warn(
-    `Machines will join at ${server}, which is ${kind}. Set join.${name}.server to the API server's address as they reach it.`,
-  );
+  log.warn(`Machines will join at ${server}, which is ${kind}. Set join.${name}.server to ${wanted} as they reach it.`);
 }

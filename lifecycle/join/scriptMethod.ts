@@ -1,4 +1,4 @@
-import { k3sCaHash } from "./k3s.js";
+import { secureToken } from "./k3s.js";
 import {
   base64,
   type JoinRequest,
@@ -21,7 +21,7 @@ const PLACEHOLDERS: Record<string, (request: JoinRequest) => string> = {
   version: ({ version }) => version,
   server: ({ server }) => server,
   token: tokenOf,
-  k3sToken: (request) => `K10${k3sCaHash(request.caCertificate)}::${tokenOf(request)}`,
+  k3sToken: (request) => secureToken(tokenOf(request), request.caCertificate),
   caCertificateBase64: ({ caCertificate }) => base64(caCertificate),
   caCertHash: (request) => publicKeyPins(request).join(","),
   labels: labelList,

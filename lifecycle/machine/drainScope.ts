@@ -45,7 +45,8 @@ export async function successorScope(run: Run, signal: AbortSignal, machine?: Tr
     disruptions: spec.drain.awaitWorkloads ? disruptions : undefined,
     templateOf: (nodeName) => {
       const { stored, observed } = state.machines.onNodeNamed(nodeName) ?? {};
-      return stored && `${stored.revision} ${versionOf(observed?.node)} ${stored.placement?.size} ${!!stored.staged}`;
+      const version = versionOf(observed?.node, spec.version);
+      return stored && `${stored.revision} ${version} ${stored.placement?.size} ${!!stored.staged}`;
     },
     onNoRoom: () => onNoRoom(run, machine),
     checkpoint: () => {},

@@ -2,6 +2,7 @@ import { stripVTControlCharacters } from "node:util";
 import type { MachinePromise, MachineRequest, Placement } from "../../providers/contract.js";
 import { messageOf } from "../../support/log.js";
 import type { JoinEndpoint } from "../join/discovery.js";
+import { agentSecretsOf, forgetNodePassword } from "../join/k3s.js";
 import { renderJoin } from "../join/render.js";
 import type { PoolConfig } from "../model/config.js";
 import { JOINING_TAINT, kubeletMaySet } from "../model/labels.js";
@@ -113,6 +114,7 @@ export class Launch {
     stored.attempt ??= services.randomText(20);
     const deadline = stored.requestedAt + config.spec.rollout.joinTimeout;
     await state.record.save(api);
+    if (!observed.listed && !state.nodes.get(name)) await forgetNodePassword(api, state.template.join, name);
     const token = usesToken(state.template) ? await state.tokens.ensure(api, name, deadline) : undefined;
     await api.awaitGuards();
     return joinFor(config, state.template, { name, endpoint, token });
@@ -138,7 +140,7 @@ export class Launch {
   private withoutSecrets(error: unknown): string {
     const { userData = "", token = "" } = this.join ?? {};
     const secrets = [userData, JSON.stringify(userData).slice(1, -1), Buffer.from(userData).toString("base64"), token];
-    const hidden = secrets
+    const hidden = [...secrets, ...agentSecretsOf(this.run.state.template.join)]
       .filter(Boolean)
       .reduce((text, secret) => text.replaceAll(secret, "[hidden]"), messageOf(error));
     return hidden.replace(BOOTSTRAP_TOKEN, "[hidden]");

@@ -19,10 +19,10 @@ export async function admitNode(
   const { version, rollout } = pool.config.spec;
   const registered = await watchRegistered(pool, machine, { until, signal }, (node) => !!versionOf(node));
   if (!registered) throw new Error(`no Node registered for it within ${formatDuration(rollout.joinTimeout)}`);
-  const reported = versionOf(machine.observed.node) ?? "";
+  const reported = (wanted: string) => versionOf(machine.observed.node, wanted) ?? "";
   // An earlier run may have requested it at another version. It is resumed if something keeps it from being deleted.
-  if (![version, machine.stored.version ?? version].some((wanted) => isAtVersion(reported, wanted))) {
-    throw new Error(`its kubelet is at ${reported}, but version is ${version}`);
+  if (![version, machine.stored.version ?? version].some((wanted) => isAtVersion(reported(wanted), wanted))) {
+    throw new Error(`its kubelet is at ${reported(version)}, but version is ${version}`);
   }
   await markNode(pool, machine, {}, { declare: true });
 }

@@ -9,7 +9,7 @@ import { discoverEndpoint, type JoinEndpoint } from "../join/discovery.js";
 import { ensureBootstrapRbac } from "../join/rbac.js";
 import type { PoolServices } from "../model/config.js";
 import type { TrackedMachine } from "../model/machine.js";
-import { usesToken } from "../model/template.js";
+import { usesTlsBootstrap } from "../model/template.js";
 import { resolveAmount } from "../plan/limits.js";
 import { Placer } from "../plan/placement.js";
 import { DrainSlots } from "../state/locks.js";
@@ -106,7 +106,7 @@ export function startRollout({ config, services, state: loaded }: Pool, holder: 
     joinEndpoint: lazily(async () => {
       const [endpoint] = await Promise.all([
         discoverEndpoint(api, template.join, config.cluster),
-        usesToken(template) && ensureBootstrapRbac(api),
+        usesTlsBootstrap(template) && ensureBootstrapRbac(api),
       ]);
       return endpoint;
     }),

@@ -1,5 +1,7 @@
 import { z } from "zod";
 import { flag, kubernetesVersion, looseText, oneKeyOf } from "../../inputs/fields.js";
+import { type Distribution, DISTRIBUTIONS, K3S, RKE2 } from "../../support/distributions.js";
+import { agentConfig, agentToken } from "./k3sSettings.js";
 import { intendedField } from "./kubeletFields.js";
 
 // These settings are hashed into a pool's revision, so none of them has a default filled in.
@@ -86,6 +88,25 @@ const eksJoin = z
   })
   .meta({ typeName: "EksJoin" });
 
+const k3sJoin = (distribution: Distribution, server: { description: string; defaultText: string }) =>
+  z.strictObject({
+    ...common,
+    server: common.server.unwrap().optional().meta(server),
+    agentToken: agentToken(distribution)
+      .optional()
+      .describe("The cluster's agent token. A server token is refused. Changing it replaces no machine.")
+      .meta({ secret: true, defaultText: "a short-lived bootstrap token for each machine" }),
+    config: agentConfig(distribution)
+      .optional()
+      .describe("More options of the agent, as in its `config.yaml`, such as `kube-proxy-arg`."),
+    mirror: installing.mirror
+      .unwrap()
+      .optional()
+      .describe("Where machines download releases and their checksums. It needs the same layout as the default.")
+      .meta({ defaultText: distribution.mirror }),
+    nodeName: installing.nodeName,
+  });
+
 const scriptJoin = z
   .strictObject({
     ...common,
@@ -105,7 +126,21 @@ export const joinSettings = oneKeyOf({
   kubelet: kubeletJoin.optional().describe("Plain TLS bootstrap: the kubelet joins with a token of its own."),
   kubeadm: kubeadmJoin.optional().describe("`kubeadm join`, for a cluster that kubeadm created."),
   eks: eksJoin.optional().describe("nodeadm, on the Amazon Linux 2023 images for EKS."),
-  script: scriptJoin.optional().describe("Your own script, for k3s and the like."),
+  k3s: k3sJoin(K3S, {
+    description: "A server's address as machines reach it.",
+    defaultText: "from kube-public/cluster-info, else the kubeconfig",
+  })
+    .meta({ typeName: "K3sJoin" })
+    .optional()
+    .describe("The k3s agent, for a k3s cluster."),
+  rke2: k3sJoin(RKE2, {
+    description: "A server's registration address as machines reach it, such as `https://10.0.0.1:9345`.",
+    defaultText: "the API server's host, at port 9345",
+  })
+    .meta({ typeName: "Rke2Join" })
+    .optional()
+    .describe("The RKE2 agent, for an RKE2 cluster."),
+  script: scriptJoin.optional().describe("Your own script, for any other distribution."),
 }).meta({ typeName: "Join" });
 
 const SET_ELSEWHERE: Record<string, string> = {
@@ -164,6 +199,19 @@ export type JoinSettings = z.output<typeof joinSettings>;
 export type KubeletSettings = z.output<typeof kubeletSettings>;
 export type JoinMethod<Name extends keyof JoinSettings> = NonNullable<JoinSettings[Name]>;
 
+/** A join by the agent of k3s or RKE2. */
+export interface K3sJoin {
+  distribution: Distribution;
+  settings: JoinMethod<"k3s" | "rke2">;
+}
+
+export function k3sJoinOf(join: JoinSettings | undefined): K3sJoin | undefined {
+  return DISTRIBUTIONS.flatMap((distribution) => {
+    const settings = join?.[distribution.name];
+    return settings ? { distribution, settings } : [];
+  })[0];
+}
+
 /** A kubelet asks for a serving certificate only with `serverTLSBootstrap`. */
 export function kubeletConfigOf(kubelet: KubeletSettings | undefined): Record<string, unknown> {
   return { ...(kubelet?.approveServingCertificates && { serverTLSBootstrap: true }), ...kubelet?.config };
@@ -172,7 +220,7 @@ export function kubeletConfigOf(kubelet: KubeletSettings | undefined): Record<st
 /** `join` and `kubelet` without the settings that need no new machine, for the revision. */
 export function hashedInputs({ join, kubelet }: { join?: JoinSettings; kubelet?: KubeletSettings }) {
   const methods = Object.entries(join ?? {}).map(
-    ([name, method]) => [name, method && { ...method, cniPlugins: undefined }] as const,
+    ([name, method]) => [name, method && { ...method, cniPlugins: undefined, agentToken: undefined }] as const,
   );
   return { join: Object.fromEntries(methods), kubelet: { ...kubelet, approveServingCertificates: undefined } };
 }

@@ -1,6 +1,6 @@
 import type { Placement, ProviderTraits } from "../../providers/contract.js";
 import { digest } from "../../support/identifiers.js";
-import { hashedInputs, type JoinSettings } from "./joinSettings.js";
+import { hashedInputs, type JoinSettings, k3sJoinOf } from "./joinSettings.js";
 import { type MachineSettings, providerKeyOf } from "./providerConfig.js";
 import type { PoolSpec } from "./spec.js";
 
@@ -33,7 +33,11 @@ function revisionOf(spec: PoolSpec, settings: MachineSettings, traits: ProviderT
   return digest({ provider, template: traits.template ?? all, method, join, kubelet, trigger }, 10);
 }
 
-export const usesToken = ({ join }: Template): boolean => join !== undefined && !join.eks;
+export const usesToken = ({ join }: Template): boolean =>
+  join !== undefined && !join.eks && !k3sJoinOf(join)?.settings.agentToken;
+
+/** Whether kubelets ask the API server for their certificates. A k3s or RKE2 server issues them itself. */
+export const usesTlsBootstrap = (template: Template): boolean => usesToken(template) && !k3sJoinOf(template.join);
 
 export function describePlacement({ size, zone, spot }: Placement = {}): string {
   return [spot && "spot", size, zone && `in ${zone}`].filter(Boolean).join(" ") || "the default placement";

@@ -93,8 +93,8 @@ function differenceFrom(target: Target, machine: TrackedMachine, drift: Outdated
   if (stored.phase === "starting" && !observed.listed && observed.via !== target.current) {
     return { cause: "settings", reason: "it was requested with other machine settings", byProgram: true };
   }
-  const version = versionOf(observed.node) ?? stored.version;
   const wanted = target.config.spec.version;
+  const version = versionOf(observed.node, wanted) ?? stored.version;
   const newVersion = version && !isAtVersion(version, wanted) ? `version ${version} → ${wanted}` : undefined;
   const change = changeOfSettings(target, machine);
   const differences = [

@@ -24,7 +24,7 @@ export function targetOf({ config: { spec }, state: { template, current } }: Tem
 export const templateName = ({ revision, version }: StoredTemplate): string => `${revision}@${version}`;
 
 export function isBuiltFrom({ stored, observed }: TrackedMachine, { revision, version }: StoredTemplate): boolean {
-  const reported = versionOf(observed.node);
+  const reported = versionOf(observed.node, version);
   return stored.revision === revision && (reported === undefined || isAtVersion(reported, version));
 }
 

@@ -5,11 +5,14 @@ import { clusterFailCgroupV1 } from "../join/discovery.js";
 import { whyNotContainerd1 } from "../join/hostChecks.js";
 import { mirrorOf } from "../join/install.js";
 import { kubeadmVersionFor } from "../join/kubeadmMethod.js";
-import type { JoinSettings } from "../model/joinSettings.js";
+import { type JoinSettings, k3sJoinOf } from "../model/joinSettings.js";
 import type { KubeApi } from "../../kube/api.js";
 import type { Informer } from "../../kube/informer.js";
+import { isReady } from "../../kube/nodes.js";
 import { messageOf } from "../../support/log.js";
-import { machineScript, readVerdict, type UpgradeOrder, type Verdict } from "./machineScript.js";
+import { isAtVersion } from "../../support/versions.js";
+import { k3sScript } from "./k3sScript.js";
+import { machineScript, type Order, readVerdict, type Verdict } from "./machineScript.js";
 import { CannotStart, runInPod } from "./privilegedPod.js";
 
 export interface KubeletUpgrade {
@@ -29,9 +32,14 @@ export interface KubeletUpgrade {
 
 /** Well under the five minutes after which a Node that is not Ready loses its pods. */
 const LONGEST_START_MS = 120_000;
+/** RKE2 pulls the image that holds its kubelet only once it has been restarted. */
+const LONGEST_RKE2_START_MS = 240_000;
 const DELIVERIES = 3;
 
-const startTimeOf = ({ timeoutMs }: KubeletUpgrade) => Math.min(timeoutMs, LONGEST_START_MS);
+type Scripts = (action: Order["action"]) => string;
+
+const startTimeOf = ({ timeoutMs, join }: KubeletUpgrade) =>
+  Math.min(timeoutMs, join?.rke2 ? LONGEST_RKE2_START_MS : LONGEST_START_MS);
 
 /** Downloads the new binaries and checks that the machine can run them, before its Node is drained. */
 export async function prepareUpgrade(upgrade: KubeletUpgrade): Promise<void> {
@@ -45,7 +53,7 @@ export async function prepareUpgrade(upgrade: KubeletUpgrade): Promise<void> {
 export async function upgradeKubelet(upgrade: KubeletUpgrade): Promise<void> {
   const { nodes, nodeName, version } = upgrade;
   const startMs = startTimeOf(upgrade);
-  const order = await carryOut(upgrade, "upgrade");
+  const scriptTo = await carryOut(upgrade, "upgrade");
 
   const late = new Error(`its Node was not Ready at that version after ${formatDuration(startMs)}`);
   try {
@@ -53,7 +61,7 @@ export async function upgradeKubelet(upgrade: KubeletUpgrade): Promise<void> {
     await withDeadline(upgrade, startMs, () => late, ready);
   } catch (error) {
     if (error !== late) fail(upgrade, error);
-    const undone = await deliver(upgrade, { ...order, action: "undo" }).then(
+    const undone = await deliver(upgrade, scriptTo("undo")).then(
       ({ log }) => log,
       (cause: unknown) => `the old kubelet could not be put back: ${messageOf(cause)}`,
     );
@@ -61,24 +69,29 @@ export async function upgradeKubelet(upgrade: KubeletUpgrade): Promise<void> {
   }
 }
 
-async function carryOut(upgrade: KubeletUpgrade, action: UpgradeOrder["action"]): Promise<UpgradeOrder> {
+async function carryOut(upgrade: KubeletUpgrade, action: Order["action"]): Promise<Scripts> {
+  const scriptTo = await scriptsFor(upgrade);
+  const verdict = await deliver(upgrade, scriptTo(action)).catch((error: unknown) => fail(upgrade, error));
+  if (!verdict.succeeded) fail(upgrade, verdict.log);
+  return scriptTo;
+}
+
+async function scriptsFor(upgrade: KubeletUpgrade): Promise<Scripts> {
   const { api, nodes, nodeName, version, join } = upgrade;
+  const order = { nodeName, version, patienceSeconds: Math.ceil(startTimeOf(upgrade) / 1000) };
+  const k3s = k3sJoinOf(join);
+  if (k3s) return (action) => k3sScript({ ...order, action }, k3s);
+
   const runtime = nodes.get(nodeName)?.status?.nodeInfo?.containerRuntimeVersion ?? "";
   const tooOld = /^containerd:\/\/v?1\./.test(runtime) && whyNotContainerd1(version, join?.kubeadm);
   if (tooOld) fail(upgrade, tooOld);
-  const order: UpgradeOrder = {
-    action,
-    nodeName,
-    version,
+  const kubelet = {
     mirror: mirrorOf(join?.kubeadm ?? join?.kubelet),
     kubeadmVersion: kubeadmVersionFor(join?.kubeadm ?? {}, version, await api.serverVersion()),
     ignorePreflightErrors: join?.kubeadm?.ignorePreflightErrors ?? [],
     allowsCgroupV1: join?.kubeadm !== undefined && (await clusterFailCgroupV1(api)) === false,
-    patienceSeconds: Math.ceil(startTimeOf(upgrade) / 1000),
   };
-  const verdict = await deliver(upgrade, order).catch((error: unknown) => fail(upgrade, error));
-  if (!verdict.succeeded) fail(upgrade, verdict.log);
-  return order;
+  return (action) => machineScript({ ...order, ...kubelet, action });
 }
 
 function fail({ nodeName, version, signal }: KubeletUpgrade, cause: unknown): never {
@@ -87,11 +100,10 @@ function fail({ nodeName, version, signal }: KubeletUpgrade, cause: unknown): ne
 }
 
 /** If the response is lost, the script is sent again; the machine then waits for the first and finds the work done. */
-function deliver(upgrade: KubeletUpgrade, order: UpgradeOrder): Promise<Verdict> {
+function deliver(upgrade: KubeletUpgrade, script: string): Promise<Verdict> {
   // The machine needs time to give up on the new kubelet and bring back the old one.
-  const timeoutMs = upgrade.timeoutMs + 2 * order.patienceSeconds * 1000;
+  const timeoutMs = upgrade.timeoutMs + 2 * startTimeOf(upgrade);
   const run = upgrade.run ?? ((script, signal) => runInPod({ ...upgrade, timeoutMs }, script, signal));
-  const script = machineScript(order);
   const timedOut = new Error(`the script on the machine timed out after ${formatDuration(timeoutMs)}`);
   const tries = async (signal: AbortSignal) => {
     for (let delivery = 1; ; delivery++) {
@@ -121,7 +133,5 @@ function deliver(upgrade: KubeletUpgrade, order: UpgradeOrder): Promise<Verdict>
 }
 
 function isReadyAt(node: V1Node | undefined, version: string): boolean {
-  const reported = /\d+\.\d+\.\d+/.exec(node?.status?.nodeInfo?.kubeletVersion ?? "")?.[0];
-  const ready = node?.status?.conditions?.some(({ type, status }) => type === "Ready" && status === "True");
-  return ready === true && `${reported}.`.startsWith(`${version}.`);
+  return isReady(node) && isAtVersion(node?.status?.nodeInfo?.kubeletVersion ?? "", version);
 }

@@ -3,19 +3,22 @@ import { KUBECONFIG } from "../join/install.js";
 import { PATCHES } from "../join/kubeadmMethod.js";
 import { PRELUDE, quote, RELEASES, writeFile } from "../join/shell.js";
 
-export interface UpgradeOrder {
+export interface Order {
   /** `prepare` downloads and checks what `upgrade` needs, and touches nothing that runs. */
   action: "prepare" | "upgrade" | "undo";
   nodeName: string;
   version: string;
+  /** How long the machine gives a kubelet to come up. */
+  patienceSeconds: number;
+}
+
+export interface UpgradeOrder extends Order {
   mirror: string;
   /** For a machine that joined by kubeadm. */
   kubeadmVersion: string;
   ignorePreflightErrors: string[];
   /** Whether the configuration that kubeadm will fetch lets a kubelet start on cgroup v1. */
   allowsCgroupV1: boolean;
-  /** How long the machine gives a kubelet to come up. */
-  patienceSeconds: number;
 }
 
 export interface Verdict {
@@ -47,12 +50,13 @@ fetch_kubelet() {
   cp "$found" "$2"
 }`;
 
-// The machine asks the API server itself, as its kubelet, since a kubelet that cannot get through can be sent no pod
-// that would put the old one back. Where the credentials are not a certificate, it uses the kubelet's /healthz.
-const JUDGE = String.raw`setting() { sed -n "s/^ *$1: *//p" "$kubeconfig" 2>/dev/null | head -n 1; }
-reports_ready() {
-  kubeconfig=$(kubelet_flag "$2" kubeconfig)
-  [ -n "$kubeconfig" ] || kubeconfig=${KUBECONFIG}
+/**
+ * `replace FROM TO`, and `node_is_ready VERSION`. The machine asks the API server itself, with `$kubeconfig`, since a
+ * kubelet that cannot get through can be sent no pod that would put the old one back. Where the credentials are not a
+ * certificate, it uses the kubelet's /healthz.
+ */
+const SWAPPING = String.raw`setting() { sed -n "s/^ *$1: *//p" "$kubeconfig" 2>/dev/null | head -n 1; }
+node_is_ready() {
   certificate=$(setting client-certificate)
   if [ -z "$certificate" ]; then curl -fs -m 3 --noproxy '*' http://127.0.0.1:10248/healthz >/dev/null; return; fi
   authority=$(setting certificate-authority)
@@ -60,6 +64,13 @@ reports_ready() {
   curl -fsg -m 5 --noproxy '*' --cacert "$authority" --cert "$certificate" --key "$(setting client-key)" \
     "$(setting server)/api/v1/nodes/$node" | tr -d ' \n' >"$folder/node.json"
   grep -q "\"kubeletVersion\":\"v$1[^0-9]" "$folder/node.json" && grep -q '"type":"Ready","status":"True"' "$folder/node.json"
+}
+replace() { rm -f "$2.new"; cp -Pp "$1" "$2.new" && sync "$2.new" && mv -f "$2.new" "$2"; }`;
+
+const JUDGE = String.raw`reports_ready() {
+  kubeconfig=$(kubelet_flag "$2" kubeconfig)
+  [ -n "$kubeconfig" ] || kubeconfig=${KUBECONFIG}
+  node_is_ready "$1"
 }
 comes_up() {
   deadline=$(($(date +%s) + patience)) last=none exits=0 good=0
@@ -125,7 +136,6 @@ const WORK = String.raw`kubelet=$(kubelet_path 2>/dev/null) || true
 kubeadm=/usr/local/bin/kubeadm
 [ -d ${PATCHES} ] || kubeadm_version=
 installed() { "$kubelet" --version | sed 's/.* v//; s/[^0-9.].*//'; }
-replace() { rm -f "$2.new"; cp -Pp "$1" "$2.new" && sync "$2.new" && mv -f "$2.new" "$2"; }
 each_file() {
   "$1" kubelet "$kubelet" || return 1
   "$1" kubeadm-flags.env $flags_file || return 1
@@ -171,24 +181,32 @@ upgrade() {
   rm -rf "$folder/pending" "$folder/new"
 }`;
 
-/**
- * The work runs apart from whatever started it, one order at a time, so neither a lost connection nor the end of a pod
- * cuts it short. The script waits for it, and prints its log and a last line for `readVerdict`.
- */
+/** Carries out an order on a machine that has a kubelet.service. */
 export function machineScript(order: UpgradeOrder): string {
   // Only kubeadm 1.35 takes this flag out, and a machine goes straight to the control plane's kubeadm.
   const obsoleteFlag = minorOf(order.version) >= FIRST_WITHOUT_POD_INFRA_FLAG ? "--pod-infra-container-image" : "";
   const ignored = order.ignorePreflightErrors.join(",").toLowerCase();
-  const worker = `${PRELUDE}
-node=${quote(order.nodeName)} version=${quote(order.version)} kubeadm_version=${quote(order.kubeadmVersion)}
-folder=${FOLDER} mirror=${quote(order.mirror)} patience=${order.patienceSeconds}
+  const functions = `kubeadm_version=${quote(order.kubeadmVersion)} mirror=${quote(order.mirror)}
 obsolete_flag=${obsoleteFlag} ignored=${quote(ignored)}
 check_cgroups() { ${(!order.allowsCgroupV1 && cgroupCheck(order.version, "accepts_cgroup_v1", CGROUP_V1_SETTING)) || "true"}; }
 ${RELEASES}
 ${SERVICE}
 ${JUDGE}
 ${PREPARE}
-${WORK}
+${WORK}`;
+  return detachedScript(order, functions);
+}
+
+/**
+ * The work runs apart from whatever started it, one order at a time, so neither a lost connection nor the end of a pod
+ * cuts it short. The script waits for it, and prints its log and a last line for `readVerdict`.
+ * `functions` defines one for each action.
+ */
+export function detachedScript(order: Order, functions: string): string {
+  const worker = `${PRELUDE}
+node=${quote(order.nodeName)} version=${quote(order.version)} folder=${FOLDER} patience=${order.patienceSeconds}
+${SWAPPING}
+${functions}
 ${order.action}
 `;
   return `#!/bin/sh

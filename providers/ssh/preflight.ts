@@ -1,11 +1,9 @@
+import { KUBELET_LISTENS } from "../../support/kubeletPort.js";
 import { PRELUDE, printed } from "./claim.js";
 
 /** Kubernetes backdates a certificate by five minutes, so a slower clock would find it not yet valid. */
 const MOST_SKEW_SECONDS = 240;
 const LEAST_FREE_MB = 1024;
-
-/** Whether something listens on the kubelet's port, 10250. */
-export const KUBELET_LISTENS = String.raw`grep -qsE ':280A [0-9A-F:]+ 0A ' /proc/net/tcp /proc/net/tcp6`;
 
 /** Each check only reads, and prints a line for each thing that is wrong. */
 function checks(server: string): Record<string, string> {

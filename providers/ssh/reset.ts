@@ -1,5 +1,6 @@
+import { KUBELET_LISTENS } from "../../support/kubeletPort.js";
 import { FOLDER, isClaimedBy, PRELUDE, printed } from "./claim.js";
-import { KUBELET_LISTENS } from "./preflight.js";
+import { REMOVE_AGENT_FILES, STOP_AGENT } from "./k3sReset.js";
 
 const STOP_JOIN = `if ! flock -n "$folder/turn" true; then
   kill -TERM "-$(cat "$folder/pid")" 2>/dev/null || true
@@ -37,7 +38,8 @@ fi`;
 
 // A volume that is still mounted holds someone's data, so nothing is removed until none is.
 const UNMOUNT_VOLUMES = String.raw`kubelet=$(readlink -m /var/lib/kubelet)
-mounts() { cut -d' ' -f5 /proc/self/mountinfo | grep "^$kubelet/" | sort -r; }
+[ -n "$agent_mounts" ] || agent_mounts=$kubelet
+mounts() { cut -d' ' -f5 /proc/self/mountinfo | grep -e "^$kubelet/" -e "^$agent_mounts/" | sort -r; }
 mounts | while read -r mount; do umount "$(printf %b "$(printf %s "$mount" | sed 's/\\/\\0/g')")" || true; done
 left=$(mounts)
 [ -z "$left" ] || { echo "still mounted: $left" >&2; exit 1; }`;
@@ -70,10 +72,11 @@ fi`,
     // An upgrade that is under way would start the kubelet again.
     ["await-upgrade", `if [ -d ${FOLDER}/upgrade ]; then exec 6>${FOLDER}/upgrade/lock; flock -w 600 6; fi`],
     ...userSteps,
+    ["stop-agent", STOP_AGENT],
     ["stop-kubelet", STOP_KUBELET],
     ["remove-pods", REMOVE_PODS],
     ["unmount-volumes", UNMOUNT_VOLUMES],
-    ["remove-files", REMOVE_FILES],
+    ["remove-files", `${REMOVE_FILES}\n${REMOVE_AGENT_FILES}`],
     // The folder stays, since it is the lock that a new claim waits for.
     ["release", `rm "$folder/claim"\nfind "$folder" -mindepth 1 -delete`],
   ];

@@ -13,7 +13,7 @@ import { checkAgainstTraits, checkCloudInputs } from "./cloudChecks.js";
 import { type Cluster, environmentOf, parsePoolInputs, withCluster, type World } from "./connect.js";
 import { loadHooks } from "./hooks.js";
 import { nodePoolInputs } from "./inputs.js";
-import { checkKubeletKeys, reviewJoin } from "./joinCheck.js";
+import { checkK3sInputs, checkKubeletKeys, reviewJoin } from "./joinCheck.js";
 
 const SAMPLE_TOKEN = "000000.0000000000000000";
 
@@ -27,7 +27,8 @@ export async function checkPool(
 ): Promise<InputFailure[]> {
   const { hookCode, ...declared } = inputs;
   const failures = checkInputs(schema, declared);
-  if (failures.length === 0) failures.push(...checkKubeletKeys(declared, olds, operation.log));
+  if (failures.length === 0)
+    failures.push(...checkKubeletKeys(declared, olds, operation.log), ...checkK3sInputs(declared));
   if (failures.length > 0) return failures;
   checkCloudInputs(declared, olds, operation.log);
   const { kubeconfig, context, ...rest } = declared;

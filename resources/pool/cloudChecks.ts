@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { amount, count, flag, kubernetesVersion } from "../../inputs/fields.js";
+import { amount, count, flag, nodeVersion } from "../../inputs/fields.js";
 import { InputError, type InputFailure, isRecord, UNKNOWN } from "../../inputs/parse.js";
 import { resolveLimits } from "../../lifecycle/plan/limits.js";
 import type { Log } from "../../support/log.js";
@@ -53,11 +53,13 @@ function refuseUnlessStored(failures: InputFailure[], isStored: (failure: InputF
 function conflictsIn(inputs: Properties): Finding[] {
   const on = (cloud: string) => has(inputs, `machine.${cloud}`);
   const cloudProvider = kubeletFlag(inputs, "cloud-provider");
-  const minor = Number(kubernetesVersion().safeParse(inputs.version).data?.split(".")[1]);
+  const minor = Number(nodeVersion().safeParse(inputs.version).data?.split(".")[1]);
   const fixedId = kubeletFlag(inputs, "provider-id") ?? textAt(inputs, "kubelet.config.providerID");
   const group = textAt(inputs, "machine.azure.resourceGroup")?.toLowerCase();
   const groupLabel = textAt(inputs, "labels", RESOURCE_GROUP_LABEL)?.toLowerCase();
-  const fqdnJoin = ["kubeadm", "kubelet"].find((method) => at(inputs, `join.${method}.nodeName`) === "fqdn");
+  const fqdnJoin = ["kubeadm", "kubelet", "k3s", "rke2"].find(
+    (method) => at(inputs, `join.${method}.nodeName`) === "fqdn",
+  );
   return [
     !!cloudProvider &&
       cloudProvider !== "external" &&
@@ -74,6 +76,11 @@ function conflictsIn(inputs: Properties): Finding[] {
       ["gcp", "azure", "hetzner", "local"].some(on) && [
         "join.eks",
         "nodeadm joins only EC2 instances; use machine.aws",
+      ],
+    on("local") &&
+      (has(inputs, "join.k3s") || has(inputs, "join.rke2")) && [
+        "join",
+        "machine.local starts a plain kubelet, and cannot run k3s or RKE2; leave it out",
       ],
     on("azure") &&
       !!fqdnJoin &&

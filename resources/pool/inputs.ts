@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { count, kubernetesVersion } from "../../inputs/fields.js";
+import { count, nodeVersion } from "../../inputs/fields.js";
 import { joinSettings, kubeletSettings } from "../../lifecycle/model/joinSettings.js";
 import { clusterInputs } from "../../kube/kubeconfig.js";
 import { machineSettings } from "../../providers/registry.js";
@@ -10,8 +10,9 @@ import { drainInputs, healthInputs, hookInputs, rolloutInputs } from "./policyIn
 const MOST_NODES = 5000;
 
 const sharedInputs = {
-  version: kubernetesVersion().describe(
-    'The kubelet\'s version. `"1.34"` accepts any patch, for images that bring their own kubelet.',
+  version: nodeVersion().describe(
+    'The kubelet\'s version. `"1.34"` accepts any patch, for images that bring their own kubelet. With `join.k3s` or ' +
+      '`join.rke2` it may name a release, such as `"v1.34.3+k3s1"`.',
   ),
   machine: machineSettings.describe("Where machines come from: exactly one provider."),
   kubelet: kubeletSettings.optional().describe("Settings of the kubelet. Changing them replaces machines."),

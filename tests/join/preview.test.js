@@ -30,6 +30,19 @@ describe("a pool's join, at preview", () => {
     assert.equal(pool.id, undefined);
   });
 
+  it("refuses a release of k3s under another join, and k3s on local machines", async () => {
+    await assert.rejects(drivePool().preview(args({ version: "v1.33.4+k3s1" })), /version: .*use join.k3s/);
+    await assert.rejects(drivePool().preview(args({ machine: { local: {} }, join: { k3s: {} } })), /cannot run k3s/);
+  });
+
+  it("hides an agent token that a provider's error quotes", async () => {
+    const pool = drivePool();
+    const join = { k3s: { agentToken: "hunter2" } };
+    const failure = await pool.up(args({ size: 1, join, cloud: { image: "quotes-token" } })).catch((error) => error);
+    assert.match(failure.message, /refused K10\w+::node:\[hidden\]/);
+    assert.doesNotMatch(failure.message + pool.output, /hunter2/);
+  });
+
   it("replaces no machine for cniPlugins", async () => {
     const pool = drivePool();
     const before = await pool.up(args({ size: 1, join: { kubelet: {} } }));

@@ -210,7 +210,7 @@ describe("join and kubelet settings", () => {
 
   it("name what is wrong", () => {
     const refused = (schema, value, message) => assert.throws(() => parseInputs(schema, value), message);
-    refused(joinSettings, { kubelet: {}, kubeadm: {} }, /exactly one of kubelet, kubeadm, eks, script/);
+    refused(joinSettings, { kubelet: {}, kubeadm: {} }, /exactly one of kubelet, kubeadm, eks, k3s, rke2, script/);
     refused(joinSettings, { kubeadm: { mirror: "https://me:pw@example.com" } }, /kubeadm.mirror: .*no password/);
     refused(joinSettings, { eks: { ...EKS, serviceCidr: "10.0.0.1" } }, /eks.serviceCidr: expected an address range/);
     refused(kubeletSettings, { flags: { "--node-labels": "a=b" } }, /cannot be set here: use `labels`/);

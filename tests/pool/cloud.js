@@ -13,7 +13,7 @@ const fault = (message, code) => Object.assign(new Error(message), { code });
 /**
  * The image decides what a machine does: "never-joins", "fails-late", "wrong-version", "slow", "anonymous" (its Node
  * has none of our labels), "refused", "small" (half a CPU), "tainted", "no-runtime" (Ready, but starts no pod),
- * "check-throws", or anything else for one that works. `faults.json` holds what a test injects.
+ * "check-throws", "quotes-token", or anything else for one that works. `faults.json` holds what a test injects.
  */
 module.exports = ({
   folder,
@@ -42,6 +42,7 @@ module.exports = ({
 
   async function boot({ name, version, join, placement }, machine, signal) {
     if (image === "fails-late") throw fault(`the disk of ${name} could not be attached; sent ${join.userData}`);
+    if (image === "quotes-token") throw fault(`refused ${/K10\S+/.exec(join.userData)}`);
     if (image === "slow") await delay(4000, undefined, { signal });
     if (image === "never-joins") return;
     // What a kubelet does first, and what needs both a valid token and the RBAC for TLS bootstrap.

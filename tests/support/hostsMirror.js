@@ -43,6 +43,7 @@ async function startMirror(address, aptFolder) {
     aptUrl: `${origin}/apt`,
     requests,
     publish,
+    serve: (file, content) => files.set(`/release${file}`, () => content),
     stop() {
       server.close();
       server.closeAllConnections();
