@@ -43,6 +43,7 @@ export async function beginCreate(
   const task = creating(signal);
   const existing = await findServer(api, task, request);
   const launch = existing ? await adopt(api, task, existing) : await order(api, task, await blueprint(), request);
+  await tryLabelWithId(api, task, launch.server);
   return {
     name,
     wait: memoisedWait(async (signal) => {
@@ -55,6 +56,15 @@ export async function beginCreate(
     }),
     cleanup: (signal) => deleteMachine(api, actions, machineOf(launch.server), signal),
   };
+}
+
+/** `wait` makes sure of this label, but after a kill the next run may find the Node and never call it. */
+async function tryLabelWithId(api: HetznerApi, task: Task, { id, labels }: Server): Promise<void> {
+  if (labels[ID_LABEL]) return;
+  const body = { labels: { ...labels, [ID_LABEL]: `${id}` } };
+  await api.call(task, "PUT", `servers/${id}`, z.object({}), body).catch((error: unknown) => {
+    if (!(error instanceof ProviderError)) throw error;
+  });
 }
 
 async function adopt(api: HetznerApi, task: Task, found: Server): Promise<Launch> {

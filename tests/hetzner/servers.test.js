@@ -118,6 +118,20 @@ describe("hetzner: servers", () => {
     assert.deepEqual(fake.project.servers, [impostor]);
   });
 
+  it("keeps a renamed server whose create was interrupted, or could not label it at first", async () => {
+    const owner = "owner";
+    const interrupted = await provider().beginCreate(sampleRequest({ owner }), signal);
+    const locked = [refusal(423, "locked", "the server is locked")];
+    answer(/^PUT/, (serve) => locked.shift() ?? serve());
+    const late = await create(provider(), { owner });
+    for (const server of fake.project.servers) server.name += "-renamed";
+    const listed = await provider().list(owner, signal);
+    assert.deepEqual(
+      listed.map(({ name }) => name),
+      [late.name, interrupted.name],
+    );
+  });
+
   it("lists a machine wherever it is, whatever the settings say now", async () => {
     const machine = await create(provider());
     const moved = provider({ locations: ["ash"], serverTypes: ["gone1"], image: "gone" });
