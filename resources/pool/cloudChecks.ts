@@ -162,6 +162,33 @@ function adviceFor(inputs: Properties): Finding[] {
         `does not fit in the label ${RESOURCE_GROUP_LABEL}. If Azure's cloud controller runs with another resource ` +
           "group, it deletes these Nodes whenever they are not Ready",
       ],
+    ...hetznerAdviceFor(inputs),
+  ];
+}
+
+function hetznerAdviceFor(inputs: Properties): Finding[] {
+  if (!has(inputs, "machine.hetzner")) return [];
+  const isGiven = (path: string) => (at(inputs, path) ?? undefined) !== undefined;
+  const isOff = (key: string) => flag().safeParse(at(inputs, `machine.hetzner.${key}`)).data === false;
+  return [
+    has(inputs, "join.k3s") &&
+      isGiven("machine.hetzner.networkId") &&
+      !(isOff("publicIpv4") && isOff("publicIpv6")) &&
+      !isGiven("join.k3s.config.flannel-iface") && [
+        'join.k3s.config["flannel-iface"]',
+        "is not set, so pod traffic between Nodes uses the public interface, where a firewall may drop it while the " +
+          'Nodes are Ready. Set it to the interface of machine.hetzner.networkId, usually "enp7s0"',
+      ],
+    ...["k3s", "rke2"].map(
+      (method): Finding =>
+        has(inputs, `join.${method}`) &&
+        isOff("publicIpv4") &&
+        !isGiven(`join.${method}.mirror`) && [
+          `join.${method}.mirror`,
+          "is not set, and a server without public IPv4 cannot download a release from GitHub. Set it, unless the " +
+            "image has this version or the network has a NAT gateway",
+        ],
+    ),
   ];
 }
 

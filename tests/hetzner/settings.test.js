@@ -69,6 +69,22 @@ describe("hetzner: settings", () => {
     assert.match(warned, /cpx21 will be retired in fsn1 on 2999-04-01; cpx21 is not offered in nbg1[^]*root password/);
   });
 
+  const K3S = { k3s: { config: { "flannel-iface": "enp7s0" } } };
+  const PRIVATE = { networkId: ATTACHED.networkId, publicIpv4: false, publicIpv6: "false" };
+  for (const [what, settings, join, warning] of [
+    ["k3s on the public interface", { networkId: UNKNOWN }, { k3s: {} }, /flannel-iface.* public interface/],
+    ["k3s from GitHub without IPv4", { publicIpv4: "false" }, K3S, /join.k3s.mirror: .* GitHub/],
+    ["RKE2 from GitHub without IPv4", PRIVATE, { rke2: {} }, /join.rke2.mirror: .* GitHub/],
+    ["nothing for k3s on the private interface", ATTACHED, K3S, /^$/],
+    ["nothing for k3s with no other interface", PRIVATE, { k3s: { mirror: "https://mirror.invalid" } }, /^$/],
+  ]) {
+    it(`warns of ${what}`, async () => {
+      const { refused, warned } = await preview(settings, { join });
+      assert.equal(refused, "");
+      assert.match(warned, warning);
+    });
+  }
+
   it("only warns an existing pool whose type or image has gone", async () => {
     const gone = { serverTypes: ["cx22"], image: "debian-9" };
     const { refused, warned } = await preview(gone, { stored: gone });
