@@ -10,7 +10,7 @@ import { beginCreate } from "./create.js";
 import { deleteMachine } from "./delete.js";
 import { unlessNotFound } from "./errors.js";
 import { checkHealth, restart } from "./health.js";
-import { scopeOf } from "./scope.js";
+import { scopeAdvice, scopeOf } from "./scope.js";
 import { findServer, listServers, machineOf, PROVIDER_ID_PREFIX, setLabels } from "./servers.js";
 import { type HetznerSettings, LABEL_RULES } from "./settings.js";
 
@@ -33,7 +33,7 @@ export function createProvider(settings: HetznerSettings, stack: Stack): Machine
         scope: await scopeOf(catalog, settings, signal).catch(unlessNotFound),
         capacity: capacityOf(blueprint),
         problems: [...blueprint.obstacles, ...blueprint.mistakes],
-        advice: blueprint.advice,
+        advice: [...blueprint.advice, ...scopeAdvice(settings, access.tokenSource)],
       };
     },
     scope: (signal) => scopeOf(catalog, settings, signal),
