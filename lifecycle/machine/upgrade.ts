@@ -12,7 +12,7 @@ import { backingOff } from "../model/providerCall.js";
 import type { Step } from "../plan/types.js";
 import type { Pool } from "../state/poolState.js";
 import { type KubeletUpgrade, prepareUpgrade, upgradeKubelet } from "../upgrade/inPlace.js";
-import { confinedTo, type Endpoints, endpointsAtRisk, forgetsReadiness } from "../upgrade/readinessGaps.js";
+import { confinedTo, type Endpoints, endpointsAtRisk, podsHitByRestart } from "../upgrade/readinessGaps.js";
 import { withDrainedNode } from "./cordonAndDrain.js";
 import { awaitInitialized, requireHealth } from "./initialization.js";
 import { markNode, watchNode } from "./node.js";
@@ -74,8 +74,9 @@ export async function servicesAtRisk({ config, services, state }: Pool, nodeName
     nameOf(node) !== nodeName &&
     isReady(node) &&
     !node.spec?.taints?.some((taint) => repelsPods(taint) && !tolerated.has(taint.key));
-  if (!forgetsReadiness(config.spec.version) || !state.nodes.all().some(takesItsPods)) return [];
-  return endpointsAtRisk(services.api, await state.workloads(), nodeName);
+  const isHit = podsHitByRestart(config.spec);
+  if (!isHit || !state.nodes.all().some(takesItsPods)) return [];
+  return endpointsAtRisk(services.api, await state.workloads(), nodeName, isHit);
 }
 
 /** Restarts a kubelet with its pods in place, and waits until they are Ready. False if the Node needs a drain instead. */

@@ -4,6 +4,7 @@ import { workloadOf } from "../drain/controllers.js";
 import { isDaemon, isMirror, isPodReady, isTerminating } from "../drain/podRules.js";
 import { hasProbe } from "../drain/podStatus.js";
 import type { Workloads } from "../drain/workloads.js";
+import type { PoolSpec } from "../model/spec.js";
 import type { KubeApi } from "../../kube/api.js";
 import { keyOf, Services } from "../../kube/kinds.js";
 import { ignoring } from "../../kube/transport.js";
@@ -11,6 +12,17 @@ import { minorsAhead } from "../../support/versions.js";
 
 /** An older kubelet forgets its probes' results when it restarts, and reports those pods as not Ready for a moment. */
 export const forgetsReadiness = (version: string): boolean => minorsAhead(version, "1.35") < 0;
+
+type PodTest = (pod: V1Pod) => boolean;
+
+/**
+ * Which pods a restart may mark as not Ready, if any. RKE2 pulls images before it starts the new kubelet. That can
+ * outlast the Node's grace period, and the control plane then marks all of them.
+ */
+export function podsHitByRestart({ version, join }: Pick<PoolSpec, "version" | "join">): PodTest | undefined {
+  if (join?.rke2) return () => true;
+  return forgetsReadiness(version) ? hasProbe : undefined;
+}
 
 /** A Service, and the Nodes of its Ready pods. */
 export interface Endpoints {
@@ -21,15 +33,20 @@ export interface Endpoints {
 const serves = (pod: V1Pod) => isPodReady(pod) && !isTerminating(pod);
 
 /** The Services with a pod on this Node whose readiness a restart of its kubelet would reset, and that a drain can move. */
-export async function endpointsAtRisk(api: KubeApi, workloads: Workloads, nodeName: string): Promise<Endpoints[]> {
-  const probed = workloads
+export async function endpointsAtRisk(
+  api: KubeApi,
+  workloads: Workloads,
+  nodeName: string,
+  isHit: PodTest,
+): Promise<Endpoints[]> {
+  const hit = workloads
     .podsOn(nodeName)
-    .filter((pod) => serves(pod) && hasProbe(pod) && workloadOf(pod) && !isDaemon(pod) && !isMirror(pod));
-  // A pod without a probe stays Ready wherever it is.
+    .filter((pod) => serves(pod) && isHit(pod) && workloadOf(pod) && !isDaemon(pod) && !isMirror(pod));
+  // Any other pod stays Ready wherever it is.
   const nodesOf = (pods: V1Pod[]) =>
-    new Set(pods.filter(serves).map((pod) => (hasProbe(pod) ? pod.spec?.nodeName : undefined)));
+    new Set(pods.filter(serves).map((pod) => (isHit(pod) ? pod.spec?.nodeName : undefined)));
   const found: Endpoints[] = [];
-  for (const [namespace, pods] of Map.groupBy(probed, (pod) => pod.metadata?.namespace)) {
+  for (const [namespace, pods] of Map.groupBy(hit, (pod) => pod.metadata?.namespace)) {
     const services = await api.list(Services, { namespace }).catch(ignoring(403));
     for (const name of services ? [] : new Set(pods.flatMap((pod) => workloadOf(pod) ?? []))) {
       const unknown = `a Service of ${name}, if it has one (Muster lacks the permission to list services)`;
