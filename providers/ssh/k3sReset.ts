@@ -9,6 +9,17 @@ const RUNTIME = "/run/k3s";
 const whereJoined = (commands: (distribution: Distribution) => string) =>
   DISTRIBUTIONS.map((each) => `if [ -e ${each.files.config} ]; then\n${commands(each)}\nfi`).join("\n");
 
+/** A server has the agent's folders and runtime, and RKE2 runs etcd and the API server in its containers. */
+export const REFUSE_SERVER = whereJoined(
+  ({
+    title,
+    serverService: unit,
+  }) => `  if systemctl -q is-active ${unit} || systemctl -q is-enabled ${unit} 2>/dev/null; then
+    echo "this host has become a server of ${title}, and Muster resets only agents. Stop and disable ${unit}.service once the cluster can spare it" >&2
+    exit 1
+  fi`,
+);
+
 // The agent takes its containerd with it, and leaves the containers. Each descends from a shim, which reaps it.
 const KILL_CONTAINERS = String.raw`shims() {
   for pid in $(grep -ls ^containerd-shim /proc/[0-9]*/comm | cut -d/ -f3); do

@@ -1,6 +1,6 @@
 import { KUBELET_LISTENS } from "../../support/kubeletPort.js";
 import { FOLDER, isClaimedBy, PRELUDE, printed } from "./claim.js";
-import { REMOVE_AGENT_FILES, STOP_AGENT } from "./k3sReset.js";
+import { REFUSE_SERVER, REMOVE_AGENT_FILES, STOP_AGENT } from "./k3sReset.js";
 
 const STOP_JOIN = `if ! flock -n "$folder/turn" true; then
   kill -TERM "-$(cat "$folder/pid")" 2>/dev/null || true
@@ -68,6 +68,7 @@ export function resetScript(machine: { owner: string; name: string }, resetComma
 fi`,
   ]);
   const steps = [
+    ["check", REFUSE_SERVER],
     ["stop-join", STOP_JOIN],
     // An upgrade that is under way would start the kubelet again.
     ["await-upgrade", `if [ -d ${FOLDER}/upgrade ]; then exec 6>${FOLDER}/upgrade/lock; flock -w 600 6; fi`],

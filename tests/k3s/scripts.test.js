@@ -9,6 +9,7 @@ const { parse } = require("yaml");
 const { parseInputs } = require("../../dist/inputs/parse");
 const { renderJoin } = require("../../dist/lifecycle/join/render");
 const { joinSettings, kubeletSettings } = require("../../dist/lifecycle/model/joinSettings");
+const { resetScript } = require("../../dist/providers/ssh/reset");
 const { releaseFiles } = require("./standIns");
 
 const CA = new X509Certificate(rootCertificates[0]).toString();
@@ -44,10 +45,11 @@ describe("the steps of a k3s or RKE2 join, in a folder", () => {
       systemctl() { case $* in show*) echo "{ path=/usr/local/bin/${program} ; }" ;; *is-enabled*) ${server} ;; esac; }`;
     write("run/systemd/system/.keep", "");
     write("usr/local/sbin/cloud-init", "#!/bin/sh\necho 4711");
-    const moved = `${standIns}\n${script.slice(0, script.indexOf("begin join\n"))}`.replace(
-      /(?<![\w.}-])\/(etc|var|run|usr\/local)\b/g,
-      `${root}$&`,
-    );
+    return inFolder(`${standIns}\n${script.slice(0, script.indexOf("begin join\n"))}`);
+  }
+
+  function inFolder(script) {
+    const moved = script.replace(/(?<![\w.}-])\/(etc|var|run|usr\/local)\b/g, `${root}$&`);
     return spawnSync("sh", { input: moved, encoding: "utf8", cwd: root });
   }
 
@@ -127,6 +129,23 @@ describe("the steps of a k3s or RKE2 join, in a folder", () => {
       const { stderr } = run(render({ k3s: { mirror: `file://${root}` } }), { server: file === "server" });
       assert.match(stderr, message);
       assert.match(stderr, /step check failed/);
+    });
+  }
+
+  for (const [program, state] of [
+    ["k3s", "is-enabled k3s"],
+    ["rke2", "is-active rke2-server"],
+  ]) {
+    it(`does not reset a ${program} agent that has become a server`, () => {
+      write("var/lib/muster/ssh/claim", "pool a");
+      write(`etc/rancher/${program}/config.yaml.d/zz-muster.yaml`, "");
+      const script = resetScript({ owner: "pool", name: "a" }, ["echo resetting"]);
+      const firstSteps = script.slice(0, script.indexOf("step='stop-agent'"));
+      const resetWhere = (state) => inFolder(`systemctl() { [ "$*" = "-q ${state}" ]; }\n${firstSteps}`);
+      const { stdout, stderr } = resetWhere(state);
+      assert.match(stderr, /has become a server.*failed at step check/s);
+      assert.equal(stdout, "");
+      assert.equal(resetWhere(`is-active ${program}-agent`).stdout, "resetting\n");
     });
   }
 
