@@ -88,7 +88,7 @@ describe("stand-ins for k3s and RKE2 on an SSH host, with the documented RBAC", 
     it("quotes the agent's log when it cannot join", async () => {
       publish("v1.34.3+k3s1");
       await assert.rejects(up("v1.34.3+k3s1", { agentToken: "wrong" }), /401: Unauthorized.*k3s-agent keeps exiting/s);
-      await pool.destroy().catch(() => {});
+      assert.equal(pool.id, undefined);
     });
 
     it("joins with a bootstrap token, under a name that the server knows with another password", async () => {
