@@ -104,34 +104,35 @@ export class Launch {
   }
 
   /** The name is stored before the create is sent, so that no crash can lose the machine. */
-  private async storeRequest(): Promise<MachineRequest["join"]> {
+  private async storeRequest(): Promise<Pick<MachineRequest, "attempt" | "join">> {
     const { config, services, state, rollout } = this.run;
     const { api } = services;
     const { name, stored, observed } = this.machine;
     const endpoint = await rollout.joinEndpoint();
     rollout.halted.throwIfAborted();
     if (!observed.listed) stored.requestedAt = services.clock.now();
-    stored.attempt ??= services.randomText(20);
+    const attempt = (stored.attempt ??= services.randomText(20));
     const deadline = stored.requestedAt + config.spec.rollout.joinTimeout;
     await state.record.save(api);
     if (!observed.listed && !state.nodes.get(name)) await forgetNodePassword(api, state.template.join, name);
     const token = usesToken(state.template) ? await state.tokens.ensure(api, name, deadline) : undefined;
     await api.awaitGuards();
-    return joinFor(config, state.template, { name, endpoint, token });
+    this.join = joinFor(config, state.template, { name, endpoint, token });
+    return { attempt, join: this.join };
   }
 
   private async begin(signal: AbortSignal): Promise<MachinePromise> {
     const { config, services } = this.run;
     const { name, stored, observed } = this.machine;
-    this.join = await this.storeRequest();
+    let prepared = await this.storeRequest();
     // The join time-out and the allowance for late lists both count from the stored time.
     if (!observed.listed && services.clock.now() - stored.requestedAt > STALE_REQUEST_MS) {
-      this.join = await this.storeRequest();
+      prepared = await this.storeRequest();
     }
     signal.throwIfAborted();
     this.unanswered = true;
-    const { revision, attempt, placement } = stored;
-    const request = { name, owner: config.owner, revision, version: config.spec.version, attempt, join: this.join };
+    const { revision, placement } = stored;
+    const request = { name, owner: config.owner, revision, version: config.spec.version, ...prepared };
     const placed = placement && Object.keys(placement).length > 0 ? { ...request, placement } : request;
     return observed.via.provider.beginCreate(placed, signal);
   }
