@@ -61,7 +61,9 @@ describe("schema.json", () => {
     assert.deepEqual(where((property) => JSON.stringify(property).includes("pulumi.json#/Any")).sort(), [
       "Chart.values",
       "CustomMachine.config",
+      "K3sJoin.config",
       "KubeletSettings.config",
+      "Rke2Join.config",
     ]);
   });
 
