@@ -1,13 +1,14 @@
 import { checkInputs, hasUnknowns, type InputFailure } from "../../inputs/parse.js";
+import { isTransient } from "../../kube/transport.js";
 import { helmMajorVersion } from "../../lifecycle/charts/helm.js";
 import { readHistory } from "../../lifecycle/charts/history.js";
 import { previewDropped, previewUninstall } from "../../lifecycle/charts/preview/deletions.js";
 import { previewRelease } from "../../lifecycle/charts/preview/preview.js";
 import { checkClaim, labelOf, SEQUENCE_LABEL, sequenceOf } from "../../lifecycle/charts/release.js";
-import { isTransient } from "../../kube/transport.js";
 import type { Connection } from "../clusterIdentity.js";
 import type { Operation, Properties } from "../handler.js";
 import { withPresentAccess } from "./access.js";
+import { noteDeployed } from "./lastCheck.js";
 import { claimOf, withRelease } from "./scope.js";
 import { schemaOf, specOf } from "./spec.js";
 
@@ -29,7 +30,9 @@ export async function checkRelease(
       const bundled = own.bootstrap ? [own, olds ?? own].map((each) => specOf(each).name) : [];
       await previewDropped(connection, sequenceOf(operation.componentUrn), [...chartNames.map(String), ...bundled]);
     }
-    await (hasUnknowns(own) ? checkKnownParts(own, operation) : previewKnown(own, olds, operation, connection));
+    if (hasUnknowns(own)) return checkKnownParts(own, operation);
+    const history = await previewKnown(own, olds, operation, connection);
+    if (olds && connection && history) noteDeployed(inputs, { tie: connection.tie, history });
   };
   if (hasUnknowns([kubeconfig, context])) await preview();
   else {
@@ -42,11 +45,12 @@ export async function checkRelease(
   return [];
 }
 
+/** Resolves to the release's history if it is deployed as wanted. */
 function previewKnown(inputs: Properties, olds: Properties | undefined, operation: Operation, connection?: Connection) {
   const applied = olds && specOf(olds);
   return withRelease(specOf(inputs), applied, operation, async (wanted, log) => {
     const { signal } = operation;
-    if (!connection) return previewRelease(wanted, { history: [], log, signal });
+    if (!connection) return void (await previewRelease(wanted, { history: [], log, signal }));
     const history = await readHistory(connection.api, wanted.spec);
     const claim = claimOf(operation, "", false);
     const isMoving = applied && labelOf(applied) !== labelOf(wanted.spec);
@@ -61,6 +65,7 @@ function previewKnown(inputs: Properties, olds: Properties | undefined, operatio
     }
     const session = { ...connection, log, redactor: wanted.redactor };
     await previewRelease(wanted, { session, history, applied: isMoving ? undefined : applied, log, signal });
+    return (await wanted.isDeployedIn(history)) ? history : undefined;
   });
 }
 

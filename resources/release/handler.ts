@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { hasUnknowns } from "../../inputs/parse.js";
 import { hasStatus, isNetworkFailure } from "../../kube/transport.js";
 import { deployRelease } from "../../lifecycle/charts/deploy.js";
-import { readHistory, READY_LABEL, type Revision } from "../../lifecycle/charts/history.js";
+import { type History, readHistory, READY_LABEL, type Revision } from "../../lifecycle/charts/history.js";
 import { checkClaim, type Claim, HOLDER_LABEL, labelOf, type ReleaseSpec } from "../../lifecycle/charts/release.js";
 import { removeRelease } from "../../lifecycle/charts/removal.js";
 import { messageOf } from "../../support/log.js";
@@ -11,6 +11,7 @@ import { changedInputs, type Operation, PartialFailure, type Properties, type Re
 import { withAccessToDelete, withPresentAccess } from "./access.js";
 import { checkRelease } from "./check.js";
 import { NOTES, type ReleaseSummary } from "./inputs.js";
+import { takeDeployed } from "./lastCheck.js";
 import { claimOf, withRedaction, withRelease } from "./scope.js";
 import { redactorFor } from "./secrets.js";
 import { specOf } from "./spec.js";
@@ -27,15 +28,23 @@ export const handler: ResourceHandler = {
     if (labelOf(before) !== labelOf(spec)) {
       return { changes: true, replaces: changed.filter((key) => key === "namespace" || key === "bootstrap") };
     }
+    const isHeld = (history: History) => {
+      checkClaim(spec, history, claimOf(operation, stored.id, true));
+      return (
+        history[0]?.labels[HOLDER_LABEL] === stored.id &&
+        history[0].labels[READY_LABEL] !== "false" &&
+        history[0].number === (stored.outputs.release as ReleaseSummary | undefined)?.revision
+      );
+    };
+    const checked = takeDeployed(inputs);
+    if (checked && isSameCluster(stored, inputs, checked.tie)) {
+      return { changes: !isHeld(checked.history) || changed.length > 0 };
+    }
     const compare = async ({ api, tie }: Connection) => {
       if (!isSameCluster(stored, inputs, tie)) return { changes: true, replaces: ["kubeconfig"] };
       const history = await readHistory(api, spec);
-      checkClaim(spec, history, claimOf(operation, stored.id, true));
       const isCurrent =
-        history[0]?.labels[HOLDER_LABEL] === stored.id &&
-        history[0].labels[READY_LABEL] !== "false" &&
-        history[0].number === (stored.outputs.release as ReleaseSummary | undefined)?.revision &&
-        (await withRelease(spec, before, operation, (wanted) => wanted.isDeployedIn(history)));
+        isHeld(history) && (await withRelease(spec, before, operation, (wanted) => wanted.isDeployedIn(history)));
       return { changes: changed.length > 0 || !isCurrent };
     };
     return withPresentAccess(inputs, operation, compare, LOOKING_RETRY_MS);
