@@ -1,4 +1,4 @@
-// Runs the checks and test files in two lanes, since tests mostly wait. Files named *.cluster.test.js start real
+// Runs the checks and test files in three lanes, since tests often wait. Files named *.cluster.test.js start real
 // kubelets, so only the first lane takes them. Each job's output is printed in one piece when it ends.
 const { spawn } = require("node:child_process");
 const { once } = require("node:events");
@@ -11,6 +11,8 @@ const LONGEST_JOB_MS = 20 * 60_000;
 const MOST_LINES_REPEATED = 80;
 
 const scratch = fs.mkdtempSync(path.join(os.tmpdir(), "muster-test-"));
+// Most of the suite's CPU time goes to starting Node.js and Go programs.
+const LESS_CPU = { NODE_COMPILE_CACHE: path.join(scratch, "compiled"), GOGC: "300" };
 const totals = { passed: 0, failed: 0, skipped: 0 };
 const failedJobs = [];
 let interrupted = false;
@@ -39,7 +41,7 @@ async function run({ name, program, args, totalsFile }) {
   const log = fs.openSync(scratchFile(name, "log"), "w");
   const child = spawn(path.resolve(ROOT, "node_modules/.bin", program), args, {
     cwd: ROOT,
-    env: { ...process.env, MUSTER_TEST_SHARED: scratch },
+    env: { ...process.env, ...LESS_CPU, MUSTER_TEST_SHARED: scratch },
     stdio: ["ignore", log, log],
     timeout: LONGEST_JOB_MS,
   });
@@ -78,16 +80,21 @@ async function main(argv) {
   if (files.length === 0) throw new Error(`There is no *.test.js file in ${targets.join(", ")}`);
   const jobs = files.map((file) => testJob(file, argv.slice(split + 1)));
   const clusters = jobs.filter(({ name }) => name.endsWith(".cluster.test.js"));
-  const others = jobs.filter((job) => !clusters.includes(job));
+  const seeds = jobs.filter(({ name }) => name === "tests/simulation/simulation.test.js");
+  const others = jobs.filter((job) => !clusters.includes(job) && !seeds.includes(job));
 
   // Ctrl-C reaches the jobs too. Wait for them, so that what they printed is not lost.
   process.once("SIGINT", () => (interrupted = true));
   // The compiler writes what the tests load, so it goes first. A removed source must leave nothing in there.
   fs.rmSync(path.join(ROOT, "dist"), { recursive: true, force: true });
   await Promise.all([lane([check("tsc"), bundle]), lane([check("prettier", "--check", "--log-level", "warn", ".")])]);
-  others.push({ ...check("tsc", "--project", "tests/simulation"), name: "tsc on the simulation" });
-  others.push(check("eslint", "--max-warnings", "0", "."));
-  await Promise.all([lane(clusters, others), lane(others)]);
+  // These never wait, so each gets a core.
+  const checks = [
+    check("eslint", "--max-warnings", "0", "."),
+    { ...check("tsc", "--project", "tests/simulation"), name: "tsc on the simulation" },
+  ];
+  await Promise.all([lane(seeds, checks), lane(checks)]);
+  await Promise.all([lane(clusters, others), lane(others), lane(others)]);
 
   if (interrupted) console.log("Interrupted");
   for (const { name, output } of failedJobs) console.log(`── failed: ${name}\n${causesIn(output)}\n`);
