@@ -1,8 +1,8 @@
 // What a registered Node needs before old machines are given up for it: the canary's checks.
 import type { V1DaemonSet, V1Node, V1Pod, V1Taint } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
-import { createdAt, nameOf } from "../../kube/kinds.js";
-import { describeReadiness, hasTaint, isReady } from "../../kube/nodes.js";
+import { createdAt, nameOf, timeOf } from "../../kube/kinds.js";
+import { conditionOf, describeReadiness, hasTaint, isReady } from "../../kube/nodes.js";
 import { repelsPods, targetsNode, tolerates } from "../../kube/scheduling.js";
 import { abridged } from "../../support/log.js";
 import { workloadOf } from "../drain/controllers.js";
@@ -25,6 +25,7 @@ import { setStatus } from "./steps.js";
 const UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized";
 // How long a Ready Node's taints are waited for where no old Node depends on it.
 const TAINT_LAG_MS = 10_000;
+const SETTLED_MS = 30_000;
 const HEALTH_POLL_MS = 2000;
 const LEAST_WAIT_FOR_VERDICT_MS = 10_000;
 const DAEMON_POLL_MS = 500;
@@ -77,10 +78,12 @@ async function awaitPodsAdmitted(
   options: WatchOptions,
   expected: V1Taint[],
 ): Promise<string[]> {
-  const { config, state, rollout } = run;
+  const { config, services, state, rollout } = run;
   let obstacles: string[] = [];
   await watchRegistered(run, machine, { ...options, pollMs: DAEMON_POLL_MS }, async (node) => {
-    const taints = isReady(node) ? unexpectedTaints(config.spec, state.machines, machine, expected) : [];
+    const taints = isReady(node)
+      ? unexpectedTaints(config.spec, state.machines, machine, expected, services.clock.now())
+      : [];
     obstacles = taints.map((taint) => `it has the taint ${taintKey(taint)}`);
     if (isReady(node) && obstacles.length === 0 && replacesOldNode(run))
       obstacles = await unreadyDaemonSets(run, machine, node);
@@ -96,14 +99,19 @@ function unexpectedTaints(
   machines: MachineSet,
   machine: TrackedMachine,
   expected: V1Taint[],
+  now: number,
 ): V1Taint[] {
   const taintsOf = ({ observed }: TrackedMachine) => observed.node?.spec?.taints ?? [];
   const known = new Set([...lastingTaints(spec), ...expected].map(taintKey));
   const suspects = taintsOf(machine).filter((taint) => repelsPods(taint) && !known.has(taintKey(taint)));
   if (suspects.length === 0) return [];
-  const old = machines
+  const ready = machines
     .serving()
     .filter((other) => other !== machine && !other.activity.isNew && isReady(other.observed.node));
+  // An old Node that has just come back may carry the same startup taint, which proves nothing.
+  const readySince = ({ observed }: TrackedMachine) => timeOf(conditionOf(observed.node, "Ready")?.lastTransitionTime);
+  const settled = ready.filter((other) => now - (readySince(other) ?? 0) >= SETTLED_MS);
+  const old = settled.length > 0 ? settled : ready;
   return suspects.filter((taint) => {
     const hasIt = (other: TrackedMachine) => taintsOf(other).map(taintKey).includes(taintKey(taint));
     if (isConditionTaint(taint)) return true;

@@ -15,8 +15,8 @@ export function refillLimits({ size, surge, unavailable }: Wanted): Pick<Wanted,
   return { size: size - gap, unavailable: Math.max(0, unavailable - gap) };
 }
 
-/** A new machine that is Ready shows that the template works. It is kept for the next run, and a refill would delete it. */
+/** A new machine that is still coming up is kept for the next run, and a refill would delete it. */
 export function needsRefill(size: number, machines: MachineFacts[]): boolean {
   const present = machines.filter(({ deleting }) => !deleting);
-  return present.filter(({ joined }) => joined).length < size && !present.some(({ joined, ready }) => !joined && ready);
+  return present.length < size && present.every(({ joined }) => joined);
 }

@@ -1,6 +1,7 @@
 const assert = require("node:assert/strict");
 const { resolveLimits } = require("../../dist/lifecycle/plan/limits.js");
 const { Placer } = require("../../dist/lifecycle/plan/placement.js");
+const { needsRefill } = require("../../dist/lifecycle/plan/afterFailure.js");
 const { planPool } = require("../../dist/lifecycle/plan/planner.js");
 
 const amount = (value) => (typeof value === "string" ? { percent: parseInt(value) } : { count: value });
@@ -41,6 +42,12 @@ describe("rollout limits", () => {
       assert.deepEqual(resolveLimits({ strategy, ...amounts }, size, spare), { surge, unavailable });
     });
   }
+});
+
+describe("the refill after a failed canary", () => {
+  it("leaves a pool alone while a new machine is still coming up", () => {
+    assert.deepEqual([needsRefill(3, [current("a")]), needsRefill(3, [current("a"), starting("b")])], [true, false]);
+  });
 });
 
 describe("the planner", () => {

@@ -43,6 +43,20 @@ const inPhase = ({ cluster }, wanted) => Object.values(cluster.recorded).some(({
 const kill = (run) => run.kill();
 
 describe("faults that the simulation has found", () => {
+  it("does not excuse a new Node's taint because an old Node that has just come back has it too", () =>
+    withPool({}, async (world, spec) => {
+      const { nodes, kubelets } = world.cluster;
+      await world.clock.sleep(60_000);
+      const [{ name }] = world.cloud.all();
+      const taints = [{ key: "example.com/driver-not-ready", effect: "NoSchedule" }];
+      const renewed = (condition) => ({ ...condition, lastTransitionTime: world.clock.timestamp });
+      nodes.patch(name, { spec: { taints }, status: { conditions: nodes.get(name).status.conditions.map(renewed) } });
+      const register = kubelets.register.bind(kubelets);
+      kubelets.register = (node) => register({ ...node, taints: [...node.taints, ...taints] });
+      // The referee objects to a drain that starts before the image's agent has lifted the taint.
+      assertSucceeded(await world.stack.up({ ...spec, image: "second" }));
+    }));
+
   it("starts the join time-out anew when the process was frozen before it sent the create", () =>
     withPool({}, async (world, spec) => {
       const freeze = (run) => run.freeze(59_000);
