@@ -1,4 +1,4 @@
-import { hasStatus, isNetworkFailure } from "../../kube/transport.js";
+import { isNetworkFailure } from "../../kube/transport.js";
 import { messageOf } from "../../support/log.js";
 import { deletePool, deleteUndrained } from "../../lifecycle/pool/destroy.js";
 import { PoolRecord } from "../../lifecycle/state/record.js";
@@ -86,10 +86,10 @@ async function holderToDelete(
 function requireUndrainedDelete(cause: unknown, resource: PoolResource, pools: DeploymentPools): void {
   const refuse = (advice: string) =>
     new Error(`The pool cannot be drained: ${messageOf(cause)}. No machine was deleted. ${advice}`, { cause });
-  // A load balancer or proxy in front of a cluster that is gone answers in its place.
-  if (!isNetworkFailure(cause) && !hasStatus(cause, 502, 503, 504)) {
+  // A 503 is no sign that the cluster is gone: a restarting API server gives one, and so does a broken proxy.
+  if (!isNetworkFailure(cause)) {
     throw refuse(
-      `Fix the kubeconfig; MUSTER_DELETE_UNREACHABLE applies only to a network failure. If the cluster is gone, delete ` +
+      `Fix that first; MUSTER_DELETE_UNREACHABLE applies only to a network failure. If the cluster is gone, delete ` +
         `the machines tagged with the owner ${resource.owner} and drop the pool with pulumi state delete.`,
     );
   }

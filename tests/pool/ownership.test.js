@@ -1,5 +1,7 @@
 const assert = require("node:assert/strict");
+const { once } = require("node:events");
 const fs = require("node:fs");
+const http = require("node:http");
 const path = require("node:path");
 const { ConfigMaps } = require("../../dist/kube/kinds");
 const { eventually } = require("../support/eventually");
@@ -146,6 +148,21 @@ describe("doubt about a pool's machines, on a real API server with the least RBA
       process.env.MUSTER_DELETE_UNREACHABLE = "true";
       await assert.rejects(pool.destroy(), /applies only to a network failure/);
       assertUntouched();
+    });
+
+    it("deletes nothing when a restarting API server or a broken proxy is the cause", async () => {
+      const server = http.createServer((_, response) => response.writeHead(503).end('{"kind":"Status","code":503}'));
+      await once(server.listen(0, "127.0.0.1").unref(), "listening");
+      const { kubeconfig } = pool.state;
+      process.env.MUSTER_DELETE_UNREACHABLE = "true";
+      for (const fault of [
+        `server: http://127.0.0.1:${server.address().port}`,
+        "$&\n$1proxy-url: http://127.0.0.1:1",
+      ]) {
+        pool.state.kubeconfig = kubeconfig.replace(/(?<=^( *))server: .*/m, fault);
+        await assert.rejects(pool.destroy(), /(answered 503|cannot reach)[^]*applies only to a network failure/);
+        assertUntouched();
+      }
     });
 
     it("deletes nothing that a replacement in the same run has taken over", async () => {
