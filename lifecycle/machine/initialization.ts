@@ -35,9 +35,12 @@ function replacesOldNode(run: Run): boolean {
   );
 }
 
+/** Whether a run that builds from the stable template has come upon a machine of the target. */
+export const isKeptCanary = ({ config }: Run, { stored }: TrackedMachine): boolean =>
+  !!config.buildsStable && !!stored.staged;
+
 /** A later `up` drains old Nodes for the canary that a repair has kept, and does not check it again. */
-const isCanary = (run: Run, { stored }: TrackedMachine) =>
-  replacesOldNode(run) || (!!run.config.buildsStable && !!stored.staged);
+const isCanary = (run: Run, machine: TrackedMachine) => replacesOldNode(run) || isKeptCanary(run, machine);
 
 /** Waits until the Node takes pods and has been Ready for `rollout.minReady`. It may keep the `expected` taints. */
 export async function awaitInitialized(

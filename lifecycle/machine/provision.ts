@@ -18,7 +18,7 @@ import { lookFor } from "../state/inventory.js";
 import { approvalScope, freeNames, planTarget } from "../state/poolState.js";
 import { drainLeftovers } from "./cordonAndDrain.js";
 import { forgetMachine, terminateMachine } from "./delete.js";
-import { awaitInitialized, requireHealth } from "./initialization.js";
+import { awaitInitialized, isKeptCanary, requireHealth } from "./initialization.js";
 import { Launch } from "./launch.js";
 import { patchNewMachine } from "./patch.js";
 import { admitNode } from "./registration.js";
@@ -80,7 +80,7 @@ export async function provisionMachine(run: Run, machine: TrackedMachine): Promi
   let resumedAt = isReady(observed.node) ? clock.now() : -Infinity;
   const deadline = () => Math.max(stored.requestedAt, resumedAt, rollout.resumedAt) + config.spec.rollout.joinTimeout;
   // A repair from the stable template does not put the target through the canary's checks.
-  const isOfTarget = !!config.buildsStable && !!stored.staged;
+  const isOfTarget = isKeptCanary(run, machine);
   if (isOfTarget) stored.unproven = true;
   const launch = new Launch(run, machine);
   try {
