@@ -23,6 +23,10 @@ export function topControllerOf(pod: V1Pod): Controller | undefined {
   return { apiVersion: owner.apiVersion, kind: owner.kind, namespace, name: owner.name };
 }
 
+export function hasCustomController(pod: V1Pod): boolean {
+  return !["v1", "apps/v1", "batch/v1", undefined].includes(controllerOf(pod)?.apiVersion);
+}
+
 /** A workload's name in messages and in maps, such as `Deployment shop/web`. */
 export const workloadName = ({ kind, namespace, name }: Controller): string => `${kind} ${namespace}/${name}`;
 

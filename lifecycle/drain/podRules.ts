@@ -69,9 +69,12 @@ export function awaitsAdoption(pod: V1Pod): boolean {
   return !controllerOf(pod) && !!labels?.[TEMPLATE_HASH] && ownerReferences.some(({ kind }) => kind === "ReplicaSet");
 }
 
+export const ruleOf = ({ metadata }: V1Pod): string | undefined =>
+  metadata?.annotations?.[DRAIN_RULE] ?? metadata?.labels?.[DRAIN_RULE];
+
 /** The first rule that applies decides. */
 export function judgePod(pod: V1Pod, facts: DrainFacts): Verdict {
-  const rule = pod.metadata?.annotations?.[DRAIN_RULE] ?? pod.metadata?.labels?.[DRAIN_RULE];
+  const rule = ruleOf(pod);
   const doNotDisrupt = pod.metadata?.annotations?.[DO_NOT_DISRUPT] ?? "false";
   if ((timeOf(pod.metadata?.deletionTimestamp) ?? Infinity) < facts.overdueBefore) return { action: "skip" };
   if ((isDaemon(pod) && facts.daemonSetExists(pod)) || isMirror(pod) || rule === "skip") return { action: "skip" };

@@ -15,8 +15,14 @@ const HARMS: Record<Exclude<HarmKind, "blockedDrain">, string> = {
   singleReplica: "These pods are a single replica, so their workload is down until the new pod is Ready",
   job: "These pods of running Jobs or workflows are interrupted, which counts against a backoffLimit",
   pinned: "These pods select a Node that is deleted, so they stay Pending",
+  notDrained:
+    "These pods may go down with their machine, since they have muster/drain=skip, or tolerate the cordon and can return",
+  unfollowed:
+    "Muster cannot read how many replicas the operator of these pods wants, so it waits only briefly for their replacements",
   noNode: "These pods will fit nowhere, since no Node is left that their selectors and tolerations allow",
   noRoom: "These pods will fit nowhere, since the Nodes that they may use have too little room for their requests",
+  awaitsRoom: "Without surge, these pods have no room until a new or upgraded Node is in service",
+  daemonLeftOut: "These DaemonSet pods select a label that was set with kubectl, which the new Nodes will lack",
   unschedulable: "These pods keep running, but with the new labels and taints no Node would take them again",
   daemonStopped:
     "These DaemonSet pods are deleted, since their Node loses a label that they select, or gets a taint that they do not tolerate",

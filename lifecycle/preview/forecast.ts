@@ -4,22 +4,26 @@ import type { KubeApi } from "../../kube/api.js";
 import { keyOf, nameOf } from "../../kube/kinds.js";
 import { repelsPods } from "../../kube/scheduling.js";
 import { disruptionsAllowed, explainRefusal } from "../drain/budgets.js";
-import { costsOf } from "../drain/costs.js";
 import { drainFacts } from "../drain/drain.js";
 import type { LocalVolumes } from "../drain/localVolumes.js";
-import { isFinished, isPodReady, judgePod } from "../drain/podRules.js";
+import { isDaemon, isFinished, isPodReady, isTerminating, judgePod, ruleOf } from "../drain/podRules.js";
 import { startsReplacementFirst } from "../drain/podSurge.js";
 import type { Workloads } from "../drain/workloads.js";
 import type { DrainSpec } from "../model/spec.js";
-import type { NodesAfter } from "./nodesAfter.js";
+import { costsOf, type CostScope, unfollowedAmong } from "./costs.js";
+import { daemonsLeftOut, daemonsWithData } from "./daemonPods.js";
+import { type NodesAfter, whileOut } from "./nodesAfter.js";
 import type { Harms } from "./poolPlan.js";
 import { findMisfits } from "./room.js";
+import { readTenants, type Tenant } from "./tenants.js";
 
 export interface PlannedDrain {
   machine: string;
   node: V1Node;
   /** Whether the Node is deleted afterwards. */
   deletes: boolean;
+  /** Whether its room comes back only after the drain, since the pool has no surge. */
+  leavesPoolShort?: boolean;
   mayStay?: (pod: V1Pod) => boolean;
 }
 
@@ -54,9 +58,9 @@ export async function forecast(scope: ForecastScope): Promise<Forecast> {
   }
   const evicted = [...evictions.values()].flat();
   const surged = workloads ? await judgeEvictions(scope, workloads, evicted, reasons) : new Set<V1Pod>();
-  const changesRoom = evicted.length > 0 || after.edited.length > 0;
-  const misfits = changesRoom ? await findMisfits(api, after, new Set(evicted.map(keyOf))) : undefined;
-  if (workloads && misfits && honoursBudgets(scope)) {
+  const tenants = evicted.length > 0 || after.edited.length > 0 ? await readTenants(api) : [];
+  const misfits = judgeRoom(scope, tenants, new Set(evicted.map(keyOf)));
+  if (workloads && honoursBudgets(scope)) {
     const homeless = new Set([...misfits.noNode, ...misfits.noRoom]);
     noteSpentBudgets(
       workloads,
@@ -64,11 +68,10 @@ export async function forecast(scope: ForecastScope): Promise<Forecast> {
       reasons,
     );
   }
-  const removed = new Set(drains.filter(({ deletes }) => deletes).map(({ node }) => nameOf(node)));
   const machines = new Map(drains.map(({ machine, node }) => [nameOf(node), machine]));
   const harms: Harms = {
     localVolume: claims,
-    ...(workloads && costsOf(workloads, evicted, surged, removed, (pod) => !!scope.volumes?.usesUnpinnedHostPath(pod))),
+    ...(workloads && (await judgeCosts(scope, { workloads, evicted, startsReplacementFirst: surged }, tenants))),
     ...misfits,
     blockedDrain: [...reasons.keys()].map(keyOf),
   };
@@ -78,6 +81,42 @@ export async function forecast(scope: ForecastScope): Promise<Forecast> {
     blockers: [...reasons].map(
       ([pod, reason]) => `${keyOf(pod)} on ${machines.get(pod.spec?.nodeName ?? "")}: ${reason}`,
     ),
+  };
+}
+
+function judgeRoom({ drains, after }: ForecastScope, tenants: Tenant[], evicted: Set<string>) {
+  const misfits = findMisfits(tenants, after, evicted);
+  const last = drains.findLast(({ leavesPoolShort }) => leavesPoolShort);
+  const { noNode = [], noRoom = [] } = last ? findMisfits(tenants, whileOut(after, last.node), evicted) : {};
+  const homeless = new Set([...misfits.noNode, ...misfits.noRoom]);
+  return { ...misfits, awaitsRoom: [...noNode, ...noRoom].filter((pod) => !homeless.has(pod)) };
+}
+
+async function judgeCosts(
+  { api, spec, drains, after, volumes }: ForecastScope,
+  moves: Pick<CostScope, "workloads" | "evicted" | "startsReplacementFirst">,
+  tenants: Tenant[],
+): Promise<Harms> {
+  const { workloads, evicted } = moves;
+  const removed = drains.filter(({ deletes }) => deletes).map(({ node }) => node);
+  const isSkipped = (pod: V1Pod) => ruleOf(pod) === "skip" && !isDaemon(pod) && !isFinished(pod) && !isTerminating(pod);
+  const costs = costsOf({
+    ...moves,
+    skipped: removed.flatMap((node) => workloads.podsOn(nameOf(node)).filter(isSkipped)),
+    removedNodes: new Set(removed.map(nameOf)),
+    namingNode: new Set(tenants.filter(({ namesNode }) => namesNode).map(({ pod }) => keyOf(pod))),
+    hasHostPathVolume: (pod) => !!volumes?.usesUnpinnedHostPath(pod),
+  });
+  const leftOut: V1Pod[] = [];
+  for (const node of removed) {
+    const replacement = after.added?.models.get(nameOf(node));
+    if (replacement) leftOut.push(...(await daemonsLeftOut(workloads, node, replacement)));
+  }
+  return {
+    ...costs,
+    hostPath: [...costs.hostPath, ...removed.flatMap((node) => daemonsWithData(workloads, node)).map(keyOf)],
+    daemonLeftOut: leftOut.map(keyOf),
+    unfollowed: spec.awaitWorkloads ? (await unfollowedAmong(api, evicted)).map(keyOf) : [],
   };
 }
 

@@ -2,6 +2,7 @@
 import type { V1Node, V1Taint } from "@kubernetes/client-node";
 import { isDeepStrictEqual } from "node:util";
 import { nameOf } from "../../kube/kinds.js";
+import { withoutKubectlLabels } from "../../kube/managedFields.js";
 import { isReady } from "../../kube/nodes.js";
 import { HOSTNAME_LABEL } from "../../kube/scheduling.js";
 import { LABEL } from "../model/labels.js";
@@ -39,6 +40,13 @@ export function nodesWithout(nodes: V1Node[], gone: Set<string>): NodesAfter {
   return { open: nodes.filter((node) => !gone.has(nameOf(node)) && takesPods(node)).map(atRest), edited: [] };
 }
 
+/** The cluster while this Node is drained, and neither it nor its replacement takes pods. */
+export function whileOut({ open, edited, added }: NodesAfter, node: V1Node): NodesAfter {
+  const others = open.filter((other) => nameOf(other) !== nameOf(node));
+  if (others.length < open.length || !added) return { open: others, edited, added };
+  return { open, edited, added: added.count > 1 ? { ...added, count: added.count - 1 } : undefined };
+}
+
 function asDeclared(spec: PoolSpec, node: V1Node): V1Node {
   const owned = stateOf(node);
   const { metadata, spec: { taints = [] } = {} } = atRest(node);
@@ -50,7 +58,8 @@ function asDeclared(spec: PoolSpec, node: V1Node): V1Node {
 }
 
 function asNew(spec: PoolSpec, node: V1Node): V1Node {
-  const labels = { ...asDeclared(spec, node).metadata?.labels, [HOSTNAME_LABEL]: "", [LABEL.machine]: "" };
+  const declared = asDeclared(spec, withoutKubectlLabels(node));
+  const labels = { ...declared.metadata?.labels, [HOSTNAME_LABEL]: "", [LABEL.machine]: "" };
   return { metadata: { labels }, spec: { taints: lastingTaints(spec) }, status: node.status };
 }
 

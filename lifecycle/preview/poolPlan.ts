@@ -1,13 +1,23 @@
 // A plan as `MUSTER_PLAN_DIR` and `muster plan-delete --json` give it. It holds names, counts and fixed words only,
 // never an input's value or a provider's message, since either may be secret.
-import type { Cost } from "../drain/costs.js";
 import type { Action } from "../model/machine.js";
 import type { BlockedStep, Cause } from "../plan/types.js";
+import type { Cost } from "./costs.js";
 
 /** Raised when a field changes its meaning. Fields and words may be added without that. */
 const FORMAT = 1;
 
-export type HarmKind = Cost | "localVolume" | "noNode" | "noRoom" | "unschedulable" | "daemonStopped" | "blockedDrain";
+export type HarmKind =
+  | Cost
+  | "localVolume"
+  | "noNode"
+  | "noRoom"
+  | "awaitsRoom"
+  | "unschedulable"
+  | "daemonStopped"
+  | "daemonLeftOut"
+  | "unfollowed"
+  | "blockedDrain";
 
 /** The pods, or for `localVolume` the claims, as `namespace/name`. A kind that harms nothing is left out. */
 export type Harms = Partial<Record<HarmKind, string[]>>;

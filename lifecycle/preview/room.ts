@@ -1,29 +1,14 @@
 // Finds the pods that cannot fit, whatever the scheduler does. It compares selectors, taints and sums of requests, and
 // places nothing, so a pod that it does not name may still stay Pending.
 import type { V1Node, V1Pod } from "@kubernetes/client-node";
-import type { KubeApi } from "../../kube/api.js";
-import { keyOf, nameOf, Pods } from "../../kube/kinds.js";
-import {
-  admitsPod,
-  combine,
-  requestsOf,
-  requiredAffinity,
-  type Resources,
-  resourcesOf,
-} from "../../kube/scheduling.js";
-import { controllerOf, isDaemon, isFinished, isMirror, isPinned, isTerminating } from "../drain/podRules.js";
+import { keyOf, nameOf } from "../../kube/kinds.js";
+import { admitsPod, combine, requiredAffinity, type Resources, resourcesOf } from "../../kube/scheduling.js";
+import { controllerOf, isDaemon, isPinned } from "../drain/podRules.js";
 import type { NodesAfter } from "./nodesAfter.js";
 import type { HarmKind } from "./poolPlan.js";
+import type { Tenant } from "./tenants.js";
 
 export type Misfits = Record<Extract<HarmKind, "noNode" | "noRoom" | "unschedulable" | "daemonStopped">, string[]>;
-
-interface Tenant {
-  /** With only what decides where it may run. */
-  pod: V1Pod;
-  requests: Resources;
-  /** Whether each Node has one of its own. */
-  isPerNode: boolean;
-}
 
 /** One Node, or all the new ones. */
 interface Place {
@@ -34,29 +19,8 @@ interface Place {
   free?: Resources;
 }
 
-/** The drains' own cache keeps too little of a pod for this. */
-async function readTenants(api: KubeApi): Promise<Tenant[]> {
-  const tenants: Tenant[] = [];
-  await api.list(Pods, {}, (pod) => {
-    const { nodeName, nodeSelector, tolerations, affinity } = pod.spec ?? {};
-    const { name, namespace, ownerReferences } = pod.metadata ?? {};
-    if (!nodeName || isFinished(pod) || isTerminating(pod)) return {};
-    const { nodeAffinity } = affinity ?? {};
-    const spec = { containers: [], nodeName, nodeSelector, tolerations, affinity: { nodeAffinity } };
-    const isPerNode = isDaemon(pod) || isMirror(pod);
-    tenants.push({
-      pod: { metadata: { name, namespace, ownerReferences }, spec },
-      requests: requestsOf(pod.spec),
-      isPerNode,
-    });
-    return {};
-  });
-  return tenants;
-}
-
 /** `evicted` has each pod as `namespace/name`. */
-export async function findMisfits(api: KubeApi, after: NodesAfter, evicted: Set<string>): Promise<Misfits> {
-  const tenants = await readTenants(api);
+export function findMisfits(tenants: Tenant[], after: NodesAfter, evicted: Set<string>): Misfits {
   const isEvicted = ({ pod }: Tenant) => evicted.has(keyOf(pod));
   const staying = Map.groupBy(
     tenants.filter((tenant) => !isEvicted(tenant)),
@@ -64,9 +28,9 @@ export async function findMisfits(api: KubeApi, after: NodesAfter, evicted: Set<
   );
   const placesFor = matcher(placesOf(after, (name) => staying.get(name) ?? []));
   // A pinned pod is a cost of its own.
-  const moving = tenants.filter(
-    (tenant) => isEvicted(tenant) && !tenant.isPerNode && controllerOf(tenant.pod) && !isPinned(tenant.pod),
-  );
+  const moving = tenants
+    .filter(isEvicted)
+    .filter(({ pod, isPerNode, namesNode }) => !isPerNode && controllerOf(pod) && !isPinned(pod) && !namesNode);
   const edited = after.edited.flatMap((edit) =>
     (staying.get(nameOf(edit.before)) ?? []).map((tenant) => ({ ...edit, ...tenant })),
   );

@@ -3,6 +3,7 @@ import { EventEmitter } from "node:events";
 import type { KubeApi } from "../../kube/api.js";
 import { Informer } from "../../kube/informer.js";
 import { nameOf, Nodes, timeOf, uidOf } from "../../kube/kinds.js";
+import { isOfKubectl } from "../../kube/managedFields.js";
 import { isReady } from "../../kube/nodes.js";
 import { LABEL } from "../model/labels.js";
 import type { TrackedMachine } from "../model/machine.js";
@@ -17,7 +18,7 @@ export function nodeInformer(api: KubeApi, owner: string): Informer<V1Node> {
 }
 
 function trimNode(node: V1Node): V1Node {
-  delete node.metadata?.managedFields;
+  if (node.metadata?.managedFields) node.metadata.managedFields = node.metadata.managedFields.filter(isOfKubectl);
   delete node.status?.images;
   return node;
 }
