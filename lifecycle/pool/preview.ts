@@ -115,7 +115,7 @@ function explainSteps({ config, state }: Pool, now: Plan, whole: Plan, moving: F
 
 async function forecastPlan(pool: Pool, plan: Plan, editsNodes: boolean): Promise<Forecast> {
   const { config, services, state } = pool;
-  const { surge } = wantedOf(pool);
+  const { surge, unavailable } = wantedOf(pool);
   const drains: PlannedDrain[] = [];
   const claims: string[] = [];
   for (const step of plan.intents) {
@@ -127,8 +127,9 @@ async function forecastPlan(pool: Pool, plan: Plan, editsNodes: boolean): Promis
     if (!node || !(await needsDrain(pool, step, nameOf(node)))) continue;
     const mayStay: PlannedDrain["mayStay"] = (pod) =>
       step.action === "taint" && toleratesNewTaints(config.spec, node, pod);
-    const getsRoomBack = step.action === "delete" ? plan.missing > 0 : ["upgrade", "patch"].includes(step.action);
-    drains.push({ machine: step.name, node, deletes, leavesPoolShort: surge === 0 && getsRoomBack, mayStay });
+    const leavesPoolShort =
+      step.action === "delete" ? surge === 0 && plan.missing > 0 : ["upgrade", "patch"].includes(step.action);
+    drains.push({ machine: step.name, node, deletes, leavesPoolShort, mayStay });
   }
   const after = drains.length > 0 || editsNodes ? nodesAfter(pool, plan) : nodesWithout([], new Set());
   return forecast({
@@ -136,6 +137,7 @@ async function forecastPlan(pool: Pool, plan: Plan, editsNodes: boolean): Promis
     spec: config.spec.drain,
     workloads: state.workloads,
     drains,
+    drainsAtOnce: Math.max(1, unavailable),
     after,
     claims,
     volumes: state.localVolumes,

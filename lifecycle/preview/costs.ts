@@ -1,7 +1,14 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
 import { keyOf } from "../../kube/kinds.js";
-import { hasCustomController, readReplicas, topControllerOf, workloadName, workloadOf } from "../drain/controllers.js";
+import {
+  type Controller,
+  hasCustomController,
+  readReplicas,
+  topControllerOf,
+  workloadName,
+  workloadOf,
+} from "../drain/controllers.js";
 import {
   isDaemon,
   isPinned,
@@ -61,10 +68,11 @@ export async function unfollowedAmong(api: KubeApi, evicted: V1Pod[]): Promise<V
     operated.flatMap((pod) => topControllerOf(pod) ?? []).map((it) => [workloadName(it), it]),
   );
   const unread = new Set<string | undefined>();
-  for (const [name, controller] of controllers) {
+  const read = async ([name, controller]: [string, Controller]) => {
     // A drain asks again after such a failure, so it is no reason to fail the preview.
     const replicas = await readReplicas(api.with({ retryTimeoutMs: 0 }), controller).catch(() => undefined);
     if (typeof replicas === "string") unread.add(name);
-  }
+  };
+  await Promise.all([...controllers].map(read));
   return operated.filter((pod) => unread.has(workloadOf(pod)));
 }

@@ -9,12 +9,18 @@ import type { Workloads } from "../drain/workloads.js";
 
 // What network, storage and monitoring agents mount: the host's own files, and state that they make again.
 const HOST_FOLDERS = [
-  ...["/boot", "/dev", "/etc", "/lib", "/proc", "/run", "/sys", "/tmp", "/usr", "/opt/cni", "/home/kubernetes"],
-  ...["/var/log", "/var/run", "/var/tmp"],
+  ...["/bin", "/boot", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys", "/tmp", "/usr"],
+  ...["/home/kubernetes", "/opt/cni", "/var/amazon", "/var/log", "/var/run", "/var/tmp"],
   ...["calico", "cni", "containerd", "containers", "docker", "kubelet"].map((name) => `/var/lib/${name}`),
+  ...["datadog-agent", "google-fluentbit", "waagent"].map((name) => `/var/lib/${name}`),
+  ...["k3s/agent", "k3s/data", "rke2/agent", "rke2/data"].map((name) => `/var/lib/rancher/${name}`),
 ];
 
-const isHostsOwn = (path: string) => path === "/" || HOST_FOLDERS.some((own) => `${path}/`.startsWith(`${own}/`));
+function isHostsOwn(path: string): boolean {
+  const folder = path.replace(/\/*$/, "/");
+  const isParent = ["/", "/var/", "/var/lib/"].includes(folder);
+  return isParent || HOST_FOLDERS.some((own) => folder.startsWith(`${own}/`));
+}
 
 const daemonsOn = (workloads: Workloads, node: V1Node) =>
   workloads.podsOn(nameOf(node)).filter((pod) => isDaemon(pod) && !isTerminating(pod));

@@ -21,7 +21,7 @@ const HARMS: Record<Exclude<HarmKind, "blockedDrain">, string> = {
     "Muster cannot read how many replicas the operator of these pods wants, so it waits only briefly for their replacements",
   noNode: "These pods will fit nowhere, since no Node is left that their selectors and tolerations allow",
   noRoom: "These pods will fit nowhere, since the Nodes that they may use have too little room for their requests",
-  awaitsRoom: "Without surge, these pods have no room until a new or upgraded Node is in service",
+  awaitsRoom: "These pods have no room until their Node, or its replacement, is in service again",
   daemonLeftOut: "These DaemonSet pods select a label that was set with kubectl, which the new Nodes will lack",
   unschedulable: "These pods keep running, but with the new labels and taints no Node would take them again",
   daemonStopped:

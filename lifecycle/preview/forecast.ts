@@ -22,7 +22,7 @@ export interface PlannedDrain {
   node: V1Node;
   /** Whether the Node is deleted afterwards. */
   deletes: boolean;
-  /** Whether its room comes back only after the drain, since the pool has no surge. */
+  /** Whether its room comes back only after the drain, since no machine is added first. */
   leavesPoolShort?: boolean;
   mayStay?: (pod: V1Pod) => boolean;
 }
@@ -32,6 +32,8 @@ export interface ForecastScope {
   spec: DrainSpec;
   workloads: () => Promise<Workloads>;
   drains: PlannedDrain[];
+  /** Of those that leave the pool short. */
+  drainsAtOnce?: number;
   after: NodesAfter;
   /** The claims whose local volumes are on the machines to be deleted. */
   claims: string[];
@@ -58,8 +60,12 @@ export async function forecast(scope: ForecastScope): Promise<Forecast> {
   }
   const evicted = [...evictions.values()].flat();
   const surged = workloads ? await judgeEvictions(scope, workloads, evicted, reasons) : new Set<V1Pod>();
-  const tenants = evicted.length > 0 || after.edited.length > 0 ? await readTenants(api) : [];
-  const misfits = judgeRoom(scope, tenants, new Set(evicted.map(keyOf)));
+  const skipped = drains.flatMap(
+    ({ node, deletes }) => (deletes && workloads?.podsOn(nameOf(node)).filter(isSkipped)) || [],
+  );
+  const stopped = new Set([...evicted, ...skipped].map(keyOf));
+  const tenants = stopped.size > 0 || after.edited.length > 0 ? await readTenants(api) : [];
+  const misfits = judgeRoom(scope, tenants, stopped);
   if (workloads && honoursBudgets(scope)) {
     const homeless = new Set([...misfits.noNode, ...misfits.noRoom]);
     noteSpentBudgets(
@@ -71,7 +77,8 @@ export async function forecast(scope: ForecastScope): Promise<Forecast> {
   const machines = new Map(drains.map(({ machine, node }) => [nameOf(node), machine]));
   const harms: Harms = {
     localVolume: claims,
-    ...(workloads && (await judgeCosts(scope, { workloads, evicted, startsReplacementFirst: surged }, tenants))),
+    ...(workloads &&
+      (await judgeCosts(scope, { workloads, evicted, skipped, startsReplacementFirst: surged }, tenants))),
     ...misfits,
     blockedDrain: [...reasons.keys()].map(keyOf),
   };
@@ -84,25 +91,25 @@ export async function forecast(scope: ForecastScope): Promise<Forecast> {
   };
 }
 
-function judgeRoom({ drains, after }: ForecastScope, tenants: Tenant[], evicted: Set<string>) {
+const isSkipped = (pod: V1Pod) => ruleOf(pod) === "skip" && !isDaemon(pod) && !isFinished(pod) && !isTerminating(pod);
+
+function judgeRoom({ drains, drainsAtOnce = 1, after }: ForecastScope, tenants: Tenant[], evicted: Set<string>) {
   const misfits = findMisfits(tenants, after, evicted);
-  const last = drains.findLast(({ leavesPoolShort }) => leavesPoolShort);
-  const { noNode = [], noRoom = [] } = last ? findMisfits(tenants, whileOut(after, last.node), evicted) : {};
+  const out = drains.flatMap(({ leavesPoolShort, node }) => (leavesPoolShort ? node : [])).slice(-drainsAtOnce);
+  const { noNode = [], noRoom = [] } = out.length > 0 ? findMisfits(tenants, out.reduce(whileOut, after), evicted) : {};
   const homeless = new Set([...misfits.noNode, ...misfits.noRoom]);
   return { ...misfits, awaitsRoom: [...noNode, ...noRoom].filter((pod) => !homeless.has(pod)) };
 }
 
 async function judgeCosts(
   { api, spec, drains, after, volumes }: ForecastScope,
-  moves: Pick<CostScope, "workloads" | "evicted" | "startsReplacementFirst">,
+  moves: Pick<CostScope, "workloads" | "evicted" | "skipped" | "startsReplacementFirst">,
   tenants: Tenant[],
 ): Promise<Harms> {
   const { workloads, evicted } = moves;
   const removed = drains.filter(({ deletes }) => deletes).map(({ node }) => node);
-  const isSkipped = (pod: V1Pod) => ruleOf(pod) === "skip" && !isDaemon(pod) && !isFinished(pod) && !isTerminating(pod);
   const costs = costsOf({
     ...moves,
-    skipped: removed.flatMap((node) => workloads.podsOn(nameOf(node)).filter(isSkipped)),
     removedNodes: new Set(removed.map(nameOf)),
     namingNode: new Set(tenants.filter(({ namesNode }) => namesNode).map(({ pod }) => keyOf(pod))),
     hasHostPathVolume: (pod) => !!volumes?.usesUnpinnedHostPath(pod),

@@ -76,6 +76,7 @@ describe("the costs that a plan names, on a real API server with the least RBAC"
       singleReplica: ["left"],
       notDrained: ["back", "back", "left"],
     });
+    assert.deepEqual((await harmsOf({ size: 0 })).noNode, ["back", "back", "left"]);
   });
 
   it("has an operator's pods until Muster may read its replicas", async () => {
@@ -115,9 +116,10 @@ describe("the costs that a plan names, on a real API server with the least RBAC"
   it("has the pods that wait for room where there is no surge", async () => {
     await addWorkload(world, "Deployment", "web", { replicas: 4, podSpec: needing("1500m") });
     assert.deepEqual(await harmsOf(), {});
-    for (const rollout of [{ maxSurge: 0 }, { strategy: "inPlace" }]) {
+    for (const rollout of [{ maxSurge: 0 }, { strategy: "inPlace" }, { strategy: "inPlace", maxSurge: 1 }]) {
       assert.deepEqual(await harmsOf({ rollout }), { awaitsRoom: ["web", "web"] });
     }
+    assert.equal((await harmsOf({ rollout: { maxSurge: 0, maxUnavailable: 2 } })).awaitsRoom.length, 4);
     assert.deepEqual(await harmsOf({ size: 3, rollout: { maxSurge: 0 } }), {});
   });
 });
