@@ -24,7 +24,9 @@ const TIMESTAMP_KEYS = /^(creationTimestamp|deletionTimestamp|lastHeartbeatTime|
 
 /** A copy for hooks and providers, with the `Date`s that the type promises. */
 export function nodeForHook(node: V1Node): V1Node {
-  return JSON.parse(JSON.stringify(node), (key, value: unknown) =>
+  // Only some of them are kept, and a hook that wrote those back would erase the rest.
+  const metadata = { ...node.metadata, managedFields: undefined };
+  return JSON.parse(JSON.stringify({ ...node, metadata }), (key, value: unknown) =>
     typeof value === "string" && TIMESTAMP_KEYS.test(key) ? new Date(value) : value,
   ) as V1Node;
 }
