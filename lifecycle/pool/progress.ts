@@ -21,6 +21,8 @@ export class Progress {
   /** Each step that a plan has had, as its action and its machine's name. */
   private readonly begun = new Set<string>();
   private plan: Plan | undefined;
+  /** The machines that were being worked on when it was made. A step that fails leaves no other trace. */
+  private busy: string[] = [];
   /** What the count is of, once the run has begun to renew machines. */
   private renewal: "upgraded" | "up to date" | undefined;
   private shown = "";
@@ -41,6 +43,7 @@ export class Progress {
 
   note(plan: Plan): void {
     this.plan = plan;
+    this.busy = this.machines.all().flatMap(({ name, activity }) => (activity.action ? name : []));
     for (const { action, name } of plan.steps) this.begun.add(`${action} ${name}`);
     const renews = plan.missing > 0 || plan.intents.some(({ action }) => RENEWING.includes(action));
     const takesOver = this.machines.foreign().length > 0 && !plan.hasOutdated;
@@ -91,7 +94,7 @@ export class Progress {
     const held = plan.heldBack.length;
     const deferred = deferredSteps(plan).length;
     const left = `${held > 0 ? `, ${held} held back` : ""}${deferred > 0 ? `, ${deferred} deferred` : ""}`;
-    const due = new Set(plan.intents.map(({ name }) => name));
+    const due = new Set([...plan.intents.map(({ name }) => name), ...this.busy]);
     const isSettled = ({ name, stored, activity }: TrackedMachine) =>
       stored.phase === "serving" && !activity.action && !due.has(name);
     const foreign = this.machines.foreign();

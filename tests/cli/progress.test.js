@@ -39,6 +39,13 @@ describe("a run's progress", () => {
       );
     }));
 
+  it("counts no machine whose drain has failed", () =>
+    withPool({ spec: { size: 1 }, apps: { web: { replicas: 1, maxUnavailable: 0 } } }, async (world, spec) => {
+      const { error, messages } = await world.stack.up({ ...spec, ...NEWER });
+      assert.match(error.message, /failed at step "drain"/);
+      assert.match(messages.join("\n"), /^Pool workers, after \w+: 0\/1 upgraded$/m);
+    }));
+
   it("counts held-back machines apart, and as ready", () =>
     withPool({}, async (world, spec) => {
       const staged = { ...spec, ...NEWER, holdBack: 1 };
