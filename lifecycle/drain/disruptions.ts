@@ -156,7 +156,9 @@ export class Disruptions {
     const workload = workloadName(controller);
     const before = this.preempted[workload] ?? noEvictions(controller);
     const entry = storedForm(before, this.tracker.movesOf(before), workloads.podsOf(workload), clock.now());
-    entry.evictions.push(evictionOf(pod, controller, { node: cause.eviction.node, pool: owner, at: clock.now() }));
+    entry.evictions.push(
+      evictionOf(pod, controller, { node: cause.eviction.node, pool: owner, at: clock.now() }, workloads),
+    );
     this.preempted[workload] = entry;
   }
 
@@ -205,7 +207,12 @@ export class Disruptions {
         if (!isRenewal && ((paced && allowed-- <= 0) || Math.max(count, this.count) >= MOST_EVICTIONS)) continue;
         // A successor that moves again is followed from here.
         entry.evictions = entry.evictions.filter((eviction) => eviction.pod !== id && eviction.successor !== id);
-        const eviction = evictionOf(pod, controller, { node: pod.spec?.nodeName ?? "", pool: owner, at: now });
+        const eviction = evictionOf(
+          pod,
+          controller,
+          { node: pod.spec?.nodeName ?? "", pool: owner, at: now },
+          workloads,
+        );
         entry.evictions.push({ ...eviction, bound: bound || undefined });
         this.tracker.abandoned.delete(id);
       }

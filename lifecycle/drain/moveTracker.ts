@@ -4,8 +4,16 @@ import { keyOf } from "../../kube/kinds.js";
 import { isUnreachable } from "../../kube/nodes.js";
 import type { Clock } from "../../support/clock.js";
 import { type Controller, ordinalOf, readReplicas, type Replicas, workloadName, workloadOf } from "./controllers.js";
-import { type Eviction, followMoves, keepsPodNames, type Move, podId, type WorkloadEvictions } from "./moves.js";
-import { isDisplaced, isTerminating } from "./podRules.js";
+import {
+  type Eviction,
+  followMoves,
+  keepsPodNames,
+  type Move,
+  podId,
+  revisionOf,
+  type WorkloadEvictions,
+} from "./moves.js";
+import { isDisplaced, isFinished, isPodReady, isTerminating } from "./podRules.js";
 import { describeUnready, isUnschedulable } from "./podStatus.js";
 import type { Workloads } from "./workloads.js";
 
@@ -83,8 +91,9 @@ export class MoveTracker {
     this.memo = new WeakMap();
   }
 
-  describe({ controller, eviction, successor, lost, state }: Move): string {
+  describe({ controller, eviction, successor, lost, failed, state }: Move): string {
     const workload = workloadName(controller);
+    if (failed) return `${workload}: ${[successor ?? [], failed].flat().map(describeUnready).join("; ")}`;
     if (successor) return `${workload}: ${describeUnready(successor)}`;
     if (lost) return `${workload}: pod ${keyOf(lost)} is on ${lost.spec?.nodeName}, which is unreachable or deleted`;
     if (state === "evicting") return `${workload}: a pod is being evicted from ${eviction.node}`;
@@ -148,10 +157,22 @@ export class MoveTracker {
     const replicas = now - since >= LATE_MS ? this.replicasSince(controller, since) : undefined;
     if (typeof replicas === "object") {
       const isScaledAway = !!eviction.name && ordinalOf(eviction.name) >= (replicas.endOrdinal ?? Infinity);
-      return others < replicas.count && !isScaledAway;
+      return !isScaledAway && (others < replicas.count || this.isReplicaSetShort(controller, eviction, pods, since));
     }
     if (replicas === undefined || (replicas === "forbidden" && keepsPodNames(controller))) return true;
     return now - since < Math.min(UNKNOWN_CONTROLLER_GRACE_MS, this.scope.drainTimeout / 2) || "overdue";
+  }
+
+  /** The unready pods of a Deployment's stuck rollout make up its numbers, but replace no pod of another revision. */
+  private isReplicaSetShort(deployment: Controller, { revision }: Eviction, pods: V1Pod[], since: number): boolean {
+    const live = pods.filter((pod) => !isTerminating(pod) && !isFinished(pod));
+    if (!revision || live.every((pod) => revisionOf(pod) === revision || isPodReady(pod))) return false;
+    const wanted = this.replicasSince(
+      { ...deployment, kind: "ReplicaSet", name: `${deployment.name}-${revision}` },
+      since,
+    );
+    const { length } = live.filter((pod) => revisionOf(pod) === revision);
+    return wanted === undefined || (typeof wanted === "object" && length < wanted.count);
   }
 
   /** The latest answer to a question asked after `since`. It asks again in the background. */

@@ -1,9 +1,14 @@
 // Follows evicted pods to their successors. Everything here is a function of the stored evictions and the pods.
 import type { V1Pod } from "@kubernetes/client-node";
 import { createdAt, nameOf, uidOf } from "../../kube/kinds.js";
-import type { Controller } from "./controllers.js";
-import { isFinished, isTerminating, runsToCompletion, toleratesCordon } from "./podRules.js";
-import { hasStarted, isServing, isUnschedulable } from "./podStatus.js";
+import { type Controller, workloadName } from "./controllers.js";
+import { hasFailed, isFinished, isTerminating, runsToCompletion, TEMPLATE_HASH, toleratesCordon } from "./podRules.js";
+import { hasStarted, isServing, isUnschedulable, mayBeStandby } from "./podStatus.js";
+import type { Workloads } from "./workloads.js";
+
+const MOST_STANDBYS = 6;
+// Time for an ordinary successor to start, so that a sibling that was only starting too is not taken for a standby.
+const STANDBY_AFTER_MS = 30_000;
 
 /** A Ready pod that a drain is about to evict, or has evicted. */
 export interface Eviction {
@@ -18,6 +23,10 @@ export interface Eviction {
   bound?: boolean;
   /** Whether it runs to completion, so that it may have no successor by design. */
   finite?: boolean;
+  /** Its `pod-template-hash`, if its Deployment had pods of another revision too. */
+  revision?: string;
+  /** Its siblings that were running but not Ready. */
+  standbys?: string[];
   successor?: string;
 }
 
@@ -50,6 +59,8 @@ export interface Move {
   successor?: V1Pod;
   /** A successor that is lost with its Node, and has yet to be replaced. */
   lost?: V1Pod;
+  /** While no successor runs: the latest that a kubelet has rejected or ended. */
+  failed?: V1Pod;
 }
 
 export interface MoveFacts {
@@ -71,10 +82,11 @@ export interface MoveFacts {
 
 /** The end of a UID is enough within one workload, and keeps the stored evictions small. */
 export const podId = (pod: V1Pod): string => uidOf(pod).slice(-12);
+export const revisionOf = (pod: V1Pod): string | undefined => pod.metadata?.labels?.[TEMPLATE_HASH];
 export const keepsPodNames = ({ kind }: Controller): boolean => kind === "StatefulSet";
 export const isOpen = ({ state }: Move): boolean => state !== "ready" && state !== "over";
 
-const isLive = (pod: V1Pod) => !isTerminating(pod) && pod.status?.phase !== "Failed";
+const isLive = (pod: V1Pod) => !isTerminating(pod) && !hasFailed(pod);
 
 /** The live pods that came after the stored evictions and belong to none yet, the furthest along first. */
 function newcomers({ evictions, after, seen, candidates }: WorkloadEvictions, live: V1Pod[], now: number): V1Pod[] {
@@ -125,7 +137,14 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
   const boundLast = stored.evictions.toSorted(
     (a, b) => Number(!!a.bound) - Number(!!b.bound) || facts.turnOf(a) - facts.turnOf(b),
   );
-  const moves = boundLast.map((eviction) => ({ controller, eviction, ...follow(eviction) }));
+  const moves: Move[] = boundLast.map((eviction) => ({ controller, eviction, ...follow(eviction) }));
+  followStandbys(moves, byId, facts.now);
+  const failures = pods.filter(
+    (pod) => hasFailed(pod) && !isTerminating(pod) && pod.spec?.nodeName && createdAt(pod) >= stored.after,
+  );
+  const failed = failures.sort((a, b) => createdAt(a) - createdAt(b)).at(-1);
+  for (const move of failed ? moves : [])
+    if (["absent", "unscheduled", "starting"].includes(move.state)) move.failed = failed;
 
   // A pod that was waiting for room has taken a new machine's, so it stands in for the successor.
   // A StatefulSet's pods are not interchangeable.
@@ -143,6 +162,19 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
     Object.assign(move, successor ? { state: progressOf(successor), successor } : { state: "over" });
   }
   return moves;
+}
+
+/** Where only a leader is Ready, the standby that takes over stands in for the successor, which is a standby now. */
+function followStandbys(moves: Move[], live: Map<string, V1Pod>, now: number): void {
+  for (const move of moves) {
+    const { state, successor, eviction } = move;
+    if (state !== "starting" || !successor || !mayBeStandby(successor) || now - eviction.at < STANDBY_AFTER_MS)
+      continue;
+    const leader = eviction.standbys
+      ?.flatMap((id) => live.get(id) ?? [])
+      .find((pod) => hasStarted(pod, now) && !moves.some((other) => other.successor === pod));
+    if (leader) Object.assign(move, { state: "ready", successor: leader });
+  }
 }
 
 /** What to store so that these moves, and no others, are followed from here. */
@@ -183,7 +215,16 @@ export function evictionOf(
   pod: V1Pod,
   controller: Controller,
   { node, pool, at }: Pick<Eviction, "node" | "pool" | "at">,
+  workloads: Pick<Workloads, "podsOf" | "unreadySince">,
 ): Eviction {
+  const pods = workloads.podsOf(workloadName(controller));
   const name = keepsPodNames(controller) ? nameOf(pod) : undefined;
-  return { pod: podId(pod), name, node, pool, at, finite: runsToCompletion(pod) || undefined };
+  const isMixed = controller.kind === "Deployment" && pods.some((other) => revisionOf(other) !== revisionOf(pod));
+  // One that was Ready earlier in the run makes up for nothing by recovering.
+  const standbys = pods.filter((other) => mayBeStandby(other) && workloads.unreadySince(other) === -Infinity);
+  return {
+    ...{ pod: podId(pod), name, node, pool, at, finite: runsToCompletion(pod) || undefined },
+    revision: isMixed ? revisionOf(pod) : undefined,
+    standbys: standbys.length > 0 ? standbys.slice(0, MOST_STANDBYS).map(podId) : undefined,
+  };
 }

@@ -31,6 +31,9 @@ export function isOwnedBy(object: Pick<V1Pod, "metadata">, kind: string): boolea
 
 export const isFinished = (pod: V1Pod): boolean => ["Succeeded", "Failed"].includes(pod.status?.phase ?? "");
 export const runsToCompletion = (pod: V1Pod): boolean => (pod.spec?.restartPolicy ?? "Always") !== "Always";
+/** A pod that should run for ever is `Succeeded` too, if its kubelet stops it and it exits with 0. */
+export const hasFailed = (pod: V1Pod): boolean =>
+  isFinished(pod) && (pod.status?.phase === "Failed" || !runsToCompletion(pod));
 export const isTerminating = (pod: V1Pod): boolean => !!pod.metadata?.deletionTimestamp;
 export const isDisplaced = (pod: V1Pod): boolean => !!pod.metadata?.labels?.[DISPLACED];
 export const isMirror = (pod: V1Pod): boolean => pod.metadata?.annotations?.[MIRROR] !== undefined;

@@ -1,6 +1,15 @@
 import type { V1ContainerStatus, V1Pod, V1PodSpec, V1PodStatus } from "@kubernetes/client-node";
 import { keyOf, timeOf } from "../../kube/kinds.js";
-import { DO_NOT_DISRUPT, isDaemon, isPinned, isPodReady, MIRROR } from "./podRules.js";
+import {
+  DO_NOT_DISRUPT,
+  hasFailed,
+  isDaemon,
+  isFinished,
+  isPinned,
+  isPodReady,
+  isTerminating,
+  MIRROR,
+} from "./podRules.js";
 
 // A container without a readiness probe is Ready between its crashes.
 const STEADY_AFTER_RESTART_MS = 30_000;
@@ -20,12 +29,18 @@ export const isServing = (pod: V1Pod, now: number): boolean =>
 
 /** For a new pod, whose first restart may be the start of a crash loop. */
 export const hasStarted = (pod: V1Pod, now: number): boolean =>
-  pod.status?.phase === "Succeeded" || (isPodReady(pod) && !restartedLately(pod, 1, now));
+  isFinished(pod) ? !hasFailed(pod) : isPodReady(pod) && !restartedLately(pod, 1, now);
 
 export const hasStoppedContainer = (pod: V1Pod): boolean =>
   pod.status?.containerStatuses?.some(
     ({ state, restartCount }) => !state?.running || restartCount >= CRASH_LOOP_RESTARTS,
   ) ?? false;
+
+export const mayBeStandby = (pod: V1Pod): boolean =>
+  pod.status?.phase === "Running" &&
+  !isPodReady(pod) &&
+  !isTerminating(pod) &&
+  !pod.status.containerStatuses?.some(({ state, restartCount }) => !state?.running || restartCount > 0);
 
 export const hasProbe = (pod: V1Pod): boolean =>
   pod.spec?.containers.some(({ readinessProbe, startupProbe }) => readinessProbe ?? startupProbe) ?? false;
@@ -64,6 +79,7 @@ export function describeUnready(pod: V1Pod): string {
   if (!nodeName)
     return `pod ${keyOf(pod)} is Pending: ${refusal?.message ?? refusal?.reason ?? "it is not scheduled yet"}`;
   const { containerStatuses = [], message, phase } = pod.status ?? {};
+  if (hasFailed(pod) && message) return `pod ${keyOf(pod)} has failed on ${nodeName}: ${message}`;
   const cause = containerStatuses.map(describeContainer).join("; ") || message;
   const probing =
     phase === "Running" && hasProbe(pod) ? "its readiness probe does not pass" : `its phase is ${phase ?? "unknown"}`;
@@ -124,7 +140,10 @@ function trimStatus(pod: V1Pod): V1PodStatus {
   const ready = isDaemon(pod) ? readinessOf(status) : READY;
   const failing = (container: V1ContainerStatus) => container.state?.waiting ?? container.state?.terminated?.exitCode;
   const troubled = [
-    ...(status?.initContainerStatuses ?? []).filter(failing),
+    // A sidecar is an init container that keeps running.
+    ...(status?.initContainerStatuses ?? []).filter(
+      (init) => failing(init) || (init.state?.running && init.restartCount > 0),
+    ),
     ...(status?.containerStatuses ?? []).filter((container) => failing(container) || container.restartCount > 0),
   ];
   return {

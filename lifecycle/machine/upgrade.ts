@@ -6,7 +6,7 @@ import { repelsPods } from "../../kube/scheduling.js";
 import { sleep } from "../../support/clock.js";
 import { abridged } from "../../support/log.js";
 import { workloadOf } from "../drain/controllers.js";
-import { isFinished, isPodReady, isTerminating, runsToCompletion } from "../drain/podRules.js";
+import { hasFailed, isFinished, isPodReady, isTerminating, runsToCompletion } from "../drain/podRules.js";
 import { describeUnready, isServing } from "../drain/podStatus.js";
 import { infoOf, isMaintained, type TrackedMachine } from "../model/machine.js";
 import { backingOff } from "../model/providerCall.js";
@@ -143,8 +143,7 @@ async function restartsUnderPods(
     const others = new Set(serving.flatMap(siblings).map(uidOf));
     if (!(await restart())) return true;
     const isDown = (pod: V1Pod) => !isPodReady(pod) && !isFinished(pod) && !isTerminating(pod);
-    const staying = () =>
-      workloads.podsOn(nodeName).filter((pod) => before.has(uidOf(pod)) && pod.status?.phase !== "Failed");
+    const staying = () => workloads.podsOn(nodeName).filter((pod) => before.has(uidOf(pod)) && !hasFailed(pod));
     // A kubelet admits its pods anew, and fails those that no longer match its Node.
     const rejected = () =>
       serving.filter((pod) => !runsToCompletion(pod) && !staying().map(uidOf).includes(uidOf(pod)));

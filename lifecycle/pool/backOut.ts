@@ -80,7 +80,8 @@ function stuckMoves(run: Run): Move[] {
   const { config, services, state, rollout } = run;
   if (services.signal.aborted || config.purpose !== "update" || !(state.record.data.rollingOut || rollout.poolServes))
     return [];
-  const isStuck = (move: Move) => lacksRoom([move]) || (move.state === "starting" && !!newHostOf(run, move));
+  const isStuck = (move: Move) =>
+    lacksRoom([move]) || ((move.state === "starting" || !!move.failed) && !!newHostOf(run, move));
   const longAgo = services.clock.now() - config.spec.drain.timeout / 2;
   return rollout.openDisruptions?.ownMoves().filter((move) => move.eviction.at <= longAgo && isStuck(move)) ?? [];
 }
@@ -91,8 +92,8 @@ function isOfTarget(run: Run, machine: TrackedMachine): boolean {
   return machine.stored.phase === "serving" && isNew && !factsOf(run, machine).outdated;
 }
 
-function newHostOf(run: Run, { successor }: Move): TrackedMachine | undefined {
-  const host = run.state.machines.onNodeNamed(successor?.spec?.nodeName);
+function newHostOf(run: Run, { successor, failed }: Move): TrackedMachine | undefined {
+  const host = run.state.machines.onNodeNamed(successor?.spec?.nodeName ?? failed?.spec?.nodeName);
   return host && isOfTarget(run, host) ? host : undefined;
 }
 
