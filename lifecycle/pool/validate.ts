@@ -9,6 +9,7 @@ import { keepsLocalData } from "../model/config.js";
 import { isUnlistedButReporting, type TrackedMachine } from "../model/machine.js";
 import { checkInPlace, checkTemplate, enforceGuards } from "../plan/guards.js";
 import { hasWork, planPool } from "../plan/planner.js";
+import { stableConfig } from "../plan/stableTemplate.js";
 import { isProgramCause, type Plan } from "../plan/types.js";
 import { foreignFacts, whyNothingIsTaken } from "../state/foreignNodes.js";
 import { isOfUnknownSource, relist } from "../state/inventory.js";
@@ -74,6 +75,8 @@ export async function firstPlan(pool: Pool): Promise<Plan> {
 
 /** What both preview and `up` say of the pool as it is. */
 export function standingWarnings({ config, state }: Pick<Pool, "config" | "state">, plan: Plan): string[] {
+  const isUntried =
+    config.purpose === "update" && !!config.spec.autoscaling && plan.size === 0 && !!stableConfig({ config, state });
   const { copies } = state.record.data;
   const deletes = plan.intents.some(({ action }) => action === "delete");
   const unknown = state.machines
@@ -83,6 +86,7 @@ export function standingWarnings({ config, state }: Pick<Pool, "config" | "state
   return [
     copies && config.purpose !== "delete" && describeCopies(copies),
     deletes && keepsLocalData(config) && state.localVolumes?.isComplete === false && CANNOT_LIST_VOLUMES,
+    isUntried && "The pool has no machine to try its new template on, so it still grows from the last one that worked.",
     whyNothingIsTaken({ config, state }),
     describeRefusedHosts({ state }),
     unknown.length > 0 && `The health of these machines is unknown:\n  ${abridged(unknown, 5, "\n  ")}`,
