@@ -90,7 +90,8 @@ export async function awaitEarlierMoves(run: Run, machine: TrackedMachine, cause
 export async function requireBoundPodsCanReturn(run: Run, machine: TrackedMachine, { action }: Step): Promise<void> {
   const { node } = machine.observed;
   const { awaitWorkloads, force } = run.config.spec.drain;
-  if (!node || action === "delete" || !awaitWorkloads || force || !isCordonedByOthers(node)) return;
+  if (!node || action === "delete" || action === "evacuate" || !awaitWorkloads || force || !isCordonedByOthers(node))
+    return;
   const workloads = await run.state.workloads();
   const facts = drainFacts(node, run.config.spec.drain, workloads, run.services.clock.now());
   const isStranded = (pod: V1Pod) =>

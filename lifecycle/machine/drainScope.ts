@@ -1,5 +1,5 @@
 // What a drain may ask of its pool while it runs. The drain itself knows only one Node and the cluster's pods.
-import type { V1Node } from "@kubernetes/client-node";
+import type { V1Node, V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
 import { nameOf, timeOf } from "../../kube/kinds.js";
 import { conditionOf, hasTaint, isReady, versionOf } from "../../kube/nodes.js";
@@ -77,6 +77,7 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
   } = run;
   const { action, nodeName, signal } = request;
   const { name, observed } = machine;
+  const isBound = (pod: V1Pod) => isPinned(pod) || !!state.localVolumes?.binds(pod, hostOf(machine));
   return {
     ...(await successorScope(run, signal, machine)),
     ...{ log, owner: config.owner, nodeName, startedAt: clock.now(), removesAllCapacity: removesAllCapacity(config) },
@@ -84,8 +85,11 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
     resumedAt: () => rollout.resumedAt,
     node: () => observed.node,
     onNodeChange: (listener) => state.machines.onChange(machine, listener),
-    isBound: (pod) => isPinned(pod) || !!state.localVolumes?.binds(pod, hostOf(machine)),
-    mayStay: (pod) => action === "taint" && (!observed.node || toleratesNewTaints(config.spec, observed.node, pod)),
+    isBound,
+    mayStay: (pod) =>
+      action === "evacuate"
+        ? isBound(pod)
+        : action === "taint" && (!observed.node || toleratesNewTaints(config.spec, observed.node, pod)),
     mayExceedLimit: () => {
       if (rollout.exceedsLimit?.activity.drain !== "evicting") rollout.exceedsLimit = machine;
       return rollout.exceedsLimit === machine;

@@ -10,7 +10,7 @@ export const LIST_LAG_MS = 30_000;
 
 export type Phase = "starting" | "serving" | "deleting";
 export type Action =
-  "provision" | "delete" | "restart" | "upgrade" | "taint" | "patch" | "takeOver" | "adopt" | "release";
+  "provision" | "delete" | "restart" | "upgrade" | "taint" | "patch" | "evacuate" | "takeOver" | "adopt" | "release";
 
 /** One machine of a pool. */
 export interface TrackedMachine {
@@ -88,6 +88,8 @@ export interface Activity {
   isNew?: boolean;
   /** Whether evicted pods have found no room on it, although it is empty. */
   isUseless?: boolean;
+  /** Whether this run has set out to move its pods before an interruption. */
+  isEvacuated?: boolean;
   /** Whether an earlier run began to delete it, and this one keeps it for its local volume. */
   isTakenBack?: boolean;
   /** The UID of a live Node that had its name before it was requested. */

@@ -96,6 +96,7 @@ export function classify(target: Target, machine: TrackedMachine): MachineFacts 
         ? nonEmpty(evictingTaints(spec, node).map(taintKey))
         : undefined,
     interrupted: observed.notice?.kind === "interruption" ? describeNotice(observed.notice) : undefined,
+    isEvacuated: activity.isEvacuated,
     deadline: deadlineOf(observed, now),
     scaledDown: !!spec.autoscaling && target.removals?.[name] === stored.requestedAt,
     patching: isPatching(node),

@@ -46,6 +46,8 @@ export function desiredSteps(wanted: Wanted, machines: MachineFacts[]): DesiredS
     if (machine.lost) intend(machine, "delete", "lost", machine.lost);
     else if (machine.interrupted && !machine.busy && intend(machine, "delete", "interruption", machine.interrupted))
       continue;
+    else if (machine.interrupted && needsEvacuation(machine))
+      intend(machine, "evacuate", "interruption", machine.interrupted);
     else if (machine.scaledDown && intend(machine, "delete", "scaleDown", "the autoscaler asked for it")) continue;
     else if (machine.adopted && !machine.joined && !machine.isOffList) {
       if (!machine.busy) intend(machine, "adopt", "adoption", "its adoption was interrupted");
@@ -87,6 +89,9 @@ export function desiredSteps(wanted: Wanted, machines: MachineFacts[]): DesiredS
   return { steps, heldBack: stillHeld, blocked: [...blocked.values(), ...waiting], repairPause };
 }
 
+const needsEvacuation = ({ localClaims, running, busy, isEvacuated }: MachineFacts) =>
+  !!localClaims && running && !busy && !isEvacuated;
+
 /** An interrupted machine goes even if something keeps Muster from deleting it. */
 export function isStaying({ interrupted }: MachineFacts, step: Step | undefined): boolean {
   return !interrupted && step?.action !== "delete";
@@ -111,6 +116,7 @@ export function stepFor(machine: MachineFacts, action: Action, cause: Cause, rea
     upgrade: machine.changesMinor || "ifServiceAtRisk",
     taint: true,
     patch: cause === "patch",
+    evacuate: true,
     takeOver: true,
     adopt: false,
     release: false,

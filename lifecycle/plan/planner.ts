@@ -47,6 +47,7 @@ function planMachines(wanted: Wanted, all: MachineFacts[]): Plan {
     ...pool.due("provision"),
     ...pool.due("adopt"),
     ...outOfUse,
+    ...pool.due("evacuate"),
     ...chooseRestarts(pool),
     ...drained,
     ...chooseUpgrades(pool, margin, outOfUse.length + drained.length > 0),

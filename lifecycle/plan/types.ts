@@ -69,6 +69,7 @@ export interface MachineFacts {
   missingTaints?: string[];
   /** Why the platform is about to take it away. */
   interrupted?: string;
+  isEvacuated?: boolean;
   /** By when the platform wants it replaced. */
   deadline?: number;
   /** Whether the autoscaler has asked for its deletion. */

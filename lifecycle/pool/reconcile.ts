@@ -9,6 +9,7 @@ import { describeHealth } from "../health/conditions.js";
 import { addAdopted, adoptHost, releaseHost } from "../machine/adopt.js";
 import { drainAndTaint } from "../machine/cordonAndDrain.js";
 import { deleteMachine } from "../machine/delete.js";
+import { evacuateMachine } from "../machine/evacuate.js";
 import { patchMachine } from "../machine/patch.js";
 import { addMachine, provisionMachine } from "../machine/provision.js";
 import { restartMachine } from "../machine/restart.js";
@@ -40,6 +41,7 @@ const ACTIONS: Record<Action, (run: Run, machine: TrackedMachine, step: Step) =>
   upgrade: upgradeMachine,
   taint: drainAndTaint,
   patch: patchMachine,
+  evacuate: evacuateMachine,
   takeOver: takeOverNode,
   adopt: adoptHost,
   release: releaseHost,

@@ -179,6 +179,56 @@ describe("the agent", () => {
       await replaced(it, machine);
     }));
 
+  it("moves what can move off an interrupted machine that holds a local volume, and never deletes it", () =>
+    withAgentWorld(async (it) => {
+      let notices = [];
+      it.provider = () => ({ notices: async () => notices });
+      assertSucceeded(await it.up());
+      it.cluster.workloads.deploy("db", { kind: "StatefulSet", replicas: 1, volume: "local" });
+      it.cluster.workloads.deploy("web", { replicas: 4, maxUnavailable: 1 });
+      it.startAgent();
+      await it.clock.sleep(20_000);
+      const database = it.cluster.pods.get("db-0");
+      const machine = it.cloud.machines.get(database.spec.nodeName);
+      assert.ok(it.cluster.pods.on(machine.name).length > 1);
+      notices = [{ machine: machine.name, kind: "interruption" }];
+      await it.clock.sleep(30_000);
+      assert.deepEqual(
+        [it.cluster.pods.on(machine.name), isCordoned(it, machine), it.cloud.made],
+        [[database], true, 3],
+      );
+      notices = [];
+      await it.clock.sleep(30_000);
+      assert.deepEqual(
+        [it.cluster.pods.get("db-0"), isCordoned(it, machine), machine.state],
+        [database, false, "running"],
+      );
+
+      notices = [{ machine: machine.name, kind: "interruption" }];
+      await it.until("it is cordoned again", () => isCordoned(it, machine));
+      it.cloud.harm(machine, "vanished");
+      await replaced(it, machine);
+    }));
+
+  it("is said to grow an empty pool from its old template, until an up has had a machine", () =>
+    withAgentWorld(async (it) => {
+      const warnsAt = async (image, min, max) => {
+        const run = await it.up({ size: min, image, autoscaling: { min, max } });
+        assertSucceeded(run);
+        return run.warnings.some((warning) => warning.includes("no machine to try its new template on"));
+      };
+      assert.equal(await warnsAt("first", 1, 1), false);
+      it.cluster.store("ConfigMap").patch(`muster-control-${it.ownerOf()}`, {
+        data: { "control.json": JSON.stringify({ sizes: { "": 0 } }) },
+      });
+      assert.deepEqual([await warnsAt("first", 0, 2), it.cloud.all()], [false, []]);
+      assert.deepEqual([await warnsAt("second", 0, 2), await warnsAt("second", 1, 2)], [true, false]);
+      assert.deepEqual(
+        it.cloud.all().map(({ image }) => image),
+        ["second"],
+      );
+    }));
+
   it("sends the first create within a second of a new size, even while it backs off", () =>
     withAgent({ size: 0, autoscaling: { min: 0, max: 5 } }, async (it, agent) => {
       const resize = (size) => [...agent.source.pools()][0].changeControl((data) => ({ ...data, sizes: { "": size } }));
