@@ -156,9 +156,7 @@ export class Disruptions {
     const workload = workloadName(controller);
     const before = this.preempted[workload] ?? noEvictions(controller);
     const entry = storedForm(before, this.tracker.movesOf(before), workloads.podsOf(workload), clock.now());
-    entry.evictions.push(
-      evictionOf(pod, controller, { node: cause.eviction.node, pool: owner, at: clock.now() }, workloads),
-    );
+    entry.evictions.push(evictionOf(pod, controller, { node: cause.eviction.node, pool: owner, at: clock.now() }));
     this.preempted[workload] = entry;
   }
 
@@ -207,12 +205,7 @@ export class Disruptions {
         if (!isRenewal && ((paced && allowed-- <= 0) || Math.max(count, this.count) >= MOST_EVICTIONS)) continue;
         // A successor that moves again is followed from here.
         entry.evictions = entry.evictions.filter((eviction) => eviction.pod !== id && eviction.successor !== id);
-        const eviction = evictionOf(
-          pod,
-          controller,
-          { node: pod.spec?.nodeName ?? "", pool: owner, at: now },
-          workloads,
-        );
+        const eviction = evictionOf(pod, controller, { node: pod.spec?.nodeName ?? "", pool: owner, at: now });
         entry.evictions.push({ ...eviction, bound: bound || undefined });
         this.tracker.abandoned.delete(id);
       }

@@ -1,14 +1,9 @@
 // Follows evicted pods to their successors. Everything here is a function of the stored evictions and the pods.
 import type { V1Pod } from "@kubernetes/client-node";
 import { createdAt, nameOf, uidOf } from "../../kube/kinds.js";
-import { type Controller, workloadName } from "./controllers.js";
+import type { Controller } from "./controllers.js";
 import { hasFailed, isFinished, isTerminating, runsToCompletion, TEMPLATE_HASH, toleratesCordon } from "./podRules.js";
-import { hasStarted, isServing, isUnschedulable, mayBeStandby } from "./podStatus.js";
-import type { Workloads } from "./workloads.js";
-
-const MOST_STANDBYS = 6;
-// Time for an ordinary successor to start, so that a sibling that was only starting too is not taken for a standby.
-const STANDBY_AFTER_MS = 30_000;
+import { hasStarted, isServing, isUnschedulable } from "./podStatus.js";
 
 /** A Ready pod that a drain is about to evict, or has evicted. */
 export interface Eviction {
@@ -23,10 +18,8 @@ export interface Eviction {
   bound?: boolean;
   /** Whether it runs to completion, so that it may have no successor by design. */
   finite?: boolean;
-  /** Its `pod-template-hash`, if its Deployment had pods of another revision too. */
+  /** Of a Deployment's pod: its `pod-template-hash`. */
   revision?: string;
-  /** Its siblings that were running but not Ready. */
-  standbys?: string[];
   successor?: string;
 }
 
@@ -138,7 +131,6 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
     (a, b) => Number(!!a.bound) - Number(!!b.bound) || facts.turnOf(a) - facts.turnOf(b),
   );
   const moves: Move[] = boundLast.map((eviction) => ({ controller, eviction, ...follow(eviction) }));
-  followStandbys(moves, byId, facts.now);
   const failures = pods.filter(
     (pod) => hasFailed(pod) && !isTerminating(pod) && pod.spec?.nodeName && createdAt(pod) >= stored.after,
   );
@@ -162,19 +154,6 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
     Object.assign(move, successor ? { state: progressOf(successor), successor } : { state: "over" });
   }
   return moves;
-}
-
-/** Where only a leader is Ready, the standby that takes over stands in for the successor, which is a standby now. */
-function followStandbys(moves: Move[], live: Map<string, V1Pod>, now: number): void {
-  for (const move of moves) {
-    const { state, successor, eviction } = move;
-    if (state !== "starting" || !successor || !mayBeStandby(successor) || now - eviction.at < STANDBY_AFTER_MS)
-      continue;
-    const leader = eviction.standbys
-      ?.flatMap((id) => live.get(id) ?? [])
-      .find((pod) => hasStarted(pod, now) && !moves.some((other) => other.successor === pod));
-    if (leader) Object.assign(move, { state: "ready", successor: leader });
-  }
 }
 
 /** What to store so that these moves, and no others, are followed from here. */
@@ -215,16 +194,8 @@ export function evictionOf(
   pod: V1Pod,
   controller: Controller,
   { node, pool, at }: Pick<Eviction, "node" | "pool" | "at">,
-  workloads: Pick<Workloads, "podsOf" | "unreadySince">,
 ): Eviction {
-  const pods = workloads.podsOf(workloadName(controller));
   const name = keepsPodNames(controller) ? nameOf(pod) : undefined;
-  const isMixed = controller.kind === "Deployment" && pods.some((other) => revisionOf(other) !== revisionOf(pod));
-  // One that was Ready earlier in the run makes up for nothing by recovering.
-  const standbys = pods.filter((other) => mayBeStandby(other) && workloads.unreadySince(other) === -Infinity);
-  return {
-    ...{ pod: podId(pod), name, node, pool, at, finite: runsToCompletion(pod) || undefined },
-    revision: isMixed ? revisionOf(pod) : undefined,
-    standbys: standbys.length > 0 ? standbys.slice(0, MOST_STANDBYS).map(podId) : undefined,
-  };
+  const revision = controller.kind === "Deployment" ? revisionOf(pod) : undefined;
+  return { pod: podId(pod), name, node, pool, at, revision, finite: runsToCompletion(pod) || undefined };
 }

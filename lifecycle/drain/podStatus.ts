@@ -1,15 +1,6 @@
 import type { V1ContainerStatus, V1Pod, V1PodSpec, V1PodStatus } from "@kubernetes/client-node";
 import { keyOf, timeOf } from "../../kube/kinds.js";
-import {
-  DO_NOT_DISRUPT,
-  hasFailed,
-  isDaemon,
-  isFinished,
-  isPinned,
-  isPodReady,
-  isTerminating,
-  MIRROR,
-} from "./podRules.js";
+import { DO_NOT_DISRUPT, hasFailed, isDaemon, isFinished, isPinned, isPodReady, MIRROR } from "./podRules.js";
 
 // A container without a readiness probe is Ready between its crashes.
 const STEADY_AFTER_RESTART_MS = 30_000;
@@ -35,12 +26,6 @@ export const hasStoppedContainer = (pod: V1Pod): boolean =>
   pod.status?.containerStatuses?.some(
     ({ state, restartCount }) => !state?.running || restartCount >= CRASH_LOOP_RESTARTS,
   ) ?? false;
-
-export const mayBeStandby = (pod: V1Pod): boolean =>
-  pod.status?.phase === "Running" &&
-  !isPodReady(pod) &&
-  !isTerminating(pod) &&
-  !pod.status.containerStatuses?.some(({ state, restartCount }) => !state?.running || restartCount > 0);
 
 export const hasProbe = (pod: V1Pod): boolean =>
   pod.spec?.containers.some(({ readinessProbe, startupProbe }) => readinessProbe ?? startupProbe) ?? false;

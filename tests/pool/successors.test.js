@@ -116,30 +116,21 @@ describe("the successor of an evicted pod", () => {
       }));
   });
 
-  describe("of a workload that is Ready on its leader alone", () => {
-    const withElection = (mayLead, story) =>
-      withUnjudgedPool({ spec: { size: 2 }, apps: {} }, async (world, spec) => {
-        const { pods, workloads } = world.cluster;
-        const put = intercept(world, (pod) => (isRunning(pod) ? withReadiness(pod, false) : pod));
-        (function elect() {
-          const candidate = pods.store.all().find((pod) => isRunning(pod) && mayLead(world, pod));
-          if (candidate && !pods.store.all().some(isHealthy)) put(withReadiness(candidate, true));
-          world.clock.after(1000, elect);
-        })();
-        workloads.deploy("api", { replicas: 2 });
-        await world.clock.sleep(10_000);
-        const run = await world.stack.up({ ...spec, image: "second" });
-        await world.clock.sleep(10_000);
-        assert.equal(pods.store.all().filter(isHealthy).length, 1);
-        story(run);
-      });
-
-    it("may be a standby, once another has taken over", () => withElection(() => true, assertSucceeded));
-
-    it("fails the run if no pod can lead on the new image", () =>
-      withElection(
-        (world, pod) => !isOnNewImage(world, pod),
-        ({ error }) => assert.match(error?.message ?? "it succeeded", /its readiness probe does not pass/),
-      ));
-  });
+  it("is not stood in for by a sibling that was still starting", () =>
+    withUnjudgedPool({}, async (world, spec) => {
+      const { cluster, cloud, clock } = world;
+      const [machine] = cloud.all();
+      cluster.addOutsider();
+      cluster.nodes.patch(machine.name, { spec: { unschedulable: true } });
+      const put = intercept(world, (pod) => (isRunning(pod) ? withReadiness(pod, false) : pod));
+      const app = cluster.workloads.apps.get("api");
+      cluster.workloads.scale(app, 2);
+      await clock.sleep(10_000);
+      const sibling = app.slots.get(1).pod;
+      const up = world.stack.up({ ...spec, image: "second" });
+      while (app.evictions === 0) await clock.sleep(1000);
+      put(withReadiness(sibling, true));
+      assert.match((await up).error?.message ?? "it succeeded", /its readiness probe does not pass/);
+      assert.ok(cloud.machines.has(machine.name));
+    }));
 });
