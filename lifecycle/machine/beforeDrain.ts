@@ -7,18 +7,17 @@ import { workloadOf } from "../drain/controllers.js";
 import { drainFacts } from "../drain/drain.js";
 import { requestEviction } from "../drain/evictionApi.js";
 import { type Move } from "../drain/moves.js";
-import { isPinned, isPodReady, judgePod, toleratesCordon } from "../drain/podRules.js";
+import { isPodReady, judgePod, toleratesCordon } from "../drain/podRules.js";
 import { awaitSuccessors, isRescheduled } from "../drain/successors.js";
 import { removesAllCapacity } from "../model/config.js";
-import { hostOf, type TrackedMachine } from "../model/machine.js";
+import type { TrackedMachine } from "../model/machine.js";
 import { isCordonedByOthers } from "../model/nodeState.js";
-import { toleratesNewTaints } from "../model/taints.js";
 import { isAbandoned } from "../plan/order.js";
 import { type Cause, type Step } from "../plan/types.js";
 import { isInService } from "../plan/underWay.js";
 import { factsOf, type Pool } from "../state/poolState.js";
 import { newMachines, noteDaemonSets, requireDaemonSets, requireDaemonSetsOnNewerPools } from "./daemonSets.js";
-import { successorScope } from "./drainScope.js";
+import { isBound, mayStayThrough, successorScope } from "./drainScope.js";
 import type { Run } from "./rolloutState.js";
 
 /** Waits until what earlier steps have moved or started is running. */
@@ -90,16 +89,15 @@ export async function awaitEarlierMoves(run: Run, machine: TrackedMachine, cause
 export async function requireBoundPodsCanReturn(run: Run, machine: TrackedMachine, { action }: Step): Promise<void> {
   const { node } = machine.observed;
   const { awaitWorkloads, force } = run.config.spec.drain;
-  if (!node || action === "delete" || action === "evacuate" || !awaitWorkloads || force || !isCordonedByOthers(node))
-    return;
+  if (!node || action === "delete" || !awaitWorkloads || force || !isCordonedByOthers(node)) return;
   const workloads = await run.state.workloads();
   const facts = drainFacts(node, run.config.spec.drain, workloads, run.services.clock.now());
   const isStranded = (pod: V1Pod) =>
     isPodReady(pod) &&
     judgePod(pod, facts).action === "evict" &&
     !toleratesCordon(pod) &&
-    !(action === "taint" && toleratesNewTaints(run.config.spec, node, pod)) &&
-    (isPinned(pod) || run.state.localVolumes?.binds(pod, hostOf(machine)));
+    !mayStayThrough(action, run, machine, pod) &&
+    isBound(run, machine, pod);
   const pods = workloads.podsOn(nameOf(node)).filter(isStranded).map(keyOf);
   if (pods.length > 0)
     throw new Error(`${abridged(pods)} can run only on this Node, which someone has cordoned; uncordon it first`);

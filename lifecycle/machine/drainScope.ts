@@ -8,7 +8,15 @@ import { isDaemon, isPinned, isPodReady } from "../drain/podRules.js";
 import { blockingTopologyKeys } from "../drain/podStatus.js";
 import type { DrainScope, SuccessorScope } from "../drain/scope.js";
 import { removesAllCapacity } from "../model/config.js";
-import { hostOf, isAdopted, isGone, isMaintained, isPastSaving, type TrackedMachine } from "../model/machine.js";
+import {
+  type Action,
+  hostOf,
+  isAdopted,
+  isGone,
+  isMaintained,
+  isPastSaving,
+  type TrackedMachine,
+} from "../model/machine.js";
 import { stateOf } from "../model/nodeState.js";
 import { PATCH_ANNOTATION } from "../model/patch.js";
 import type { NoRoomPolicy } from "../model/spec.js";
@@ -26,7 +34,7 @@ import {
   whenNoRoom,
 } from "../plan/underWay.js";
 import { awaitsTakeOver, hasOtherTaker } from "../state/foreignNodes.js";
-import { allFacts, factsOf, wantedOf } from "../state/poolState.js";
+import { allFacts, factsOf, type Pool, wantedOf } from "../state/poolState.js";
 import { markNode } from "./node.js";
 import type { Run } from "./rolloutState.js";
 import { DrainCancelled, setStatus } from "./steps.js";
@@ -77,7 +85,6 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
   } = run;
   const { action, nodeName, signal } = request;
   const { name, observed } = machine;
-  const isBound = (pod: V1Pod) => isPinned(pod) || !!state.localVolumes?.binds(pod, hostOf(machine));
   return {
     ...(await successorScope(run, signal, machine)),
     ...{ log, owner: config.owner, nodeName, startedAt: clock.now(), removesAllCapacity: removesAllCapacity(config) },
@@ -85,11 +92,8 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
     resumedAt: () => rollout.resumedAt,
     node: () => observed.node,
     onNodeChange: (listener) => state.machines.onChange(machine, listener),
-    isBound,
-    mayStay: (pod) =>
-      action === "evacuate"
-        ? isBound(pod)
-        : action === "taint" && (!observed.node || toleratesNewTaints(config.spec, observed.node, pod)),
+    isBound: (pod) => isBound(run, machine, pod),
+    mayStay: (pod) => mayStayThrough(action, run, machine, pod),
     mayExceedLimit: () => {
       if (rollout.exceedsLimit?.activity.drain !== "evicting") rollout.exceedsLimit = machine;
       return rollout.exceedsLimit === machine;
@@ -103,6 +107,16 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
     noWorkersRemain: () => noWorkersRemain(run),
     onProgress: (status) => setStatus(rollout, machine, `draining ${name}: ${status}`),
   };
+}
+
+export const isBound = ({ state }: Pick<Pool, "state">, machine: TrackedMachine, pod: V1Pod): boolean =>
+  isPinned(pod) || !!state.localVolumes?.binds(pod, hostOf(machine));
+
+/** Whether the drain before this action leaves the pod where it is. */
+export function mayStayThrough(action: Action, pool: Pool, machine: TrackedMachine, pod: V1Pod): boolean {
+  const { node } = machine.observed;
+  if (action === "evacuate") return isBound(pool, machine, pod);
+  return action === "taint" && (!node || toleratesNewTaints(pool.config.spec, node, pod));
 }
 
 // The Nodes that a take-over has drained stay in the cluster.

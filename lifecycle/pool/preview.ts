@@ -1,13 +1,14 @@
+import type { V1Pod } from "@kubernetes/client-node";
 import { nameOf } from "../../kube/kinds.js";
 import { versionOf } from "../../kube/nodes.js";
 import { abridged, plural } from "../../support/log.js";
 import { approvableRequests } from "../join/servingCertificates.js";
+import { mayStayThrough } from "../machine/drainScope.js";
 import { declaredFor } from "../machine/node.js";
 import { servicesAtRisk } from "../machine/upgrade.js";
 import { removesAllCapacity, type PoolRequest } from "../model/config.js";
 import { hostOf, isMaintained, isUnlistedButReporting, type TrackedMachine } from "../model/machine.js";
 import { isCordonedByOthers, nodePatch } from "../model/nodeState.js";
-import { toleratesNewTaints } from "../model/taints.js";
 import { isOutOfService } from "../plan/classify.js";
 import { describeBlocked, describeDeferred, describeRepairPause, failsTheRun } from "../plan/guards.js";
 import { hasWork, planPool } from "../plan/planner.js";
@@ -124,9 +125,8 @@ async function forecastPlan(pool: Pool, plan: Plan, editsNodes: boolean): Promis
     // Someone else deletes a Node that is taken over.
     const deletes = step.action === "delete" || step.action === "takeOver";
     if (machine && deletes) claims.push(...(state.localVolumes?.claimsOn(hostOf(machine)) ?? []));
-    if (!node || !(await needsDrain(pool, step, nameOf(node)))) continue;
-    const mayStay: PlannedDrain["mayStay"] = (pod) =>
-      step.action === "taint" && toleratesNewTaints(config.spec, node, pod);
+    if (!machine || !node || !(await needsDrain(pool, step, nameOf(node)))) continue;
+    const mayStay = (pod: V1Pod) => mayStayThrough(step.action, pool, machine, pod);
     const leavesPoolShort =
       step.action === "delete" ? surge === 0 && plan.missing > 0 : ["upgrade", "patch"].includes(step.action);
     drains.push({ machine: step.name, node, deletes, leavesPoolShort, mayStay });
