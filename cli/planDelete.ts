@@ -3,7 +3,7 @@ import type { KubeApi } from "../kube/api.js";
 import { nameOf } from "../kube/kinds.js";
 import { CANNOT_LIST_VOLUMES, LocalVolumes } from "../lifecycle/drain/localVolumes.js";
 import { Workloads } from "../lifecycle/drain/workloads.js";
-import { ADOPTED, hasAnnotation } from "../lifecycle/model/machine.js";
+import { ADOPTED, deletedNode, hasAnnotation } from "../lifecycle/model/machine.js";
 import { withHiddenLabels } from "../lifecycle/model/nodeState.js";
 import { describeHarms, describeSteps, underHeading, withoutReason } from "../lifecycle/preview/describePlan.js";
 import { forecast } from "../lifecycle/preview/forecast.js";
@@ -27,11 +27,14 @@ export async function planDelete(api: KubeApi, wanted: string): Promise<Preview>
   const adopted = machineNames(record, own).filter(isAdopted);
   const machines = machineNames(record, own).filter((name) => !isAdopted(name));
   for (const name of adopted) own.delete(name);
-  const hosts = machines.map((name) => own.get(name) ?? record.machines[name]?.nodeName ?? name);
+  const hosts = machines.map((name) => {
+    const { nodeName = name, hostname } = record.machines[name] ?? {};
+    return own.get(name) ?? deletedNode(nodeName, hostname);
+  });
   const gone = new Set([...own.values()].map(nameOf));
   for (const name of gone) volumes.leaving.add(name);
   await volumes.refresh(hosts);
-  const claims = [...new Set(hosts.flatMap((host) => volumes.claimsOn(host)))];
+  const claims = [...new Set(hosts.flatMap((host) => volumes.claimsLostWith(host)))];
 
   // An earlier release did not record the drain's settings.
   const spec = { ...drainInputs.parse({}), ...record.wanted?.drain };
@@ -55,7 +58,7 @@ export async function planDelete(api: KubeApi, wanted: string): Promise<Preview>
   ];
   const warnings = [
     ...describeHarms(harms, blockers),
-    claims.length > 0 &&
+    hosts.some((host) => volumes.claimsOn(host).length > 0) &&
       !spec.deleteLocalData &&
       "Only a destroy, or the delete of the program's last pool, loses those volumes. Any other delete fails at their machines.",
     !volumes.isComplete && CANNOT_LIST_VOLUMES,

@@ -31,7 +31,7 @@ export async function deleteMachine(run: Run, machine: TrackedMachine, step: Ste
   const terminate = () => {
     if (step.repair) state.record.data.repairs.push(services.clock.now());
     if (!isReady(observed.node)) state.suspectHosts.add(name);
-    const claims = state.localVolumes?.claimsOn(host) ?? [];
+    const claims = state.localVolumes?.claimsLostWith(host) ?? [];
     if (claims.length > 0) {
       services.log.warn(`The local volume of PersistentVolumeClaim ${abridged(claims, 50)} is lost with ${name}.`);
     }

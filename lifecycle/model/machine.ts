@@ -1,5 +1,6 @@
 import type { V1Node } from "@kubernetes/client-node";
 import { hasTaint, isReady, isReporting } from "../../kube/nodes.js";
+import { HOSTNAME_LABEL } from "../../kube/scheduling.js";
 import type { Health, MachineInfo, Notice, Placement, ProviderTraits } from "../../providers/contract.js";
 import { JOINING_TAINT } from "./labels.js";
 import { isCordonedByOthers, type Marks, wasAdmitted, withHiddenLabels } from "./nodeState.js";
@@ -41,6 +42,8 @@ export interface MachineRecord {
   providerId?: string;
   /** Where it differs from the machine's. It leads to local volumes if someone deletes the Node. */
   nodeName?: string;
+  /** Its Node's `kubernetes.io/hostname`, where that is not the Node's name. */
+  hostname?: string;
   /** The account that it is in. */
   scope?: string;
   /** Whether it was made or upgraded for a rollout that has not finished. */
@@ -112,13 +115,18 @@ export function infoOf(owner: string, { name, stored, observed }: TrackedMachine
   return observed.info ?? { name, owner, revision, placement, providerId, state: "unknown" };
 }
 
-/** Its Node, or the name that the Node had. */
-export function hostOf({ name, stored, observed, activity }: TrackedMachine): V1Node | string | undefined {
+/** What is known of a Node that someone has deleted. Its machine still has the data. */
+export const deletedNode = (name: string, hostname = name): V1Node => ({
+  metadata: { name, labels: { [HOSTNAME_LABEL]: hostname } },
+});
+
+/** Its Node, or what is known of the one that it had. */
+export function hostOf({ name, stored, observed, activity }: TrackedMachine): V1Node | undefined {
   const { node, listed, nodeDeleted } = observed;
   if (node) return withHiddenLabels(node);
   const mayHaveHadOne =
     stored.phase === "starting" ? listed && (!activity.isNew || nodeDeleted) : stored.phase === "serving";
-  return mayHaveHadOne ? (stored.nodeName ?? observed.info?.nodeName ?? name) : undefined;
+  return mayHaveHadOne ? deletedNode(stored.nodeName ?? observed.info?.nodeName ?? name, stored.hostname) : undefined;
 }
 
 /** On a host whose name is used again, the pods of its earlier Node start without being scheduled. */

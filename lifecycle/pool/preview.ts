@@ -124,7 +124,7 @@ async function forecastPlan(pool: Pool, plan: Plan, editsNodes: boolean): Promis
     const node = machine?.observed.node;
     // Someone else deletes a Node that is taken over.
     const deletes = step.action === "delete" || step.action === "takeOver";
-    if (machine && deletes) claims.push(...(state.localVolumes?.claimsOn(hostOf(machine)) ?? []));
+    if (machine && deletes) claims.push(...(state.localVolumes?.claimsLostWith(hostOf(machine)) ?? []));
     if (!machine || !node || !(await needsDrain(pool, step, nameOf(node)))) continue;
     const mayStay = (pod: V1Pod) => mayStayThrough(step.action, pool, machine, pod);
     const leavesPoolShort =

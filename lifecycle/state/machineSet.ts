@@ -5,6 +5,7 @@ import { Informer } from "../../kube/informer.js";
 import { nameOf, Nodes, timeOf, uidOf } from "../../kube/kinds.js";
 import { isOfKubectl } from "../../kube/managedFields.js";
 import { isReady } from "../../kube/nodes.js";
+import { HOSTNAME_LABEL } from "../../kube/scheduling.js";
 import { LABEL } from "../model/labels.js";
 import type { TrackedMachine } from "../model/machine.js";
 import type { PoolRecord } from "./record.js";
@@ -164,6 +165,8 @@ export class MachineSet {
     if (machine.observed.node) this.byNode.delete(uidOf(machine.observed.node));
     machine.observed.node = node;
     if (nameOf(node) !== machine.name) machine.stored.nodeName = nameOf(node);
+    const hostname = node.metadata?.labels?.[HOSTNAME_LABEL];
+    if (hostname && hostname !== nameOf(node)) machine.stored.hostname = hostname;
     this.byNode.set(uidOf(node), machine);
     this.withoutNode.delete(machine);
     this.announce(machine);

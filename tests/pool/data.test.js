@@ -1,15 +1,19 @@
 const assert = require("node:assert/strict");
 const { Nodes, VolumeClaims, Volumes } = require("../../dist/kube/kinds");
+const { eventually } = require("../support/eventually");
 const { drivePool } = require("./driver");
 const { usePoolFixture } = require("./fixture");
 const { addWorkload } = require("./pods");
 
-async function addVolume({ api, namespace }, key, value, source = { local: { path: "/data" } }) {
+async function addVolume({ api, namespace }, key, value, source = { local: { path: "/data" } }, more = {}) {
   const name = `ledger-${namespace}`;
   const common = { accessModes: ["ReadWriteOnce"], storageClassName: "" };
-  const nodeAffinity = {
-    required: { nodeSelectorTerms: [{ matchExpressions: [{ key, operator: "In", values: [value].flat() }] }] },
-  };
+  const matchExpressions = Object.entries({ ...more, [key]: value }).map(([key, value]) => ({
+    key,
+    operator: "In",
+    values: [value].flat(),
+  }));
+  const nodeAffinity = { required: { nodeSelectorTerms: [{ matchExpressions }] } };
   await api.create(Volumes, {
     metadata: { name },
     spec: { ...common, ...source, capacity: { storage: "1Gi" }, nodeAffinity, claimRef: { namespace, name: "ledger" } },
@@ -83,6 +87,59 @@ describe("the data on a pool's machines, on a real API server with the least RBA
     await addVolume(world, "topology.kubernetes.io/zone", "a", csi);
     await pool.up(args({ version: "1.34.3" }));
     assert.ok(!world.names().includes(home));
+  });
+
+  it("keeps it when its Node has lost the provisioner's labels", async () => {
+    await addVolume(world, "directpv.min.io/node", home, csi, { "directpv.min.io/identity": "directpv-min-io" });
+    await assert.rejects(pool.up(args({ version: "1.34.3" })), KEPT);
+    await world.api.delete(Nodes, { name: home });
+    await assert.rejects(pool.up(args({ version: "1.34.3" })), KEPT);
+    assert.ok(world.names().includes(home));
+  });
+
+  it("keeps it when its deleted Node had another hostname than its name", async () => {
+    await world.api.patch(Nodes, { name: home }, { metadata: { labels: { "kubernetes.io/hostname": "ip-10-0-0-1" } } });
+    await pool.up(args({ size: 3 }));
+    await addVolume(world, "kubernetes.io/hostname", "ip-10-0-0-1");
+    await world.api.delete(Nodes, { name: home });
+    await assert.rejects(pool.up(args({ size: 0 })), KEPT);
+    assert.deepEqual(world.names(), [home]);
+  });
+
+  it("keeps it when the only other copy is on a Node that is down", async () => {
+    await world.api.create(Nodes, { metadata: { name: "down", labels: { "kubernetes.io/hostname": "down" } } });
+    await addVolume(world, "kubernetes.io/hostname", [home, "down"], csi);
+    await assert.rejects(pool.up(args({ size: 0 })), KEPT);
+    assert.deepEqual(world.names(), [home]);
+  });
+
+  it("does not take a cloud disk for local because it names the kind of machine too", async () => {
+    const labels = { "csi.hetzner.cloud/location": "fsn1", "instance.hetzner.cloud/provided-by": "cloud" };
+    await world.api.patch(Nodes, { name: home }, { metadata: { labels } });
+    await addVolume(world, "csi.hetzner.cloud/location", "fsn1", csi, labels);
+    await pool.up(args({ size: 0 }));
+    assert.deepEqual(world.names(), []);
+  });
+
+  it("names a retained volume whose claim is deleted, and lets it go", async () => {
+    await addVolume(world, "kubernetes.io/hostname", home);
+    const phase = async () => (await world.api.get(Volumes, { name: `ledger-${world.namespace}` })).status.phase;
+    await eventually("it is bound", async () => (await phase()) === "Bound");
+    await world.api.delete(VolumeClaims, { name: "ledger", namespace: world.namespace });
+    await eventually("it is released", async () => (await phase()) === "Released");
+    await pool.up(args({ size: 0 }));
+    assert.match(
+      pool.output,
+      /claims are lost: test-\d+\/ledger[^]*PersistentVolumeClaim test-\d+\/ledger is lost with/,
+    );
+  });
+
+  it("names the pod of a local volume whose affinity fits the whole pool", async () => {
+    await addVolume(world, "muster/pool", pool.state.owner);
+    const volumes = [{ name: "data", persistentVolumeClaim: { claimName: "ledger" } }];
+    await addWorkload(world, "Deployment", "books", { podSpec: { volumes } });
+    await pool.preview(args({ version: "1.34.3" }));
+    assert.match(pool.output, /hostPath data behind: test-\d+\/books-/);
   });
 
   it("holds allowReplace, inPlace and holdBack against settings that the provider reports as drift", async () => {
