@@ -31,8 +31,13 @@ const stopping = new AbortController();
 const { signal } = stopping;
 
 const announce = (step) => console.log(`\n== ${step}`);
+/** Pulumi repeats a component's last message in its final row. */
+const shown = new Map();
 const onOutput = (text) => {
-  for (const [, name, status] of text.matchAll(STATUS)) if (!signal.aborted) console.log(`${name}: ${status}`);
+  for (const [, name, status] of text.matchAll(STATUS)) {
+    if (!signal.aborted && shown.get(name) !== status) console.log(`${name}: ${status}`);
+    shown.set(name, status);
+  }
 };
 
 const programAt =

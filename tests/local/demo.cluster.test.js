@@ -1,13 +1,22 @@
 const assert = require("node:assert/strict");
-const { spawn } = require("node:child_process");
+const { execFile, spawn } = require("node:child_process");
 const { once } = require("node:events");
 const fs = require("node:fs");
 const path = require("node:path");
+const { promisify } = require("node:util");
 const { stateFolder } = require("../../dist/providers/local/cluster/record");
 const { ROOT } = require("../support/engine");
 const { NO_TRACES, tracesOf } = require("./traces");
 
 describe("scripts/demo", () => {
+  it("upgrades with no failed request, and with --rollback returns to the same machines", async () => {
+    const { stdout } = await promisify(execFile)(path.join(ROOT, "scripts/demo"), ["--rollback"]);
+    assert.match(
+      stdout,
+      /^upgraded 3 nodes .* 0 failed\nrolled back to the same 3 nodes .* 6 of 6 pods answer again$/m,
+    );
+  });
+
   it("removes everything on Ctrl-C", async () => {
     const demo = spawn(path.join(ROOT, "scripts/demo"), { detached: true, stdio: ["ignore", "pipe", "inherit"] });
     const exited = once(demo, "exit");
