@@ -93,7 +93,7 @@ describe("the data on a pool's machines, on a real API server with the least RBA
     await addVolume(world, "directpv.min.io/node", home, csi, { "directpv.min.io/identity": "directpv-min-io" });
     await assert.rejects(pool.up(args({ version: "1.34.3" })), KEPT);
     await world.api.delete(Nodes, { name: home });
-    await assert.rejects(pool.up(args({ version: "1.34.3" })), KEPT);
+    await assert.rejects(pool.up(args({ size: 0 })), KEPT);
     assert.ok(world.names().includes(home));
   });
 
