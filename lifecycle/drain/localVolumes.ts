@@ -5,14 +5,12 @@ import { nameOf, uidOf, VolumeClaims, Volumes } from "../../kube/kinds.js";
 import { isReady } from "../../kube/nodes.js";
 import { hasStatus, ignoring } from "../../kube/transport.js";
 import { controllerOf } from "./podRules.js";
-import { isHostFolder, isReachedFrom, isTiedToNodes, termsOf, valuesOf } from "./volumeAffinity.js";
+import { isHostFolder, isReachedFrom, isTiedToNodes, keysOfNode, keysOfVolume, valuesOf } from "./volumeAffinity.js";
 import type { Workloads } from "./workloads.js";
 
 export const CANNOT_LIST_VOLUMES =
   "Muster lacks the permission to list and watch persistentvolumes, so it protects only the local volumes that a pod " +
   "uses. Apply docs/rbac.yaml again to protect the others too.";
-
-const ANY_NODE = "";
 
 /** The bound PersistentVolumes that only one Node can reach, so that their data goes with its machine. */
 export class LocalVolumes {
@@ -23,7 +21,7 @@ export class LocalVolumes {
   private readonly volumes = new Map<string, V1PersistentVolume>();
   /** By claim, the `local` and `hostPath` volumes. */
   private readonly hostFolders = new Map<string, V1PersistentVolume>();
-  private byValue: Map<string, V1PersistentVolume[]> | undefined;
+  private byKey: Map<string, V1PersistentVolume[]> | undefined;
   /** For each claim that has been read, whether it exists and outlives its pod. */
   private readonly lasting = new Map<string, boolean>();
   private readonly soleNodes = new Map<string, string>();
@@ -80,7 +78,11 @@ export class LocalVolumes {
   /** Whether it uses a host's folder through a volume that names no single Node. The pod moves, and the data does not. */
   usesUnpinnedHostPath(pod: V1Pod): boolean {
     const volumes = claimsOf(pod).flatMap((claim) => this.hostFolders.get(claim) ?? []);
-    return volumes.some((volume) => this.nodes().filter((node) => isReachedFrom(volume, node)).length !== 1);
+    const isPinned = (volume: V1PersistentVolume) =>
+      this.soleNodes.has(uidOf(volume)) ||
+      valuesOf(volume).includes(pod.spec?.nodeName ?? "") ||
+      this.nodes().filter((node) => isReachedFrom(volume, node)).length === 1;
+    return !volumes.every(isPinned);
   }
 
   private store(volume: V1PersistentVolume | undefined, previous?: V1PersistentVolume): void {
@@ -89,7 +91,7 @@ export class LocalVolumes {
     const name = nameOf(volume ?? previous ?? {});
     if (volume && holdsData(volume) && isTiedToNodes(volume)) this.volumes.set(name, volume);
     else if (!this.volumes.delete(name)) return;
-    this.byValue = undefined;
+    this.byKey = undefined;
   }
 
   private async readVolumeOf(key: string): Promise<void> {
@@ -109,8 +111,7 @@ export class LocalVolumes {
 
   private volumesOn(node: V1Node | undefined): V1PersistentVolume[] {
     if (!node || this.volumes.size === 0) return [];
-    const values = [ANY_NODE, nameOf(node), ...Object.values(node.metadata?.labels ?? {})];
-    const candidates = new Set(values.flatMap((value) => this.index().get(value) ?? []));
+    const candidates = new Set(keysOfNode(node).flatMap((key) => this.index().get(key) ?? []));
     return [...candidates].filter((volume) => this.isOnlyOn(volume, node));
   }
 
@@ -119,25 +120,23 @@ export class LocalVolumes {
     if (!isReachedFrom(volume, node)) return false;
     const known = this.soleNodes.get(uidOf(volume));
     if (known) return known === nameOf(node);
-    // A copy on a Node that is down may be gone for good.
-    const stays = (other: V1Node) =>
-      nameOf(other) !== nameOf(node) && !this.leaving.has(nameOf(other)) && isReady(other);
-    if (this.nodes().some((other) => stays(other) && isReachedFrom(volume, other))) return false;
-    this.soleNodes.set(uidOf(volume), nameOf(node));
-    return true;
+    const stays = (other: V1Node) => nameOf(other) !== nameOf(node) && !this.leaving.has(nameOf(other));
+    const others = this.nodes().filter((other) => isReachedFrom(volume, other) && stays(other));
+    if (others.length === 0) this.soleNodes.set(uidOf(volume), nameOf(node));
+    // A copy on a Node that is down may be gone for good, or may be the last.
+    return !others.some(isReady);
   }
 
-  /** By the label values that they ask for, so that thousands of Nodes need not each try every volume. */
+  /** So that thousands of Nodes need not each try every volume. */
   private index(): Map<string, V1PersistentVolume[]> {
-    if (this.byValue) return this.byValue;
-    this.byValue = new Map();
+    if (this.byKey) return this.byKey;
+    this.byKey = new Map();
     for (const volume of this.volumes.values()) {
-      const keys = termsOf(volume)
-        .map(valuesOf)
-        .flatMap((values) => (values.length > 0 ? values : ANY_NODE));
-      for (const key of keys) this.byValue.set(key, [...(this.byValue.get(key) ?? []), volume]);
+      for (const key of keysOfVolume(volume)) {
+        if (!this.byKey.get(key)?.push(volume)) this.byKey.set(key, [volume]);
+      }
     }
-    return this.byValue;
+    return this.byKey;
   }
 }
 

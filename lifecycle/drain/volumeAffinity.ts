@@ -6,12 +6,44 @@ import { HOSTNAME_LABEL, meetsNodeSelector } from "../../kube/scheduling.js";
 /** A cloud disk names its zone, and perhaps the kind of machine that it attaches to. */
 const isSharedKey = (key: string) => /(zone|zone-id|region|location|\/provided-by)$|^disk-type\./i.test(key);
 
-export const termsOf = ({ spec }: V1PersistentVolume): V1NodeSelectorTerm[] =>
+const termsOf = ({ spec }: V1PersistentVolume): V1NodeSelectorTerm[] =>
   spec?.nodeAffinity?.required?.nodeSelectorTerms ?? [];
 
-/** The label values in a term that may stand for one Node. */
-export const valuesOf = ({ matchExpressions = [] }: V1NodeSelectorTerm): string[] =>
-  matchExpressions.flatMap(({ key, operator, values = [] }) => (operator === "In" && !isSharedKey(key) ? values : []));
+/** The requirements in a term that may stand for one Node. */
+const specificIn = ({ matchExpressions = [] }: V1NodeSelectorTerm) =>
+  matchExpressions.filter(({ key, operator }) => operator === "In" && !isSharedKey(key));
+
+// Each volume is tried on thousands of Nodes.
+const knownValues = new WeakMap<V1PersistentVolume, string[]>();
+
+/** The values in its affinity, any of which may be a Node's name. */
+export function valuesOf(volume: V1PersistentVolume): string[] {
+  const values =
+    knownValues.get(volume) ??
+    termsOf(volume)
+      .flatMap(specificIn)
+      .flatMap(({ values = [] }) => values);
+  if (!knownValues.has(volume)) knownValues.set(volume, values);
+  return values;
+}
+
+const namesOf = (node: V1Node) => [nameOf(node), node.metadata?.labels?.[HOSTNAME_LABEL] ?? nameOf(node)];
+
+const ANY_NODE = "";
+
+/** A Node can reach a volume only if the two have a key in common. */
+export function keysOfVolume(volume: V1PersistentVolume): string[] {
+  const labels = termsOf(volume).flatMap((term) => {
+    const [needed] = specificIn(term);
+    return needed?.values?.map((value) => `${needed.key}=${value}`) ?? ANY_NODE;
+  });
+  return [...labels, ...valuesOf(volume)];
+}
+
+export function keysOfNode(node: V1Node): string[] {
+  const labels = Object.entries(node.metadata?.labels ?? {}).map(([key, value]) => `${key}=${value}`);
+  return [ANY_NODE, ...labels, ...namesOf(node)];
+}
 
 export const isHostFolder = ({ spec }: V1PersistentVolume): boolean => !!(spec?.local ?? spec?.hostPath);
 
@@ -26,10 +58,9 @@ export function isTiedToNodes(volume: V1PersistentVolume): boolean {
 
 /** A Node that was deleted, or has registered again, lacks its provisioner's labels. Its name is enough then. */
 export function isReachedFrom(volume: V1PersistentVolume, node: V1Node): boolean {
-  const nodeSelectorTerms = termsOf(volume);
-  const names = [nameOf(node), node.metadata?.labels?.[HOSTNAME_LABEL]];
+  const values = valuesOf(volume);
   return (
-    meetsNodeSelector({ nodeSelectorTerms }, node) ||
-    nodeSelectorTerms.flatMap(valuesOf).some((value) => names.includes(value))
+    namesOf(node).some((name) => values.includes(name)) ||
+    meetsNodeSelector({ nodeSelectorTerms: termsOf(volume) }, node)
   );
 }

@@ -113,6 +113,19 @@ describe("the data on a pool's machines, on a real API server with the least RBA
     assert.deepEqual(world.names(), [home]);
   });
 
+  for (const index of [0, 1]) {
+    it(`keeps the unhealthy machine of a volume whose other copy has vanished (${index})`, async () => {
+      const names = world.names();
+      await addVolume(world, "kubernetes.io/hostname", names, csi);
+      await world.silence(names[index], "False");
+      await world.silence(names[1 - index]);
+      world.vanish(names[1 - index]);
+      await pool.up(args({ health: { maxUnhealthy: 2 } }));
+      assert.match(pool.output, KEPT);
+      assert.ok(world.names().includes(names[index]));
+    });
+  }
+
   it("does not take a cloud disk for local because it names the kind of machine too", async () => {
     const labels = { "csi.hetzner.cloud/location": "fsn1", "instance.hetzner.cloud/provided-by": "cloud" };
     await world.api.patch(Nodes, { name: home }, { metadata: { labels } });
