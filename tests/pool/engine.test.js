@@ -177,7 +177,7 @@ describe("NodePool and Machine, through the real engine", () => {
     fs.writeFileSync(kubeconfig, world.kubeconfig);
     await stack.up(program({ kubeconfig }));
     fs.rmSync(kubeconfig);
-    await assert.rejects(stack.destroy(), /No machine was deleted. Fix the kubeconfig/);
+    await assert.rejects(stack.destroy(), /kubeconfig: there is no file .* No machine was deleted. Fix that/);
     assert.equal(world.names().length, 2);
     fs.writeFileSync(kubeconfig, world.kubeconfig.replace(world.plane.server, await deadServer()));
     stack.stack.workspace.envVars.MUSTER_DELETE_UNREACHABLE = "true";
