@@ -39,7 +39,7 @@ export interface ApiOptions {
   beforeWrite?: () => Promise<void>;
 }
 
-const PAGE_SIZE = "500";
+const PAGE_SIZE = "250";
 const MOST_REQUESTS_AT_ONCE = 32;
 
 export function connect(kubeconfig: Kubeconfig, options: Partial<ApiOptions> & { signal: AbortSignal }): KubeApi {

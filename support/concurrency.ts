@@ -66,6 +66,15 @@ export class Throttle {
   }
 }
 
+export const LARGE_POOL = 250;
+const GIVE_WAY_MS = 5;
+
+/** Whether a pass over this many machines takes so long that the process should serve other calls between two. */
+export const isLarge = (machines: number): boolean => machines >= LARGE_POOL;
+
+export const giveWay = ({ clock, signal }: { clock: Clock; signal: AbortSignal }): Promise<void> =>
+  sleep(clock, GIVE_WAY_MS, signal);
+
 /** Aborts when any of these does. Every step of a large pool may listen to it. */
 export function anySignal(...signals: AbortSignal[]): AbortSignal {
   const signal = AbortSignal.any(signals);

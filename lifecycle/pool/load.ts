@@ -1,6 +1,6 @@
 import { isReady } from "../../kube/nodes.js";
 import type { MachineProvider } from "../../providers/contract.js";
-import { lazily } from "../../support/concurrency.js";
+import { giveWay, isLarge, lazily } from "../../support/concurrency.js";
 import { LocalVolumes } from "../drain/localVolumes.js";
 import { Workloads } from "../drain/workloads.js";
 import { checkHealth, updateHealth } from "../health/check.js";
@@ -38,6 +38,8 @@ export async function loadPool(
     watch ? nodes.start() : nodes.load(),
     control.refresh(api),
   ]);
+  const givesWay = isLarge(Object.keys(record.data.machines).length);
+  if (givesWay) await giveWay(services);
   const { current, providers } = await openProviders(request, record);
   const described = describeProvider(services, current);
   described.catch(() => {});
@@ -48,6 +50,7 @@ export async function loadPool(
   if (inventory.failures.has(current)) throw new ProviderUnreachable(inventory.failures.get(current));
   // Settings that can make no machine must not keep a pool from being deleted.
   const traits = purpose === "delete" ? await described.catch(() => ({})) : await described;
+  if (givesWay) await giveWay(services);
   const workloads = lazily(() => Workloads.read(api, { watch }));
   const lastingNodes = () => nodes.all().filter((node) => !isTakenOver(node));
   const state: PoolState = {
@@ -63,6 +66,7 @@ export async function loadPool(
   noteStagedMachines(pool);
   if (record.data.wanted?.autoscaling)
     state.sizesIfLost = control.data.sizes ?? { "": state.machines.serving().length };
+  if (givesWay) await giveWay(services);
   if (purpose !== "delete") await inspectHosts(pool);
   if (config.spec.takeOver || nodes.all().some(takerOf)) await trackForeignNodes(pool);
   if (purpose === "update") await takeBackDeletes(pool);
@@ -70,6 +74,7 @@ export async function loadPool(
     await updateHealth(pool, state.machines.all());
     await Promise.all(state.machines.all().map((machine) => leaveToRepair(pool, machine)));
   }
+  if (givesWay) await giveWay(services);
   return pool;
 }
 

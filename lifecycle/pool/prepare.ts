@@ -1,3 +1,4 @@
+import { giveWay, LARGE_POOL } from "../../support/concurrency.js";
 import { abridged } from "../../support/log.js";
 import { displacesPods } from "../drain/replaceFirst.js";
 import { approveRequests } from "../join/servingCertificates.js";
@@ -33,14 +34,20 @@ export async function prepare(run: Run): Promise<void> {
   const wasDraining = state.machines
     .withForeign()
     .some(({ observed: { node } }) => node && !isTakenOver(node) && stateOf(node).marks.includes("draining"));
+  const reset = (machine: TrackedMachine) => {
+    const { phase } = machine.stored;
+    const declare = purpose === "update" && phase === "serving";
+    return markNode(run, machine, { draining: phase === "deleting" && !isAdopted(machine) }, { declare });
+  };
+  const left = state.machines.withForeign();
   await Promise.all([
     ...staleTokens(state).map((name) => state.tokens.revoke(api, name)),
-    ...state.machines.withForeign().map((machine) => {
-      const { phase } = machine.stored;
-      const declare = purpose === "update" && phase === "serving";
-      return markNode(run, machine, { draining: phase === "deleting" && !isAdopted(machine) }, { declare });
-    }),
+    ...left.splice(0, LARGE_POOL).map(reset),
   ]);
+  while (left.length > 0) {
+    await giveWay(run.services);
+    await Promise.all(left.splice(0, LARGE_POOL).map(reset));
+  }
   if (wasDraining || displacesPods(spec.drain)) await handBackPods(run, api);
   if (purpose !== "delete" && spec.kubelet?.approveServingCertificates) {
     await approveRequests(

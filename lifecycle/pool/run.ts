@@ -1,5 +1,5 @@
 // The order of every run: lock, load, validate, prepare, reconcile, and then finish or back out.
-import { anySignal } from "../../support/concurrency.js";
+import { anySignal, giveWay, isLarge } from "../../support/concurrency.js";
 import { abridged, messageOf } from "../../support/log.js";
 import { CheckFailed } from "../checks/monitor.js";
 import { type Run, startRollout } from "../machine/rolloutState.js";
@@ -62,6 +62,7 @@ export async function execute(run: Run, postponed?: Plan): Promise<Error | undef
   const reconciler = new Reconciler(run);
   try {
     await prepare(run);
+    if (isLarge(state.machines.all().length)) await giveWay(services);
     if (postponed) reconciler.postpone(postponed);
     else await reconciler.reconcile();
     await finish(run, reconciler.plan);
