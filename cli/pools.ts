@@ -7,7 +7,7 @@ import { LABEL } from "../lifecycle/model/labels.js";
 import { poolNameOf } from "../lifecycle/preview/poolPlan.js";
 import { controlName } from "../lifecycle/state/control.js";
 import { type RecordData, recordName } from "../lifecycle/state/record.js";
-import { NotFound } from "./exitCodes.js";
+import { NoSuchPool, NotFound } from "./exitCodes.js";
 
 /** Its ConfigMaps are not decoded yet, so that a damaged one keeps no other pool from being found. */
 export interface FoundPool {
@@ -43,7 +43,7 @@ export async function findPool(api: KubeApi, wanted: string): Promise<FoundPool>
     throw new NotFound(`${matches.length} pools are called "${wanted}". Give the owner instead: ${owners}.`);
   }
   const known = [...new Set(pools.map(({ name }) => name))].join(", ");
-  throw new NotFound(`This cluster has no pool "${wanted}". ${known ? `Its pools are: ${known}.` : "It has none."}`);
+  throw new NoSuchPool(`This cluster has no pool "${wanted}". ${known ? `Its pools are: ${known}.` : "It has none."}`);
 }
 
 /** Each machine's Node, from among labelled ones. A machine that changed its host name has two, and the live one counts. */

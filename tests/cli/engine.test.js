@@ -44,6 +44,7 @@ describe("the muster command and the plan, on a real API server with the least R
     for (const [args, code, message] of [
       [["pause"], 2, /missing required argument 'pool'/],
       [["pause", "absent"], 3, /^error: This cluster has no pool "absent"/],
+      [["plan-delete", "absent"], 3, /^error: This cluster has no pool "absent".* needs to list Secrets/],
       [["maintain", "absent"], 3, /^error: No pool has a Node "absent"/],
       [["status", "--context", "absent"], 1, /^error: context: the kubeconfig has no context "absent"/],
     ]) {

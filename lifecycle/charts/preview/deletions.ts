@@ -1,9 +1,10 @@
 import type { KubeApi } from "../../../kube/api.js";
-import { type KubeObject, Secrets, VolumeClaims } from "../../../kube/kinds.js";
+import { type KubeObject, VolumeClaims } from "../../../kube/kinds.js";
 import { ignoring } from "../../../kube/transport.js";
 import type { Log } from "../../../support/log.js";
 import { dependentsOf } from "../dependents.js";
-import { historyOf, type ReleaseName, type Revision } from "../history.js";
+import type { ReleaseName, Revision } from "../history.js";
+import { listInstalled } from "../installed.js";
 import { findLive, holdsData, type Live, resourcePolicyOf, titleOf } from "../manifest.js";
 import { labelOf, SEQUENCE_LABEL, type Session } from "../release.js";
 import { cut, indent } from "./format.js";
@@ -22,9 +23,14 @@ export function listDeletions(objects: KubeObject[]): string[] {
   return cut(gravestFirst, MOST_DELETIONS, "deleted object", (object) => [`- ${titleOf(object)}`]);
 }
 
-export function warnOfDataLoss(log: Log, release: ReleaseName, objects: KubeObject[]): void {
+export function describeDataLoss(release: ReleaseName, objects: KubeObject[]): string | undefined {
   const losses = objects.filter(holdsData).map((object) => `${titleOf(object)}, with ${LOSSES[object.kind ?? ""]}`);
-  if (losses.length > 0) log.warn([`${labelOf(release)}: this deletes`, ...indent(losses)].join("\n"));
+  return losses.length > 0 ? [`${labelOf(release)}: this deletes`, ...indent(losses)].join("\n") : undefined;
+}
+
+export function warnOfDataLoss(log: Log, release: ReleaseName, objects: KubeObject[]): void {
+  const warning = describeDataLoss(release, objects);
+  if (warning) log.warn(warning);
 }
 
 /** The objects, and the claims that go with a StatefulSet or a custom resource among them. */
@@ -39,14 +45,19 @@ export async function withOwnedClaims(api: KubeApi, deleted: Live[]): Promise<Ku
   ];
 }
 
+/** What an uninstall deletes. It goes by the resource policy in the chart, not in the cluster. */
+export async function findUninstalled(api: KubeApi, release: ReleaseName, latest: Revision): Promise<KubeObject[]> {
+  const listed = latest.objects.filter((object) => !resourcePolicyOf(object));
+  return withOwnedClaims(api, await findLive(api, listed, release.namespace));
+}
+
 export async function previewUninstall(
   { api, log }: Pick<Session, "api" | "log">,
   release: ReleaseName,
   latest: Revision,
   why: string,
 ): Promise<void> {
-  const listed = latest.objects.filter((object) => !resourcePolicyOf(object));
-  const objects = await withOwnedClaims(api, await findLive(api, listed, release.namespace));
+  const objects = await findUninstalled(api, release, latest);
   log.info([`${labelOf(release)}: uninstall, since ${why}`, ...indent(listDeletions(objects))].join("\n"));
   warnOfDataLoss(log, release, objects);
 }
@@ -58,15 +69,8 @@ export async function previewDropped(
   names: string[],
 ): Promise<void> {
   const others = names.length > 0 ? `,name notin (${names.join(",")})` : "";
-  const labelSelector = `owner=helm,${SEQUENCE_LABEL}=${sequence}${others}`;
-  const found = await api.list(Secrets, { labelSelector }).catch(ignoring(403));
-  const seen = new Set<string>();
-  for (const revision of historyOf(found?.items ?? [])) {
-    const release = { name: revision.labels.name ?? "", namespace: revision.secret.metadata?.namespace ?? "" };
-    if (seen.has(labelOf(release))) continue;
-    seen.add(labelOf(release));
-    // Whether another sequence lists it cannot be known here, since that one may be declared later.
-    const why = "it is no longer in the sequence (unless another adopts it)";
-    if (revision.status !== "uninstalled") await previewUninstall({ api, log }, release, revision, why);
-  }
+  const dropped = await listInstalled(api, `${SEQUENCE_LABEL}=${sequence}${others}`).catch(ignoring(403));
+  // Whether another sequence lists it cannot be known here, since that one may be declared later.
+  const why = "it is no longer in the sequence (unless another adopts it)";
+  for (const release of dropped ?? []) await previewUninstall({ api, log }, release, release.latest, why);
 }
