@@ -1,9 +1,16 @@
 import { abridged } from "../../support/log.js";
 import { HelmError } from "./helm.js";
 import { readHistory } from "./history.js";
-import { holdsData, locate, resourcePolicyOf, titleOf } from "./manifest.js";
+import { holdsData, locate, type Located, resourcePolicyOf, titleOf } from "./manifest.js";
 import { labelOf, type ReleaseSettings, SEQUENCE_LABEL, type Session } from "./release.js";
 import { uninstall } from "./removal.js";
+
+/** Why the old release cannot go first: the install may still fail, and what Helm keeps would be in its way as before. */
+export function obstaclesToMove(objects: Located[], oldNamespace: string): string[] {
+  return objects
+    .filter(({ object, ref }) => (resourcePolicyOf(object) ? ref.namespace !== oldNamespace : holdsData(object)))
+    .map(({ object }) => titleOf(object));
+}
 
 /**
  * When a release moves to another namespace, the old one normally goes last. If the install failed because both want
@@ -22,10 +29,7 @@ export async function clearOldNamespace(
   const [latest] = await readHistory(session.api, old);
   if (!latest || latest.labels[SEQUENCE_LABEL] !== sequence) return false;
 
-  // The install may still fail, and an object that Helm keeps would stand in its way as before.
-  const obstacles = (await locate(session.api, latest.objects, namespace))
-    .filter(({ object, ref }) => (resourcePolicyOf(object) ? ref.namespace !== namespace : holdsData(object)))
-    .map(({ object }) => titleOf(object));
+  const obstacles = obstaclesToMove(await locate(session.api, latest.objects, namespace), namespace);
   if (obstacles.length > 0) {
     throw new Error(
       `${labelOf(old)} cannot move to namespace ${release.namespace}: both releases need the same objects, and ` +

@@ -1,15 +1,18 @@
 import { checkInputs, hasUnknowns, type InputFailure } from "../../inputs/parse.js";
 import { isTransient } from "../../kube/transport.js";
 import { helmMajorVersion } from "../../lifecycle/charts/helm.js";
-import { readHistory } from "../../lifecycle/charts/history.js";
+import { readHistory, type ReleaseName } from "../../lifecycle/charts/history.js";
+import type { Installed } from "../../lifecycle/charts/installed.js";
 import { previewDropped, previewUninstall } from "../../lifecycle/charts/preview/deletions.js";
+import { warnOfMove } from "../../lifecycle/charts/preview/move.js";
 import { previewRelease } from "../../lifecycle/charts/preview/preview.js";
 import { checkClaim, labelOf, SEQUENCE_LABEL, sequenceOf } from "../../lifecycle/charts/release.js";
 import type { Connection } from "../clusterIdentity.js";
 import type { Operation, Properties } from "../handler.js";
 import { withPresentAccess } from "./access.js";
 import { noteDeployed } from "./lastCheck.js";
-import { claimOf, withRelease } from "./scope.js";
+import { claimOf, withRedaction, withRelease } from "./scope.js";
+import { redactorFor } from "./secrets.js";
 import { schemaOf, specOf } from "./spec.js";
 
 const PATIENCE_MS = 2000;
@@ -30,7 +33,11 @@ export async function checkRelease(
       const bundled = own.bootstrap ? [own, olds ?? own].map((each) => specOf(each).name) : [];
       await previewDropped(connection, sequenceOf(operation.componentUrn), [...chartNames.map(String), ...bundled]);
     }
-    if (hasUnknowns(own)) return checkKnownParts(own, operation);
+    if (hasUnknowns(own)) {
+      await checkKnownParts(own, operation);
+      if (olds && connection) await previewUnknownMove(own, olds, operation, connection);
+      return;
+    }
     const history = await previewKnown(own, olds, operation, connection);
     if (olds && connection && history) noteDeployed(inputs, { tie: connection.tie, history });
   };
@@ -59,13 +66,43 @@ function previewKnown(inputs: Properties, olds: Properties | undefined, operatio
     if (!applied && holder && holder !== claim.sequence && history[0]?.status !== "uninstalled") {
       log.info(`${labelOf(wanted.spec)}: adopt from another ChartSequence, which then does not uninstall it`);
     }
-    const [old] = isMoving ? await readHistory(connection.api, applied) : [];
-    if (applied && old?.labels[SEQUENCE_LABEL] === claim.sequence) {
-      await previewUninstall({ api: connection.api, log }, applied, old, `${labelOf(wanted.spec)} replaces it`);
-    }
     const session = { ...connection, log, redactor: wanted.redactor };
-    await previewRelease(wanted, { session, history, applied: isMoving ? undefined : applied, log, signal });
+    const old = applied && (await previewReplaced(session, applied, wanted.spec, operation));
+    const objects = await previewRelease(wanted, {
+      session,
+      history,
+      applied: isMoving ? undefined : applied,
+      log,
+      signal,
+    });
+    if (old) await warnOfMove(session, old, wanted.spec, objects);
     return (await wanted.isDeployedIn(history)) ? history : undefined;
+  });
+}
+
+/** Previews the uninstall of a release that gets another name or namespace, and resolves with that release. */
+async function previewReplaced(
+  { api, log }: Pick<Connection, "api" | "log">,
+  { name, namespace }: ReleaseName,
+  successor: ReleaseName,
+  operation: Operation,
+): Promise<Installed | undefined> {
+  const old = { name, namespace };
+  if (labelOf(old) === labelOf(successor)) return undefined;
+  const [latest] = await readHistory(api, old);
+  if (latest?.labels[SEQUENCE_LABEL] !== sequenceOf(operation.componentUrn)) return undefined;
+  await previewUninstall({ api, log }, old, latest, `${labelOf(successor)} replaces it`);
+  return { ...old, latest };
+}
+
+/** What the old release loses does not depend on the new one's values. */
+function previewUnknownMove(inputs: Properties, olds: Properties, operation: Operation, { api }: Connection) {
+  if ("bootstrap" in inputs || hasUnknowns([inputs.name, inputs.namespace])) return Promise.resolve();
+  const applied = specOf(olds);
+  const successor = specOf({ ...olds, name: inputs.name, namespace: inputs.namespace });
+  return withRedaction(redactorFor(applied), operation.log, async (log) => {
+    const old = await previewReplaced({ api, log }, applied, successor, operation);
+    if (old) await warnOfMove({ api, log }, old, successor);
   });
 }
 

@@ -6,6 +6,7 @@ const fs = require("node:fs");
 const http = require("node:http");
 const pulumi = require("@pulumi/pulumi");
 const { ChartSequence } = require("pulumi-muster");
+const { UNKNOWN } = require("../../dist/inputs/parse");
 const { handler } = require("../../dist/resources/release/handler");
 const { startControlPlane } = require("../support/controlPlane");
 const { newStack } = require("../support/engine");
@@ -172,6 +173,28 @@ describe("a release's output", () => {
 
       await subject.preview({ namespace: "other" });
       assert.match(subject.warnings[0], /^default\/data: this deletes\n {2}PersistentVolumeClaim data/);
+    });
+
+    it("says that the workloads are down if a release must go before it is installed in another namespace", async () => {
+      const role = (name) => ({ apiVersion: "rbac.authorization.k8s.io/v1", kind: "ClusterRole", metadata: { name } });
+      const holding = (...objects) => ({ values: { objects: [configMap("mover"), ...objects] } });
+      const subject = release("mover", holding(role("mover")));
+      await subject.up();
+      const warningsOf = async (inputs) => (await subject.preview({ namespace: "other", ...inputs }), subject.warnings);
+      assert.deepEqual(await warningsOf({}), [
+        "default/mover must be uninstalled first, since other/mover needs its ClusterRole mover. " +
+          "Its workloads are down until the new release is ready, and stay down if that install fails.",
+      ]);
+      assert.deepEqual(await warningsOf(holding(role("renamed"))), []);
+      assert.match(
+        (await warningsOf({ values: UNKNOWN })).join(),
+        /first, if other\/mover needs .* workloads are down/,
+      );
+
+      const withData = holding(role("mover"), volumeClaim("mover"));
+      await subject.up(withData);
+      assert.match((await warningsOf(withData))[1], /run then fails, .* delete or orphan PersistentVolumeClaim mover/);
+      assert.match((await warningsOf({ values: UNKNOWN }))[0], /this deletes\n {2}PersistentVolumeClaim mover/);
     });
 
     it("warns of a claim that goes with its owner, and of one that a hook makes anew", async () => {

@@ -42,13 +42,16 @@ export interface Setting {
   signal: AbortSignal;
 }
 
-/** Logs what deploying would change. A chart that cannot be rendered is an `InputError`. */
-export async function previewRelease(wanted: WantedRelease, setting: Setting): Promise<void> {
+/**
+ * Logs what deploying would change, and resolves with the objects to deploy, if there are any and they are known. A
+ * chart that cannot be rendered is an `InputError`.
+ */
+export async function previewRelease(wanted: WantedRelease, setting: Setting): Promise<KubeObject[] | undefined> {
   const { session, history, log, signal } = setting;
   const { spec } = wanted;
   if (await wanted.isDeployedIn(history)) {
     for (const { property, reason } of wanted.unreadable) log.warn(`${labelOf(spec)}: ${property}: ${reason}`);
-    return;
+    return undefined;
   }
   learnValues(wanted.redactor, history);
   const { current, isUndone } = await startingPointOf(wanted, history);
@@ -66,7 +69,8 @@ export async function previewRelease(wanted: WantedRelease, setting: Setting): P
   if (typeof rendered === "string") {
     // Without the objects, there is no telling which values end up in a Secret.
     const lines = [...listValues(before, after), `Its objects are not known yet: ${rendered}`];
-    return log.info([headline, ...indent(lines)].join("\n"));
+    log.info([headline, ...indent(lines)].join("\n"));
+    return undefined;
   }
   const renderWith = async (values: Values) =>
     objectsOf(await render(wanted, session, [flag], signal, [inlineValues(values)]));
@@ -84,6 +88,7 @@ export async function previewRelease(wanted: WantedRelease, setting: Setting): P
   ];
   log.info([headline, ...indent(lines)].join("\n"));
   warnOfDataLoss(log, spec, deleted);
+  return objects;
 }
 
 /** The revision that the change starts from. A failed one is undone if the last good one is what is wanted. */
