@@ -1,6 +1,7 @@
 import * as pulumi from "@pulumi/pulumi";
 import { createHash } from "node:crypto";
 import type { z } from "zod";
+import type { FleetResources } from "../../resources/meshRevision/fleetResources.js";
 import type { fleetInputs } from "../../resources/meshRevision/inputs.js";
 import type { GkeCluster } from "./gkeCluster.js";
 import { declareGoogle, lookUp } from "./google.js";
@@ -22,8 +23,14 @@ export interface FleetRequest {
   automatic: boolean;
 }
 
+export interface Fleet {
+  resources: pulumi.CustomResource[];
+  /** Those among them that the mesh cannot do without. */
+  fleetResources: FleetResources;
+}
+
 /** Declares what the fleet still lacks for this cluster's mesh. */
-export async function declareFleet(request: FleetRequest): Promise<pulumi.CustomResource[]> {
+export async function declareFleet(request: FleetRequest): Promise<Fleet> {
   const { name, parent, cluster, fleet } = request;
   const owner = createHash("sha256").update(request.urn).digest("hex").slice(0, 16);
   const labels = { [OWNER_LABEL]: owner };
@@ -54,12 +61,14 @@ export async function declareFleet(request: FleetRequest): Promise<pulumi.Custom
   }
 
   const declared: pulumi.CustomResource[] = [];
+  const fleetResources: FleetResources = [];
   if (createMembership) {
     const path = `projects/${cluster.project}/locations/${cluster.location}/clusters/${cluster.name}`;
     const endpoint = { gkeCluster: { resourceLink: `//container.googleapis.com/${path}` } };
     const authority = { issuer: `https://container.googleapis.com/v1/${path}` };
     const args = { ...membership, endpoint, authority, labels };
     declared.push(declareGoogle("gcp:gkehub/membership:Membership", name, args, { parent }));
+    fleetResources.push("Membership");
   }
   if (createFeature) {
     // Every cluster in the fleet shares the feature, and its other settings belong to whoever runs the fleet.
@@ -77,6 +86,7 @@ export async function declareFleet(request: FleetRequest): Promise<pulumi.Custom
     };
     const options = { parent, dependsOn: [...declared], deleteBeforeReplace: true };
     declared.push(declareGoogle("gcp:gkehub/featureMembership:FeatureMembership", name, args, options));
+    fleetResources.push("FeatureMembership");
   }
-  return declared;
+  return { resources: declared, fleetResources };
 }

@@ -1,5 +1,6 @@
 import * as pulumi from "@pulumi/pulumi";
 import { parseInputs, UNKNOWN } from "../../inputs/parse.js";
+import type { FleetResources } from "../../resources/meshRevision/fleetResources.js";
 import { fleetInputs, managedMeshInputs } from "../../resources/meshRevision/inputs.js";
 import type { ManagedMeshArgs } from "../args.js";
 import { createChild } from "../child.js";
@@ -11,6 +12,7 @@ import { lookUp } from "./google.js";
 
 interface GoogleSide {
   resources: pulumi.CustomResource[];
+  fleetResources?: FleetResources | typeof UNKNOWN;
   kubeconfig?: string;
   channel?: string;
 }
@@ -44,6 +46,7 @@ export class ManagedMesh extends pulumi.ComponentResource {
         context,
         kubeconfig: kubeconfig ?? (cluster && google.apply((side) => side.kubeconfig)),
         channel: rest.channel ?? (cluster && google.apply((side) => side.channel)),
+        fleetResources: cluster && google.apply((side) => side.fleetResources),
       },
       ["revisionName"],
       {
@@ -67,12 +70,13 @@ export class ManagedMesh extends pulumi.ComponentResource {
       const missing = `there is no GKE cluster ${where.name} in ${where.location}`;
       if (!pulumi.runtime.isDryRun()) throw new pulumi.ResourceError(`${name}: cluster: ${missing}`, this, true);
       void pulumi.log.warn(`The fleet's resources are not shown, since ${missing} yet.`, this);
-      return { resources: [], kubeconfig: kubeconfigFrom && UNKNOWN, channel: automatic ? undefined : UNKNOWN };
+      const channel = automatic ? undefined : UNKNOWN;
+      return { resources: [], fleetResources: UNKNOWN, kubeconfig: kubeconfigFrom && UNKNOWN, channel };
     }
     const cluster = { ...found, ...where, project: where.project ?? projectOf(found) };
     const kubeconfig = blaming(this, name, () => kubeconfigFrom?.(cluster, internalIp));
     const fleet = mesh.fleet ?? (automatic ? fleetInputs.parse({}) : undefined);
-    const resources = fleet ? await declareFleet({ name, urn, parent: this, cluster, fleet, automatic }) : [];
-    return { resources, kubeconfig, channel: automatic ? undefined : channelOf(cluster) };
+    const declared = fleet && (await declareFleet({ name, urn, parent: this, cluster, fleet, automatic }));
+    return { resources: [], ...declared, kubeconfig, channel: automatic ? undefined : channelOf(cluster) };
   }
 }

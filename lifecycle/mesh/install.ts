@@ -22,7 +22,7 @@ import {
   stallOf,
   troubleOf,
 } from "./revision.js";
-import { howToMoveTo, whyInUse } from "./usage.js";
+import { HOW_TO_LEAVE, howToMoveTo, whyInUse } from "./usage.js";
 
 const Definitions = defineKind<V1CustomResourceDefinition>("apiextensions.k8s.io/v1", "CustomResourceDefinition");
 const DEFINITION = "controlplanerevisions.mesh.cloud.google.com";
@@ -62,8 +62,8 @@ export function installMesh(run: MeshRun, previousName?: string): Promise<string
 }
 
 /**
- * Removes the revisions that `holder` has, and its settings once no revision is left to read them. A destroy and the
- * removal of the cluster's last revision ask for the loss of the mesh. Any other delete is a move, and waits for its users.
+ * Removes the revisions that `holder` has, and its settings once no revision is left to read them. Only a destroy goes
+ * on while a revision is in use.
  */
 export function removeMesh(run: MeshRun, isDestroy: () => Promise<boolean>): Promise<void> {
   return withTimeout(run, "The mesh is not removed", async ({ api, log, holder }, waiting) => {
@@ -73,10 +73,11 @@ export function removeMesh(run: MeshRun, isDestroy: () => Promise<boolean>): Pro
     for (const name of held.map(nameOf)) {
       const reason = await whyInUse(api, name);
       if (!reason) continue;
-      if (successor && !(await isDestroy())) {
+      if (!(await isDestroy())) {
+        const remedy = successor ? howToMoveTo(nameOf(successor)) : HOW_TO_LEAVE;
         throw new Error(
-          `Revision ${name} was not deleted, since ${reason}. ${howToMoveTo(nameOf(successor))} Then run again. To ` +
-            `delete it regardless, run kubectl -n ${MESH_NAMESPACE} delete controlplanerevision ${name} first.`,
+          `Revision ${name} was not deleted, since ${reason}. ${remedy} Then run again. To delete it regardless, ` +
+            `run kubectl -n ${MESH_NAMESPACE} delete controlplanerevision ${name} first.`,
         );
       }
       log.warn(`Revision ${name} is deleted although ${reason}.`);

@@ -42,6 +42,8 @@ export async function whyInUse(api: KubeApi, revision: string): Promise<string |
 export const howToMoveTo = (revision: string): string =>
   `Point its tags and ${REVISION} labels at ${revision}, and restart the pods.`;
 
+export const HOW_TO_LEAVE = `Remove its tags and ${REVISION} labels, and restart the pods so that they lose their sidecars.`;
+
 async function tagsOf(api: KubeApi, revision: string): Promise<string[]> {
   const { items } = await api.list(Webhooks, { labelSelector: `${REVISION}=${revision},${TAG}` });
   return items.map(({ metadata }) => `revision tag ${metadata?.labels?.[TAG]}`);

@@ -6,14 +6,18 @@ import { findDrift, installMesh, type MeshRun, removeMesh } from "../../lifecycl
 import { automaticRevision, listRevisions, revisionNameOf } from "../../lifecycle/mesh/revision.js";
 import { type Connection, isSameCluster, LOOKING_RETRY_MS, withCluster } from "../clusterIdentity.js";
 import { changedInputs, PartialFailure, type Properties, type ResourceHandler, type Stored } from "../handler.js";
+import { noteDeclared, refuseIfInUse } from "./automaticRemoval.js";
+import { warnOfDropped } from "./fleetResources.js";
 import { meshRevisionInputs } from "./inputs.js";
 
 export const handler: ResourceHandler = {
   outputKeys: ["revisionName", "tie"],
 
-  check(inputs) {
+  check(inputs, operation, olds) {
+    noteDeclared(operation);
     const failures = checkInputs(meshRevisionInputs, inputs);
     if (failures.length === 0 && !hasUnknowns([inputs.kubeconfig, inputs.context])) loadKubeconfig(inputs);
+    if (failures.length === 0) warnOfDropped(operation, inputs, olds);
     return Promise.resolve(failures);
   },
 
@@ -63,8 +67,12 @@ export const handler: ResourceHandler = {
     })),
 
   async delete(stored, operation) {
-    // An automatic mesh is Google's to remove, so its cluster need not even be there.
-    if (parseInputs(meshRevisionInputs, stored.inputs).mode === "automatic") return;
+    const { mode, fleetResources } = parseInputs(meshRevisionInputs, stored.inputs);
+    if (mode === "automatic") {
+      // Without fleet resources of its own, the component takes nothing away.
+      if (fleetResources?.length !== 0) await refuseIfInUse(stored, nameIn(stored), operation);
+      return;
+    }
     await withCluster(stored.inputs, operation, async (connection) => {
       if (!isSameCluster(stored, stored.inputs, connection.tie)) return;
       await removeMesh(runOf(connection, stored.inputs, stored.id), async () => !(await operation.programRan()));

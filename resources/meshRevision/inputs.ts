@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { duration, flag } from "../../inputs/fields.js";
 import { clusterInputs } from "../../kube/kubeconfig.js";
+import { fleetResources } from "./fleetResources.js";
 
 const text = () => z.string().trim().min(1, { error: "is empty" });
 
@@ -69,8 +70,7 @@ const revisionFields = {
     .meta({ defaultText: "true" }),
 };
 
-/** The inputs of the resource that works in the cluster. */
-export const meshRevisionInputs = z.strictObject({
+const inClusterInputs = z.strictObject({
   ...clusterInputs,
   mode: z
     .enum(["automatic", "revision"])
@@ -86,7 +86,13 @@ export const meshRevisionInputs = z.strictObject({
     .describe("How long to wait in total for Google to install the CRD and reconcile the revision."),
 });
 
-export const managedMeshInputs = meshRevisionInputs
+/** The inputs of the resource that works in the cluster. */
+export const meshRevisionInputs = inClusterInputs.extend({
+  /** Those that the component declares beside it. */
+  fleetResources: fleetResources.optional(),
+});
+
+export const managedMeshInputs = inClusterInputs
   .extend({
     cluster: gkeCluster
       .optional()

@@ -54,7 +54,7 @@ function drive(handler, baseInputs, componentUrn = "urn:pulumi:test::muster::mus
     const warnings = (resource.warnings = []);
     const warn = (message) => (warnings.push(message), keep(message));
     const log = { progress: (message) => statuses.push(message), info: keep, warn };
-    return { signal, log, componentUrn, stackSetting: () => undefined, programRan: async () => true };
+    return { signal, log, componentUrn, deployment: {}, stackSetting: () => undefined, programRan: async () => true };
   }
   return resource;
 }

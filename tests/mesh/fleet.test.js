@@ -78,6 +78,7 @@ describe("a ManagedMesh's fleet resources", () => {
       membershipLocation: "global",
       mesh: { management: "MANAGEMENT_AUTOMATIC" },
     });
+    assert.deepEqual(made.MeshRevision.fleetResources, ["Membership", "FeatureMembership"]);
     assert.equal(made.optionsOf.Feature.retainOnDelete, true, "other clusters share the feature");
     assert.equal(serverOf(made), "https://203.0.113.1");
   });
@@ -121,7 +122,7 @@ describe("a ManagedMesh's fleet resources", () => {
       cluster,
       fleet: { createMembership: false, createFeature: "false", setManagement: false },
     });
-    assert.deepEqual(made.kinds, ["MeshRevision"]);
+    assert.deepEqual([made.kinds, made.MeshRevision.fleetResources], [["MeshRevision"], []]);
   });
 
   it("in revision mode are manual, and there only on request", async () => {

@@ -1,6 +1,7 @@
 // On a real API server, with a stand-in for Google's controller. Each test goes on from the one before.
 const assert = require("node:assert/strict");
 const { ManagedMesh } = require("pulumi-muster");
+const { UNKNOWN } = require("../../dist/inputs/parse");
 const { ConfigMaps, defineKind, nameOf, Namespaces, Pods, Secrets } = require("../../dist/kube/kinds");
 const { listRevisions, Revisions } = require("../../dist/lifecycle/mesh/revision");
 const { handler } = require("../../dist/resources/meshRevision/handler");
@@ -19,6 +20,8 @@ describe("a mesh in the cluster", () => {
   const theirs = { ASM_OPTS: "CA=PRIVATECA;CNI=off", multicluster_mode: "manual", other: "kept" };
   const names = async () => (await listRevisions(api)).map(nameOf);
   const options = async () => (await api.get(ConfigMaps, at("asm-options")))?.data;
+  const use = (revision) =>
+    api.patch(Namespaces, { name: "shop" }, { metadata: { labels: { "istio.io/rev": revision } } });
   const shown = (lines, pattern) => eventually(`${pattern} is shown`, () => lines().some((line) => pattern.test(line)));
 
   before(async () => {
@@ -167,8 +170,6 @@ describe("a mesh in the cluster", () => {
   });
 
   it("deletes a replaced resource's revision only once it is unused, or in a destroy", async () => {
-    const use = (revision) =>
-      api.patch(Namespaces, { name: "shop" }, { metadata: { labels: { "istio.io/rev": revision } } });
     const old = drive(handler, { kubeconfig: plane.kubeconfig, mode: "revision", channel: "rapid" });
     await old.up();
     await use("asm-managed-rapid");
@@ -184,6 +185,19 @@ describe("a mesh in the cluster", () => {
     await use(null);
     await old.drop();
     assert.deepEqual(await names(), ["asm-managed-stable"]);
+  });
+
+  it("stays in an up that removes the cluster's only mesh while it is in use", async () => {
+    await use("asm-managed-stable");
+    await assert.rejects(
+      mesh.drop(),
+      /not deleted, since it is used by namespace shop\. Remove its tags .* regardless/,
+    );
+    assert.deepEqual(await names(), ["asm-managed-stable"]);
+    await use(null);
+    await mesh.drop();
+    assert.deepEqual(await names(), []);
+    await mesh.up({ channel: "stable" });
   });
 
   it("is handed over when its resource is replaced, and on destroy leaves what others made", async () => {
@@ -226,7 +240,13 @@ describe("a mesh in the cluster", () => {
       }));
       assert.deepEqual(outputs.name, { value: "asm-managed-rapid", secret: false });
       assert.doesNotMatch(stack.stateText(), /client-key-data|gcp/);
+      await use("asm-managed-rapid");
+      await assert.rejects(
+        stack.up(async () => {}),
+        /rapid was not deleted, since it is used by namespace shop/,
+      );
       await stack.destroy();
+      await use(null);
       assert.deepEqual(await names(), []);
     } finally {
       stack.remove();
@@ -245,5 +265,46 @@ describe("a mesh in the cluster", () => {
     assert.equal(await automatic.preview(), "update");
     await automatic.destroy();
     assert.deepEqual([await names(), await options()], [["asm-managed-rapid"], theirs]);
+  });
+
+  it("in automatic mode fails an up that would turn the mesh off while it is in use", async () => {
+    const automatic = drive(handler, { kubeconfig: plane.kubeconfig, fleetResources: ["FeatureMembership"] });
+    await google.report("asm-managed-rapid", "provisioned");
+    await use("asm-managed-rapid");
+    await automatic.up();
+    await assert.rejects(
+      automatic.drop(),
+      /not turned off, since it is used by namespace shop.* destroy --target 'urn:/,
+    );
+
+    const { stored } = automatic;
+    const replacing = { componentUrn: "urn:mesh", deployment: {}, programRan: async () => true };
+    await handler.check(stored.inputs, replacing, stored.inputs);
+    await handler.delete(stored, replacing);
+
+    automatic.stored = { ...stored, inputs: { ...stored.inputs, context: "absent" } };
+    await assert.rejects(automatic.drop(), /cannot tell what uses it: .*no context "absent"/);
+    await automatic.destroy();
+
+    await automatic.up({ fleetResources: [] });
+    await automatic.drop();
+    await automatic.up();
+    await use(null);
+    await automatic.drop();
+  });
+
+  it("warns in a preview when a fleet resource that the mesh needs leaves the stack", async () => {
+    const automatic = drive(handler, { kubeconfig: plane.kubeconfig });
+    const warningsOf = async (fleetResources) => (await automatic.preview({ fleetResources }), automatic.warnings);
+    const both = ["Membership", "FeatureMembership"];
+    await automatic.up({ fleetResources: both });
+    assert.deepEqual([await warningsOf(both), await warningsOf(UNKNOWN)], [[], []]);
+    assert.match(
+      (await warningsOf(["Membership"])).join(),
+      /^The cluster's FeatureMembership .* mesh off.*setManagement/,
+    );
+    assert.equal((await warningsOf(undefined)).length, 2);
+    await automatic.up({ fleetResources: ["Membership"] });
+    assert.deepEqual(await warningsOf(["Membership"]), []);
   });
 });

@@ -1,0 +1,23 @@
+// Google turns the mesh off when one of these is deleted, and its provider neither warns nor waits. The MeshRevision
+// depends on them, so it is checked before any of them is deleted, and is itself deleted first.
+import { z } from "zod";
+import { hasUnknowns } from "../../inputs/parse.js";
+import type { Operation, Properties } from "../handler.js";
+
+export const fleetResources = z.array(z.enum(["Membership", "FeatureMembership"]));
+
+export type FleetResources = z.output<typeof fleetResources>;
+
+const SWITCHES = { Membership: "fleet.createMembership", FeatureMembership: "fleet.setManagement" };
+
+export function warnOfDropped({ log }: Operation, inputs: Properties, olds: Properties | undefined): void {
+  if (hasUnknowns(inputs.fleetResources)) return;
+  const declared = fleetResources.parse(inputs.fleetResources ?? []);
+  for (const kind of fleetResources.parse(olds?.fleetResources ?? [])) {
+    if (declared.includes(kind)) continue;
+    log.warn(
+      `The cluster's ${kind} leaves the stack. Deleting it turns the mesh off, and leaves its sidecars without a ` +
+        `control plane. To keep it, set ${SWITCHES[kind]} to true.`,
+    );
+  }
+}
