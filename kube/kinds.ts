@@ -21,7 +21,7 @@ export interface Ref {
 }
 
 export function defineKind<T extends KubeObject>(apiVersion: string, kind: string): Kind<T> {
-  return { apiVersion, kind, plural: `${kind.toLowerCase()}s` };
+  return { apiVersion, kind, plural: `${kind.toLowerCase().replace(/([^aeiou])y$/, "$1ie")}s` };
 }
 
 export const SYSTEM_NAMESPACE = "kube-system";
@@ -41,6 +41,7 @@ export const Deployments = defineKind<k8s.V1Deployment>("apps/v1", "Deployment")
 export const StatefulSets = defineKind<k8s.V1StatefulSet>("apps/v1", "StatefulSet");
 export const Jobs = defineKind<k8s.V1Job>("batch/v1", "Job");
 export const ReplicaSets = defineKind<k8s.V1ReplicaSet>("apps/v1", "ReplicaSet");
+export const NetworkPolicies = defineKind<k8s.V1NetworkPolicy>("networking.k8s.io/v1", "NetworkPolicy");
 export const Leases = defineKind<k8s.V1Lease>("coordination.k8s.io/v1", "Lease");
 export const VolumeAttachments = defineKind<k8s.V1VolumeAttachment>("storage.k8s.io/v1", "VolumeAttachment");
 export const ClusterRoleBindings = defineKind<k8s.V1ClusterRoleBinding>(

@@ -54,3 +54,6 @@ export function toleratesNewTaints(spec: TaintSpec, node: V1Node, pod: V1Pod): b
 }
 
 export const isConditionTaint = ({ key }: V1Taint): boolean => key.startsWith("node.kubernetes.io/");
+
+/** A run or the node controller takes these off again. */
+export const isPassing = ({ key }: V1Taint): boolean => /^(muster|node\.kubernetes\.io)\//.test(key);

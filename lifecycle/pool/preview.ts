@@ -1,4 +1,4 @@
-import type { V1Pod } from "@kubernetes/client-node";
+import type { V1Node, V1Pod } from "@kubernetes/client-node";
 import { nameOf } from "../../kube/kinds.js";
 import { versionOf } from "../../kube/nodes.js";
 import { abridged, plural } from "../../support/log.js";
@@ -118,6 +118,7 @@ async function forecastPlan(pool: Pool, plan: Plan, editsNodes: boolean): Promis
   const { config, services, state } = pool;
   const { surge, unavailable } = wantedOf(pool);
   const drains: PlannedDrain[] = [];
+  const resets: V1Node[] = [];
   const claims: string[] = [];
   for (const step of plan.intents) {
     const machine = state.machines.get(step.name);
@@ -125,6 +126,8 @@ async function forecastPlan(pool: Pool, plan: Plan, editsNodes: boolean): Promis
     // Someone else deletes a Node that is taken over.
     const deletes = step.action === "delete" || step.action === "takeOver";
     if (machine && deletes) claims.push(...(state.localVolumes?.claimsLostWith(hostOf(machine)) ?? []));
+    if (node && step.action === "restart" && !step.drain && machine.observed.info?.state !== "stopped")
+      resets.push(node);
     if (!machine || !node || !(await needsDrain(pool, step, nameOf(node)))) continue;
     const mayStay = (pod: V1Pod) => mayStayThrough(step.action, pool, machine, pod);
     const leavesPoolShort =
@@ -137,6 +140,7 @@ async function forecastPlan(pool: Pool, plan: Plan, editsNodes: boolean): Promis
     spec: config.spec.drain,
     workloads: state.workloads,
     drains,
+    resets,
     drainsAtOnce: Math.max(1, unavailable),
     after,
     claims,

@@ -63,7 +63,9 @@ export async function firstPlan(pool: Pool): Promise<Plan> {
   const wanted = wantedOf(pool);
   let machines = allFacts(pool);
   let plan = planPool(wanted, machines, foreignFacts(pool));
-  if (plan.heldBack.length > 0 || plan.intents.some(({ action }) => action === "delete" || action === "takeOver")) {
+  // A restart that does not help is followed by a delete.
+  const mayDelete = plan.intents.some(({ action }) => ["delete", "restart", "takeOver"].includes(action));
+  if (plan.heldBack.length > 0 || mayDelete) {
     await learnLocalVolumes(state, state.machines.withForeign());
     machines = allFacts(pool);
     plan = planPool(wanted, machines, foreignFacts(pool));
@@ -83,7 +85,9 @@ export function standingWarnings({ config, state }: Pick<Pool, "config" | "state
     .serving()
     .filter(({ observed: { health } }) => health.status === "unknown" && health.message)
     .map(({ name, observed }) => `${name}: ${observed.health.message}`);
+  const doubt = state.current.scope === undefined && describeEmptyList(state);
   return [
+    doubt && `${doubt}. If its credentials are for another account, they are still there.`,
     copies && config.purpose !== "delete" && describeCopies(copies),
     deletes && keepsLocalData(config) && state.localVolumes?.isComplete === false && CANNOT_LIST_VOLUMES,
     isUntried && "The pool has no machine to try its new template on, so it still grows from the last one that worked.",
@@ -127,7 +131,7 @@ async function awaitListed(pool: Pool): Promise<void> {
 }
 
 /** Refuses to take machines for gone where the lists may have looked in the wrong place. */
-function requireFindable({ config: { settings, owner }, services: { log }, state }: Pool): void {
+function requireFindable({ config: { settings, owner }, state }: Pool): void {
   const machines = state.machines.all();
   const isListed = ({ observed }: TrackedMachine) => observed.listed;
   const ofUnknownSource = machines.filter((machine) => isOfUnknownSource(state, machine));
@@ -140,18 +144,25 @@ function requireFindable({ config: { settings, owner }, services: { log }, state
         `machines tagged with the owner ${owner} there and then the ConfigMap kube-system/${recordName(owner)}.`,
     );
   }
-  const unlisted = state.machines
-    .serving()
-    .filter(({ stored, observed }) => !observed.listed && observed.node && !stored.scope);
-  if (unlisted.length === 0 || machines.some(isListed) || unlisted.some(isUnlistedButReporting)) return;
-  const doubt = `The provider lists none of the pool's machines (${namesOf(unlisted)})`;
+  const doubt = describeEmptyList(state);
   const { scope } = state.current;
-  if (scope === undefined)
-    return log.warn(`${doubt}. If its credentials are for another account, they are still there.`);
+  if (!doubt || scope === undefined) return;
   throw new Error(
     `${doubt} in ${scope}, and no account is stored for them. Nothing was changed. Run again with the ` +
       `credentials that made them. If they are really gone, delete their Nodes.`,
   );
+}
+
+/** Only a stored account could tell machines that are all gone from machines that are out of sight. */
+function describeEmptyList({ machines }: Pool["state"]): string | undefined {
+  const unlisted = machines
+    .serving()
+    .filter(({ stored, observed }) => !observed.listed && observed.node && !stored.scope);
+  const isInDoubt =
+    unlisted.length > 0 &&
+    !machines.all().some(({ observed }) => observed.listed) &&
+    !unlisted.some(isUnlistedButReporting);
+  return isInDoubt ? `The provider lists none of the pool's machines (${namesOf(unlisted)})` : undefined;
 }
 
 /** Without surge a host is reset before the new template has run anywhere, so each is checked first. */

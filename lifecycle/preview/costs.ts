@@ -1,6 +1,7 @@
-import type { V1Pod } from "@kubernetes/client-node";
+import type { V1Pod, V1Service } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
-import { keyOf } from "../../kube/kinds.js";
+import { keyOf, Services } from "../../kube/kinds.js";
+import { ignoring } from "../../kube/transport.js";
 import {
   type Controller,
   hasCustomController,
@@ -75,4 +76,13 @@ export async function unfollowedAmong(api: KubeApi, evicted: V1Pod[]): Promise<V
   };
   await Promise.all([...controllers].map(read));
   return operated.filter((pod) => unread.has(workloadOf(pod)));
+}
+
+/** The Services whose load balancers send requests to Nodes, and take a while to notice that one is excluded. */
+export async function servicesOnNodePorts(api: KubeApi): Promise<string[]> {
+  const usesNodes = ({ spec, status }: V1Service) =>
+    spec?.type === "LoadBalancer" &&
+    spec.ports?.some(({ nodePort }) => nodePort) &&
+    status?.loadBalancer?.ingress?.length;
+  return (await api.list(Services, {}).catch(ignoring(403)))?.items.filter(usesNodes).map(keyOf) ?? [];
 }

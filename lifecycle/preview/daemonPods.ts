@@ -2,7 +2,6 @@
 import type { V1Node, V1Pod } from "@kubernetes/client-node";
 import { isDeepStrictEqual } from "node:util";
 import { nameOf } from "../../kube/kinds.js";
-import { withoutKubectlLabels } from "../../kube/managedFields.js";
 import { targetsNode } from "../../kube/scheduling.js";
 import { isDaemon, isOwnedBy, isTerminating } from "../drain/podRules.js";
 import type { Workloads } from "../drain/workloads.js";
@@ -31,15 +30,20 @@ export function daemonsWithData(workloads: Workloads, node: V1Node): V1Pod[] {
   );
 }
 
-/** The pods whose DaemonSet selects a label that was set on this Node with kubectl, and that its replacement lacks. */
-export async function daemonsLeftOut(workloads: Workloads, node: V1Node, replacement: V1Node): Promise<V1Pod[]> {
-  const bare = withoutKubectlLabels(node);
+/** The pods whose DaemonSet would not target this Node's replacement without the labels that `strip` takes off. */
+export async function daemonsNeeding(
+  workloads: Workloads,
+  strip: (node: V1Node) => V1Node,
+  node: V1Node,
+  replacement: V1Node,
+): Promise<V1Pod[]> {
+  const bare = strip(node);
   if (isDeepStrictEqual(bare.metadata?.labels, node.metadata?.labels)) return [];
   const pods = daemonsOn(workloads, node).filter((pod) => isOwnedBy(pod, "DaemonSet"));
   // A pod's own affinity is replaced by its Node's name.
   const daemonSets = await Promise.all(pods.map((pod) => workloads.daemonSetOf(pod)));
   return pods.filter((_, index) => {
     const spec = daemonSets[index]?.spec?.template.spec;
-    return !targetsNode(spec, bare) && !targetsNode(spec, replacement);
+    return !targetsNode(spec, bare) && !targetsNode(spec, strip(replacement));
   });
 }

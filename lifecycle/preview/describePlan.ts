@@ -23,6 +23,11 @@ const HARMS: Record<Exclude<HarmKind, "blockedDrain">, string> = {
   noRoom: "These pods will fit nowhere, since the Nodes that they may use have too little room for their requests",
   awaitsRoom: "These pods have no room until their Node, or its replacement, is in service again",
   daemonLeftOut: "These DaemonSet pods select a label that was set with kubectl, which the new Nodes will lack",
+  daemonInDoubt:
+    "These DaemonSet pods select a label that another tool has set, so the new Nodes get them only if it labels those too",
+  loadBalancer:
+    "The load balancers of these Services may send requests to a deleted machine, since drain.loadBalancerDelay is 0",
+  reset: "These pods may still be running on a NotReady Node, whose machine is restarted or reset with no drain",
   unschedulable: "These pods keep running, but with the new labels and taints no Node would take them again",
   daemonStopped:
     "These DaemonSet pods are deleted, since their Node loses a label that they select, or gets a taint that they do not tolerate",

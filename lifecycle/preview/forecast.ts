@@ -2,6 +2,7 @@
 import type { V1Node, V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
 import { keyOf, nameOf } from "../../kube/kinds.js";
+import { withoutAddedLabels, withoutKubectlLabels } from "../../kube/managedFields.js";
 import { repelsPods } from "../../kube/scheduling.js";
 import { disruptionsAllowed, explainRefusal } from "../drain/budgets.js";
 import { drainFacts } from "../drain/drain.js";
@@ -10,8 +11,8 @@ import { isDaemon, isFinished, isPodReady, isTerminating, judgePod, ruleOf } fro
 import { startsReplacementFirst } from "../drain/podSurge.js";
 import type { Workloads } from "../drain/workloads.js";
 import type { DrainSpec } from "../model/spec.js";
-import { costsOf, type CostScope, unfollowedAmong } from "./costs.js";
-import { daemonsLeftOut, daemonsWithData } from "./daemonPods.js";
+import { costsOf, type CostScope, servicesOnNodePorts, unfollowedAmong } from "./costs.js";
+import { daemonsNeeding, daemonsWithData } from "./daemonPods.js";
 import { type NodesAfter, whileOut } from "./nodesAfter.js";
 import type { Harms } from "./poolPlan.js";
 import { findMisfits } from "./room.js";
@@ -34,6 +35,8 @@ export interface ForecastScope {
   drains: PlannedDrain[];
   /** Of those that leave the pool short. */
   drainsAtOnce?: number;
+  /** The Nodes whose running machines are restarted with no drain. */
+  resets?: V1Node[];
   after: NodesAfter;
   /** The claims whose local volumes are on the machines to be deleted. */
   claims: string[];
@@ -49,10 +52,10 @@ export interface Forecast {
   blockers: string[];
 }
 
-/** It reads no pod unless a Node is drained, or gets other labels or taints. */
+/** It reads no pod unless a Node is drained or restarted, or gets other labels or taints. */
 export async function forecast(scope: ForecastScope): Promise<Forecast> {
-  const { api, drains, after, claims } = scope;
-  const workloads = drains.length > 0 ? await scope.workloads() : undefined;
+  const { api, drains, resets = [], after, claims } = scope;
+  const workloads = drains.length + resets.length > 0 ? await scope.workloads() : undefined;
   const evictions = new Map<string, V1Pod[]>();
   const reasons = new Map<V1Pod, string>();
   if (workloads) {
@@ -80,6 +83,7 @@ export async function forecast(scope: ForecastScope): Promise<Forecast> {
     ...(workloads &&
       (await judgeCosts(scope, { workloads, evicted, skipped, startsReplacementFirst: surged }, tenants))),
     ...misfits,
+    reset: resets.flatMap((node) => workloads?.podsOn(nameOf(node)).filter(mayRun).map(keyOf) ?? []),
     blockedDrain: [...reasons.keys()].map(keyOf),
   };
   return {
@@ -91,7 +95,8 @@ export async function forecast(scope: ForecastScope): Promise<Forecast> {
   };
 }
 
-const isSkipped = (pod: V1Pod) => ruleOf(pod) === "skip" && !isDaemon(pod) && !isFinished(pod) && !isTerminating(pod);
+const mayRun = (pod: V1Pod) => !isDaemon(pod) && !isFinished(pod);
+const isSkipped = (pod: V1Pod) => ruleOf(pod) === "skip" && mayRun(pod) && !isTerminating(pod);
 
 function judgeRoom({ drains, drainsAtOnce = 1, after }: ForecastScope, tenants: Tenant[], evicted: Set<string>) {
   const misfits = findMisfits(tenants, after, evicted);
@@ -115,14 +120,21 @@ async function judgeCosts(
     hasHostPathVolume: (pod) => !!volumes?.usesUnpinnedHostPath(pod),
   });
   const leftOut: V1Pod[] = [];
+  const inDoubt: V1Pod[] = [];
   for (const node of removed) {
     const replacement = after.added?.models.get(nameOf(node));
-    if (replacement) leftOut.push(...(await daemonsLeftOut(workloads, node, replacement)));
+    if (!replacement) continue;
+    const certain = await daemonsNeeding(workloads, withoutKubectlLabels, node, replacement);
+    const possible = await daemonsNeeding(workloads, withoutAddedLabels, node, replacement);
+    leftOut.push(...certain);
+    inDoubt.push(...possible.filter((pod) => !certain.includes(pod)));
   }
   return {
     ...costs,
     hostPath: [...costs.hostPath, ...removed.flatMap((node) => daemonsWithData(workloads, node)).map(keyOf)],
     daemonLeftOut: leftOut.map(keyOf),
+    daemonInDoubt: inDoubt.map(keyOf),
+    loadBalancer: removed.length > 0 && spec.loadBalancerDelay === 0 ? await servicesOnNodePorts(api) : [],
     unfollowed: spec.awaitWorkloads ? (await unfollowedAmong(api, evicted)).map(keyOf) : [],
   };
 }

@@ -1,14 +1,14 @@
 // The cluster's Nodes as a plan leaves them.
-import type { V1Node, V1Taint } from "@kubernetes/client-node";
+import type { V1Node } from "@kubernetes/client-node";
 import { isDeepStrictEqual } from "node:util";
 import { nameOf } from "../../kube/kinds.js";
-import { withoutKubectlLabels } from "../../kube/managedFields.js";
+import { addedLabelEntries, withoutKubectlLabels } from "../../kube/managedFields.js";
 import { isReady } from "../../kube/nodes.js";
 import { HOSTNAME_LABEL } from "../../kube/scheduling.js";
 import { LABEL } from "../model/labels.js";
 import { isCordonedByOthers, stateOf, taintKey, withHiddenLabels } from "../model/nodeState.js";
 import type { PoolSpec } from "../model/spec.js";
-import { lastingTaints } from "../model/taints.js";
+import { isPassing, lastingTaints } from "../model/taints.js";
 import type { Plan } from "../plan/types.js";
 import type { Pool } from "../state/poolState.js";
 
@@ -26,9 +26,6 @@ export interface NodesAfter {
     resized?: { capacity?: Record<string, string> };
   };
 }
-
-// A run or the node controller takes these off again.
-const isPassing = ({ key }: V1Taint) => /^(muster|node\.kubernetes\.io)\//.test(key);
 
 function atRest(node: V1Node): V1Node {
   return { ...withHiddenLabels(node), spec: { taints: node.spec?.taints?.filter((taint) => !isPassing(taint)) ?? [] } };
@@ -60,7 +57,9 @@ function asDeclared(spec: PoolSpec, node: V1Node): V1Node {
 function asNew(spec: PoolSpec, node: V1Node): V1Node {
   const declared = asDeclared(spec, withoutKubectlLabels(node));
   const labels = { ...declared.metadata?.labels, [HOSTNAME_LABEL]: "", [LABEL.machine]: "" };
-  return { metadata: { labels }, spec: { taints: lastingTaints(spec) }, status: node.status };
+  // What the program declares is certain, whoever has set it on this Node.
+  const managedFields = addedLabelEntries(node, Object.keys(spec.labels));
+  return { metadata: { labels, managedFields }, spec: { taints: lastingTaints(spec) }, status: node.status };
 }
 
 function schedulesAlike(a: V1Node, b: V1Node): boolean {

@@ -16,10 +16,13 @@ export type HarmKind =
   | "unschedulable"
   | "daemonStopped"
   | "daemonLeftOut"
+  | "daemonInDoubt"
+  | "loadBalancer"
+  | "reset"
   | "unfollowed"
   | "blockedDrain";
 
-/** The pods, or for `localVolume` the claims, as `namespace/name`. A kind that harms nothing is left out. */
+/** The pods, claims or Services, as `namespace/name`. A kind that harms nothing is left out. */
 export type Harms = Partial<Record<HarmKind, string[]>>;
 
 export interface PlannedStep {

@@ -3,7 +3,7 @@ import { EventEmitter } from "node:events";
 import type { KubeApi } from "../../kube/api.js";
 import { Informer } from "../../kube/informer.js";
 import { nameOf, Nodes, timeOf, uidOf } from "../../kube/kinds.js";
-import { isOfKubectl } from "../../kube/managedFields.js";
+import { addedLabelEntries } from "../../kube/managedFields.js";
 import { isReady } from "../../kube/nodes.js";
 import { HOSTNAME_LABEL } from "../../kube/scheduling.js";
 import { LABEL } from "../model/labels.js";
@@ -19,7 +19,7 @@ export function nodeInformer(api: KubeApi, owner: string): Informer<V1Node> {
 }
 
 function trimNode(node: V1Node): V1Node {
-  if (node.metadata?.managedFields) node.metadata.managedFields = node.metadata.managedFields.filter(isOfKubectl);
+  if (node.metadata?.managedFields) node.metadata.managedFields = addedLabelEntries(node);
   delete node.status?.images;
   return node;
 }

@@ -2,7 +2,7 @@ const assert = require("node:assert/strict");
 const { execFile } = require("node:child_process");
 const path = require("node:path");
 const { promisify } = require("node:util");
-const { defineKind } = require("../../dist/kube/kinds");
+const { defineKind, Nodes, Services } = require("../../dist/kube/kinds");
 const { condaPrefix } = require("../../dist/providers/local/conda");
 const { usePlanDirectory } = require("../cli/simulated");
 const { eventually } = require("../support/eventually");
@@ -48,6 +48,32 @@ describe("the costs that a plan names, on a real API server with the least RBAC"
     await addWorkload(world, "Deployment", "db", { replicas: 2, podSpec: { nodeSelector: { disk: "fast" } } });
     assert.deepEqual(await harmsOf(), { daemonLeftOut: ["tuner"], noNode: ["db", "db"] });
     assert.deepEqual(await harmsOf({ labels: { disk: "fast" } }), {});
+  });
+
+  it("has a DaemonSet that selects a label which another tool has set", async () => {
+    const labels = { disk: "fast", "feature.node.kubernetes.io/disk": "fast" };
+    const request = { method: "PATCH", kind: Nodes, name: names[0], query: { fieldManager: "k9s" } };
+    await world.api.send({ ...request, body: { metadata: { labels } } });
+    for (const [name, key] of Object.entries({ tuner: "disk", found: "feature.node.kubernetes.io/disk" }))
+      await addWorkload(world, "DaemonSet", name, { podSpec: { nodeSelector: { [key]: "fast" } } });
+    assert.deepEqual(await harmsOf(), { daemonInDoubt: ["tuner"] });
+    assert.deepEqual(await harmsOf({ labels: { disk: "fast" } }), {});
+  });
+
+  it("has the Services whose load balancer reaches the Nodes, until it is given time", async () => {
+    const status = { loadBalancer: { ingress: [{ ip: "192.0.2.1" }] } };
+    for (const [name, allocateLoadBalancerNodePorts] of Object.entries({ front: true, direct: false })) {
+      const metadata = { name, namespace: world.namespace };
+      const spec = { type: "LoadBalancer", ports: [{ port: 80 }], allocateLoadBalancerNodePorts };
+      await world.api.create(Services, { metadata, spec });
+      await world.api.send({ method: "PATCH", kind: Services, ...metadata, subresource: "status", body: { status } });
+    }
+    try {
+      assert.deepEqual(await harmsOf(), { loadBalancer: ["front"] });
+      assert.deepEqual(await harmsOf({ drain: { loadBalancerDelay: "30s" } }), {});
+    } finally {
+      await world.api.delete(Services, { name: "front", namespace: world.namespace });
+    }
   });
 
   it("has a DaemonSet's hostPath data, but not the host's own files", async () => {
