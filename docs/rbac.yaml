@@ -21,8 +21,9 @@ rules:
   - { apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get] }
   - { apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch] }
   - { apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch] }
-  # Which Services a kubelet's restart could leave without an endpoint.
+  # The Services that a delete or a kubelet's restart could disturb, and what selects a pod by its pod-template-hash.
   - { apiGroups: [""], resources: [services], verbs: [list] }
+  - { apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list] }
   # Where machines join, and their DNS.
   - { apiGroups: [""], resources: [configmaps], resourceNames: [cluster-info], verbs: [get] }
   - { apiGroups: [""], resources: [services], resourceNames: [kube-dns], verbs: [get] }

@@ -1,11 +1,10 @@
-import type { V1Deployment, V1OwnerReference, V1Pod, V1Service, V1Volume } from "@kubernetes/client-node";
+import type { V1Deployment, V1OwnerReference, V1Pod, V1Volume } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
-import { Deployments, nameOf, ReplicaSets, Services, uidOf, VolumeClaims } from "../../kube/kinds.js";
-import { ignoring } from "../../kube/transport.js";
+import { Deployments, ReplicaSets, uidOf, VolumeClaims } from "../../kube/kinds.js";
 import type { DrainSpec } from "../model/spec.js";
 import { isZero } from "../plan/limits.js";
-import { selects } from "./budgets.js";
 import { controllerOf, isOwnedBy, TEMPLATE_HASH } from "./podRules.js";
+import { revisionSelectors } from "./revisionSelectors.js";
 
 const FRESH_MS = 3000;
 // For a Deployment that has more pods than it last wanted, and so may have been scaled up.
@@ -40,10 +39,12 @@ interface ReplicaSetFacts {
 /** Reads the Deployments of pods, for all the drains of a run. Only the Deployment itself is read more than once. */
 export class DeploymentReader {
   private readonly replicaSets = new Map<string, Promise<ReplicaSetFacts | undefined>>();
-  private readonly services = new Map<string | undefined, Promise<V1Service[]>>();
+  private readonly selectorOf: ReturnType<typeof revisionSelectors>;
   private readonly deployments = new Map<string, { at: number; read: Promise<V1Deployment | undefined> }>();
 
-  constructor(private readonly api: KubeApi) {}
+  constructor(private readonly api: KubeApi) {
+    this.selectorOf = revisionSelectors(api);
+  }
 
   /** Nothing for a pod that has no Deployment, or that neither `podSurge` nor `startReplacementFirst` covers. */
   async factsOf(pod: V1Pod, spec: DrainSpec, podCount = 0): Promise<DeploymentFacts | undefined> {
@@ -85,15 +86,16 @@ export class DeploymentReader {
 
   private async readReplicaSet(pod: V1Pod): Promise<ReplicaSetFacts | undefined> {
     const ref = { namespace: pod.metadata?.namespace, name: controllerOf(pod)?.name ?? "" };
-    const [replicaSet, byClaim, byService] = await Promise.all([
+    const [replicaSet, byClaim, dependent] = await Promise.all([
       this.api.get(ReplicaSets, ref),
       this.singleWriterClaim(pod),
-      this.serviceOfRevision(pod),
+      this.selectorOf(pod),
     ]);
     const reference = replicaSet && isOwnedBy(replicaSet, "Deployment") ? controllerOf(replicaSet) : undefined;
     const disk = replicaSet?.spec?.template?.spec?.volumes?.find(isWritableDisk);
     const byDisk = disk && `its volume ${disk.name} is a disk that one Node at a time can write`;
-    return reference && { reference, whyUnsafe: byClaim ?? byDisk ?? byService };
+    const bySelector = dependent && `${dependent} selects on ${TEMPLATE_HASH}`;
+    return reference && { reference, whyUnsafe: byClaim ?? byDisk ?? bySelector };
   }
 
   private async singleWriterClaim(pod: V1Pod): Promise<string | undefined> {
@@ -109,16 +111,6 @@ export class DeploymentReader {
     }
     return undefined;
   }
-
-  private async serviceOfRevision({ metadata: { namespace, labels } = {} }: V1Pod): Promise<string | undefined> {
-    const list = async () =>
-      (await this.api.list(Services, { namespace }).catch(ignoring(403)))?.items.filter(selectsRevision) ?? [];
-    if (!this.services.has(namespace)) this.services.set(namespace, list());
-    const services = await this.services.get(namespace);
-    const service = services?.find(({ spec }) => selects({ matchLabels: spec?.selector }, labels));
-    return service && `Service ${nameOf(service)} selects on ${TEMPLATE_HASH}`;
-  }
 }
 
-const selectsRevision = ({ spec }: V1Service) => spec?.selector?.[TEMPLATE_HASH] !== undefined;
 const isWritableDisk = (volume: V1Volume) => INLINE_DISKS.some((kind) => volume[kind] && !volume[kind].readOnly);

@@ -30,6 +30,7 @@ const CLUSTER = [
   rule("", "persistentvolumes", "get list watch"),
   rule("storage.k8s.io", "volumeattachments", "list watch"),
   rule("", "services", "list"),
+  rule("networking.k8s.io", "networkpolicies", "list"),
   rule("", "configmaps", "get", "cluster-info"),
   rule("", "services", "get", "kube-dns"),
   // The agent makes the first machine of a pool that starts at size 0.

@@ -1,5 +1,14 @@
 const assert = require("node:assert/strict");
-const { Budgets, defineKind, Deployments, Nodes, Pods, ReplicaSets, Services } = require("../../dist/kube/kinds");
+const {
+  Budgets,
+  defineKind,
+  Deployments,
+  NetworkPolicies,
+  Nodes,
+  Pods,
+  ReplicaSets,
+  Services,
+} = require("../../dist/kube/kinds");
 const { displace, restoreDisplaced } = require("../../dist/lifecycle/drain/replaceFirst");
 const { eventually } = require("../support/eventually");
 const { drivePool } = require("./driver");
@@ -55,6 +64,20 @@ describe("drain.podSurge and rollout.closeOldNodes, among the real controllers w
     assert.match(pool.output, /pinned are evicted before .* since Service pinned selects on pod-template-hash/);
     assert.match(pool.output, /web are evicted before .* since a replacement has no room\.\n.*exceeded quota/);
     await untilReady(world, "web", 2);
+  });
+
+  it("evicts first a pod that a NetworkPolicy selects or admits by its revision", async () => {
+    await start(1);
+    const selectorOf = async (name) => ({
+      matchLabels: (await addWorkload(world, "Deployment", name))[0].metadata.labels,
+    });
+    const [guarded, admitted] = [await selectorOf("guarded"), await selectorOf("admitted")];
+    await addWorkload(world, "Deployment", "web");
+    const ingress = [{ from: [{ podSelector: admitted }, { podSelector: { matchLabels: { app: "web" } } }] }];
+    await world.api.create(NetworkPolicies, { metadata: named("door"), spec: { podSelector: guarded, ingress } });
+    await roll({ drain: { podSurge: 1 } });
+    const evictedFirst = pool.output.matchAll(/(\w+) are evicted before .* NetworkPolicy \S+door selects on pod-/g);
+    assert.deepEqual([...evictedFirst].map(([, app]) => app).sort(), ["admitted", "guarded"]);
   });
 
   it("leaves no stray pod when a Deployment is rolled out or deleted while its pod is displaced", async () => {
