@@ -134,6 +134,7 @@ class Referee {
     for (const run of stack.runs.filter(({ alive, spec, limits }) => alive && spec.autoscaling && limits)) {
       const size = sizeOf(run.spec, operator.control);
       const limits = limitsOf({ ...run.spec, size }, cloud.traits);
+      limits.leastSurge = Math.min(limits.leastSurge, run.limits.leastSurge);
       for (const key of ["size", "surge", "unavailable", "most", "sick"])
         limits[key] = Math.max(limits[key], run.limits[key]);
       run.limits = { ...limits, floor: Math.min(limits.floor, run.limits.floor) };

@@ -8,7 +8,7 @@ function limitsOf(spec, { hosts }) {
   const least = surge === 0 || strategy === "inPlace" ? 1 : 0;
   const unavailable = Math.max(least, share(maxUnavailable, size, Math.floor) ?? 0);
   const sick = share(maxUnhealthy, size, Math.ceil);
-  return { size, surge, unavailable, most: size + surge, floor: size - unavailable, sick };
+  return { size, surge, leastSurge: surge, unavailable, most: size + surge, floor: size - unavailable, sick };
 }
 
 /** Rule 28: an autoscaled size is the one in the pool's control, within its bounds. */

@@ -31,7 +31,8 @@ class RepairRules extends Rules {
     if (run.purpose === "delete" || !isSound(machine) || run.inherited[machine.name]?.phase === "deleting") return;
     const isSick = !this.nodes.isAvailable(machine.name) && machine.harmedAt !== undefined;
     const isSurplus = Math.max(this.machinesOf(run).length, run.found.length) > run.spec.size;
-    if (isSick && !isSurplus && isCurrent(machine, run.spec) && !run.spec.taints?.length) {
+    const isScaledDown = this.world.operator.control.removals?.[machine.name] !== undefined;
+    if (isSick && !isSurplus && !isScaledDown && isCurrent(machine, run.spec) && !run.spec.taints?.length) {
       this.#requireBrakeOff(run, machine, REACTION_MS);
     }
   }
@@ -68,8 +69,14 @@ class RepairRules extends Rules {
   #requireBrakeOff(run, machine, reactionMs) {
     const { nodes } = this;
     const horizon = nodes.horizon(reactionMs);
-    const looksSick = ({ name, state, harm, wasReady }) =>
-      state === "running" && harm && wasReady && !nodes.usable.has(name) && nodes.changedAt.get(name) < horizon;
+    const looksSick = ({ name, state, harm, wasReady, wasStopped, harmedAt }) =>
+      state === "running" &&
+      harm &&
+      wasReady &&
+      !nodes.usable.has(name) &&
+      nodes.changedAt.get(name) < horizon &&
+      // A stopped machine does not count, and this one was until a moment ago.
+      !(wasStopped && harmedAt >= horizon);
     const isServing = ({ name }) => this.cluster.recorded[name]?.phase === "serving" && !nodes.cordonedBy.has(name);
     const sick = this.machinesOf(run)
       .filter((other) => looksSick(other) && isServing(other) && !nodes.isForeign(other.name) && !other.maintainedAt)

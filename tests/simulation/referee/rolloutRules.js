@@ -3,6 +3,8 @@ const { AGENT_TAINTS, barringTaint, DEDICATED, hasTaint, isHealthy } = require("
 const { isCurrent } = require("./limits.js");
 const { CLOUD_REACTION_MS, REACTION_MS, Rules } = require("./nodeFacts.js");
 
+const wasJoining = (run, machine) => machine.run === run || run.inherited[machine.name]?.phase === "starting";
+
 /** The limits on machines and Nodes, and the canary. */
 class RolloutRules extends Rules {
   /** The most machines that any run has been allowed since the pool was last in order. */
@@ -62,7 +64,7 @@ class RolloutRules extends Rules {
     // One that an earlier run left half joined may come up just as it is given up.
     const isNews = this.nodes.isNews(machine, this.nodes.horizon(CLOUD_REACTION_MS));
     if (isNews && run.inherited[name]?.phase === "starting" && !isCurrent(machine, run.spec)) return;
-    this.#requireSpare(run, machine, this.nodes.cloudHorizon(run), "rule 20");
+    if (!this.#neverServed(run, machine)) this.#requireSpare(run, machine, this.nodes.cloudHorizon(run), "rule 20");
     // The repair that follows a failed canary also replaces what the platform is about to retire, and what is half joined.
     const isRepaired = (machine.drifted || run.inherited[name]?.phase === "starting") && run.made.some(isSound);
     if (failsCanary(run.spec) && run.purpose === "update" && !isRepaired && this.#mayStillSpend-- <= 0) {
@@ -76,10 +78,9 @@ class RolloutRules extends Rules {
     const counts = (other) => run.purpose === "repair" || isCurrent(other, run.spec);
     if (!counts(machine) || machine.drifted || (run.isAgent && machine.annotated)) return;
     if (run.spec.autoscaling && machine.isNamed) return;
-    // By rule 19, one that a person cordons as it joins never serves. Nor is one of another template resumed.
-    const wasJoining = machine.run === run || run.inherited[machine.name]?.phase === "starting";
-    if (wasJoining && this.nodes.isForeign(machine.name)) return;
-    if (wasJoining && machine.run !== run && !isCurrent(machine, run.spec)) return;
+    if (this.#neverServed(run, machine)) return;
+    // One of another template is not resumed.
+    if (wasJoining(run, machine) && machine.run !== run && !isCurrent(machine, run.spec)) return;
     // Machines that were harmed meanwhile count, since this one may have been surplus when its drain began.
     const others = [...new Set([...run.found, ...run.made, ...this.machinesOf(run)])].filter(
       (other) => other !== machine && (other.state !== "deleting" || other.harmedAt !== undefined),
@@ -94,6 +95,11 @@ class RolloutRules extends Rules {
       const rule = run.lists || this.cloud.copies.size > 0 ? "rule 23" : "rule 1";
       this.violation(rule, `${machine.name} was deleted although it was healthy, up to date and needed`);
     }
+  }
+
+  /** By rule 19, one that a person cordons as it joins never serves. */
+  #neverServed(run, machine) {
+    return wasJoining(run, machine) && this.nodes.isForeign(machine.name);
   }
 
   /** Enough other Nodes are available, or were until a moment ago. */

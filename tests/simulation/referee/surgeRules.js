@@ -13,7 +13,7 @@ class SurgeRules extends Rules {
   #lostAt = new Map();
   /** The most replicas that each app has wanted. */
   #mostReplicas = new Map();
-  /** For each displaced pod, how many of its app's were Ready then. */
+  /** For each displaced pod, the names of its app's pods that were Ready then. */
   #readyBefore = new Map();
   #runs = [];
 
@@ -32,7 +32,7 @@ class SurgeRules extends Rules {
       if (!ownerReferences?.length) this.violation("pod surge", `${name} has no owner`);
       if (!previous.metadata.labels["pod-template-hash"] || pod.metadata.labels["pod-template-hash"]) return;
       this.vacancies.set(slot, this.clock.now());
-      this.#readyBefore.set(name, this.cluster.workloads.podsOf(app).filter(isHealthy).length);
+      this.#readyBefore.set(name, this.#readyAtDisplacing(app, pod));
       const { spec } = this.#runs.at(-1);
       // The limit holds for each pool.
       const extra = this.#displaced(app).filter((other) => displacerOf(other) === displacerOf(pod)).length;
@@ -68,7 +68,9 @@ class SurgeRules extends Rules {
     const said = (text) => run.warnings.some((warning) => warning.includes(text));
     const workload = `Deployment ${app.namespace}/${app.name}`;
     if (said(`${workload} are evicted before`) || said("No schedulable worker remains")) return;
-    const isAsBefore = isCovered || ready >= this.#readyBefore.get(name);
+    const hasFailed = (other) => other && !isTerminating(other) && !isReady(other);
+    const before = this.#readyBefore.get(name)?.filter((other) => !hasFailed(this.cluster.pods.get(other)));
+    const isAsBefore = isCovered || ready >= before?.length;
     if (isAsBefore && said(`${workload} cannot get all its replicas Ready`)) return;
     this.violation("pod surge", `evicting ${name} left ${ready} of ${app.replicas} Ready, and no fall-back was logged`);
   }
@@ -79,6 +81,14 @@ class SurgeRules extends Rules {
     if (!isAlone || !hasCleanedUp) return;
     const [left] = [...this.cluster.workloads.apps.values()].flatMap((app) => this.#displaced(app));
     if (left) this.violation("pod surge", `the run succeeded, and ${left.metadata.name} is still displaced`);
+  }
+
+  /** Pods that were displaced earlier may have their replacements by now, and must not count twice. */
+  #readyAtDisplacing(app, pod) {
+    const earlier = this.#displaced(app).filter((other) => other !== pod);
+    const own = this.cluster.workloads.podsOf(app).filter((other) => isHealthy(other) && !earlier.includes(other));
+    const lists = earlier.map(({ metadata }) => this.#readyBefore.get(metadata.name) ?? []);
+    return [own.map(({ metadata }) => metadata.name), ...lists].toSorted((a, b) => b.length - a.length)[0];
   }
 
   #displaced(app) {

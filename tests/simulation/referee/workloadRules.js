@@ -41,8 +41,8 @@ class WorkloadRules extends Rules {
       if (!isHealthy(pod) || slot.pod !== pod) return;
       // A displaced pod that is adopted again has been Ready all along.
       if (isHealthy(previous) && previous.metadata.ownerReferences !== pod.metadata.ownerReferences) {
-        this.#surge.vacancies.delete(slot);
         // The pod that was started for it may now fill another replica's place.
+        for (const other of slot.app.slots.values()) if (isHealthy(other.pod)) this.#surge.vacancies.delete(other);
         for (const owed of this.#owed(slot.app)) if (isHealthy(owed.pod)) this.#debts.delete(owed);
         return;
       }
@@ -182,7 +182,8 @@ class WorkloadRules extends Rules {
       return !home || (home !== pod.spec.nodeName && this.cloud.machines.get(home)?.state === "running");
     });
     // Pods that can go nowhere are the loss that was asked for.
-    if (run.asksForLoss && owed.some((slot) => !this.#willServe(slot.pod))) return;
+    const hasNoPlace = ({ pod }) => !this.#willServe(pod) || this.nodes.cordonedBy.has(pod.spec.nodeName);
+    if (run.asksForLoss && owed.some(hasNoPlace)) return;
     if (run.isDestroy && !this.cluster.nodes.get(OUTSIDER)) return;
     if (this.#mustGoOnWithoutRoom(run, owed)) return;
     const replicas = Math.max(app.replicas, run.apps.get(app)?.replicas ?? 0);
@@ -200,7 +201,7 @@ class WorkloadRules extends Rules {
     // An evicted pod that had only just turned Ready is not owed, and shows the lack of room all the same.
     const lacksRoom = ({ slot }) => slot.app === owed[0]?.app && isUnschedulable(slot.pod);
     const hasLackedRoom = owed.some((slot) => this.#debts.get(slot).lackedRoom) || run.evictions.some(lacksRoom);
-    return isShort && (run.limits.surge === 0 || run.spec.strategy === "inPlace") && hasLackedRoom;
+    return isShort && (run.limits.leastSurge === 0 || run.spec.strategy === "inPlace") && hasLackedRoom;
   }
 
   #requireSuccessors(run, machine, deed) {
