@@ -32,8 +32,9 @@ export function protectionPatch(node: V1Node, now: number): NodePatch | undefine
 }
 
 /** Puts a Node back into service. The autoscaler takes its taint off only if the call to delete the Node fails. */
-export function withdrawalPatch(node: V1Node, now: number): NodePatch {
+export function withdrawalPatch(node: V1Node, now: number): NodePatch | undefined {
   const isProtected = node.metadata?.annotations?.[DISABLED] !== undefined;
+  if (isProtected && !hasTaint(node, TO_BE_DELETED)) return undefined;
   return {
     metadata: isProtected ? {} : protection(new Date(now + RETRY_REMOVAL_MS).toISOString()),
     spec: { taints: node.spec?.taints?.filter(({ key }) => key !== TO_BE_DELETED) },

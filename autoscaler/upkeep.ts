@@ -37,7 +37,8 @@ export async function withdrawRemovals(upkeep: Upkeep): Promise<void> {
     if (!why) continue;
     // The Node comes first, since nothing would lead back to its taint once the removal is forgotten.
     const node = new Instances(source, pool.owner).nodeOf(member);
-    if (node && !(await patchNode(source, node, withdrawalPatch(node, now)))) continue;
+    const patch = node && withdrawalPatch(node, now);
+    if (patch && !(await patchNode(source, node, patch))) continue;
     await upkeep.change((latest, control) => {
       const { [name]: requestedAt, ...removals } = control.removals ?? {};
       const { sizes = {} } = control;

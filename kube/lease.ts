@@ -125,13 +125,16 @@ export class HeldLease {
   }
 
   private async keepRenewing(): Promise<never> {
+    const { clock } = this.api.options;
+    const timed = async (wait: Promise<void>) => {
+      const startedAt = clock.now();
+      await wait;
+      if (clock.now() - startedAt >= RENEW_DEADLINE_MS) this.events.onResumed?.();
+    };
     for (;;) {
-      const { clock } = this.api.options;
-      const sleptAt = clock.now();
-      await sleep(clock, RENEW_MS, this.released.signal);
-      if (clock.now() - sleptAt >= RENEW_DEADLINE_MS) this.events.onResumed?.();
+      await timed(sleep(clock, RENEW_MS, this.released.signal));
       // A failure shows when a write waits for `confirm`.
-      await this.renew().catch(() => {});
+      await timed(this.renew().catch(() => {}));
     }
   }
 

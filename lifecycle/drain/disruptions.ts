@@ -1,7 +1,7 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
 import { Throttle } from "../../support/concurrency.js";
-import { type Controller, topControllerOf, workloadName } from "./controllers.js";
+import { type Controller, topControllerOf, workloadName, workloadOf } from "./controllers.js";
 import type { EvictionStore, StoredEvictions } from "./evictionStore.js";
 import {
   type Eviction,
@@ -133,6 +133,14 @@ export class Disruptions {
     this.tracker.forgetAnswers();
   }
 
+  /** For a displaced pod that goes without a Ready successor, since its workload has as many Ready pods as it had. */
+  settle(pod: V1Pod): void {
+    const isOwn = (move: Move) => move.eviction.pod === podId(pod) && isOpen(move);
+    if (!this.movesOf(workloadOf(pod) ?? "").some(isOwn)) return;
+    this.tracker.settled.add(podId(pod));
+    this.tracker.forgetAnswers();
+  }
+
   /** Ends a run. Moves that it left open stay stored for the next one, unless it has accepted them. */
   async close(api: KubeApi, { accepted }: { accepted: boolean }): Promise<void> {
     await this.writing;
@@ -208,6 +216,7 @@ export class Disruptions {
         const eviction = evictionOf(pod, controller, { node: pod.spec?.nodeName ?? "", pool: owner, at: now });
         entry.evictions.push({ ...eviction, bound: bound || undefined });
         this.tracker.abandoned.delete(id);
+        this.tracker.settled.delete(id);
       }
       count += entry.evictions.length;
       if (entry.evictions.length > 0) result[workload] = entry;

@@ -197,6 +197,7 @@ export class Drain {
     const node = this.scope.node();
     const unordered = isUnreachable(node) ? undefined : await this.ordered.whyNotRecreated(pod);
     if (unordered) return { pod, reason: unordered, retryAt: clock.now() + RECHECK_MS };
+    if (!this.scope.isFresh()) return { pod, reason: "the watches are catching up", retryAt: clock.now() + RECHECK_MS };
     const held = this.surge.hold(pod);
     if (held) return held;
     return this.evictions.advance(pod, isUnreachable(node) ? UNREACHABLE_GRACE_SECONDS : undefined);
@@ -236,7 +237,12 @@ export class Drain {
       const absent = disruptions?.movesOf(name).find(({ state }) => state === "absent");
       return absent && disruptions ? [disruptions.tracker.describe(absent)] : [];
     });
-    const lines = [abridged(reasons, 10, "\n  "), abridged(causes, 5, "\n  ")].filter(Boolean);
+    // A pod that is bound to another Node stays down for as long as that Node's drain waits.
+    const holders = this.movesBlocking(obstacles).flatMap(({ eviction: { bound, node } }) => (bound ? node : []));
+    const behind = [...new Set(holders)].flatMap((node) => disruptions?.movesFrom(node) ?? []);
+    for (const move of behind.filter((move) => isOpen(move) && !move.eviction.bound))
+      causes.push(disruptions?.tracker.describe(move) ?? "");
+    const lines = [abridged(reasons, 10, "\n  "), abridged([...new Set(causes)], 5, "\n  ")].filter(Boolean);
     throw new Error(`${left}\n  ${lines.join("\n  ")}\n`);
   }
 

@@ -24,6 +24,7 @@ export class LocalVolumes {
   private byKey: Map<string, V1PersistentVolume[]> | undefined;
   /** For each claim that has been read, whether it exists and outlives its pod. */
   private readonly lasting = new Map<string, boolean>();
+  private departed: Map<string, Set<string>> | undefined;
   private readonly soleNodes = new Map<string, string>();
 
   private constructor(
@@ -50,7 +51,9 @@ export class LocalVolumes {
       const workloads = await this.workloads();
       const unscheduled = workloads.pods.all().filter((pod) => !pod.spec?.nodeName);
       const pods = [...unscheduled, ...hosts.flatMap((host) => workloads.podsOn(nameOf(host)))];
-      await Promise.all([...new Set(pods.flatMap(claimsOf))].map((claim) => this.readVolumeOf(claim)));
+      const departed = (this.departed ??= followDepartures(workloads));
+      const used = [...pods.flatMap(claimsOf), ...hosts.flatMap((host) => [...(departed.get(nameOf(host)) ?? [])])];
+      await Promise.all([...new Set(used)].map((claim) => this.readVolumeOf(claim)));
     }
     const claims = () => hosts.flatMap((host) => this.volumesOn(host).filter(isBound).map(claimOf));
     // A volume may be bound while the others are read.
@@ -138,6 +141,16 @@ export class LocalVolumes {
     }
     return this.byKey;
   }
+}
+
+/** By Node, the claims of the pods that leave it from now on. Until such a pod is recreated, nothing else names them. */
+function followDepartures({ pods }: Workloads): Map<string, Set<string>> {
+  const departed = new Map<string, Set<string>>();
+  pods.subscribe((pod, previous) => {
+    const nodeName = previous?.spec?.nodeName;
+    if (!pod && nodeName) departed.set(nodeName, new Set([...(departed.get(nodeName) ?? []), ...claimsOf(previous)]));
+  });
+  return departed;
 }
 
 const isBound = ({ spec, status }: V1PersistentVolume) =>

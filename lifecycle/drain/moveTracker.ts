@@ -10,7 +10,7 @@ import {
   keepsPodNames,
   type Move,
   podId,
-  revisionOf,
+  templateHashOf,
   type WorkloadEvictions,
 } from "./moves.js";
 import { isDisplaced, isFinished, isPodReady, isTerminating } from "./podRules.js";
@@ -41,10 +41,14 @@ export interface TrackerScope {
 export class MoveTracker {
   /** Pods that this run's drains have stopped trying to evict. */
   readonly abandoned = new Set<string>();
+  /** Pods that are owed no successor. */
+  readonly settled = new Set<string>();
   readonly startedAt: number;
   private readonly unschedulableBefore = new Map<string, string[]>();
   /** By workload, those of them that have been seen on a Node. */
   private readonly scheduledSince = new Map<string, Set<string>>();
+  /** The pods that this run has seen the scheduler place. */
+  private readonly placed = new Set<string>();
   /** The evicted pods whose successor has been seen Ready. */
   private readonly recovered = new Set<string>();
   private readonly turns = new Map<string, number>();
@@ -66,6 +70,7 @@ export class MoveTracker {
     }
     scope.workloads.pods.subscribe((pod, previous) => {
       const workload = pod?.spec?.nodeName && !previous?.spec?.nodeName && workloadOf(pod);
+      if (workload && previous && scope.nodeNamed(pod.spec?.nodeName ?? "")) this.placed.add(podId(pod));
       if (!workload || !this.unschedulableBefore.get(workload)?.includes(podId(pod))) return;
       this.scheduledSince.set(workload, (this.scheduledSince.get(workload) ?? new Set<string>()).add(podId(pod)));
     });
@@ -118,12 +123,15 @@ export class MoveTracker {
       .filter((pod) => !isDisplaced(pod));
     const moves = followMoves(stored, [...pods, ...handedBack], {
       now,
+      startedAt: this.startedAt,
       turnOf: ({ pod }) => this.turns.get(pod) ?? this.turns.size,
       nodeState: (name) => (!nodeNamed(name) ? "gone" : isUnreachable(nodeNamed(name)) ? "unreachable" : "reporting"),
       isAbandoned: ({ pod, pool, at }) =>
         this.abandoned.has(pod) || now - at > EVICTION_LAPSES_MS || (pool === owner && at < this.startedAt),
       expectsSuccessor: (eviction, others) => this.expectsSuccessor(stored.controller, eviction, others, pods),
       isLost: (eviction, successor) => this.isLost(eviction, successor),
+      isSettled: ({ pod }) => this.settled.has(pod),
+      wasPlaced: (pod) => this.placed.has(podId(pod)),
       unschedulableBefore: this.unschedulableBefore.get(workloadName(stored.controller)) ?? [],
       scheduledSince: this.scheduledSince.get(workloadName(stored.controller))?.size ?? 0,
     });
@@ -166,12 +174,12 @@ export class MoveTracker {
   /** The unready pods of a Deployment's stuck rollout make up its numbers, but replace no pod of another revision. */
   private isReplicaSetShort(deployment: Controller, { revision }: Eviction, pods: V1Pod[], since: number): boolean {
     const live = pods.filter((pod) => !isTerminating(pod) && !isFinished(pod));
-    if (!revision || live.every((pod) => revisionOf(pod) === revision || isPodReady(pod))) return false;
+    if (!revision || live.every((pod) => templateHashOf(pod) === revision || isPodReady(pod))) return false;
     const wanted = this.replicasSince(
       { ...deployment, kind: "ReplicaSet", name: `${deployment.name}-${revision}` },
       since,
     );
-    const { length } = live.filter((pod) => revisionOf(pod) === revision);
+    const { length } = live.filter((pod) => templateHashOf(pod) === revision);
     return wanted === undefined || (typeof wanted === "object" && length < wanted.count);
   }
 

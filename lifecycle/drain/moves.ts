@@ -2,7 +2,15 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import { createdAt, nameOf, uidOf } from "../../kube/kinds.js";
 import type { Controller } from "./controllers.js";
-import { hasFailed, isFinished, isTerminating, runsToCompletion, TEMPLATE_HASH, toleratesCordon } from "./podRules.js";
+import {
+  hasFailed,
+  isFinished,
+  isPodReady,
+  isTerminating,
+  runsToCompletion,
+  TEMPLATE_HASH,
+  toleratesCordon,
+} from "./podRules.js";
 import { hasStarted, isServing, isUnschedulable } from "./podStatus.js";
 
 /** A Ready pod that a drain is about to evict, or has evicted. */
@@ -31,6 +39,8 @@ export interface WorkloadEvictions {
   seen: string[];
   /** Earlier pods that may yet turn out to be successors. */
   candidates: string[];
+  /** The most pods that it has had Ready since it was last owed none. */
+  ready?: number;
 }
 
 export type MoveState =
@@ -63,10 +73,16 @@ export interface MoveFacts {
   turnOf(eviction: Eviction): number;
   /** Whether the drain gave this eviction up. */
   isAbandoned(eviction: Eviction): boolean;
+  /** When this run began. */
+  startedAt: number;
+  /** Whether its workload is as well off without a successor. */
+  isSettled(eviction: Eviction): boolean;
   /** Whether a successor may still be created, given how many pods the workload has or is owed already. */
   expectsSuccessor(eviction: Eviction, others: number): boolean | "overdue";
   /** Whether this successor's Node is going or gone, so that the next successor is waited for. */
   isLost(eviction: Eviction, successor: V1Pod): boolean;
+  /** Whether the scheduler is known to have chosen its Node, as it can while someone has lifted the cordon. */
+  wasPlaced(pod: V1Pod): boolean;
   /** The workload's pods that had no room before any drain. */
   unschedulableBefore: string[];
   /** How many of those have got a Node since. The others may have been scaled away. */
@@ -75,7 +91,7 @@ export interface MoveFacts {
 
 /** The end of a UID is enough within one workload, and keeps the stored evictions small. */
 export const podId = (pod: V1Pod): string => uidOf(pod).slice(-12);
-export const revisionOf = (pod: V1Pod): string | undefined => pod.metadata?.labels?.[TEMPLATE_HASH];
+export const templateHashOf = (pod: V1Pod): string | undefined => pod.metadata?.labels?.[TEMPLATE_HASH];
 export const keepsPodNames = ({ kind }: Controller): boolean => kind === "StatefulSet";
 export const isOpen = ({ state }: Move): boolean => state !== "ready" && state !== "over";
 
@@ -107,6 +123,7 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
   };
   const follow = (eviction: Eviction): Omit<Move, "controller" | "eviction"> => {
     if (byId.has(eviction.pod)) return { state: facts.isAbandoned(eviction) ? "over" : "evicting" };
+    if (facts.isSettled(eviction)) return { state: "over" };
     const namesake = () => live.find((pod) => nameOf(pod) === eviction.name);
     const successor = eviction.name ? namesake() : (byId.get(eviction.successor ?? "") ?? free.shift());
     const isStranded = eviction.bound && facts.nodeState(eviction.node) === "gone";
@@ -124,7 +141,7 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
     if (!nodeName) return { state: isStranded ? "stranded" : "unscheduled", successor };
     if (!facts.isLost(eviction, successor)) return { state: progressOf(successor), successor };
     // Only its controller can have put it back on a cordoned Node, and will do so again.
-    const isPinned = nodeName === eviction.node && !toleratesCordon(successor);
+    const isPinned = nodeName === eviction.node && !toleratesCordon(successor) && !facts.wasPlaced(successor);
     return { state: isPinned ? "stranded" : "absent", lost: successor };
   };
   const boundLast = stored.evictions.toSorted(
@@ -153,6 +170,13 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
     const successor = standIns.shift();
     Object.assign(move, successor ? { state: progressOf(successor), successor } : { state: "over" });
   }
+
+  // What an earlier run left is made up for once as many pods are Ready as before, whichever they are.
+  const isUp = (pod: V1Pod) => progressOf(pod) === "ready";
+  const isWhole = !keepsPodNames(controller) && live.filter(isUp).length >= (stored.ready ?? Infinity);
+  for (const move of isWhole ? moves.filter(isOpen) : [])
+    if (move.state !== "evicting" && move.eviction.at < facts.startedAt)
+      Object.assign(move, { state: "over", successor: undefined });
   return moves;
 }
 
@@ -160,6 +184,7 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
 export function storedForm(stored: WorkloadEvictions, moves: Move[], pods: V1Pod[], now: number): WorkloadEvictions {
   const awaitsSuccessor = moves.some(({ state }) => ["unscheduled", "starting", "stranded"].includes(state));
   const unready = newcomers(stored, pods.filter(isLive), now).filter((pod) => !hasStarted(pod, now));
+  const ready = pods.filter((pod) => isLive(pod) && (isPodReady(pod) || isFinished(pod))).length;
   const after = pods.reduce((latest, pod) => Math.max(latest, createdAt(pod)), stored.after);
   const seen = pods.filter((pod) => createdAt(pod) === after).map(podId);
   return {
@@ -171,6 +196,7 @@ export function storedForm(stored: WorkloadEvictions, moves: Move[], pods: V1Pod
     after,
     seen: [...new Set([...seen, ...(after === stored.after ? stored.seen : [])])],
     candidates: awaitsSuccessor ? unready.map(podId) : [],
+    ready: Math.max(ready, moves.some(isOpen) ? (stored.ready ?? 0) : 0),
   };
 }
 
@@ -196,6 +222,6 @@ export function evictionOf(
   { node, pool, at }: Pick<Eviction, "node" | "pool" | "at">,
 ): Eviction {
   const name = keepsPodNames(controller) ? nameOf(pod) : undefined;
-  const revision = controller.kind === "Deployment" ? revisionOf(pod) : undefined;
+  const revision = controller.kind === "Deployment" ? templateHashOf(pod) : undefined;
   return { pod: podId(pod), name, node, pool, at, revision, finite: runsToCompletion(pod) || undefined };
 }

@@ -5,7 +5,6 @@ import { hasStatus } from "../../kube/transport.js";
 import { messageOf } from "../../support/log.js";
 import type { DrainSpec } from "../model/spec.js";
 import { resolveAmount } from "../plan/limits.js";
-import { selects } from "./budgets.js";
 import { displacedFrom, workloadOf } from "./controllers.js";
 import type { DeploymentFacts } from "./deployments.js";
 import type { Evictions, Obstacle } from "./evictions.js";
@@ -23,6 +22,7 @@ import {
 } from "./podRules.js";
 import { describeUnready, isServing } from "./podStatus.js";
 import { displace, displacesPods, restore } from "./replaceFirst.js";
+import { dependsOnHash } from "./revisionSelectors.js";
 import type { DrainScope } from "./scope.js";
 import type { Standing } from "./surgeLedger.js";
 import type { Workloads } from "./workloads.js";
@@ -40,8 +40,7 @@ export async function startsReplacementFirst(workloads: Workloads, spec: DrainSp
 
 function whyEvictedFirst(workloads: Workloads, pod: V1Pod, facts: DeploymentFacts, isBound: boolean) {
   if (facts.whyUnsafe) return facts.whyUnsafe;
-  const labels = Object.entries(pod.metadata?.labels ?? {}).filter(([key]) => key !== TEMPLATE_HASH);
-  const lost = workloads.budgetsOf(pod).find(({ spec }) => !selects(spec?.selector, Object.fromEntries(labels)));
+  const lost = workloads.budgetsOf(pod).find(({ spec }) => dependsOnHash(spec?.selector, pod));
   if (lost) return `PodDisruptionBudget ${keyOf(lost)} selects on ${TEMPLATE_HASH}`;
   if (facts.isSingle) return undefined;
   if (isBound) return "they can run on one Node only";
@@ -175,6 +174,7 @@ export class PodSurge {
       ledger.isDegraded = true;
       const warning = `${member.workload} cannot get all its replicas Ready, so a pod is evicted once as many are Ready as before.`;
       this.warn(member.workload, warning);
+      this.scope.disruptions?.settle(member.pod);
       return void ledger.noteLeaving(pod);
     }
     const why = this.whyGiveUp(member, standing, facts);

@@ -32,6 +32,8 @@ export interface DrainScope extends SuccessorScope {
   startedAt: number;
   /** When the process last woke from being suspended. */
   resumedAt(): number;
+  /** False while what the watches and earlier lists have shown may be out of date. */
+  isFresh(): boolean;
   /** Whether the user asked for the pool's room to go: by `size: 0`, a destroy, or the delete of the last pool. */
   removesAllCapacity: boolean;
   /** The Node as it is now. */

@@ -45,8 +45,9 @@ export class SurgeLedger {
   admit(scope: LedgerScope, pod: V1Pod, limit: number): boolean {
     const taken = this.present(scope).length;
     if (taken >= limit) return false;
-    if (taken === 0) {
-      const pods = this.replicas(scope);
+    const pods = this.replicas(scope);
+    // Pods that were lost before the surge may have been replaced since.
+    if (taken === 0 || pods.filter((other) => scope.workloads.isRunning(other)).length > this.readyBefore) {
       this.before = new Map(pods.map((other) => [uidOf(other), isPodReady(other)]));
       this.newestBefore = pods.reduce((latest, other) => Math.max(latest, createdAt(other)), 0);
       this.readyBefore = pods.filter(isPodReady).length;

@@ -29,11 +29,17 @@ export async function awaitWorkloadsReady(
 ): Promise<void> {
   await evictCrashingSiblings(run, machine, nodeName);
   await awaitEarlierMoves(run, machine, cause);
-  // A machine that joined in a scale-up has not had the canary's checks.
-  if (cause === "scaleDown") await requireDaemonSets(run, newMachines(run), run.rollout.halted);
+  if (cause === "scaleDown" || (cause !== "failedCanary" && isInService(factsOf(run, machine)))) {
+    const unchecked = newMachines(run).filter(({ activity }) => activity.isUnchecked);
+    await requireDaemonSets(run, unchecked, run.rollout.halted);
+    for (const { activity } of unchecked) activity.isUnchecked = false;
+  }
   await requireDaemonSetsOnNewerPools(run, machine, nodeName);
   await noteDaemonSets(run, nodeName);
 }
+
+const isOfEarlierRun = ({ rollout }: Run, { eviction }: Move) =>
+  eviction.at < (rollout.openDisruptions?.tracker.startedAt ?? 0);
 
 /** The pod's machine, if that is left from a reverted rollout and this run may remove it. */
 export function abandonedHostOf(pool: Pool, pod: V1Pod | undefined): TrackedMachine | undefined {
@@ -49,18 +55,22 @@ export function abandonedHostOf(pool: Pool, pod: V1Pod | undefined): TrackedMach
 async function evictCrashingSiblings(run: Run, machine: TrackedMachine, nodeName: string): Promise<void> {
   const { config, services, state, rollout } = run;
   const workloads = await state.workloads();
-  const names = new Set(workloads.podsOn(nodeName).flatMap((pod) => workloadOf(pod) ?? []));
+  const moved = rollout.openDisruptions?.movesFrom(nodeName).flatMap(({ successor }) => successor ?? []) ?? [];
+  const names = new Set([...workloads.podsOn(nodeName), ...moved].flatMap((pod) => workloadOf(pod) ?? []));
   const moves = [...names].flatMap((name) => rollout.openDisruptions?.movesOf(name) ?? []);
-  // A pool's first template is never staged, although it may have failed the pods that another pool's delete moved.
+  // A pool's first template is never staged, although it may have failed the pods that another pool or run moved.
   const failedHostOf = (pod: V1Pod) => {
     const host = state.machines.onNodeNamed(pod.spec?.nodeName);
-    const isMoved = moves.some(({ successor, eviction }) => successor === pod && eviction.pool !== config.owner);
+    const isMoved = moves.some(
+      (move) => move.successor === pod && (move.eviction.pool !== config.owner || isOfEarlierRun(run, move)),
+    );
     return isMoved && host && factsOf(run, host).outdated ? host : abandonedHostOf(run, pod);
   };
   for (const pod of [...names].flatMap((name) => workloads.podsOf(name))) {
     if (isPodReady(pod) || !pod.status?.containerStatuses?.some(({ restartCount }) => restartCount > 0)) continue;
     const host = failedHostOf(pod);
-    if (!host || host === machine || host.activity.action || !isReady(host.observed.node)) continue;
+    const isDrainedAnyway = host === machine ? machine.stored.staged : host?.activity.action;
+    if (!host || isDrainedAnyway || !isReady(host.observed.node)) continue;
     const { action } = judgePod(
       pod,
       drainFacts(host.observed.node, config.spec.drain, workloads, services.clock.now()),
@@ -74,13 +84,20 @@ async function evictCrashingSiblings(run: Run, machine: TrackedMachine, nodeName
 /** Where a drain had to continue without room, or failed, its pods come back before another Node is drained. */
 export async function awaitEarlierMoves(run: Run, machine: TrackedMachine, cause: Cause): Promise<void> {
   if (removesAllCapacity(run.config) || cause === "failedCanary" || !isInService(factsOf(run, machine))) return;
+  // It has no pods, and its place is what the earlier ones are waiting for.
+  if (machine.activity.isUseless) return;
   const scope = await successorScope(run, run.rollout.halted, machine);
   const { disruptions } = scope;
+  // Only what an earlier rollout left may be to blame for the pod, so that this drain is what it needs.
+  const isStuckHere = ({ successor }: Move) =>
+    machine.stored.staged &&
+    !machine.activity.isNew &&
+    run.state.machines.onNodeNamed(successor?.spec?.nodeName) === machine;
   const isAwaited = (move: Move) =>
     run.state.machines.onNodeNamed(move.eviction.node)?.activity.drain !== "evicting" &&
-    (!move.successor?.spec?.nodeName || move.successor.spec.nodeName !== machine.observed.node?.metadata?.name) &&
+    !isStuckHere(move) &&
     // Replacing what an abandoned rollout left may be the only way to bring that rollout's pods back.
-    !(machine.stored.staged && move.eviction.at < (disruptions?.tracker.startedAt ?? 0)) &&
+    !(machine.stored.staged && isOfEarlierRun(run, move)) &&
     !isRescheduled(scope, move);
   await awaitSuccessors(scope, () => disruptions?.ownMoves().filter(isAwaited) ?? []);
 }

@@ -19,7 +19,15 @@ import type { MachineSet } from "../state/machineSet.js";
 import { factsOf, learnLocalVolumes, type Pool } from "../state/poolState.js";
 import { abandonedHostOf, awaitEarlierMoves, awaitWorkloadsReady, requireBoundPodsCanReturn } from "./beforeDrain.js";
 import { newMachines, requireDaemonSets } from "./daemonSets.js";
-import { cancelDrain, type DrainRequest, drainScope, isDeferredNow, requireSpare } from "./drainScope.js";
+import {
+  cancelDrain,
+  type DrainRequest,
+  drainScope,
+  isDeferredNow,
+  isRepairPausedNow,
+  requireSpare,
+} from "./drainScope.js";
+import { awaitFreshNodes, hasFreshNodes } from "./freshness.js";
 import { markNode } from "./node.js";
 import type { Run } from "./rolloutState.js";
 import { passChecks, postponeSoak, soak } from "./soak.js";
@@ -56,8 +64,8 @@ export async function withDrainedNode(
     await passChecks(run, machine, step);
     if (isDeferredNow(run, machine, step)) cancelDrain(machine, "the rollout is deferred");
     await callHook(run, machine, "beforeDrain", signal);
-    // After the process was suspended, its timers fire before it reads what the watches have brought.
-    await sleep(services.clock, 0, signal);
+    await awaitFreshNodes(run, signal);
+    if (isRepairPausedNow(run, machine, step)) cancelDrain(machine, "repair is paused");
     requireSpare(run, machine, step);
     recordEvent(run, machine, "Draining", `Draining: ${step.reason}.`);
     const request = { ...step, nodeName, signal, api: services.api.guardedBy(slot?.confirm) };
@@ -65,9 +73,7 @@ export async function withDrainedNode(
     signal.throwIfAborted();
   };
   try {
-    if (!(await unlessCancelled(run, machine, drain))) return false;
-    await work();
-    return true;
+    return await unlessCancelled(run, machine, () => drain().then(() => work()));
   } finally {
     await release?.();
   }
@@ -145,21 +151,37 @@ function cordonAndDrain(
         else if (action === "delete") await soak(run, machine, request, () => scope.checkpoint());
         await afterDrain?.();
 
-        // The last look: still cordoned, still empty, and still not needed.
         if (action === "delete") run.state.localVolumes?.leaving.add(nodeName);
-        const [node, isEmpty] = await Promise.all([
-          scope.api.get(Nodes, { name: nodeName }),
-          drain.isEmpty(),
-          requireNoLocalData(run, machine, action),
-        ]);
+        const isDrained = await isStillDrained(run, machine, request, drain);
         scope.checkpoint();
-        if (isEmpty && (!node || node.spec?.unschedulable) && awaited().length <= deferred) return;
+        if (isDrained && awaited().length <= deferred) return;
       }
       throw new Error(`its Node was uncordoned or given new pods ${MOST_ROUNDS} times during the drain`);
     } finally {
       await drain.end();
     }
   });
+}
+
+/** The last look: still cordoned and still empty. What was read before a suspension is read again. */
+async function isStillDrained(
+  run: Run,
+  machine: TrackedMachine,
+  request: DrainRequest,
+  drain: Drain,
+): Promise<boolean> {
+  const { action, nodeName, api, signal } = request;
+  for (;;) {
+    const { resumedAt } = run.rollout;
+    const [node, isEmpty] = await Promise.all([
+      api.with({ signal }).get(Nodes, { name: nodeName }),
+      drain.isEmpty(),
+      requireNoLocalData(run, machine, action),
+    ]);
+    if (hasFreshNodes(run) && run.rollout.resumedAt === resumedAt)
+      return isEmpty && (!node || !!node.spec?.unschedulable);
+    await awaitFreshNodes(run, signal);
+  }
 }
 
 /** Tells whether the Node is dead. One that was Ready as its drain began may only be NotReady for a moment. */
@@ -172,7 +194,12 @@ function deathWatch({ config: { spec }, services: { clock } }: Run, { observed }
   };
 }
 
-async function unlessCancelled(pool: Pool, machine: TrackedMachine, drain: () => Promise<void>): Promise<boolean> {
+/** Resolves to false, with the Node uncordoned, if the work calls the drain off. */
+export async function unlessCancelled(
+  pool: Pool,
+  machine: TrackedMachine,
+  drain: () => Promise<void>,
+): Promise<boolean> {
   const { spec } = pool.config;
   const { api, log } = pool.services;
   const { name, observed, activity } = machine;

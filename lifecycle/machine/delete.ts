@@ -6,18 +6,29 @@ import type { MachinePromise } from "../../providers/contract.js";
 import { sleep } from "../../support/clock.js";
 import { abridged } from "../../support/log.js";
 import { workloadOf } from "../drain/controllers.js";
-import { isDaemon, isFinished, isTerminating } from "../drain/podRules.js";
+import { isDaemon, isFinished } from "../drain/podRules.js";
 import { keepsLocalData } from "../model/config.js";
-import { hostOf, infoOf, isAdopted, mayBeUnlistedYet, setPhase, type TrackedMachine } from "../model/machine.js";
+import {
+  hostOf,
+  infoOf,
+  isAdopted,
+  isPastSaving,
+  mayBeUnlistedYet,
+  setPhase,
+  type TrackedMachine,
+} from "../model/machine.js";
+import { wasAdmitted } from "../model/nodeState.js";
 import { changeMachine } from "../model/providerCall.js";
 import type { Step } from "../plan/types.js";
 import { lookFor } from "../state/inventory.js";
-import { learnLocalVolumes, type Pool } from "../state/poolState.js";
+import { factsOf, learnLocalVolumes, type Pool } from "../state/poolState.js";
 import { releaseHost } from "./adopt.js";
-import { drainLeftovers, withDrainedNode } from "./cordonAndDrain.js";
+import { drainLeftovers, unlessCancelled, withDrainedNode } from "./cordonAndDrain.js";
+import { cancelDrain } from "./drainScope.js";
+import { awaitFreshNodes, hasFreshNodes } from "./freshness.js";
 import { markNode, watchNode } from "./node.js";
 import type { Run } from "./rolloutState.js";
-import { recordEvent, runStep, setStatus } from "./steps.js";
+import { DrainCancelled, recordEvent, runStep, setStatus } from "./steps.js";
 
 const RELIST_MS = 3000;
 const LOOKS_IN_DOUBT = 3;
@@ -25,27 +36,42 @@ const LOOKS_IN_DOUBT = 3;
 /** Drains a machine where the step says so, terminates it, and removes its Node. */
 export async function deleteMachine(run: Run, machine: TrackedMachine, step: Step): Promise<void> {
   const { services, state, rollout } = run;
-  const { name, stored, observed } = machine;
+  const { stored, observed } = machine;
   const { node } = observed;
   const host = hostOf(machine);
-  const terminate = () => {
-    if (step.repair) state.record.data.repairs.push(services.clock.now());
-    if (!isReady(observed.node)) state.suspectHosts.add(name);
+  const isDrained = step.drain && !!node;
+  const wasReporting = isReporting(node);
+  const terminate = async (since = rollout.resumedAt) => {
+    const ranPods = isDrained || (node && wasAdmitted(node) && claimsInDoubt(run, machine).length === 0);
     const claims = state.localVolumes?.claimsLostWith(host) ?? [];
-    if (claims.length > 0) {
-      services.log.warn(`The local volume of PersistentVolumeClaim ${abridged(claims, 50)} is lost with ${name}.`);
-    }
-    recordEvent(run, machine, "Deleting", `Deleting the machine: ${step.reason}.`);
-    return runStep(machine, "delete", services.signal, () => terminateMachine(run, machine));
+    const isLost = isPastSaving(machine) || (!isDrained && !observed.listed);
+    const confirm = async () => {
+      const wasFresh = hasFreshNodes(run);
+      await awaitFreshNodes(run, services.signal);
+      if (!isLost && (!wasFresh || rollout.resumedAt !== since)) cancelDrain(machine, "the cluster may have changed");
+      if (!isDrained && !wasReporting && isReporting(observed.node)) cancelDrain(machine, "its kubelet is back");
+      if (isDrained) rollout.deletedNodes.add(nameOf(node));
+      announce(run, machine, step, claims);
+    };
+    await runStep(machine, "delete", services.signal, () => terminateMachine(run, machine, { confirm }));
+    if (node && ranPods) await releasePodsOf(run, nameOf(node));
   };
-  if (!step.drain || !node) return (await turnsUpAgain(run, machine)) ? undefined : terminate();
-  const terminateDrained = async () => {
-    rollout.deletedNodes.add(nameOf(node));
-    await terminate();
-    await releasePodsOf(run, nameOf(node));
-  };
-  if (stored.phase === "serving") await withDrainedNode(run, machine, step, terminateDrained);
-  else if (await drainLeftovers(run, machine, rollout.halted, step.cause)) await terminateDrained();
+  if (!isDrained) {
+    const { resumedAt } = rollout;
+    if (!(await mustStay(run, machine))) await unlessCancelled(run, machine, () => terminate(resumedAt));
+  } else if (stored.phase === "serving") await withDrainedNode(run, machine, step, terminate);
+  else if (await drainLeftovers(run, machine, rollout.halted, step.cause))
+    await unlessCancelled(run, machine, terminate);
+}
+
+function announce(run: Run, machine: TrackedMachine, step: Step, claims: string[]): void {
+  const { services, state } = run;
+  const { name, observed } = machine;
+  if (step.repair) state.record.data.repairs.push(services.clock.now());
+  if (!isReady(observed.node)) state.suspectHosts.add(name);
+  if (claims.length > 0)
+    services.log.warn(`The local volume of PersistentVolumeClaim ${abridged(claims, 50)} is lost with ${name}.`);
+  recordEvent(run, machine, "Deleting", `Deleting the machine: ${step.reason}.`);
 }
 
 /** The claims that a wrong list would cost, where only a list says that the machine is gone. */
@@ -55,10 +81,12 @@ function claimsInDoubt({ config, state }: Pick<Pool, "config" | "state">, machin
   return state.localVolumes?.claimsOn(hostOf(machine)) ?? [];
 }
 
-async function turnsUpAgain(run: Run, machine: TrackedMachine): Promise<boolean> {
+/** The last look before a delete with no drain. The plan may have been made before any volume was read. */
+async function mustStay(run: Run, machine: TrackedMachine): Promise<boolean> {
   const { name, observed, stored } = machine;
-  if (observed.listed || !stored.listed) return false;
+  if (!observed.listed && !stored.listed) return false;
   await learnLocalVolumes(run.state, [machine]);
+  if (observed.listed) return !!factsOf(run, machine).localClaims;
   const claims = () => claimsInDoubt(run, machine);
   for (let look = 0; look < LOOKS_IN_DOUBT && claims().length > 0; look++) await lookAgain(run, machine);
   // No later run would find it again.
@@ -77,8 +105,19 @@ async function lookAgain(run: Run, machine: TrackedMachine): Promise<void> {
   await lookFor(run, machine);
 }
 
+interface Termination {
+  /** Of a create that has failed. */
+  promise?: MachinePromise;
+  /** Throws if the delete must not be sent after all. */
+  confirm?: () => Promise<void>;
+}
+
 /** Deletes a machine that has no pods, and then every trace of it. */
-export async function terminateMachine(run: Run, machine: TrackedMachine, promise?: MachinePromise): Promise<void> {
+export async function terminateMachine(
+  run: Run,
+  machine: TrackedMachine,
+  { promise, confirm }: Termination,
+): Promise<void> {
   const { config, services, state, rollout } = run;
   const { name, stored, observed } = machine;
   if (isAdopted(machine)) return releaseHost(run, machine);
@@ -90,11 +129,15 @@ export async function terminateMachine(run: Run, machine: TrackedMachine, promis
   setStatus(rollout, machine, `deleting ${name}`);
   const { phase } = stored;
   setPhase(machine, "deleting");
-  await state.record.save(services.api).catch((error: unknown) => {
-    // No delete was sent, so its cordon can be undone.
-    setPhase(machine, phase);
-    throw error;
-  });
+  await state.record
+    .save(services.api)
+    .then(confirm)
+    .catch(async (error: unknown) => {
+      // No delete was sent, so its cordon can be undone.
+      setPhase(machine, phase);
+      if (error instanceof DrainCancelled) await state.record.save(services.api);
+      throw error;
+    });
 
   const call = (work: (signal: AbortSignal) => Promise<void>) =>
     rollout.limitDeletes(() => changeMachine(services, work));
@@ -141,7 +184,7 @@ async function releasePodsOf(
   nodeName: string,
 ): Promise<void> {
   if (state.template.traits.names) return;
-  const isLeft = (pod: V1Pod) => workloadOf(pod) && !isDaemon(pod) && !isTerminating(pod) && !isFinished(pod);
+  const isLeft = (pod: V1Pod) => workloadOf(pod) && !isDaemon(pod) && !isFinished(pod);
   for (const pod of (await state.workloads()).podsOn(nodeName).filter(isLeft)) {
     await api.delete(Pods, refOf(pod), { uid: uidOf(pod), gracePeriodSeconds: 0 }).catch(ignoring(403, 409));
   }

@@ -23,6 +23,7 @@ import type { NoRoomPolicy } from "../model/spec.js";
 import { toleratesNewTaints } from "../model/taints.js";
 import { isTakenOver } from "../model/takeOver.js";
 import { isDeferred } from "../plan/deferral.js";
+import { repairBrake } from "../plan/desiredSteps.js";
 import type { Step } from "../plan/types.js";
 import {
   hasEnoughAvailable,
@@ -35,6 +36,7 @@ import {
 } from "../plan/underWay.js";
 import { awaitsTakeOver, hasOtherTaker } from "../state/foreignNodes.js";
 import { allFacts, factsOf, type Pool, wantedOf } from "../state/poolState.js";
+import { hasFreshNodes } from "./freshness.js";
 import { markNode } from "./node.js";
 import type { Run } from "./rolloutState.js";
 import { DrainCancelled, setStatus } from "./steps.js";
@@ -90,6 +92,7 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
     ...{ log, owner: config.owner, nodeName, startedAt: clock.now(), removesAllCapacity: removesAllCapacity(config) },
     api: request.api.with({ signal }),
     resumedAt: () => rollout.resumedAt,
+    isFresh: () => hasFreshNodes(run),
     node: () => observed.node,
     onNodeChange: (listener) => state.machines.onChange(machine, listener),
     isBound: (pod) => isBound(run, machine, pod),
@@ -131,6 +134,13 @@ export function cancelDrain({ activity }: TrackedMachine, reason: string): never
 export function isDeferredNow(run: Run, machine: TrackedMachine, { cause }: Pick<Step, "cause">): boolean {
   const { deferral } = wantedOf(run, run.rollout);
   return !!deferral && isDeferred(deferral, factsOf(run, machine), cause);
+}
+
+/** More machines may have failed while a repair waited for its turn. */
+export function isRepairPausedNow(run: Run, machine: TrackedMachine, { cause }: Pick<Step, "cause">): boolean {
+  if (cause !== "unhealthy") return false;
+  const present = allFacts(run).filter(({ name, busy }) => name === machine.name || busy !== "delete");
+  return repairBrake(wantedOf(run, run.rollout), present) !== undefined;
 }
 
 /** The plan allowed this step, but other machines may have failed since, and a person may have stepped in. */

@@ -91,7 +91,8 @@ async function awaitPodsAdmitted(
       ? unexpectedTaints(config.spec, state.machines, machine, expected, services.clock.now())
       : [];
     obstacles = taints.map((taint) => `it has the taint ${taintKey(taint)}`);
-    if (isReady(node) && obstacles.length === 0 && isCanary(run, machine))
+    machine.activity.isUnchecked = !isCanary(run, machine);
+    if (isReady(node) && obstacles.length === 0 && !machine.activity.isUnchecked)
       obstacles = await unreadyDaemonSets(run, machine, node);
     if (obstacles[0]) setStatus(rollout, machine, `waiting for ${nameOf(node)}: ${obstacles[0]}`);
     return obstacles.length === 0;
@@ -116,8 +117,8 @@ function unexpectedTaints(
   );
   // An old Node that has just come back may carry the same startup taint, which proves nothing.
   const readySince = ({ observed }: TrackedMachine) => timeOf(conditionOf(observed.node, "Ready")?.lastTransitionTime);
-  const settled = ready.filter((other) => now - (readySince(other) ?? 0) >= SETTLED_MS);
-  const old = settled.length > 0 ? settled : ready;
+  const readyFor = (ms: number) => ready.filter((other) => now - (readySince(other) ?? 0) >= ms);
+  const old = readyFor(SETTLED_MS).length > 0 ? readyFor(SETTLED_MS) : readyFor(TAINT_LAG_MS);
   return suspects.filter((taint) => {
     const hasIt = (other: TrackedMachine) => taintsOf(other).map(taintKey).includes(taintKey(taint));
     if (isConditionTaint(taint)) return true;

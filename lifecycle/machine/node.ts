@@ -6,16 +6,8 @@ import { ignoring } from "../../kube/transport.js";
 import { Wakeup } from "../../support/concurrency.js";
 import type { PoolConfig } from "../model/config.js";
 import { LABEL } from "../model/labels.js";
-import { hasRejoined, type TrackedMachine } from "../model/machine.js";
-import {
-  amended,
-  type Declared,
-  type Entries,
-  type Marks,
-  type NodePatch,
-  nodePatch,
-  wasAdmitted,
-} from "../model/nodeState.js";
+import { hasRejoined, mayRunPods, type TrackedMachine } from "../model/machine.js";
+import { amended, type Declared, type Entries, type Marks, type NodePatch, nodePatch } from "../model/nodeState.js";
 import { harmlessTaints, isStartupTaint, lastingTaints, registrationTaints } from "../model/taints.js";
 import { foreignNodePatch } from "../model/takeOver.js";
 import { isOutOfService } from "../plan/classify.js";
@@ -66,7 +58,7 @@ export function markNode(
   activity.marks = marks;
   const toMarks = (node: V1Node) => {
     if (machine.isForeign) return foreignNodePatch(node, activity.marks, config.owner);
-    const isEmpty = options.drained ?? (stored.phase === "starting" && !wasAdmitted(node));
+    const isEmpty = options.drained ?? (stored.phase === "starting" && !mayRunPods(state.template.traits, node));
     const declared =
       declare || hasRejoined(machine) ? declaredFor(config, name, isEmpty ? undefined : node) : undefined;
     const { everDeclared } = state.record.data;

@@ -144,7 +144,7 @@ async function cleanUp(run: Run, machine: TrackedMachine, { promise, unanswered 
   const mayHaveRunPods = observed.node ? mayRunPods(template.traits, observed.node) : !!hostOf(machine);
   if (mayHaveRunPods && !(await drainLeftovers(run, machine, signal))) return;
   if (unanswered && !promise) await lookFor(run, machine);
-  if (promise || observed.listed || observed.node) return terminateMachine(run, machine, promise);
+  if (promise || observed.listed || observed.node) return terminateMachine(run, machine, { promise });
   if (!unanswered || template.traits.names) return forgetMachine(run, machine);
   // The create may have gone through although it failed for us, and lists lag. The next run looks again.
   setPhase(machine, "deleting");

@@ -7,6 +7,8 @@ import { changeMachine } from "../model/providerCall.js";
 import type { Step } from "../plan/types.js";
 import { lookFor } from "../state/inventory.js";
 import { handBackPods, withDrainedNode } from "./cordonAndDrain.js";
+import { isRepairPausedNow } from "./drainScope.js";
+import { awaitFreshNodes } from "./freshness.js";
 import { awaitHealth } from "./initialization.js";
 import { markNode } from "./node.js";
 import type { Run } from "./rolloutState.js";
@@ -22,9 +24,12 @@ export async function restartMachine(run: Run, machine: TrackedMachine, step: St
   const restart = async () => {
     setStatus(rollout, machine, `restarting ${name}`);
     recordEvent(run, machine, "Restarting", `Restarting the machine: ${step.reason}.`, "Warning");
+    const { restartedAt } = stored;
     stored.restartedAt = clock.now();
     // This lifts the `out-of-service` taint, which would keep pods off the restarted Node.
     await Promise.all([state.record.save(api), markNode(run, machine, activity.marks)]);
+    await awaitFreshNodes(run, services.signal);
+    if (!step.drain && isRepairPausedNow(run, machine, step)) return void (stored.restartedAt = restartedAt);
     const info = infoOf(config.owner, machine);
     // A throttled call is sent again later, by when an undrained Node may be running its pods again.
     const isBack = () => !step.drain && info.state !== "stopped" && isReady(observed.node);

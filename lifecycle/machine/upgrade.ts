@@ -16,6 +16,7 @@ import { type KubeletUpgrade, prepareUpgrade, upgradeKubelet } from "../upgrade/
 import { confinedTo, type Endpoints, endpointsAtRisk, podsHitByRestart } from "../upgrade/readinessGaps.js";
 import { withDrainedNode } from "./cordonAndDrain.js";
 import { canSpare, isDeferredNow } from "./drainScope.js";
+import { awaitFreshNodes } from "./freshness.js";
 import { awaitInitialized, requireHealth } from "./initialization.js";
 import { markNode, watchNode } from "./node.js";
 import type { Run } from "./rolloutState.js";
@@ -37,18 +38,17 @@ export async function upgradeMachine(run: Run, machine: TrackedMachine, step: St
   if (!observed.node) return;
   const nodeName = nameOf(observed.node);
   const order = (signal: AbortSignal) => upgradeOrder(run, machine, nodeName, signal);
-  const upgrade = (isDrained: boolean) =>
+  const upgrade = (isCalledOff?: () => Promise<boolean>) =>
     runStep(machine, "upgrade", signal, async () => {
       setStatus(rollout, machine, `upgrading ${name} in place`);
       const taintsBefore = [...(observed.node?.spec?.taints ?? []), CORDON_TAINT];
       const { staged } = stored;
       stored.staged = true;
       await state.record.save(api);
-      if (!isDrained && (await isCalledOff(run, machine, step))) {
+      if (!(await upgradeKubelet(order(signal), isCalledOff))) {
         stored.staged = staged;
         return false;
       }
-      await upgradeKubelet(order(signal));
       await awaitInitialized(run, machine, clock.now() + spec.rollout.joinTimeout, signal, taintsBefore);
       await requireHealth(run, machine, signal);
       activity.isNew = rollout.canaryPassed = true;
@@ -56,18 +56,21 @@ export async function upgradeMachine(run: Run, machine: TrackedMachine, step: St
       return true;
     });
   if (step.drain !== true) await passChecks(run, machine, step);
-  if (step.drain === true || !(await restartsUnderPods(run, machine, nodeName, () => upgrade(false)))) {
+  if (
+    step.drain === true ||
+    !(await restartsUnderPods(run, machine, nodeName, () => upgrade(() => isUnwanted(run, machine, step))))
+  ) {
     setStatus(rollout, machine, `preparing the upgrade of ${name}`);
     await runStep(machine, "upgrade", rollout.halted, () => prepareUpgrade(order(rollout.halted)));
-    await withDrainedNode(run, machine, step, async () => void (await upgrade(true)));
+    await withDrainedNode(run, machine, step, async () => void (await upgrade()));
   }
   await markNode(run, machine, {});
   if (activity.isNew) await soak(run, machine, step);
 }
 
 /** A drain makes these checks too. The step may have waited, or its process been suspended, since it was planned. */
-async function isCalledOff(run: Run, machine: TrackedMachine, step: Step): Promise<boolean> {
-  await sleep(run.services.clock, 0, run.services.signal);
+async function isUnwanted(run: Run, machine: TrackedMachine, step: Step): Promise<boolean> {
+  await awaitFreshNodes(run, run.services.signal);
   return isDeferredNow(run, machine, step) || isMaintained(machine.observed.node) || !canSpare(run, machine);
 }
 

@@ -89,6 +89,8 @@ export interface Activity {
   nodeWrite?: Promise<unknown>;
   /** Whether this run created it, upgraded it in place or patched it. */
   isNew?: boolean;
+  /** Whether it joined while no old Node was to be drained, so that its DaemonSets were not waited for. */
+  isUnchecked?: boolean;
   /** Whether evicted pods have found no room on it, although it is empty. */
   isUseless?: boolean;
   /** Whether this run has set out to move its pods before an interruption. */

@@ -1,4 +1,5 @@
 // Turns what is known of a machine into the facts that the planner weighs.
+import type { V1Node, V1Taint } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
 import { createdAt } from "../../kube/kinds.js";
 import { hasTaint, isReady, isReporting, versionOf } from "../../kube/nodes.js";
@@ -25,7 +26,7 @@ import { isPatching, OUT_OF_SERVICE, stateOf, taintKey, wasAdmitted } from "../m
 import { lacksPatch, patchId } from "../model/patch.js";
 import type { ProviderConfig } from "../model/providerConfig.js";
 import type { HealthSpec, PoolSpec } from "../model/spec.js";
-import { evictingTaints, lastingTaints } from "../model/taints.js";
+import { evictingTaints, isPassing, lastingTaints } from "../model/taints.js";
 import { describePlacement, isOnPlacements, type Template } from "../model/template.js";
 import { isProgramCause, type MachineFacts, type Outdated } from "./types.js";
 
@@ -70,6 +71,7 @@ export function classify(target: Target, machine: TrackedMachine): MachineFacts 
     ready: isReady(node) && !hasTaint(node, JOINING_TAINT.key) && isSound,
     running: isReady(node) && info?.state !== "stopped",
     mayHavePods: !adopted && mayHavePods(target, machine),
+    repelsPods: !joined && undeclaredTaints(spec, node).some((taint) => !isPassing(taint)),
     busy: activity.action,
     drain: activity.drain,
     isNew: activity.isNew,
@@ -128,9 +130,12 @@ export function whyOutdated(
 function isWorkingCanary({ spec, buildsStable }: PoolConfig, { stored, observed }: TrackedMachine): boolean {
   const { node, listed } = observed;
   if (!buildsStable || !stored.staged || !listed || !node || !isReady(node) || !wasAdmitted(node)) return false;
-  const declared = lastingTaints(spec).map(taintKey);
-  const isOpen = (node.spec?.taints ?? []).every((taint) => !repelsPods(taint) || declared.includes(taintKey(taint)));
-  return isOpen && badConditions(node, spec.health).length === 0;
+  return undeclaredTaints(spec, node).length === 0 && badConditions(node, spec.health).length === 0;
+}
+
+function undeclaredTaints(spec: PoolSpec, node: V1Node | undefined): V1Taint[] {
+  const isDeclared = (taint: V1Taint) => lastingTaints(spec).map(taintKey).includes(taintKey(taint));
+  return node?.spec?.taints?.filter((taint) => repelsPods(taint) && !isDeclared(taint)) ?? [];
 }
 
 function whyDueInPlace({ spec, purpose, rollsBack }: PoolConfig, machine: TrackedMachine): Outdated | undefined {

@@ -166,7 +166,7 @@ function chooseHeldBack({ holdBack, size }: Wanted, machines: MachineFacts[]): M
 }
 
 // Machines that only look unhealthy count too, or those that became unreachable a moment apart would slip through one by one.
-function repairBrake({ repair, maxUnhealthy }: Wanted, machines: MachineFacts[]): string | undefined {
+export function repairBrake({ repair, maxUnhealthy }: Wanted, machines: MachineFacts[]): string | undefined {
   if (!repair) return "health.repair is off";
   const count = machines.filter(
     ({ joined, lost, stopped, handsOff, busy, patching, unhealthy, hasBadCondition, ready }) =>

@@ -7,6 +7,7 @@ export function isAvailable(machine: MachineFacts): boolean {
     !machine.busy &&
     !machine.unhealthy &&
     !machine.hasBadCondition &&
+    !machine.repelsPods &&
     !machine.lost &&
     !machine.patching &&
     !machine.interrupted

@@ -1,6 +1,6 @@
 import type { Action } from "../model/machine.js";
 import { adoptions, asRelease } from "./adoption.js";
-import { desiredSteps, isStaying } from "./desiredSteps.js";
+import { desiredSteps, isStaying, repairBrake } from "./desiredSteps.js";
 import { minAvailable } from "./limits.js";
 import { countZones, inLeavingOrder, isAbandoned, isAvailable } from "./order.js";
 import { choosePatches } from "./patches.js";
@@ -98,7 +98,7 @@ function stayingMargin({ wanted, staying }: Survey): number {
 }
 
 /** How many leaving machines may go now, whether or not they are available. */
-function deletionLimit(pool: Survey): number {
+function deletionLimit(pool: Survey, beforeCanary = 0): number {
   const { wanted, all, present, staying, leaving } = pool;
   const most = wanted.size + wanted.surge;
   const serving = staying.length - pool.starting + leaving.length;
@@ -108,7 +108,7 @@ function deletionLimit(pool: Survey): number {
   // What a reverted rollout left unhealthy may go all the same, since it can be why repair is paused.
   const leftovers = leaving.filter((machine) => isAbandoned(machine) && machine.unhealthy).length;
   // Before the canary has passed, only as many go as make room for it.
-  const byCanary = pool.needsCanary ? serving - (most - 1) : Infinity;
+  const byCanary = pool.needsCanary ? Math.max(serving - (most - 1), beforeCanary) : Infinity;
   // Outside a rollout, a pool that is too large may always delete the machines that are not available.
   const atLeast = leaving.some(({ outdated }) => outdated) ? -Infinity : serving - wanted.size;
   // No machine can be made until the surplus is gone, so to take more than that would only cost the pods their room.
@@ -116,12 +116,22 @@ function deletionLimit(pool: Survey): number {
   return Math.min(Math.max(Math.min(Math.max(byAvailability, leftovers), byCanary), atLeast), bySurplus);
 }
 
+const isDead = ({ ready, unhealthy }: MachineFacts) => !ready && !!unhealthy;
+
+/** How many dead machines repair would delete, and a drain under way may be waiting for because of their pods. */
+function deadInTheWay({ wanted, all, present, leaving }: Survey): number {
+  if (!all.some(({ drain }) => drain === "evicting") || repairBrake(wanted, present)) return 0;
+  return leaving.filter(isDead).length;
+}
+
 /** The machines to drain and delete, and how many more available ones could be spared after that. */
 function chooseDeletions(pool: Survey): { drained: MachineFacts[]; margin: number } {
-  const limit = deletionLimit(pool);
+  const limitForAny = deletionLimit(pool);
+  const limit = pool.needsCanary ? deletionLimit(pool, deadInTheWay(pool)) : limitForAny;
   const drained: MachineFacts[] = [];
   let margin = stayingMargin(pool) + pool.leaving.filter(isAvailable).length;
   for (const machine of limit > 0 ? inLeavingOrder(pool.leaving, pool.all, pool.wanted.budgetsOn) : []) {
+    if (drained.length >= limitForAny && !isDead(machine)) continue;
     if (isAvailable(machine) && margin <= 0) {
       if (isAbandoned(machine)) continue;
       break;

@@ -32,6 +32,8 @@ export interface MachineFacts {
   /** Whether its Node is Ready and the machine is not stopped. */
   running?: boolean;
   mayHavePods?: boolean;
+  /** Of one that has not joined: whether it has a taint that keeps pods off, and that the program does not ask for. */
+  repelsPods?: boolean;
   deleting?: boolean;
   /** The step under way on it. A new machine's is `provision`. */
   busy?: Action;

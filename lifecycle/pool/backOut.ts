@@ -130,7 +130,9 @@ async function withdrawCanary(failed: Run, stuck: Move[]): Promise<void> {
     services: { api, signal, log },
     state,
   } = failed;
-  const run = { ...failed, rollout: { ...failed.rollout, halted: signal, slots: undefined } };
+  // Its other members stay the run's own, which change.
+  const rollout = Object.assign(Object.create(failed.rollout) as Run["rollout"], { halted: signal, slots: undefined });
+  const run = { ...failed, rollout };
   state.record.data.failedCanary = templateName(targetOf(run));
   await state.record.save(api);
   const hosts = stuck.flatMap((move) => newHostOf(run, move) ?? []);

@@ -10,6 +10,7 @@ import { addAdopted, adoptHost, releaseHost } from "../machine/adopt.js";
 import { drainAndTaint } from "../machine/cordonAndDrain.js";
 import { deleteMachine } from "../machine/delete.js";
 import { evacuateMachine } from "../machine/evacuate.js";
+import { awaitFreshNodes, hasFreshNodes } from "../machine/freshness.js";
 import { patchMachine } from "../machine/patch.js";
 import { addMachine, provisionMachine } from "../machine/provision.js";
 import { restartMachine } from "../machine/restart.js";
@@ -54,6 +55,7 @@ export class Reconciler {
   private readonly progress: Progress;
   private readonly steering: Steering;
   private notices: { at: number; running: boolean };
+  private readonly judged = new Set<TrackedMachine>();
   private idleSince: number | undefined;
   private recheck: { at: number; running: boolean };
   /** The latest plan. */
@@ -81,8 +83,9 @@ export class Reconciler {
       const unjudged = doubtful.filter(({ observed }) => observed.health.status !== "unhealthy");
       if (config.purpose !== "delete") await updateHealth(this.run, unjudged);
       // A cache that is catching up is no ground for any decision.
-      while (!state.nodes.live || !(await this.advance())) {
-        await this.wakeup.wait(RECHECK_MS, rollout.halted);
+      while (!hasFreshNodes(this.run) || !(await this.advance())) {
+        if (hasFreshNodes(this.run)) await this.wakeup.wait(RECHECK_MS, rollout.halted);
+        else await awaitFreshNodes(this.run, rollout.halted);
         await throttle.turn({ clock: services.clock, signal: rollout.halted }, state.machines.all().length);
         this.recheckHealth();
         this.pollNotices();
@@ -145,9 +148,21 @@ export class Reconciler {
     }
     if (this.tasks.size > 0) this.idleSince = undefined;
     else if (awaitsChecks) this.passFirstChecks();
-    else if (!hasWork(plan)) return true;
+    else if (!hasWork(plan)) return !(await this.judgeLostNodes());
     else this.failIfStuck(machines, plan);
     return false;
+  }
+
+  /** A machine whose Node has just been deleted shows no version, and would pass for up to date. True if there is one. */
+  private async judgeLostNodes(): Promise<boolean> {
+    const isUnjudged = (machine: TrackedMachine) =>
+      machine.observed.nodeDeleted && !machine.observed.node && !this.judged.has(machine);
+    const machines = this.run.state.machines.serving().filter(isUnjudged);
+    if (machines.length === 0) return false;
+    for (const machine of machines) this.judged.add(machine);
+    await updateHealth(this.run, machines);
+    this.wakeup.wake();
+    return true;
   }
 
   private start(machine: TrackedMachine, step: Step): void {

@@ -69,13 +69,16 @@ export async function execute(run: Run, postponed?: Plan): Promise<Error | undef
   } catch (error) {
     rollout.fail(error);
   }
-  const failure = failureOf(run);
+  let failure = failureOf(run);
   // The Nodes of a run that lost its lease are no longer its to touch.
   if (failure && !hasLostLease(run)) await backOut(run);
   if (!hasLostLease(run)) {
     // What stays stored is checked against the pods by whoever reads it next, so a failure here loses nothing.
     const accepted = !failure && config.purpose !== "repair";
-    await rollout.openDisruptions?.close(closingApi(run), { accepted }).catch(() => {});
+    await rollout.openDisruptions?.close(closingApi(run), { accepted }).catch((error: Error) => {
+      // No run comes after a delete.
+      if (config.purpose === "delete") failure ??= error;
+    });
   }
   const { hasOutdated, repairPause, deferral } = reconciler.plan ?? {};
   const isTargetToBlame = config.purpose === "update" && state.record.data.rollingOut && !rollout.isTargetStable;
@@ -84,7 +87,9 @@ export async function execute(run: Run, postponed?: Plan): Promise<Error | undef
   }
   if (!failure && config.purpose === "update") {
     if (!config.rollsBack && !deferral) state.record.data.failedCanary = undefined;
-    if (!hasOutdated) noteRolledOut(state);
+    const serving = state.machines.serving();
+    const isUnseen = serving.length > 0 && !serving.some(({ observed }) => observed.node);
+    if (!hasOutdated && !isUnseen) noteRolledOut(state);
   }
   if (config.purpose === "update") state.record.data.outcome = outcomeOf(run, failure, reconciler.plan);
   if (!failure && repairPause) services.log.warn(describeRepairPause(repairPause));

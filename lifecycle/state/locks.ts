@@ -1,6 +1,6 @@
 import type { KubeApi } from "../../kube/api.js";
 import { Leases, nameOf, SYSTEM_NAMESPACE } from "../../kube/kinds.js";
-import { type HeldLease, type LeaseEvents, type LeaseKeeper, LeaseTaker } from "../../kube/lease.js";
+import { type HeldLease, LEASE_DURATION_MS, type LeaseEvents, type LeaseKeeper, LeaseTaker } from "../../kube/lease.js";
 import { sleep } from "../../support/clock.js";
 import { limiter } from "../../support/concurrency.js";
 import type { PoolServices } from "../model/config.js";
@@ -32,7 +32,10 @@ export async function lockPool(
   const taker = new LeaseTaker(api, holder, leaseKeeper);
   const name = recordName(owner);
   for (let waited = 0; ; waited += POLL_MS) {
+    const askedAt = clock.now();
     const current = await api.get(Leases, { namespace: SYSTEM_NAMESPACE, name });
+    // After an outage, a lease has its whole time to lapse again.
+    if (clock.now() - askedAt >= LEASE_DURATION_MS / 4) waited = 0;
     const held = await taker.take({ name, labels: { [LABEL.pool]: owner } }, current, events);
     if (held) return held;
     const other = current?.spec?.holderIdentity;

@@ -4,7 +4,6 @@ import { sleep } from "../../support/clock.js";
 import { abridged } from "../../support/log.js";
 import { keepsLocalData } from "../model/config.js";
 import { hostOf, isAdopted, setPhase, type TrackedMachine } from "../model/machine.js";
-import { wasAdmitted } from "../model/nodeState.js";
 import { relist } from "./inventory.js";
 import { learnLocalVolumes, type Pool } from "./poolState.js";
 
@@ -12,7 +11,7 @@ import { learnLocalVolumes, type Pool } from "./poolState.js";
 export const GONE_SHOWS_MS = 60_000;
 
 const isWorking = ({ observed: { listed, info, node } }: TrackedMachine) =>
-  listed && info?.state === "running" && !!node && isReady(node) && wasAdmitted(node);
+  listed && info?.state === "running" && !!node && isReady(node);
 
 /** A local volume forbids finishing such a delete, so the machine counts as serving again. */
 export async function takeBackDeletes({ config, state }: Pool): Promise<void> {

@@ -43,17 +43,20 @@ const startTimeOf = ({ timeoutMs, join }: KubeletUpgrade) =>
 
 /** Downloads the new binaries and checks that the machine can run them, before its Node is drained. */
 export async function prepareUpgrade(upgrade: KubeletUpgrade): Promise<void> {
-  await carryOut(upgrade, "prepare");
+  await carryOut(upgrade, (await scriptsFor(upgrade))("prepare"));
 }
 
 /**
  * Swaps a machine's kubelet, and resolves once its Node is Ready at the new version. On failure the old kubelet is put
  * back. The script runs detached on the machine, so an abort or a kill leaves it at one version or the other.
+ * Resolves to false, with nothing done, if it `isCalledOff` at the last moment.
  */
-export async function upgradeKubelet(upgrade: KubeletUpgrade): Promise<void> {
+export async function upgradeKubelet(upgrade: KubeletUpgrade, isCalledOff?: () => Promise<boolean>): Promise<boolean> {
   const { nodes, nodeName, version } = upgrade;
   const startMs = startTimeOf(upgrade);
-  const scriptTo = await carryOut(upgrade, "upgrade");
+  const scriptTo = await scriptsFor(upgrade);
+  if (await isCalledOff?.()) return false;
+  await carryOut(upgrade, scriptTo("upgrade"));
 
   const late = new Error(`its Node was not Ready at that version after ${formatDuration(startMs)}`);
   try {
@@ -67,13 +70,12 @@ export async function upgradeKubelet(upgrade: KubeletUpgrade): Promise<void> {
     );
     fail(upgrade, `${late.message}\n${undone}`);
   }
+  return true;
 }
 
-async function carryOut(upgrade: KubeletUpgrade, action: Order["action"]): Promise<Scripts> {
-  const scriptTo = await scriptsFor(upgrade);
-  const verdict = await deliver(upgrade, scriptTo(action)).catch((error: unknown) => fail(upgrade, error));
+async function carryOut(upgrade: KubeletUpgrade, script: string): Promise<void> {
+  const verdict = await deliver(upgrade, script).catch((error: unknown) => fail(upgrade, error));
   if (!verdict.succeeded) fail(upgrade, verdict.log);
-  return scriptTo;
 }
 
 async function scriptsFor(upgrade: KubeletUpgrade): Promise<Scripts> {

@@ -3,6 +3,34 @@ const { followMoves } = require("../../dist/lifecycle/drain/moves");
 const { SurgeLedger } = require("../../dist/lifecycle/drain/surgeLedger");
 
 describe("following evicted pods", () => {
+  const no = () => false;
+  const facts = { now: 3000, turnOf: () => 0, nodeState: () => "reporting", expectsSuccessor: no, isSettled: no };
+
+  it("waits for another successor if the scheduler put one on the Node that is being deleted", () => {
+    const pod = { metadata: { name: "db-0", uid: "second" }, spec: { nodeName: "old" } };
+    const evictions = [{ pod: "first", name: "db-0", node: "old" }];
+    const stored = { controller: { kind: "StatefulSet" }, evictions, after: 0, seen: [], candidates: [] };
+    const lost = { ...facts, isLost: () => true, unschedulableBefore: [], scheduledSince: 0 };
+    const follow = (wasPlaced) => followMoves(stored, [pod], { ...lost, wasPlaced: () => wasPlaced })[0].state;
+    assert.deepEqual([follow(true), follow(false)], ["absent", "stranded"]);
+  });
+
+  it("forgets what an earlier run left once as many pods are Ready as before", () => {
+    const podOf = (uid, status) => ({
+      metadata: { uid, creationTimestamp: new Date(1000).toISOString() },
+      spec: { nodeName: "new" },
+      status: { conditions: [{ type: "Ready", status }] },
+    });
+    const pods = [podOf("known", "True"), podOf("crashing", "False")];
+    const follow = (ready, at, pod = "gone") => {
+      const stored = { controller: { kind: "Deployment" }, after: 0, seen: ["known"], candidates: [], ready };
+      const more = { startedAt: 2000, isAbandoned: no, isLost: no, unschedulableBefore: [], scheduledSince: 0 };
+      return followMoves({ ...stored, evictions: [{ pod, at }] }, pods, { ...facts, ...more })[0].state;
+    };
+    assert.deepEqual([follow(1, 0), follow(2, 0), follow(1, 2500)], ["over", "starting", "starting"]);
+    assert.equal(follow(1, 0, "known"), "evicting");
+  });
+
   it("follows the Pending pod that a ReplicaSet keeps in place of an evicted one", () => {
     const conditions = [{ type: "PodScheduled", status: "False", reason: "Unschedulable" }];
     const metadata = { name: "kept", uid: "kept", creationTimestamp: new Date(1000).toISOString() };
@@ -14,7 +42,6 @@ describe("following evicted pods", () => {
       seen: [],
       candidates: [],
     };
-    const facts = { now: 3000, turnOf: () => 0, nodeState: () => "reporting", expectsSuccessor: () => false };
     const follow = (unschedulableBefore, scheduledSince) =>
       followMoves(stored, [kept], { ...facts, unschedulableBefore, scheduledSince })[0].state;
     assert.deepEqual(
@@ -25,6 +52,20 @@ describe("following evicted pods", () => {
 });
 
 describe("the standing of a Deployment under pod surge", () => {
+  it("rises with the pods that have come back since the surge began", () => {
+    const status = { conditions: [{ type: "Ready", status: "True" }] };
+    const podNamed = (name) => ({ metadata: { name, uid: name }, spec: { nodeName: "node" }, status });
+    const [first, second, third] = ["first", "second", "third"].map(podNamed);
+    let pods = [first, second];
+    const workloads = { podsOf: () => pods, pods: new Map([["first", first]]), isRunning: () => true };
+    const scope = { clock: { now: () => 0 }, workloads, hasNode: () => true };
+    const ledger = new SurgeLedger("Deployment web");
+    ledger.admit(scope, first, 2);
+    pods = [second, third, podNamed("fourth")];
+    ledger.admit(scope, second, 2);
+    assert.equal(ledger.without(scope, second).readyBefore, 3);
+  });
+
   it("leaves out a Ready pod whose Node someone has deleted", () => {
     const status = { conditions: [{ type: "Ready", status: "True" }] };
     const pods = ["there", "deleted"].map((nodeName) => ({ metadata: { uid: nodeName }, spec: { nodeName }, status }));

@@ -206,9 +206,11 @@ describe("a step whose grounds change", () => {
         const { cluster, clock, stack } = world;
         await clock.sleep(20_000);
         const evict = cluster.budgets.evict.bind(cluster.budgets);
-        const starting = [];
+        const [starting, evictedFrom] = [[], new Map()];
         cluster.budgets.evict = (name, options) => {
-          if (!isHealthy(cluster.pods.get(name))) starting.push(name);
+          const pod = cluster.pods.get(name);
+          if (!isHealthy(pod) && evictedFrom.get(name) !== pod.spec.nodeName) starting.push(name);
+          evictedFrom.set(name, pod.spec.nodeName);
           return evict(name, options);
         };
         await stack.up({ ...spec, image: "tiny" });

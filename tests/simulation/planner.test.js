@@ -28,6 +28,16 @@ describe("machines of rollouts that were abandoned", () => {
   });
 });
 
+describe("a canary's drain", () => {
+  it("lets a dead machine go beside it, but none that is only NotReady, and none while repair is paused", () => {
+    const draining = old("draining", { busy: "delete", drain: "evicting" });
+    const machines = [draining, old("blip", { ready: false }), old("dead", DEAD), ...many(5, old)];
+    const wanted = { size: 8, surge: 0, unavailable: 3, canaryPassed: false };
+    assert.deepEqual(plan({ ...wanted, maxUnhealthy: 2 }, machines).steps, ["delete dead"]);
+    assert.deepEqual(plan({ ...wanted, maxUnhealthy: 1 }, machines).steps, []);
+  });
+});
+
 describe("rollout limits", () => {
   /** @type {[{ size: number, spare?: number, strategy?: "inPlace", maxSurge?: any, maxUnavailable?: any }, number, number][]} */
   const rows = [

@@ -3,7 +3,7 @@ const assert = require("node:assert/strict");
 const { assertInOrder, assertSucceeded } = require("./outcome.js");
 const { withPool } = require("./pools.js");
 const { when } = require("./story/faults.js");
-const { isHealthy } = require("./world/objects.js");
+const { DEDICATED, isHealthy } = require("./world/objects.js");
 
 const spec = { drain: { podSurge: "25%" } };
 const apps = { web: { replicas: 8, maxUnavailable: 1 } };
@@ -43,6 +43,19 @@ describe("drain.podSurge", () => {
       });
     });
   }
+
+  it("owes no successor for an extra pod of a Deployment that cannot get all its replicas Ready", async () => {
+    const web = { replicas: 4, maxUnavailable: 1, tolerates: "none" };
+    const apps = { api: { replicas: 3, limping: true, tolerates: "none" }, web };
+    const spec = { size: 4, maxUnavailable: 2, drain: { podSurge: 2 } };
+    for (let seed = 1; seed <= 6; seed++) {
+      await withPool({ seed, alone: true, spec, apps }, async (world, spec) => {
+        const { error } = await world.stack.up({ ...spec, taints: [{ key: DEDICATED, effect: "NoExecute" }] });
+        assert.match(error.message, /untolerated taint/);
+        await roll(world, spec);
+      });
+    }
+  });
 
   it("is faster than a PodDisruptionBudget allows evictions to be", async () => {
     const timeOf = (drain) =>

@@ -1,6 +1,6 @@
 // The referee judges each of these stories too.
 const assert = require("node:assert/strict");
-const { assertInOrder, assertSucceeded } = require("./outcome.js");
+const { assertInOrder, assertNothingLeft, assertSucceeded } = require("./outcome.js");
 const { withPool } = require("./pools.js");
 const { when } = require("./story/faults.js");
 const { Person } = require("./story/person.js");
@@ -44,6 +44,67 @@ describe("faults with workloads that the simulation has found", () => {
       const { error } = await world.stack.up({ ...spec, size: 2, image: "second" });
       assert.match(error.message, /failed at step "join".*unschedulable/);
       assert.ok(world.cloud.machines.has(machine.name));
+    }));
+
+  it("replaces the first machines of a pool although an earlier run left a pod crashing on one", () => {
+    const apps = { db: { kind: "StatefulSet", replicas: 1 } };
+    return withPool({ apps: {}, spec: { size: 3, image: "crashing" } }, async (world, spec) => {
+      const db = world.cluster.workloads.deploy("db", { ...apps.db, fragile: false });
+      await world.clock.sleep(5000);
+      db.fragile = true;
+      new Person(world).cordon(hostOf(world, podsOf(world, "db")[0]));
+      assert.match((await world.stack.up({ ...spec, size: 2 })).error.message, /CrashLoopBackOff/);
+      await assertUpFinishes(world, { ...spec, image: "second" });
+    });
+  });
+
+  it("fails a destroy that cannot clear its stored evictions, so that the next one does", () =>
+    withPool({}, async (world) => {
+      world.sabotage.requests = (request) => {
+        const isRefused = request.method === "DELETE" && request.name === "muster-evictions";
+        return isRefused ? { ...request, namespace: "default" } : request;
+      };
+      assert.match((await world.stack.destroy()).error.message, /forbidden/);
+      world.sabotage.requests = undefined;
+      assertSucceeded(await world.stack.destroy());
+      assertNothingLeft(world);
+    }));
+
+  it("drains no further Node in place while the pods of a failed run crash on the old ones", () =>
+    withPool({ alone: true, apps: {}, spec: { size: 3, strategy: "inPlace" } }, async (world, spec) => {
+      const { workloads, pods } = world.cluster;
+      for (const name of ["a", "b", "c"]) workloads.deploy(name, { replicas: 1 });
+      await world.clock.sleep(5000);
+      workloads.crashes = () => true;
+      for (let tries = 0; tries < 3; tries++)
+        assert.match((await world.stack.up({ ...spec, version: "1.34.3" })).error.message, /CrashLoopBackOff/);
+      assert.equal(pods.store.all().filter(isHealthy).length, 2);
+    }));
+
+  it("names the crash that keeps another Node, and with it a bound pod, out of service", () => {
+    const ledger = { kind: "StatefulSet", replicas: 2, volume: "local", fragile: false };
+    const options = { spec: { size: 2, drain: { deleteLocalData: true } }, apps: { ledger, api: { replicas: 1 } } };
+    return withPool(options, async (world, spec) => {
+      const { error } = await world.stack.up({ ...spec, name: "renamed", image: "crashing" });
+      assert.match(error.message, /ledger has as many pods unavailable[^]*CrashLoopBackOff/);
+    });
+  });
+
+  it("keeps a local volume that is bound just before the cordon, under the released RBAC", () =>
+    withPool({ alone: true, spec: { size: 1 }, apps: {} }, async (world, spec) => {
+      const { cloud, cluster } = world;
+      const [old] = cloud.all();
+      // Its controller is slow to recreate the pod, which is all that names the claim.
+      const bind = () => {
+        const ledger = cluster.workloads.deploy("ledger", { ...LEDGER.ledger, pinnedTo: old.name, tolerates: "all" });
+        cluster.pods.store.watchers.add(({ type }) => type === "DELETED" && (ledger.slots.get(0).isDone = true));
+      };
+      world.delays.controller = [0, 0];
+      const { error } = await world.stack.up(
+        { ...spec, image: "second" },
+        when((run) => run.cordonsAsked.size > 0, bind),
+      );
+      assert.match(error.message, /holds the local volume .*data-ledger-0/);
     }));
 
   it("moves Ready pods one at a time while a crashing sibling is being evicted", () => {

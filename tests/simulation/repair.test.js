@@ -1,0 +1,132 @@
+// Repair beside other work. The referee judges each of these stories too.
+const assert = require("node:assert/strict");
+const { assertInOrder, assertSucceeded } = require("./outcome.js");
+const { withPool } = require("./pools.js");
+const { when } = require("./story/faults.js");
+const { Person } = require("./story/person.js");
+const { AGENT_TAINTS, hasTaint, isHealthy } = require("./world/objects.js");
+const { cloudError } = require("./world/provider.js");
+const { GRANTS } = require("./world/rbac.js");
+
+const hostOf = ({ cloud, cluster }, pod) => cloud.machines.get(cluster.pods.get(pod).spec.nodeName);
+
+describe("a repair", () => {
+  for (const rbac of ["released", "current"]) {
+    it(`keeps the local volume of a machine that has no Node and cannot be restarted, under the ${rbac} RBAC`, () => {
+      const apps = { ledger: { kind: "StatefulSet", replicas: 1, volume: "local" } };
+      const provider = (real) => ({ ...real, restart: () => Promise.reject(cloudError("internal error")) });
+      return withPool({ apps, sabotage: { provider } }, async (world) => {
+        world.cluster.grants = GRANTS[rbac];
+        const machine = hostOf(world, "ledger-0");
+        world.cloud.harm(machine, "nodeDeleted");
+        await world.clock.sleep(20_000);
+        const { warnings } = await world.stack.repair();
+        assert.match(warnings.join("\n"), /could not be restarted[^]*holds the local volume .*data-ledger-0/);
+        assert.equal(machine.state, "running");
+      });
+    });
+  }
+
+  it("keeps the local volume of a machine that loses its Node while the pool grows", () => {
+    const apps = { ledger: { kind: "StatefulSet", replicas: 1, volume: "local" } };
+    return withPool({ apps, spec: { size: 1, maxSurge: 0, maxUnavailable: 2 } }, async (world, spec) => {
+      const machine = hostOf(world, "ledger-0");
+      const harm = when(
+        () => world.cloud.made === 2,
+        () => world.cloud.harm(machine, "nodeDeleted"),
+      );
+      const { warnings } = await world.stack.up({ ...spec, size: 2, minReady: "20s" }, harm);
+      assert.match(warnings.join("\n"), /holds the local volume .*data-ledger-0/);
+      assert.equal(machine.state, "running");
+    });
+  });
+
+  it("names in its plan the pods on a machine that is reset with no drain", () =>
+    withPool(
+      { apps: { db: { kind: "StatefulSet", replicas: 1 } }, traits: { restarts: true } },
+      async (world, spec) => {
+        world.cloud.harm(hostOf(world, "db-0"), "silent");
+        await world.clock.sleep(30_000);
+        assert.match((await world.stack.up(spec)).warnings[0], /reset with no drain: default\/db-0\./);
+      },
+    ));
+
+  it("says in its plan that a provider with no scope may be looking in another account", () =>
+    withPool({ apps: {}, spec: { size: 1 } }, async (world, spec) => {
+      world.cloud.harm(world.cloud.all()[0], "vanished");
+      await world.clock.sleep(60_000);
+      const isPlanned = () => world.cluster.store("Lease").all().length > 0;
+      const { warnings } = await world.stack.up(
+        spec,
+        when(isPlanned, (run) => run.kill()),
+      );
+      assert.match(warnings.join("\n"), /lists none of the pool's machines .* another account/);
+    }));
+
+  it("leaves no startup taint that the next canary could take for the old Node's own", () => {
+    const traits = { restarts: true, imageTaint: AGENT_TAINTS[1] };
+    return withPool({ traits, spec: { size: 1 }, delays: { agent: [8000, 8000] } }, async (world, spec) => {
+      world.cloud.harm(world.cloud.all()[0], "nodeDeleted");
+      await world.clock.sleep(30_000);
+      assertSucceeded(await world.stack.repair());
+      assertSucceeded(await world.stack.up({ ...spec, image: "second" }));
+      assert.ok(!hasTaint(world.cluster.nodes.get(world.cloud.all()[0].name), AGENT_TAINTS[1]));
+    });
+  });
+
+  for (const harm of ["vanished", "broken"]) {
+    it(`lets a StatefulSet replace its pod as soon as the ${harm} machine is deleted`, () =>
+      withPool({ apps: { db: { kind: "StatefulSet", replicas: 1 } } }, async (world) => {
+        world.cloud.harm(hostOf(world, "db-0"), harm);
+        await world.clock.sleep(30_000);
+        assertSucceeded(await world.stack.repair());
+        await world.clock.sleep(5000);
+        assert.ok(isHealthy(world.cluster.pods.get("db-0")));
+      }));
+  }
+
+  it("removes a dead machine whose pod the canary's drain waits for", () => {
+    const apps = { db: { kind: "StatefulSet", replicas: 2, ordered: true } };
+    const spec = { size: 4, maxSurge: 0, maxUnavailable: 2 };
+    return withPool({ apps, spec, traits: { restarts: true } }, async (world, spec) => {
+      world.cloud.harm(hostOf(world, "db-0"), "broken");
+      new Person(world).replace(hostOf(world, "db-1"));
+      await world.clock.sleep(400_000);
+      const next = { ...spec, image: "second", holdBack: 4 };
+      assertSucceeded(await world.stack.up(next));
+      assertInOrder(world, next);
+    });
+  });
+
+  it("removes an outdated machine that dies while the canary's drain waits for its pod", () => {
+    const apps = { db: { kind: "StatefulSet", replicas: 2, ordered: true } };
+    const options = { apps, spec: { size: 4, maxSurge: 0, maxUnavailable: 2 }, delays: { podStop: [20_000, 20_000] } };
+    return withPool(options, async (world, spec) => {
+      const dying = hostOf(world, "db-0");
+      new Person(world).cordon(hostOf(world, "db-1"));
+      const isEvicted = () => world.cluster.pods.get("db-1")?.metadata.deletionTimestamp;
+      const next = { ...spec, image: "second" };
+      assertSucceeded(
+        await world.stack.up(
+          next,
+          when(isEvicted, () => world.cloud.harm(dying, "broken")),
+        ),
+      );
+      assertInOrder(world, next);
+    });
+  });
+
+  it("removes a canary that repels pods before an unhealthy machine that runs them", () =>
+    withPool({ alone: true, spec: { size: 1 }, apps: { api: { replicas: 2 } } }, async (world, spec) => {
+      const { cloud, clock, stack } = world;
+      const [old] = cloud.all();
+      const up = stack.up({ ...spec, image: "tainted" });
+      await clock.sleep(15_000);
+      stack.runs.at(-1).stop();
+      await up;
+      cloud.harm(old, "pressure");
+      await clock.sleep(30_000);
+      assertSucceeded(await stack.up({ ...spec, image: "second" }));
+      assertInOrder(world, { ...spec, image: "second" });
+    }));
+});

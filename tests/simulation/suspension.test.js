@@ -1,0 +1,133 @@
+// Decisions that a sleeping laptop or an API outage has made stale. The referee judges each of these stories too.
+const assert = require("node:assert/strict");
+const { assertSucceeded } = require("./outcome.js");
+const { withPool } = require("./pools.js");
+const { when } = require("./story/faults.js");
+
+describe("a process that is suspended while another machine fails", () => {
+  /** Plays the story once for each step boundary at which the process may be suspended. */
+  async function atEachBoundary(options, first, story) {
+    for (let boundary = first, isReached = true; isReached && boundary < first + 40; boundary++) {
+      isReached = false;
+      await withPool({ apps: {}, ...options }, (world, spec) => {
+        const suspend = (machine) => (run) => {
+          isReached = true;
+          run.freeze(30_000);
+          world.cluster.endWatches();
+          world.cloud.harm(machine(), "notReady");
+        };
+        return story(world, spec, (machine) => ({ at: new Map([[boundary, suspend(machine)]]) }));
+      });
+    }
+  }
+
+  for (const restarts of [true, false]) {
+    it(`does not ${restarts ? "restart" : "replace"} a machine once repair is paused`, () =>
+      atEachBoundary({ spec: { maxUnhealthy: 1, maxSurge: 0 }, traits: { restarts } }, 20, async (world, _, faults) => {
+        const [first, second] = world.cloud.all();
+        world.cloud.harm(first, "notReady");
+        await world.clock.sleep(30_000);
+        assertSucceeded(await world.stack.repair(faults(() => second)));
+      }));
+  }
+
+  it("upgrades no kubelet in place once its Node cannot be spared", () =>
+    atEachBoundary({ spec: { size: 2, strategy: "inPlace" } }, 30, async (world, spec, faults) => {
+      const idle = () => world.cloud.all().findLast(({ upgrading }) => !upgrading);
+      const { error } = await world.stack.up({ ...spec, version: "1.33.5" }, faults(idle));
+      assert.doesNotMatch(error?.message ?? "", /lease/);
+    }));
+});
+
+describe("a delete that is recorded, but not sent yet", () => {
+  const findDeleting = ({ cloud, cluster }) =>
+    cloud.all().find(({ name }) => cluster.recorded[name]?.phase === "deleting");
+  const PAUSES = {
+    "a suspension": (_, run) => run.freeze(30_000),
+    "an API outage": (world) => world.cluster.goDown(20_000),
+  };
+
+  /** Faults under which every other machine fails during the pause. */
+  const failingOthers = (world, pause) =>
+    when(
+      () => findDeleting(world),
+      (run) => {
+        pause(world, run);
+        for (const other of world.cloud.all()) if (other !== findDeleting(world)) world.cloud.harm(other, "notReady");
+      },
+    );
+
+  for (const [what, pause] of Object.entries(PAUSES)) {
+    it(`is called off if the machine has become needed during ${what}`, () =>
+      withPool({ apps: {}, spec: { size: 2 } }, async (world, spec) => {
+        const phases = [];
+        world.cluster.nodes.watchers.add(({ object, previous }) => {
+          if (previous?.spec.unschedulable && !object.spec.unschedulable)
+            phases.push(world.cluster.recorded[object.metadata.name].phase);
+        });
+        assertSucceeded(await world.stack.up({ ...spec, size: 1 }, failingOthers(world, pause)));
+        assert.deepEqual(
+          [world.cloud.all().map(({ harm }) => harm), world.cloud.made, phases],
+          [[undefined], 2, ["serving"]],
+        );
+      }));
+  }
+
+  it("gives way to a drain for an unlisted machine whose kubelet is back", () =>
+    withPool({}, async (world) => {
+      const [machine] = world.cloud.all();
+      world.cloud.harm(machine, "silent");
+      await world.clock.sleep(60_000);
+      machine.listedAt = Infinity;
+      const heal = (run) => (run.freeze(8000), world.cloud.heal(machine));
+      await world.stack.repair(when(() => findDeleting(world), heal));
+      assert.equal(world.cluster.workloads.apps.get("web").evictions, 1);
+    }));
+
+  it("is called off for a failed canary too", () =>
+    withPool({ alone: true, apps: { api: { replicas: 1 } }, spec: { size: 1 } }, async (world, spec) => {
+      await world.stack.up({ ...spec, image: "crashing" }, failingOthers(world, PAUSES["a suspension"]));
+      assert.equal(world.cloud.machines.size, 2);
+    }));
+
+  it("is called off for a machine whose kubelet has registered again", () =>
+    withPool({ spec: { maxSurge: 0 } }, async (world) => {
+      const [machine] = world.cloud.all();
+      world.cloud.harm(machine, "nodeDeleted");
+      await world.clock.sleep(30_000);
+      const heal = (run) => (run.freeze(30_000), world.cloud.heal(machine));
+      assertSucceeded(await world.stack.repair(when(() => findDeleting(world), heal)));
+      assert.equal(machine.state, "running");
+    }));
+});
+
+describe("a run that waits for a dead run's lease", () => {
+  it("gives it its whole time again after each API outage", () =>
+    withPool({ apps: {} }, async ({ stack, cluster, clock }, spec) => {
+      const next = { ...spec, size: 4 };
+      await stack.up(
+        next,
+        when(
+          (run) => run.hasWritten,
+          (run) => run.kill(),
+        ),
+      );
+      for (const afterMs of [8000, 22_000]) clock.after(afterMs, () => cluster.goDown(6000));
+      assertSucceeded(await stack.up(next));
+    }));
+});
+
+describe("a drain whose process is suspended", () => {
+  it("paces the pods that have become Ready meanwhile", async () => {
+    const options = { apps: {}, spec: { size: 1 }, delays: { podStart: [20_000, 20_000] } };
+    for (let steps = 0; steps < 6; steps++) {
+      await withPool(options, async ({ stack, cluster }, spec) => {
+        cluster.workloads.deploy("api", { replicas: 4 });
+        let left = steps;
+        const isDue = (run) => run.cordonsAsked.size > 0 && left-- === 0;
+        const suspend = (run) => (run.freeze(30_000), cluster.endWatches());
+        assertSucceeded(await stack.up({ ...spec, image: "second" }, when(isDue, suspend)));
+      });
+    }
+  });
+});
