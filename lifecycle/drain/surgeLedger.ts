@@ -34,6 +34,8 @@ export class SurgeLedger {
   isDegraded = false;
   /** By UID. */
   private readonly members = new Map<string, Place>();
+  /** The UIDs of all that have been members. */
+  private readonly admitted = new Set<string>();
   /** By UID, the pods that it had when the surge began, and whether each was Ready. */
   private before = new Map<string, boolean>();
   private readyBefore = 0;
@@ -53,6 +55,7 @@ export class SurgeLedger {
       this.readyBefore = pods.filter(isPodReady).length;
     }
     this.members.set(uidOf(pod), { key: keyOf(pod), stage: "waiting" });
+    this.admitted.add(uidOf(pod));
     return true;
   }
 
@@ -89,13 +92,15 @@ export class SurgeLedger {
         this.members.get(uidOf(other))?.stage === "waiting",
     );
     const failed = pods.filter((other) => wasReady(other) && !isUp(other));
-    // An older pod that was not there is one that has been handed back.
-    const recovered = serving.filter(
-      (other) => wasReady(other) === false || (!wasReady(other) && createdAt(other) < this.newestBefore),
-    );
+    const recovered = serving.filter((other) => wasReady(other) === false);
+    // An older pod that was not there has been handed back, and its ReplicaSet may have deleted a Ready one for it.
+    const handedBack = serving.filter((other) => wasReady(other) === undefined && createdAt(other) < this.newestBefore);
+    const isSurplus = ([uid, wasReady]: [string, boolean]) =>
+      wasReady && !this.admitted.has(uid) && !pods.some((other) => uidOf(other) === uid);
+    const gained = handedBack.length && Math.max(0, handedBack.length - [...this.before].filter(isSurplus).length);
     return {
       ready: serving.length + staying.length,
-      readyBefore: this.readyBefore - failed.length + recovered.length,
+      readyBefore: this.readyBefore - failed.length + recovered.length + gained,
       roomless: pods.find((other) => isUnschedulable(other) && !this.before.has(uidOf(other))),
     };
   }

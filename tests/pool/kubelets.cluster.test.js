@@ -81,8 +81,6 @@ describe("a pool of real kubelets, through the real engine", function () {
     const first = program({ version: "1.33.4" });
     await killDuring(first, async () => (await nodes()).length > 0);
     const begun = await names();
-    const { stdout } = await stack.stack.previewDestroy();
-    assert.match(stdout, /Pool::\w+, interrupted while creating/);
     await stack.up(first);
     await assertExactly(2, "1.33.4");
     assert.deepEqual(

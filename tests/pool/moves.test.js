@@ -66,6 +66,19 @@ describe("the standing of a Deployment under pod surge", () => {
     assert.equal(ledger.without(scope, second).readyBefore, 3);
   });
 
+  it("does not rise with a pod that is handed back, if its ReplicaSet deletes a Ready one for it", () => {
+    const status = { conditions: [{ type: "Ready", status: "True" }] };
+    const podOf = (uid, at) => ({ metadata: { uid, creationTimestamp: new Date(at) }, spec: {}, status });
+    const [member, older, extra] = [podOf("member", 1000), podOf("older", 1000), podOf("extra", 2000)];
+    let pods = [member, extra];
+    const workloads = { podsOf: () => pods, pods: new Map(), isRunning: () => true };
+    const scope = { clock: { now: () => 0 }, workloads, hasNode: () => true, templateOf: () => "" };
+    const ledger = new SurgeLedger("Deployment web");
+    ledger.admit(scope, member, 1);
+    const readyBeforeWith = (...now) => ((pods = now), ledger.without(scope, member).readyBefore);
+    assert.deepEqual([readyBeforeWith(older, extra), readyBeforeWith(older)], [3, 2]);
+  });
+
   it("leaves out a Ready pod whose Node someone has deleted", () => {
     const status = { conditions: [{ type: "Ready", status: "True" }] };
     const pods = ["there", "deleted"].map((nodeName) => ({ metadata: { uid: nodeName }, spec: { nodeName }, status }));
