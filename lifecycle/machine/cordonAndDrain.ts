@@ -129,6 +129,7 @@ function cordonAndDrain(
             .filter(isAwaited);
     try {
       for (let round = 0; round < MOST_ROUNDS; round++) {
+        if (round > 0) scope.checkpoint();
         activity.drain = "evicting";
         setStatus(run.rollout, machine, `draining ${name}`);
         await markNode(run, machine, { ...activity.marks, draining: true }, { reread: round > 0 });
