@@ -148,19 +148,26 @@ describe("a step whose grounds change", () => {
   });
 
   it("does not cordon again a Node that someone has uncordoned, once it is needed", () =>
-    withPool({ spec: { maxSurge: 0 }, delays: { podStop: [20_000, 20_000] } }, async (world, spec) => {
-      const { cloud, clock, stack, referee } = world;
-      const up = stack.up({ ...spec, image: "second" });
-      await clock.sleep(3000);
-      const drained = cloud.all().find(({ name }) => referee.nodes.cordonedBy.has(name));
-      cloud.harm(
-        cloud.all().find((other) => other !== drained),
-        "notReady",
-      );
-      await clock.sleep(5000);
-      new Person(world).uncordon(drained);
-      assert.match((await up).messages.join("\n"), /is uncordoned, since too few other Nodes are available/);
-    }));
+    withPool(
+      {
+        spec: { maxSurge: 0 },
+        apps: { a: { replicas: 1 }, b: { replicas: 1 }, c: { replicas: 1 } },
+        delays: { podStop: [20_000, 20_000] },
+      },
+      async (world, spec) => {
+        const { cloud, clock, stack, referee } = world;
+        const up = stack.up({ ...spec, image: "second" });
+        await clock.sleep(3000);
+        const drained = cloud.all().find(({ name }) => referee.nodes.cordonedBy.has(name));
+        cloud.harm(
+          cloud.all().find((other) => other !== drained),
+          "notReady",
+        );
+        await clock.sleep(5000);
+        new Person(world).uncordon(drained);
+        assert.match((await up).messages.join("\n"), /is uncordoned, since too few other Nodes are available/);
+      },
+    ));
 
   it("does not restart a machine that came back while the provider was throttling", () =>
     withPool({ alone: true, traits: { restarts: true }, spec: { size: 1 } }, async (world, spec) => {
