@@ -48,6 +48,8 @@ export function whenNoRoom({ wanted, machine, others, halted, canSpare, runsPods
   if (others.filter(({ drain }) => machine.busy === "delete" || drain !== "evicting").length >= wanted.size)
     return "wait";
   if (machine.busy !== "delete" || wanted.surge === 0) return "proceed";
+  // A place has just become free, and the next plan fills it.
+  if (!halted && wanted.freeNames > 0 && others.length + 1 < wanted.size + wanted.surge) return "wait";
   // More machines of a template that takes no pod would not help, so no old one is given up for them.
   const built = [machine, ...others].filter(({ joined, staged, outdated }) => joined && staged && !outdated);
   return built.length > 0 && !built.some(({ name }) => runsPods(name)) ? "wait" : "proceed";

@@ -3,6 +3,7 @@ const { resolveLimits } = require("../../dist/lifecycle/plan/limits.js");
 const { Placer } = require("../../dist/lifecycle/plan/placement.js");
 const { needsRefill } = require("../../dist/lifecycle/plan/afterFailure.js");
 const { planPool } = require("../../dist/lifecycle/plan/planner.js");
+const { whenNoRoom } = require("../../dist/lifecycle/plan/underWay.js");
 
 const amount = (value) => (typeof value === "string" ? { percent: parseInt(value) } : { count: value });
 const OUTDATED = { cause: "template", reason: "template a → b" };
@@ -35,6 +36,15 @@ describe("a canary's drain", () => {
     const wanted = { size: 8, surge: 0, unavailable: 3, canaryPassed: false };
     assert.deepEqual(plan({ ...wanted, maxUnhealthy: 2 }, machines).steps, ["delete dead"]);
     assert.deepEqual(plan({ ...wanted, maxUnhealthy: 1 }, machines).steps, []);
+  });
+});
+
+describe("a drain whose pods have no room", () => {
+  it("waits for a surge machine that can be made now, and goes on only where none can", () => {
+    const machine = old("draining", { busy: "delete", drain: "evicting" });
+    const facts = { machine, others: [], halted: false, canSpare: () => true, runsPods: () => true };
+    const policy = (freeNames) => whenNoRoom({ ...facts, wanted: Object({ size: 1, surge: 1, freeNames }) });
+    assert.deepEqual([policy(1), policy(0)], ["wait", "proceed"]);
   });
 });
 
