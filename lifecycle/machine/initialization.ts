@@ -118,7 +118,8 @@ function unexpectedTaints(
   // An old Node that has just come back may carry the same startup taint, which proves nothing.
   const readySince = ({ observed }: TrackedMachine) => timeOf(conditionOf(observed.node, "Ready")?.lastTransitionTime);
   const readyFor = (ms: number) => ready.filter((other) => now - (readySince(other) ?? 0) >= ms);
-  const old = readyFor(SETTLED_MS).length > 0 ? readyFor(SETTLED_MS) : readyFor(TAINT_LAG_MS);
+  const settled = readyFor(SETTLED_MS);
+  const old = settled.length > 0 ? settled : readyFor(TAINT_LAG_MS);
   return suspects.filter((taint) => {
     const hasIt = (other: TrackedMachine) => taintsOf(other).map(taintKey).includes(taintKey(taint));
     if (isConditionTaint(taint)) return true;

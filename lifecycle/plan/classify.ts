@@ -134,8 +134,8 @@ function isWorkingCanary({ spec, buildsStable }: PoolConfig, { stored, observed 
 }
 
 function undeclaredTaints(spec: PoolSpec, node: V1Node | undefined): V1Taint[] {
-  const isDeclared = (taint: V1Taint) => lastingTaints(spec).map(taintKey).includes(taintKey(taint));
-  return node?.spec?.taints?.filter((taint) => repelsPods(taint) && !isDeclared(taint)) ?? [];
+  const declared = lastingTaints(spec).map(taintKey);
+  return node?.spec?.taints?.filter((taint) => repelsPods(taint) && !declared.includes(taintKey(taint))) ?? [];
 }
 
 function whyDueInPlace({ spec, purpose, rollsBack }: PoolConfig, machine: TrackedMachine): Outdated | undefined {
