@@ -161,7 +161,12 @@ class Story {
     const isHarmed = this.injector.harmedAt > 0 || cloud.all().some(({ harmedAt }) => harmedAt);
     if (isHarmed || cluster.isDown) await this.#calmDown();
     await this.#clearObstacles();
-    const run = await stack.up(this.spec);
+    let run = await stack.up(this.spec);
+    // A pod that was Pending can bind its local volume to an old machine during that run.
+    if (CAUSES.data.test(run.error?.message) && obstaclesTo(world, this.spec).includes("data")) {
+      await this.#clearObstacles();
+      run = await stack.up(this.spec);
+    }
     assertSucceeded(run);
     assertInOrder(world, this.spec);
     if (run.unchanged) return;
