@@ -14,9 +14,10 @@ export async function warnOfMove(
   moved: ReleaseName,
   objects?: KubeObject[],
 ): Promise<void> {
+  if (moved.namespace === old.namespace) return;
   // Only a first install makes way for itself.
   const [existing] = await readHistory(api, moved);
-  if (moved.namespace === old.namespace || (existing && existing.status !== "uninstalled")) return;
+  if (existing && existing.status !== "uninstalled") return;
   const olds = await locate(api, old.latest.objects, old.namespace);
   const placeOf = ({ object, ref }: Located) => identityOf({ ...object, metadata: ref }, "");
   const needed = objects && new Set((await locate(api, objects, moved.namespace)).map(placeOf));
