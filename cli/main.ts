@@ -16,7 +16,7 @@ const program = new Command("muster")
   .option("--kubeconfig <path>", "the kubeconfig to use (default: as kubectl)")
   .option("--context <name>", "the kubeconfig context to use")
   .configureHelp({ showGlobalOptions: true })
-  .addHelpText("after", "\nExit codes: 0 done, 1 failed, 2 wrong usage, 3 no such pool, ChartSequence or Node.")
+  .addHelpText("after", "\nExit codes: 0 done, 1 failed, 2 wrong usage, 3 no such component or Node.")
   .exitOverride();
 
 addPoolCommands(program);

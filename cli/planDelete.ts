@@ -1,6 +1,8 @@
 // Pulumi asks no provider about a delete in a preview, so its plan is made here, from the cluster alone.
+import type { V1Node } from "@kubernetes/client-node";
 import type { KubeApi } from "../kube/api.js";
 import { nameOf } from "../kube/kinds.js";
+import { isReporting } from "../kube/nodes.js";
 import { CANNOT_LIST_VOLUMES, LocalVolumes } from "../lifecycle/drain/localVolumes.js";
 import { Workloads } from "../lifecycle/drain/workloads.js";
 import { ADOPTED, deletedNode, hasAnnotation } from "../lifecycle/model/machine.js";
@@ -8,10 +10,10 @@ import { withHiddenLabels } from "../lifecycle/model/nodeState.js";
 import { describeHarms, describeSteps, underHeading, withoutReason } from "../lifecycle/preview/describePlan.js";
 import { forecast } from "../lifecycle/preview/forecast.js";
 import { nodesWithout } from "../lifecycle/preview/nodesAfter.js";
-import { emptyPlan, type Preview } from "../lifecycle/preview/poolPlan.js";
+import { emptyPlan, type Harms, type Preview } from "../lifecycle/preview/poolPlan.js";
 import { decodeControl } from "../lifecycle/state/control.js";
 import { nodeInformer } from "../lifecycle/state/machineSet.js";
-import { decodeRecord } from "../lifecycle/state/record.js";
+import { decodeRecord, isInNoState, type RecordData } from "../lifecycle/state/record.js";
 import { drainInputs } from "../resources/pool/policyInputs.js";
 import { lazily } from "../support/concurrency.js";
 import { findPool, machineNames, nodesByMachine } from "./pools.js";
@@ -40,7 +42,7 @@ export async function planDelete(api: KubeApi, wanted: string): Promise<Preview>
   const spec = { ...drainInputs.parse({}), ...record.wanted?.drain };
   const drains = [...own].map(([machine, node]) => ({ machine, node, deletes: true }));
   const after = nodesWithout(nodes.all(), gone);
-  const { moving, harms, blockers } = await forecast({
+  const { moving, blockers, ...foreseen } = await forecast({
     api,
     spec,
     workloads,
@@ -50,6 +52,7 @@ export async function planDelete(api: KubeApi, wanted: string): Promise<Preview>
     volumes,
     deletesPool: true,
   });
+  const harms = { ...foreseen.harms, ...leaksOf(record, machines, [...own.values()]) };
   const removal = { action: "remove", cause: "surplus", reason: "the pool is deleted", deferred: false } as const;
   const release = { ...removal, action: "release", reason: "it was adopted, and stays joined and running" } as const;
   const steps = [
@@ -68,6 +71,16 @@ export async function planDelete(api: KubeApi, wanted: string): Promise<Preview>
     plan: { ...emptyPlan(pool.urn, "delete"), owner: pool.owner, steps: steps.map(withoutReason), harms },
     lines: steps.length > 0 ? describeSteps(steps, 0) : ["the pool has no machine"],
     warnings: warnings.filter((warning) => typeof warning === "string"),
+  };
+}
+
+/** The machines that a delete could leave behind, and still succeed. */
+function leaksOf(record: RecordData, machines: string[], nodes: V1Node[]): Harms {
+  if (machines.length === 0) return {};
+  const showsWrongAccount = nodes.some(isReporting) || machines.some((name) => record.machines[name]?.scope);
+  return {
+    ...(isInNoState(record) && { notInState: machines }),
+    ...(!showsWrongAccount && { unknownAccount: machines }),
   };
 }
 

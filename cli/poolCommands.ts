@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import type { KubeApi } from "../kube/api.js";
 import type { ClusterChoice } from "../kube/kubeconfig.js";
-import { EXIT, NoSuchPool, NotFound } from "./exitCodes.js";
+import { EXIT } from "./exitCodes.js";
 
 // A person is waiting, and would rather hear that the cluster is down.
 const RETRY_MS = 2000;
@@ -69,29 +69,16 @@ export function addPoolCommands(program: Command): void {
 
   program
     .command("plan-delete")
-    .description("show what deleting a pool or a ChartSequence would do")
-    .argument("<name>", `${POOL}; or a ChartSequence's URN, or one of its releases as [NAMESPACE/]NAME`)
+    .description("show what deleting a pool, a ChartSequence or a ManagedMesh would do")
+    .argument(
+      "<name>",
+      `${POOL}; a ChartSequence's URN, or one of its releases as [NAMESPACE/]NAME; or a mesh's revision`,
+    )
     .option("--json", "print JSON")
     .action((name: string, { json }: { json?: boolean }) =>
       run(async (api) => {
-        const { data, text } = await planOf(api, name);
+        const { data, text } = await (await import("./deletionPlans.js")).planOf(api, name);
         return json ? asJson(data) : text;
       }),
     );
-}
-
-/** A pool wins over a release of the same name, which can still be given with its namespace. */
-async function planOf(api: KubeApi, name: string): Promise<{ data: unknown; text: string }> {
-  const { planDelete, formatPreview } = await import("./planDelete.js");
-  try {
-    const preview = await planDelete(api, name);
-    return { data: preview.plan, text: formatPreview(preview) };
-  } catch (noPool) {
-    if (!(noPool instanceof NoSuchPool)) throw noPool;
-    const { planUninstall, formatUninstalls, uninstallsAsData } = await import("./planUninstall.js");
-    const uninstalls = await planUninstall(api, name).catch((error: unknown) => {
-      throw error instanceof NotFound ? new NotFound(`${noPool.message} ${error.message}`) : error;
-    });
-    return { data: uninstallsAsData(uninstalls), text: formatUninstalls(uninstalls) };
-  }
 }

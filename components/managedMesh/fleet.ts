@@ -27,6 +27,7 @@ export interface Fleet {
   resources: pulumi.CustomResource[];
   /** Those among them that the mesh cannot do without. */
   fleetResources: FleetResources;
+  fleetMember: string;
 }
 
 /** Declares what the fleet still lacks for this cluster's mesh. */
@@ -62,8 +63,8 @@ export async function declareFleet(request: FleetRequest): Promise<Fleet> {
 
   const declared: pulumi.CustomResource[] = [];
   const fleetResources: FleetResources = [];
+  const path = `projects/${cluster.project}/locations/${cluster.location}/clusters/${cluster.name}`;
   if (createMembership) {
-    const path = `projects/${cluster.project}/locations/${cluster.location}/clusters/${cluster.name}`;
     const endpoint = { gkeCluster: { resourceLink: `//container.googleapis.com/${path}` } };
     const authority = { issuer: `https://container.googleapis.com/v1/${path}` };
     const args = { ...membership, endpoint, authority, labels };
@@ -88,5 +89,6 @@ export async function declareFleet(request: FleetRequest): Promise<Fleet> {
     declared.push(declareGoogle("gcp:gkehub/featureMembership:FeatureMembership", name, args, options));
     fleetResources.push("FeatureMembership");
   }
-  return { resources: declared, fleetResources };
+  const fleetMember = `${path} (membership ${project}/${location}/${membershipId})`;
+  return { resources: declared, fleetResources, fleetMember };
 }

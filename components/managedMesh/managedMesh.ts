@@ -13,6 +13,7 @@ import { lookUp } from "./google.js";
 interface GoogleSide {
   resources: pulumi.CustomResource[];
   fleetResources?: FleetResources | typeof UNKNOWN;
+  fleetMember?: string;
   kubeconfig?: string;
   channel?: string;
 }
@@ -47,6 +48,7 @@ export class ManagedMesh extends pulumi.ComponentResource {
         kubeconfig: kubeconfig ?? (cluster && google.apply((side) => side.kubeconfig)),
         channel: rest.channel ?? (cluster && google.apply((side) => side.channel)),
         fleetResources: cluster && google.apply((side) => side.fleetResources),
+        fleetMember: cluster && google.apply((side) => side.fleetMember),
       },
       ["revisionName"],
       {
@@ -71,7 +73,13 @@ export class ManagedMesh extends pulumi.ComponentResource {
       if (!pulumi.runtime.isDryRun()) throw new pulumi.ResourceError(`${name}: cluster: ${missing}`, this, true);
       void pulumi.log.warn(`The fleet's resources are not shown, since ${missing} yet.`, this);
       const channel = automatic ? undefined : UNKNOWN;
-      return { resources: [], fleetResources: UNKNOWN, kubeconfig: kubeconfigFrom && UNKNOWN, channel };
+      return {
+        resources: [],
+        fleetResources: UNKNOWN,
+        fleetMember: UNKNOWN,
+        kubeconfig: kubeconfigFrom && UNKNOWN,
+        channel,
+      };
     }
     const cluster = { ...found, ...where, project: where.project ?? projectOf(found) };
     const kubeconfig = blaming(this, name, () => kubeconfigFrom?.(cluster, internalIp));

@@ -27,15 +27,21 @@ const INJECTED = "service.istio.io/canonical-name";
 const Webhooks = defineKind<KubeObject>("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration");
 const CronJobs = defineKind<V1CronJob>("batch/v1", "CronJob");
 
+export const CANNOT_LIST_USERS =
+  "Muster lacks the permission to list the MutatingWebhookConfigurations, namespaces, workloads and pods that may use it";
+
+export async function usersOf(api: KubeApi, revision: string): Promise<string[]> {
+  return (await Promise.all([tagsOf, namespacesOf, workloadsOf, podsOf].map((find) => find(api, revision)))).flat();
+}
+
 /** Why the revision has to stay, or nothing if it is unused. */
 export async function whyInUse(api: KubeApi, revision: string): Promise<string | undefined> {
   try {
-    const found = await Promise.all([tagsOf, namespacesOf, workloadsOf, podsOf].map((find) => find(api, revision)));
-    const users = found.flat();
+    const users = await usersOf(api, revision);
     return users.length > 0 ? `it is used by ${abridged(users)}` : undefined;
   } catch (error) {
     if (!hasStatus(error, 403)) throw error;
-    return "Muster lacks the permission to list the MutatingWebhookConfigurations, namespaces, workloads and pods that may use it";
+    return CANNOT_LIST_USERS;
   }
 }
 

@@ -29,6 +29,10 @@ const HARMS: Record<Exclude<HarmKind, "blockedDrain">, string> = {
     "The load balancers of these Services may send requests to a deleted machine, since drain.loadBalancerDelay is 0",
   reset: "These pods may still be running on a NotReady Node, whose machine is restarted or reset with no drain",
   unschedulable: "These pods keep running, but with the new labels and taints no Node would take them again",
+  notInState:
+    "The first pulumi up of this pool has not ended. If it was killed, run it again before a destroy, which would leave these machines running",
+  unknownAccount:
+    "No account is stored for these machines and no kubelet of theirs posts status, so a delete with credentials for another account can leave them running",
   daemonStopped:
     "These DaemonSet pods are deleted, since their Node loses a label that they select, or gets a taint that they do not tolerate",
 };

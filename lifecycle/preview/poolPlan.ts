@@ -20,9 +20,11 @@ export type HarmKind =
   | "loadBalancer"
   | "reset"
   | "unfollowed"
+  | "notInState"
+  | "unknownAccount"
   | "blockedDrain";
 
-/** The pods, claims or Services, as `namespace/name`. A kind that harms nothing is left out. */
+/** The pods, claims or Services as `namespace/name`, or the machines. A kind that harms nothing is left out. */
 export type Harms = Partial<Record<HarmKind, string[]>>;
 
 export interface PlannedStep {

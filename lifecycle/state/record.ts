@@ -71,6 +71,10 @@ export interface Outcome {
   until?: number;
 }
 
+/** A create names its resource in the record as it ends, and only then does Pulumi store that resource. */
+export const isInNoState = ({ holder, unfinished, machines }: RecordData): boolean =>
+  holder === undefined && unfinished !== "delete" && Object.keys(machines).length > 0;
+
 export const recordName = (owner: string): string => `muster-pool-${owner}`;
 
 /** A pool's record in its cluster. Each write is conditional, so a run that has been overtaken can change nothing. */

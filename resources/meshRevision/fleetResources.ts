@@ -21,3 +21,17 @@ export function warnOfDropped({ log }: Operation, inputs: Properties, olds: Prop
     );
   }
 }
+
+/** Pulumi replaces the fleet resources when they are for another cluster, fleet or membership. */
+export function warnOfReplaced({ log }: Operation, { fleetMember }: Properties, olds: Properties | undefined): void {
+  const before = olds?.fleetMember;
+  if (typeof before !== "string" || fleetMember === undefined || fleetMember === before) return;
+  if (fleetResources.parse(olds?.fleetResources ?? []).length === 0) return;
+  const cause = hasUnknowns(fleetMember)
+    ? "The mesh's cluster and membership are not known yet. If either changes,"
+    : "The mesh's cluster or membership changes, so";
+  log.warn(
+    `${cause} it is turned off for ${before}, and the sidecars there lose their control plane. To keep that mesh, ` +
+      `leave this ManagedMesh as it was and add a second one.`,
+  );
+}

@@ -7,7 +7,7 @@ import { automaticRevision, listRevisions, revisionNameOf } from "../../lifecycl
 import { type Connection, isSameCluster, LOOKING_RETRY_MS, withCluster } from "../clusterIdentity.js";
 import { changedInputs, PartialFailure, type Properties, type ResourceHandler, type Stored } from "../handler.js";
 import { noteDeclared, refuseIfInUse } from "./automaticRemoval.js";
-import { warnOfDropped } from "./fleetResources.js";
+import { warnOfDropped, warnOfReplaced } from "./fleetResources.js";
 import { meshRevisionInputs } from "./inputs.js";
 
 export const handler: ResourceHandler = {
@@ -16,9 +16,11 @@ export const handler: ResourceHandler = {
   check(inputs, operation, olds) {
     noteDeclared(operation);
     const failures = checkInputs(meshRevisionInputs, inputs);
-    if (failures.length === 0 && !hasUnknowns([inputs.kubeconfig, inputs.context])) loadKubeconfig(inputs);
-    if (failures.length === 0) warnOfDropped(operation, inputs, olds);
-    return Promise.resolve(failures);
+    if (failures.length > 0) return Promise.resolve(failures);
+    if (!hasUnknowns([inputs.kubeconfig, inputs.context])) loadKubeconfig(inputs);
+    warnOfDropped(operation, inputs, olds);
+    warnOfReplaced(operation, inputs, olds);
+    return Promise.resolve([]);
   },
 
   async diff(stored, inputs, operation) {

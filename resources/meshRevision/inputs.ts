@@ -90,6 +90,8 @@ const inClusterInputs = z.strictObject({
 export const meshRevisionInputs = inClusterInputs.extend({
   /** Those that the component declares beside it. */
   fleetResources: fleetResources.optional(),
+  /** The membership and the cluster that they are for. */
+  fleetMember: z.string().optional(),
 });
 
 export const managedMeshInputs = inClusterInputs

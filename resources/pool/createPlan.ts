@@ -12,11 +12,12 @@ import { previewPool } from "../../lifecycle/pool/preview.js";
 import { describeSteps, withoutReason } from "../../lifecycle/preview/describePlan.js";
 import { emptyPlan, poolNameOf, type Preview } from "../../lifecycle/preview/poolPlan.js";
 import { nodeInformer } from "../../lifecycle/state/machineSet.js";
-import { PoolRecord, type RecordData } from "../../lifecycle/state/record.js";
+import { isInNoState, PoolRecord, type RecordData } from "../../lifecycle/state/record.js";
 import { newProviderConfigStore } from "../../lifecycle/state/sealedSettings.js";
 import { abridged, messageOf, plural } from "../../support/log.js";
 import type { Operation, Properties } from "../handler.js";
 import { type Cluster, poolRequest, type World } from "./connect.js";
+import { DeploymentPools } from "./deployment.js";
 import { isOutOfReach, outOfReach, READ_RETRY_MS } from "./diff.js";
 import { takeOverInputs } from "./hostInputs.js";
 import { nodePoolInputs } from "./inputs.js";
@@ -73,12 +74,16 @@ async function planInCluster(
   const { componentUrn: urn } = operation;
   const owner = await PoolRecord.ownerFor(api, uid, urn);
   const unknown = Object.keys(inputs).filter((key) => hasUnknowns(inputs[key]));
-  const [{ found, plan, lines, warnings }, siblings] = await Promise.all([
+  const [{ found, plan, lines, warnings: own }, siblings] = await Promise.all([
     unknown.length === 0
       ? planFromPool(world, inputs, operation, cluster, owner)
       : planFromRecord(api, inputs, { urn, owner }, unknown),
     PoolRecord.siblingsOf(api, owner, urn),
   ]);
+  const stranded = [...siblings].filter(
+    ([other, data]) => isInNoState(data) && !DeploymentPools.of(operation).keeps(other),
+  );
+  const warnings = [...own, ...stranded.map(([, data]) => describeStranded(data))];
   if (found.length > 0) {
     const adoption = `adopt ${plural(found.length, "machine")} that this pool already has: ${abridged(found)}`;
     return { plan: { ...plan, owner, operation: "adopt" }, lines: [adoption, ...lines], warnings };
@@ -158,4 +163,11 @@ function suggestAlias({ urn }: RecordData): string[] {
     `Pool ${name} is much like this one. If this is a rename, keep its machines with the`,
     `option aliases: [{ name: ${JSON.stringify(name)} }]. To see what deleting it does: muster plan-delete ${name}`,
   ];
+}
+
+function describeStranded({ urn, machines }: RecordData): string {
+  return (
+    `The first pulumi up of pool ${poolNameOf(urn)} did not end, so the state lacks it. If the program no longer has ` +
+    `that pool, put it back for one up, or nothing will delete ${abridged(Object.keys(machines))}.`
+  );
 }

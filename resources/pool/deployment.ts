@@ -47,6 +47,10 @@ export class DeploymentPools {
     return [...this.staying.values()].find((other) => other.owner === owner && other.id !== id);
   }
 
+  keeps(owner: string): boolean {
+    return [...this.staying.values()].some((pool) => pool.owner === owner);
+  }
+
   /** Whether the run has shown a pool that stays in the same cluster, such as this one under a new name. */
   keepsClusterOf({ id, clusterUid }: PoolResource): boolean {
     return [...this.staying.values()].some((other) => other.clusterUid === clusterUid && other.id !== id);

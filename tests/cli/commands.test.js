@@ -12,6 +12,7 @@ const { PoolRecord } = require("../../dist/lifecycle/state/record.js");
 const { addOldGroup } = require("../hosts/simulated.js");
 const { assertInOrder, assertSucceeded } = require("../simulation/outcome.js");
 const { withPool } = require("../simulation/pools.js");
+const { when } = require("../simulation/story/faults.js");
 const { connectTo, until } = require("./simulated.js");
 
 const NEWER = { version: "1.34.3" };
@@ -229,6 +230,34 @@ describe("muster plan-delete", () => {
       const { steps, harms } = (await planDelete(connectTo(world), "workers")).plan;
       assert.deepEqual([steps.map(({ action, pods }) => [action, pods]), harms], [[["release", []]], {}]);
     }));
+
+  it("names the machines of a first up that was killed, until an up has stored the pool", () =>
+    withPool({ apps: {}, spec: { size: 1 } }, async (world, spec) => {
+      assertSucceeded(await world.stack.destroy({}));
+      const hasNode = () => world.cluster.nodes.get(namesOf(world)[0]);
+      await world.stack.up(
+        spec,
+        when(hasNode, (run) => run.kill()),
+      );
+      const preview = await planDelete(connectTo(world), "workers");
+      assert.deepEqual([world.stack.state, preview.plan.harms.notInState], [undefined, namesOf(world)]);
+      assert.match(formatPreview(preview), /warning: The first pulumi up .* run it again before a destroy/);
+      assertSucceeded(await world.stack.up(spec));
+      assert.deepEqual((await planDelete(connectTo(world), "workers")).plan.harms, {});
+    }));
+
+  for (const scoped of [false, true]) {
+    it(`${scoped ? "trusts a scope to" : "says when neither a scope nor a kubelet can"} show a wrong account`, () =>
+      withPool({ apps: {}, spec: { size: 2 }, traits: { scoped } }, async (world) => {
+        const doubted = [];
+        for (const machine of world.cloud.all()) {
+          world.cloud.harm(machine, "silent");
+          await world.clock.sleep(60_000);
+          doubted.push((await planDelete(connectTo(world), "workers")).plan.harms.unknownAccount);
+        }
+        assert.deepEqual(doubted, [undefined, scoped ? undefined : namesOf(world)]);
+      }));
+  }
 
   it("expects no budget to hold up the last workers", () =>
     withPool({ apps: STUCK, alone: true }, async (world) => {

@@ -5,6 +5,7 @@ const { addOldGroup } = require("../hosts/simulated.js");
 const { assertSucceeded } = require("../simulation/outcome.js");
 const { withPool } = require("../simulation/pools.js");
 const { nodePoolInputs, poolHandler } = require("../simulation/product.js");
+const { when } = require("../simulation/story/faults.js");
 const { GRANTS } = require("../simulation/world/rbac.js");
 const { Run } = require("../simulation/world/run.js");
 const { connectTo, until, usePlanDirectory } = require("./simulated.js");
@@ -42,6 +43,18 @@ describe("a pool's plan", () => {
       assert.match((await preview(world, { machine: machine({ image: UNKNOWN }) }, { as: "general" })).text, /aliases/);
       const unlike = { size: 1, machine: machine({ image: "other" }) };
       assert.doesNotMatch((await preview(world, unlike, { as: "gpu" })).text, /aliases/);
+    }));
+
+  it("warns in a create of another pool whose first up was killed", () =>
+    withPool({ apps: {} }, async (world, spec) => {
+      const hasMachine = () => world.cloud.all().some(({ pool }) => pool === "gpu");
+      assert.doesNotMatch((await preview(world, {}, { as: "general" })).text, /did not end/);
+      await world.stack.up(
+        { ...spec, name: "gpu", size: 1 },
+        when(hasMachine, (run) => run.kill()),
+      );
+      const { text } = await preview(world, {}, { as: "general" });
+      assert.match(text, /up of pool gpu did not end.* put it back for one up, or nothing will delete gpu-\w+\./);
     }));
 
   it("says that a create adopts machines, and what it then does to them", () =>

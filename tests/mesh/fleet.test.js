@@ -79,6 +79,7 @@ describe("a ManagedMesh's fleet resources", () => {
       mesh: { management: "MANAGEMENT_AUTOMATIC" },
     });
     assert.deepEqual(made.MeshRevision.fleetResources, ["Membership", "FeatureMembership"]);
+    assert.match(made.MeshRevision.fleetMember, /\/clusters\/shop \(membership .+\/global\/shop-membership\)$/);
     assert.equal(made.optionsOf.Feature.retainOnDelete, true, "other clusters share the feature");
     assert.equal(serverOf(made), "https://203.0.113.1");
   });

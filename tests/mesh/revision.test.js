@@ -1,6 +1,7 @@
 // On a real API server, with a stand-in for Google's controller. Each test goes on from the one before.
 const assert = require("node:assert/strict");
 const { ManagedMesh } = require("pulumi-muster");
+const { planOf } = require("../../dist/cli/deletionPlans");
 const { UNKNOWN } = require("../../dist/inputs/parse");
 const { ConfigMaps, defineKind, nameOf, Namespaces, Pods, Secrets } = require("../../dist/kube/kinds");
 const { listRevisions, Revisions } = require("../../dist/lifecycle/mesh/revision");
@@ -306,5 +307,31 @@ describe("a mesh in the cluster", () => {
     assert.equal((await warningsOf(undefined)).length, 2);
     await automatic.up({ fleetResources: ["Membership"] });
     assert.deepEqual(await warningsOf(["Membership"]), []);
+  });
+
+  it("warns in a preview when its fleet resources are to serve another cluster", async () => {
+    const automatic = drive(handler, { kubeconfig: plane.kubeconfig });
+    const held = { fleetResources: ["FeatureMembership"], fleetMember: "blue" };
+    const warningsOf = async (change) => (await automatic.preview({ ...held, ...change }), automatic.warnings.join());
+    await automatic.up(held);
+    assert.equal(await warningsOf({}), "");
+    assert.match(await warningsOf({ fleetMember: "green" }), /changes, so it is turned off for blue/);
+    assert.match(await warningsOf({ fleetMember: UNKNOWN }), /If either changes, it is turned off for blue/);
+    await automatic.up({ ...held, fleetResources: [] });
+    assert.equal(await warningsOf({ fleetMember: "green" }), "");
+  });
+
+  it("has a plan for its deletion, which names what uses it", async () => {
+    assert.match((await planOf(api, "asm-managed-rapid")).text, /nothing uses it$/);
+    await use("asm-managed-rapid");
+    const { data, text } = await planOf(api, "asm-managed-rapid");
+    assert.deepEqual(data, {
+      format: 1,
+      operation: "delete",
+      revision: "asm-managed-rapid",
+      users: ["namespace shop"],
+    });
+    assert.match(text, /warning: These lose their control plane: namespace shop\./);
+    await assert.rejects(planOf(api, "mesh"), /no pool "mesh".* give its revisionName: .*asm-managed-rapid/);
   });
 });
