@@ -77,7 +77,9 @@ export async function planDelete(api: KubeApi, wanted: string): Promise<Preview>
 /** The machines that a delete could leave behind, and still succeed. */
 function leaksOf(record: RecordData, machines: string[], nodes: V1Node[]): Harms {
   if (machines.length === 0) return {};
-  const showsWrongAccount = nodes.some(isReporting) || machines.some((name) => record.machines[name]?.scope);
+  const isBuiltIn = Object.values(record.locations ?? {}).some(({ provider }) => provider !== "custom");
+  const showsWrongAccount =
+    isBuiltIn || nodes.some(isReporting) || machines.some((name) => record.machines[name]?.scope);
   return {
     ...(isInNoState(record) && { notInState: machines }),
     ...(!showsWrongAccount && { unknownAccount: machines }),

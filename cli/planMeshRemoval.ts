@@ -2,7 +2,7 @@
 import type { KubeApi } from "../kube/api.js";
 import { nameOf } from "../kube/kinds.js";
 import { hasStatus, ignoring } from "../kube/transport.js";
-import { listRevisions } from "../lifecycle/mesh/revision.js";
+import { holderOf, listRevisions } from "../lifecycle/mesh/revision.js";
 import { CANNOT_LIST_USERS, HOW_TO_LEAVE, usersOf } from "../lifecycle/mesh/usage.js";
 import { abridged } from "../support/log.js";
 import { NotFound } from "./exitCodes.js";
@@ -14,23 +14,27 @@ const MOST_USERS_NAMED = 20;
 export interface MeshRemoval {
   format: number;
   operation: "delete";
-  revision: string;
+  revisions: string[];
   users: string[];
 }
 
-export async function planMeshRemoval(api: KubeApi, revision: string): Promise<MeshRemoval> {
-  const names = (await listRevisions(api).catch(ignoring(403)))?.map(nameOf);
-  if (!names) throw new NotFound("To look for a ManagedMesh, the kubeconfig needs to list ControlPlaneRevisions.");
-  if (!names.includes(revision))
-    throw new NotFound(names.length > 0 ? `For a ManagedMesh, give its revisionName: ${abridged(names)}.` : "");
-  const users = await usersOf(api, revision).catch((error: unknown) => {
+/** A mesh that has changed its channel keeps its earlier revision while that is in use, and takes both with it. */
+export async function planMeshRemoval(api: KubeApi, wanted: string): Promise<MeshRemoval> {
+  // rbac.yaml does not grant the list, so a refusal is worth a word only if a revision may be meant.
+  const listed = listRevisions(api);
+  const all = (await (wanted.startsWith("asm-managed") ? listed : listed.catch(ignoring(403)))) ?? [];
+  const named = all.find((revision) => nameOf(revision) === wanted);
+  if (!named)
+    throw new NotFound(all.length > 0 ? `For a ManagedMesh, give its revisionName: ${abridged(all.map(nameOf))}.` : "");
+  const revisions = all.filter((revision) => holderOf(revision) === holderOf(named)).map(nameOf);
+  const users = await Promise.all(revisions.map((name) => usersOf(api, name))).catch((error: unknown) => {
     throw hasStatus(error, 403) ? new Error(`${CANNOT_LIST_USERS}.`, { cause: error }) : error;
   });
-  return { format: FORMAT, operation: "delete", revision, users };
+  return { format: FORMAT, operation: "delete", revisions, users: users.flat() };
 }
 
-export function formatMeshRemoval({ revision, users }: MeshRemoval): string {
-  const heading = `Plan for the ManagedMesh: remove revision ${revision}`;
+export function formatMeshRemoval({ revisions, users }: MeshRemoval): string {
+  const heading = `Plan for the ManagedMesh: remove ${revisions.join(", ")}`;
   if (users.length === 0) return `${heading}\n  nothing uses it`;
   return (
     `${heading}\nwarning: These lose their control plane: ${abridged(users, MOST_USERS_NAMED)}. ` +

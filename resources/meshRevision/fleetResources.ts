@@ -1,5 +1,5 @@
 // Google turns the mesh off when one of these is deleted, and its provider neither warns nor waits. The MeshRevision
-// depends on them, so it is checked before any of them is deleted, and is itself deleted first.
+// depends on them, so it is deleted before they leave the stack. Of their replacement it can warn only in a preview.
 import { z } from "zod";
 import { hasUnknowns } from "../../inputs/parse.js";
 import type { Operation, Properties } from "../handler.js";
@@ -31,7 +31,7 @@ export function warnOfReplaced({ log }: Operation, { fleetMember }: Properties, 
     ? "The mesh's cluster and membership are not known yet. If either changes,"
     : "The mesh's cluster or membership changes, so";
   log.warn(
-    `${cause} it is turned off for ${before}, and the sidecars there lose their control plane. To keep that mesh, ` +
-      `leave this ManagedMesh as it was and add a second one.`,
+    `${cause} it is turned off for ${before}, and the sidecars there lose their control plane. To avoid that, ` +
+      `revert the change, and give another cluster a ManagedMesh of its own.`,
   );
 }

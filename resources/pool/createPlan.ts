@@ -167,7 +167,7 @@ function suggestAlias({ urn }: RecordData): string[] {
 
 function describeStranded({ urn, machines }: RecordData): string {
   return (
-    `The first pulumi up of pool ${poolNameOf(urn)} did not end, so the state lacks it. If the program no longer has ` +
-    `that pool, put it back for one up, or nothing will delete ${abridged(Object.keys(machines))}.`
+    `If the program no longer has pool ${poolNameOf(urn)}, put it back for one pulumi up. Its first one did not end, so ` +
+    `the state lacks it, and nothing else would delete ${abridged(Object.keys(machines))}.`
   );
 }

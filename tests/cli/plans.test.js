@@ -54,7 +54,7 @@ describe("a pool's plan", () => {
         when(hasMachine, (run) => run.kill()),
       );
       const { text } = await preview(world, {}, { as: "general" });
-      assert.match(text, /up of pool gpu did not end.* put it back for one up, or nothing will delete gpu-\w+\./);
+      assert.match(text, /no longer has pool gpu, put it back .* did not end, .* would delete gpu-\w+\./);
     }));
 
   it("says that a create adopts machines, and what it then does to them", () =>

@@ -125,6 +125,8 @@ describe("a mesh in the cluster", () => {
     await mesh.up({ channel: "rapid" });
     assert.match(mesh.output.join(), /asm-managed-stable stays, since it is used by namespace shop/);
     assert.deepEqual(await names(), both);
+    const { revisions, users } = (await planOf(api, "asm-managed-rapid")).data;
+    assert.deepEqual([revisions, users], [both, ["namespace shop"]]);
 
     await api.patch(Namespaces, { name: "shop" }, { metadata: { labels: revision("asm-managed-rapid") } });
     const injected = { ...pod, labels, annotations: revision("asm-managed-stable") };
@@ -328,7 +330,7 @@ describe("a mesh in the cluster", () => {
     assert.deepEqual(data, {
       format: 1,
       operation: "delete",
-      revision: "asm-managed-rapid",
+      revisions: ["asm-managed-rapid"],
       users: ["namespace shop"],
     });
     assert.match(text, /warning: These lose their control plane: namespace shop\./);
