@@ -5,7 +5,7 @@ const { isHostile } = require("../world/images.js");
 const { World } = require("../world/index.js");
 const { ROUNDS, REGIONS } = require("./rounds.js");
 const { FaultInjector } = require("./faults.js");
-const { obstaclesTo, renamedWithoutHolder } = require("./obstacles.js");
+const { aroseByItself, deadNodeOfOldPool, obstaclesTo, renamedWithoutHolder } = require("./obstacles.js");
 const { Person } = require("./person.js");
 const { drawSetting } = require("./setting.js");
 const { GRANTS } = require("../world/rbac.js");
@@ -121,6 +121,9 @@ class Story {
     const { world } = this;
     const { cluster, cloud, stack, clock } = world;
     const isHarmed = cloud.all().some(({ harm }) => harm);
+    // A pool whose first `up` was killed is left behind if it leaves the program before another.
+    const isUnstored = stack.state?.spec.name !== this.spec.name;
+    if (isUnstored && renamedWithoutHolder(world, this.spec)) await stack.up(this.spec);
     this.spec = { ...this.spec, name: (renamedWithoutHolder(world, this.spec) ?? this).spec.name };
     const obstacles = obstaclesTo(world, this.spec);
     // A restart drains a Node that no new machine makes up for.
@@ -162,8 +165,9 @@ class Story {
     if (isHarmed || cluster.isDown) await this.#calmDown();
     await this.#clearObstacles();
     let run = await stack.up(this.spec);
-    // A pod that was Pending can bind its local volume to an old machine during that run.
-    if (CAUSES.data.test(run.error?.message) && obstaclesTo(world, this.spec).includes("data")) {
+    const deadNode = deadNodeOfOldPool(world, this.spec, run);
+    if (deadNode) cluster.nodes.remove(deadNode);
+    if (deadNode || (run.error && aroseByItself(world, this.spec, run))) {
       await this.#clearObstacles();
       run = await stack.up(this.spec);
     }

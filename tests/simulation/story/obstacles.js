@@ -97,4 +97,22 @@ function obstaclesTo(world, spec) {
   return Object.keys(found).filter((name) => found[name]);
 }
 
-module.exports = { obstaclesTo, renamedWithoutHolder };
+/** Whether a pod that the run never evicted has since bound a local volume to an old machine, or crashes under a budget. */
+function aroseByItself(world, spec, { error, evictions, startedAt }) {
+  const obstacles = obstaclesTo(world, spec);
+  const wasEvicted = (app) => evictions.some(({ slot }) => slot.app.name === app);
+  const isNewAndNamed = ([claim, { since }]) => since >= startedAt && error.message.includes(claim);
+  if (obstacles.includes("data") && [...world.cluster.volumes.local].some(isNewAndNamed)) return !wasEvicted("ledger");
+  const [, app] =
+    /PodDisruptionBudget \w+\/(\w+) allows no disruption .*the pod is not Ready/.exec(error.message) ?? [];
+  return obstacles.includes("budget") && !!app && !wasEvicted(app);
+}
+
+/** The Node that the error asks to delete. Nothing repairs a renamed pool, whose delete comes after the new one's update. */
+function deadNodeOfOldPool({ cloud }, spec, { error }) {
+  const [, name] = /is stuck terminating on (\S+); if that machine is gone/.exec(error?.message) ?? [];
+  const isOfNewPool = name && error.message.startsWith(`Machine ${spec.name}-`);
+  return isOfNewPool && !name.startsWith(`${spec.name}-`) && !cloud.machines.has(name) ? name : undefined;
+}
+
+module.exports = { aroseByItself, deadNodeOfOldPool, obstaclesTo, renamedWithoutHolder };
