@@ -26,7 +26,7 @@ import { PodSurge } from "./podSurge.js";
 import { displacesPods } from "./replaceFirst.js";
 import { ReturningPods } from "./returningPods.js";
 import type { DrainScope } from "./scope.js";
-import { describeDown } from "./successors.js";
+import { describeDown, describeStuck } from "./successors.js";
 import type { Workloads } from "./workloads.js";
 
 const UNREACHABLE_GRACE_SECONDS = 1;
@@ -232,7 +232,7 @@ export class Drain {
     const left = `${plural(obstacles.length, "pod")} left after ${formatDuration(waited)}`;
     const reasons = obstacles.map(({ pod, reason }) => `${keyOf(pod)}: ${this.evictions.refusalOf(pod) ?? reason}`);
     const causes = this.workloadsOf(obstacles).flatMap((name) => {
-      const down = describeDown(workloads, name, nodeName);
+      const down = [...describeDown(workloads, name, nodeName), ...describeStuck(this.scope, name)];
       if (down.length > 0) return down;
       const absent = disruptions?.movesOf(name).find(({ state }) => state === "absent");
       return absent && disruptions ? [disruptions.tracker.describe(absent)] : [];

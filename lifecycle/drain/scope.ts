@@ -18,6 +18,7 @@ export interface SuccessorScope {
   /** The same text for Nodes of this pool that run the same template and version. Nothing for other Nodes. */
   templateOf(nodeName: string): string | undefined;
   hasNode(name: string): boolean;
+  isNodeUnreachable: (name: string) => boolean;
   onNoRoom(moves: Move[]): NoRoomPolicy;
   /** Throws if the step should be called off. */
   checkpoint(): void;

@@ -1,11 +1,12 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
+import { keyOf } from "../../kube/kinds.js";
 import { Wakeup } from "../../support/concurrency.js";
 import { abridged, plural } from "../../support/log.js";
 import { workloadName } from "./controllers.js";
 import { isOpen, type Move } from "./moves.js";
 import { lacksRoom } from "./pacing.js";
-import { isFinished, isPodReady, isTerminating } from "./podRules.js";
+import { isFinished, isOwnedBy, isPodReady, isTerminating } from "./podRules.js";
 import { describeUnready } from "./podStatus.js";
 import type { SuccessorScope } from "./scope.js";
 import type { Workloads } from "./workloads.js";
@@ -38,6 +39,15 @@ export function describeDown(workloads: Workloads, name: string, exceptOnNode?: 
   return kinds.flatMap((pods) => pods.slice(0, 1).map((pod) => `${name}: ${describeUnready(pod)}`));
 }
 
+/** A StatefulSet replaces no pod that a dead Node cannot confirm to have stopped. */
+export function describeStuck({ workloads, isNodeUnreachable }: SuccessorScope, name: string): string[] {
+  const isStuck = (pod: V1Pod) =>
+    isTerminating(pod) && isOwnedBy(pod, "StatefulSet") && isNodeUnreachable(pod.spec?.nodeName ?? "");
+  const pod = workloads.podsOf(name).find(isStuck);
+  const remedy = "if that machine is gone, delete its Node";
+  return pod ? [`${name}: pod ${keyOf(pod)} is stuck terminating on ${pod.spec?.nodeName}; ${remedy}`] : [];
+}
+
 /** Waits until `awaited` returns no move. At `drain.timeout` it throws with each pod's reason. */
 export async function awaitSuccessors(scope: SuccessorScope, awaited: () => Move[]): Promise<void> {
   const { clock, spec, workloads, disruptions, signal } = scope;
@@ -56,7 +66,9 @@ export async function awaitSuccessors(scope: SuccessorScope, awaited: () => Move
       if (clock.now() >= deadline && reasons.length > 0) {
         const summary = `${plural(reasons.length, "evicted pod")} not running again after ${formatDuration(spec.timeout)}`;
         // There is no telling which of a workload's new pods is the successor, so the others' reasons may be the cause.
-        const others = moves.flatMap(({ controller }) => describeDown(workloads, workloadName(controller)));
+        const others = moves
+          .map(({ controller }) => workloadName(controller))
+          .flatMap((name) => [...describeDown(workloads, name), ...describeStuck(scope, name)]);
         throw new Error(`${summary}\n  ${abridged([...new Set([...reasons, ...others])], 10, "\n  ")}\n`);
       }
       const cause = lacksRoom(moves) ? " (Pending)" : "";

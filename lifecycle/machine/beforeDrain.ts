@@ -3,7 +3,7 @@ import type { V1Pod } from "@kubernetes/client-node";
 import { keyOf, nameOf } from "../../kube/kinds.js";
 import { isReady } from "../../kube/nodes.js";
 import { abridged } from "../../support/log.js";
-import { workloadOf } from "../drain/controllers.js";
+import { workloadName, workloadOf } from "../drain/controllers.js";
 import { drainFacts } from "../drain/drain.js";
 import { requestEviction } from "../drain/evictionApi.js";
 import { type Move } from "../drain/moves.js";
@@ -55,8 +55,9 @@ export function abandonedHostOf(pool: Pool, pod: V1Pod | undefined): TrackedMach
 async function evictCrashingSiblings(run: Run, machine: TrackedMachine, nodeName: string): Promise<void> {
   const { config, services, state, rollout } = run;
   const workloads = await state.workloads();
-  const moved = rollout.openDisruptions?.movesFrom(nodeName).flatMap(({ successor }) => successor ?? []) ?? [];
-  const names = new Set([...workloads.podsOn(nodeName), ...moved].flatMap((pod) => workloadOf(pod) ?? []));
+  // An ordered StatefulSet makes no successor while an earlier pod crashes.
+  const moved = rollout.openDisruptions?.movesFrom(nodeName).map(({ controller }) => workloadName(controller)) ?? [];
+  const names = new Set([...workloads.podsOn(nodeName).flatMap((pod) => workloadOf(pod) ?? []), ...moved]);
   const moves = [...names].flatMap((name) => rollout.openDisruptions?.movesOf(name) ?? []);
   // A pool's first template is never staged, although it may have failed the pods that another pool or run moved.
   const failedHostOf = (pod: V1Pod) => {

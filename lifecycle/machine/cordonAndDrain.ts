@@ -13,6 +13,7 @@ import { awaitSuccessors, isRescheduled } from "../drain/successors.js";
 import { awaitVolumes } from "../drain/volumeDetach.js";
 import { keepsLocalData, type PoolRequest } from "../model/config.js";
 import { type Action, hostOf, isAdopted, isPastSaving, type TrackedMachine } from "../model/machine.js";
+import { isAbandoned } from "../plan/order.js";
 import { type Cause, isProgramCause, type Step } from "../plan/types.js";
 import { isInService } from "../plan/underWay.js";
 import type { MachineSet } from "../state/machineSet.js";
@@ -27,7 +28,7 @@ import {
   isRepairPausedNow,
   requireSpare,
 } from "./drainScope.js";
-import { awaitFreshNodes, hasFreshNodes } from "./freshness.js";
+import { awaitFreshNodes, freshnessFromNow } from "./freshness.js";
 import { markNode } from "./node.js";
 import type { Run } from "./rolloutState.js";
 import { passChecks, postponeSoak, soak } from "./soak.js";
@@ -117,6 +118,7 @@ function cordonAndDrain(
       move.successor?.spec?.nodeName !== nodeName &&
       !isRescheduled(scope, move) &&
       // A reverted rollout's machine may be unable to go until this one has.
+      !(isEarlier(move) && isAbandoned(factsOf(run, machine))) &&
       !(abandonedHostOf(run, move.successor) && (isEarlier(move) || !isInService(factsOf(run, machine))));
     // A dead Node cannot take its pods back, and those that are stuck on it may be what their successors wait for.
     const isDead = deathWatch(run, machine);
@@ -132,7 +134,12 @@ function cordonAndDrain(
         if (round > 0) scope.checkpoint();
         activity.drain = "evicting";
         setStatus(run.rollout, machine, `draining ${name}`);
-        await markNode(run, machine, { ...activity.marks, draining: true }, { reread: round > 0 });
+        await markNode(
+          run,
+          machine,
+          { ...activity.marks, draining: true },
+          { api: recheckingRetries(run, scope), reread: round > 0 },
+        );
         const cordonedAt = scope.clock.now();
         const staying = await drain.run();
         if (!staying) continue;
@@ -164,6 +171,16 @@ function cordonAndDrain(
   });
 }
 
+/** A cordon may be sent again long after it was decided on, when its Node can no longer be spared. */
+function recheckingRetries(run: Run, scope: DrainScope): KubeApi {
+  let attempts = 0;
+  return run.services.api.guardedBy(async () => {
+    if (attempts++ === 0) return;
+    await awaitFreshNodes(run, scope.signal);
+    scope.checkpoint();
+  });
+}
+
 /** The last look: still cordoned and still empty. What was read before a suspension is read again. */
 async function isStillDrained(
   run: Run,
@@ -173,14 +190,13 @@ async function isStillDrained(
 ): Promise<boolean> {
   const { action, nodeName, api, signal } = request;
   for (;;) {
-    const { resumedAt } = run.rollout;
+    const isFresh = freshnessFromNow(run);
     const [node, isEmpty] = await Promise.all([
       api.with({ signal }).get(Nodes, { name: nodeName }),
       drain.isEmpty(),
       requireNoLocalData(run, machine, action),
     ]);
-    if (hasFreshNodes(run) && run.rollout.resumedAt === resumedAt)
-      return isEmpty && (!node || !!node.spec?.unschedulable);
+    if (isFresh()) return isEmpty && (!node || !!node.spec?.unschedulable);
     await awaitFreshNodes(run, signal);
   }
 }
@@ -211,7 +227,7 @@ export async function unlessCancelled(
     if (!(error instanceof DrainCancelled)) throw error;
     if (!activity.marks.draining) return false;
     log.info(`${name} is uncordoned, since ${error.message}.`);
-    await markNode(pool, machine, { ...activity.marks, draining: false });
+    await markNode(pool, machine, { ...activity.marks, draining: false }, { reread: true });
     if (displacesPods(spec.drain) && observed.node) await handBackPods(pool, api, nameOf(observed.node));
     return false;
   }

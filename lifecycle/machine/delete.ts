@@ -25,7 +25,7 @@ import { factsOf, learnLocalVolumes, type Pool } from "../state/poolState.js";
 import { releaseHost } from "./adopt.js";
 import { drainLeftovers, unlessCancelled, withDrainedNode } from "./cordonAndDrain.js";
 import { cancelDrain } from "./drainScope.js";
-import { awaitFreshNodes, hasFreshNodes } from "./freshness.js";
+import { awaitFreshNodes, freshnessFromNow } from "./freshness.js";
 import { markNode, watchNode } from "./node.js";
 import type { Run } from "./rolloutState.js";
 import { DrainCancelled, recordEvent, runStep, setStatus } from "./steps.js";
@@ -41,14 +41,14 @@ export async function deleteMachine(run: Run, machine: TrackedMachine, step: Ste
   const host = hostOf(machine);
   const isDrained = step.drain && !!node;
   const wasReporting = isReporting(node);
-  const terminate = async (since = rollout.resumedAt) => {
+  const terminate = async (isFresh = freshnessFromNow(run)) => {
     const ranPods = isDrained || (node && wasAdmitted(node) && claimsInDoubt(run, machine).length === 0);
     const claims = state.localVolumes?.claimsLostWith(host) ?? [];
     const isLost = isPastSaving(machine) || (!isDrained && !observed.listed);
     const confirm = async () => {
-      const wasFresh = hasFreshNodes(run);
+      const wasFresh = isFresh();
       await awaitFreshNodes(run, services.signal);
-      if (!isLost && (!wasFresh || rollout.resumedAt !== since)) cancelDrain(machine, "the cluster may have changed");
+      if (!isLost && !(wasFresh && isFresh())) cancelDrain(machine, "the cluster may have changed");
       if (!isDrained && !wasReporting && isReporting(observed.node)) cancelDrain(machine, "its kubelet is back");
       if (isDrained) rollout.deletedNodes.add(nameOf(node));
       announce(run, machine, step, claims);
@@ -57,8 +57,8 @@ export async function deleteMachine(run: Run, machine: TrackedMachine, step: Ste
     if (node && ranPods) await releasePodsOf(run, nameOf(node));
   };
   if (!isDrained) {
-    const { resumedAt } = rollout;
-    if (!(await mustStay(run, machine))) await unlessCancelled(run, machine, () => terminate(resumedAt));
+    const isFresh = freshnessFromNow(run);
+    if (!(await mustStay(run, machine))) await unlessCancelled(run, machine, () => terminate(isFresh));
   } else if (stored.phase === "serving") await withDrainedNode(run, machine, step, terminate);
   else if (await drainLeftovers(run, machine, rollout.halted, step.cause))
     await unlessCancelled(run, machine, terminate);
@@ -179,13 +179,11 @@ export async function forgetMachine(
 }
 
 // Kubernetes takes a minute to collect the pods of a deleted Node, and their controllers replace none until then.
-async function releasePodsOf(
-  { services: { api }, state }: Pick<Pool, "services" | "state">,
-  nodeName: string,
-): Promise<void> {
+async function releasePodsOf({ services: { api }, state, rollout }: Run, nodeName: string): Promise<void> {
   if (state.template.traits.names) return;
   const isLeft = (pod: V1Pod) => workloadOf(pod) && !isDaemon(pod) && !isFinished(pod);
   for (const pod of (await state.workloads()).podsOn(nodeName).filter(isLeft)) {
+    rollout.openDisruptions?.noteDown(workloadOf(pod) ?? "");
     await api.delete(Pods, refOf(pod), { uid: uidOf(pod), gracePeriodSeconds: 0 }).catch(ignoring(403, 409));
   }
 }

@@ -2,7 +2,7 @@
 import type { V1Node, V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
 import { nameOf, timeOf } from "../../kube/kinds.js";
-import { conditionOf, hasTaint, isReady, versionOf } from "../../kube/nodes.js";
+import { conditionOf, hasTaint, isReady, isUnreachable, versionOf } from "../../kube/nodes.js";
 import type { Move } from "../drain/moves.js";
 import { isDaemon, isPinned, isPodReady } from "../drain/podRules.js";
 import { blockingTopologyKeys } from "../drain/podStatus.js";
@@ -72,6 +72,7 @@ export async function successorScope(run: Run, signal: AbortSignal, machine?: Tr
       return stored && `${stored.revision} ${version} ${stored.placement?.size} ${!!stored.staged} ${patch}`;
     },
     hasNode: (name) => !!state.nodes.get(name),
+    isNodeUnreachable: (name) => isUnreachable(state.nodes.get(name)),
     onNoRoom: () => onNoRoom(run, machine),
     checkpoint: () => {},
     onProgress: (status) => (machine ? setStatus(rollout, machine, status) : log.progress(status)),

@@ -16,3 +16,9 @@ export async function awaitFreshNodes(run: Run, signal: AbortSignal): Promise<vo
   while (!hasFreshNodes(run))
     await Promise.race([sleep(run.services.clock, CATCH_UP_MS / 4, signal), run.state.nodes.ended]);
 }
+
+/** Returns a check that the Nodes are fresh, and that the process has not been suspended since this call. */
+export function freshnessFromNow(run: Run): () => boolean {
+  const { resumedAt } = run.rollout;
+  return () => hasFreshNodes(run) && run.rollout.resumedAt === resumedAt;
+}

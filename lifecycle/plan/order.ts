@@ -29,12 +29,20 @@ function tierOf(machine: MachineFacts): number {
   // A dead one goes before an unhealthy one, whose drain may need the pods that are stuck there to start again.
   if (!machine.ready) return machine.joined ? 1 : 0;
   if (machine.isUseless || (!isAvailable(machine) && !machine.joined)) return 0;
+  if (isAbandoned(machine)) return tierOfAbandoned(machine);
+  if (!isAvailable(machine)) return 6;
+  if (!machine.joined) return 7;
+  if (machine.cordoned) return 8;
+  if (!machine.outdated) return 11;
+  // Its replacement costs no pod its place, and brings room for the others.
+  return machine.isEmpty ? 9 : 10;
+}
+
+function tierOfAbandoned({ isEmpty, isOfFailedTemplate, awaitsPods }: MachineFacts): number {
+  // It may be the only one that its pods can come back to.
+  if (awaitsPods && !isOfFailedTemplate) return 5;
   // The pods of another could land on an empty one, and crash there.
-  if (isAbandoned(machine)) return machine.isEmpty ? 2 : machine.isOfFailedTemplate ? 3 : 4;
-  if (!isAvailable(machine)) return 5;
-  if (!machine.joined) return 6;
-  if (machine.cordoned) return 7;
-  return machine.outdated ? 8 : 9;
+  return isEmpty ? 2 : isOfFailedTemplate ? 3 : 4;
 }
 
 // Looking further for a machine whose budgets are idle costs more than it gains.

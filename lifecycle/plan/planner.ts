@@ -97,8 +97,8 @@ function stayingMargin({ wanted, staying }: Survey): number {
   return staying.filter((machine) => machine.joined && isAvailable(machine)).length - minAvailable(wanted);
 }
 
-/** How many leaving machines may go now, whether or not they are available. */
-function deletionLimit(pool: Survey, beforeCanary = 0): number {
+/** How many leaving machines may go now. `dead` of them need wait for no canary and no surplus. */
+function deletionLimit(pool: Survey, dead = 0): number {
   const { wanted, all, present, staying, leaving } = pool;
   const most = wanted.size + wanted.surge;
   const serving = staying.length - pool.starting + leaving.length;
@@ -108,11 +108,11 @@ function deletionLimit(pool: Survey, beforeCanary = 0): number {
   // What a reverted rollout left unhealthy may go all the same, since it can be why repair is paused.
   const leftovers = leaving.filter((machine) => isAbandoned(machine) && machine.unhealthy).length;
   // Before the canary has passed, only as many go as make room for it.
-  const byCanary = pool.needsCanary ? Math.max(serving - (most - 1), beforeCanary) : Infinity;
+  const byCanary = pool.needsCanary ? Math.max(serving - (most - 1), dead) : Infinity;
   // Outside a rollout, a pool that is too large may always delete the machines that are not available.
   const atLeast = leaving.some(({ outdated }) => outdated) ? -Infinity : serving - wanted.size;
   // No machine can be made until the surplus is gone, so to take more than that would only cost the pods their room.
-  const bySurplus = all.length > most ? present.length - wanted.size : Infinity;
+  const bySurplus = all.length > most ? Math.max(present.length - wanted.size, dead) : Infinity;
   return Math.min(Math.max(Math.min(Math.max(byAvailability, leftovers), byCanary), atLeast), bySurplus);
 }
 
@@ -127,7 +127,7 @@ function deadInTheWay({ wanted, all, present, leaving }: Survey): number {
 /** The machines to drain and delete, and how many more available ones could be spared after that. */
 function chooseDeletions(pool: Survey): { drained: MachineFacts[]; margin: number } {
   const limitForAny = deletionLimit(pool);
-  const limit = pool.needsCanary ? deletionLimit(pool, deadInTheWay(pool)) : limitForAny;
+  const limit = deletionLimit(pool, deadInTheWay(pool));
   const drained: MachineFacts[] = [];
   let margin = stayingMargin(pool) + pool.leaving.filter(isAvailable).length;
   for (const machine of limit > 0 ? inLeavingOrder(pool.leaving, pool.all, pool.wanted.budgetsOn) : []) {

@@ -62,8 +62,10 @@ export interface MachineFacts {
   staged?: boolean;
   /** Whether it is of the template that failed last. */
   isOfFailedTemplate?: boolean;
-  /** Of an abandoned one: whether it has no pod to evict. */
+  /** Of an abandoned one, and without surge of every outdated one: whether it has no pod to evict. */
   isEmpty?: boolean;
+  /** Of an abandoned one: whether pods that were evicted from it are still down. */
+  awaitsPods?: boolean;
   handsOff?: "maintenance" | "cordoned";
   /** The claims whose data would be deleted with it. */
   localClaims?: string[];

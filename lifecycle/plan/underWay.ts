@@ -40,7 +40,7 @@ export interface NoRoomFacts {
 /** What to do about evicted pods that the scheduler cannot place. */
 export function whenNoRoom({ wanted, machine, others, halted, canSpare, runsPods }: NoRoomFacts): NoRoomPolicy {
   if (!halted && others.some(bringsRoom)) return "waitForMachine";
-  if (machine?.drain !== "evicting" || machine.busy === "taint" || machine.deleting) return "wait";
+  if (machine?.drain !== "evicting" || machine.busy === "taint") return "wait";
   // One that never joined gives way only where its place is needed for another.
   if (!machine.joined && (halted || wanted.surge > 0)) return "wait";
   if (machine.busy === "takeOver" || !canSpare()) return "wait";
@@ -62,7 +62,7 @@ export function uselessMachine({ machine, others, halted, runsPods }: NoRoomFact
 }
 
 function bringsRoom({ busy, drain, deleting }: MachineFacts): boolean {
-  return busy === "provision" || (!!busy && (drain === "done" || !!deleting));
+  return busy === "provision" || (!!busy && (drain === "done" || (!!deleting && drain !== "evicting")));
 }
 
 /** A template whose machines come up and then fail would otherwise cost one old machine each time. */

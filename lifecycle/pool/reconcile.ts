@@ -3,6 +3,7 @@ import { keyOf, nameOf } from "../../kube/kinds.js";
 import { describeReadiness, isReady } from "../../kube/nodes.js";
 import { Throttle, Wakeup } from "../../support/concurrency.js";
 import { abridged, messageOf } from "../../support/log.js";
+import { isOpen, type Move } from "../drain/moves.js";
 import { isDaemon, isFinished } from "../drain/podRules.js";
 import { machinesToRecheck, updateHealth } from "../health/check.js";
 import { describeHealth } from "../health/conditions.js";
@@ -110,13 +111,13 @@ export class Reconciler {
     const { state, rollout } = run;
     rollout.halted.throwIfAborted();
     const machines = allFacts(run);
-    for (const machine of machines.filter(isAbandoned))
+    const wanted = { ...wantedOf(run, rollout), budgetsOn: this.budgetsOn };
+    const lacksSurge = wanted.surge === 0 && !wanted.inPlace;
+    for (const machine of machines.filter((machine) => isAbandoned(machine) || (lacksSurge && machine.outdated))) {
       machine.isEmpty = this.podsOn(machine.name)?.every((pod) => isDaemon(pod) || isFinished(pod));
-    const plan = (this.plan = planPool(
-      { ...wantedOf(run, rollout), budgetsOn: this.budgetsOn },
-      machines,
-      foreignFacts(run),
-    ));
+      machine.awaitsPods = isAbandoned(machine) && this.movesFrom(machine.name).some(isOpen);
+    }
+    const plan = (this.plan = planPool(wanted, machines, foreignFacts(run)));
     if (plan.hasOutdated) state.record.data.rollingOut = true;
     const awaitsChecks = plan.blocked.some(({ by }) => by === "checks");
     rollout.drainsOldNodes = plan.rolling || awaitsChecks || plan.intents.some(isShrink);
@@ -197,6 +198,12 @@ export class Reconciler {
   private podsOn(name: string): V1Pod[] | undefined {
     const node = this.run.state.machines.get(name)?.observed.node;
     return node && this.steering.workloads?.podsOn(nameOf(node));
+  }
+
+  private movesFrom(name: string): Move[] {
+    const { stored, observed } = this.run.state.machines.get(name) ?? {};
+    const moves = observed?.node && this.run.rollout.openDisruptions?.movesFrom(nameOf(observed.node));
+    return moves?.filter(({ eviction }) => eviction.at >= (stored?.requestedAt ?? 0)) ?? [];
   }
 
   private readonly budgetsOn = (name: string): string[] =>

@@ -1,5 +1,6 @@
 // Lists a pool's machines at its providers, and matches the lists with the record and the Nodes.
 import type { MachineInfo } from "../../providers/contract.js";
+import { canonical } from "../../support/identifiers.js";
 import { abridged, messageOf } from "../../support/log.js";
 import type { PoolServices } from "../model/config.js";
 import { LABEL } from "../model/labels.js";
@@ -8,7 +9,7 @@ import { wasAdmitted } from "../model/nodeState.js";
 import { callProvider, READ_TIMEOUT_MS } from "../model/providerCall.js";
 import type { ProviderConfig } from "../model/providerConfig.js";
 import { describePlacement } from "../model/template.js";
-import { relocatedId } from "./locations.js";
+import { relocate, relocatedId } from "./locations.js";
 import type { Pool, PoolState } from "./poolState.js";
 
 type Listing = Map<string, MachineInfo[]>;
@@ -65,9 +66,8 @@ export async function listMachines(
 
 /** Tracks every machine that the record, a provider or a Node knows of. */
 export function mergeInventory({ config, services, state }: Pool, inventory: Inventory): void {
-  const { machines, record, current, providers, nodes, template } = state;
-  const add = (name: string, stored: MachineRecord) =>
-    machines.add(trackMachine(name, stored, providers.find(({ id }) => id === stored.source) ?? current));
+  const { machines, record, current, nodes, template } = state;
+  const add = (name: string, stored: MachineRecord) => machines.add(trackMachine(name, stored, makerOf(state, stored)));
   for (const [name, stored] of Object.entries(record.data.machines)) add(name, stored);
 
   setCopiesAside(state, inventory);
@@ -97,6 +97,16 @@ export function mergeInventory({ config, services, state }: Pool, inventory: Inv
       state.suspectHosts.add(machine.name);
     } else if (node && wasAdmitted(node)) setPhase(machine, "serving");
   }
+}
+
+/** The settings that made a machine, or else those that point at the same place. */
+function makerOf({ current, providers, record }: PoolState, { source }: MachineRecord): ProviderConfig {
+  const maker = providers.find(({ id }) => id === source);
+  const location = maker ? undefined : record.data.locations?.[source];
+  const relocated = location && relocate(current.settings, location);
+  return (
+    maker ?? providers.find(({ settings }) => relocated && canonical(settings) === canonical(relocated)) ?? current
+  );
 }
 
 // The attempt is stored before a create is sent. To resume such a machine would make it outside this run's limits.
@@ -206,6 +216,9 @@ export async function lookFor({ config, services, state }: Pool, machine: Tracke
   const providers = isOfUnknownSource(state, machine) ? state.providers : [observed.via];
   const inventory = await listMachines(services, config.owner, providers);
   requireAnswered(inventory, [observed.via, ...standInsFor(state, machine)]);
+  // The lists are in doubt just now, so no copy is forgotten.
+  for (const id of state.record.data.copies ?? []) inventory.copies.add(id);
+  setCopiesAside(state, inventory);
   const via = providers.find((candidate) => inventory.listings.get(candidate)?.has(name));
   const [info, ...duplicates] = (via && inventory.listings.get(via)?.get(name)) ?? [];
   if (info) Object.assign(observed, { via, info, duplicates, listed: true } satisfies Partial<Observation>);

@@ -360,3 +360,25 @@ describe("a workload whose crashing pod is evicted from an abandoned machine", (
     });
   }
 });
+
+describe("a workload whose pods Muster deletes from a machine that is gone", () => {
+  it("counts as short of them until their replacements appear", async () => {
+    const spec = { maxUnavailable: 2, drain: { maxUnavailable: 2 } };
+    const apps = { api: { replicas: 7, limping: true } };
+    for (let seed = 1; seed <= 12; seed++) {
+      const delays = { controller: [900, 900], cloud: [5, 20], delete: [1, 20], podStop: [1, 200] };
+      await withPool({ seed, spec, apps, delays, traits: { checksHealth: true }, alone: true }, async (world, spec) => {
+        const { cloud, cluster, clock, stack } = world;
+        const limping = cluster.pods.store.all().find((pod) => !isHealthy(pod));
+        const gone = cloud.machines.get(limping.spec.nodeName);
+        cloud.harm(
+          cloud.all().find((machine) => machine !== gone),
+          "impaired",
+        );
+        cloud.harm(gone, "vanished");
+        await clock.sleep(30_000);
+        assertSucceeded(await stack.up(spec));
+      });
+    }
+  });
+});

@@ -344,6 +344,16 @@ describe("faults that the simulation has found", () => {
       }));
   }
 
+  it("does not resume a killed first run's machine in another region before any list or Node shows it", () =>
+    new World(1, { delays: { ...LAGGING, boot: [20_000, 20_000] } }).play(async (world) => {
+      const spec = { ...SPEC, size: 1 };
+      await world.stack.up(
+        spec,
+        when(() => world.cloud.made === 1, kill),
+      );
+      await assertNextUpFinishes(world, { ...spec, region: "south" });
+    }));
+
   it("moves a pool to another region after a hand-over was killed", () =>
     withPool({}, async (world, spec) => {
       const sources = () => Object.values(world.cluster.recorded).map(({ source }) => source);

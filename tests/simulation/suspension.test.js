@@ -31,6 +31,22 @@ describe("a process that is suspended while another machine fails", () => {
       }));
   }
 
+  it("does not send a cordon again once its Node cannot be spared", () =>
+    withPool({ spec: { size: 2, maxSurge: 0 }, apps: {} }, async (world, spec) => {
+      const { cloud, cluster, clock, stack } = world;
+      const isAsked = (run) => run.cordonsAsked.size > 0;
+      const interrupt = (run) => {
+        cluster.goDown(5000);
+        cloud.harm(
+          cloud.all().find(({ name }) => !run.cordonsAsked.has(name)),
+          "broken",
+        );
+        clock.after(500, () => run.freeze(30_000));
+      };
+      const run = await stack.up({ ...spec, image: "second" }, when(isAsked, interrupt));
+      assert.ok(run.frozenAt > 0);
+    }));
+
   it("upgrades no kubelet in place once its Node cannot be spared", () =>
     atEachBoundary({ spec: { size: 2, strategy: "inPlace" } }, 30, async (world, spec, faults) => {
       const idle = () => world.cloud.all().findLast(({ upgrading }) => !upgrading);

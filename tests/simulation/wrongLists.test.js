@@ -146,3 +146,18 @@ describe("an up that cannot reach the provider", () => {
       assert.match(error.message, /credentials are for account-2/);
     }));
 });
+
+describe("a copy of a machine that is gone", () => {
+  it("is not taken for the original when Muster looks for that again", () =>
+    alone({ spec: { size: 1 }, traits: { scoped: true, restarts: true }, apps: LEDGER }, async (world, spec) => {
+      const { cloud, clock, stack } = world;
+      const [machine] = cloud.all();
+      cloud.copy(machine);
+      assertSucceeded(await stack.up({ ...spec, credentials: "new" }));
+      cloud.harm(machine, "vanished");
+      await clock.sleep(15_000);
+      assertSucceeded(await stack.up(spec));
+      assert.equal(cloud.copies.size, 1);
+      assertInOrder(world, spec);
+    }));
+});

@@ -1,0 +1,125 @@
+// Runs that can finish, but only in one order. The referee judges each of these stories too.
+const assert = require("node:assert/strict");
+const { assertInOrder, assertSucceeded } = require("./outcome.js");
+const { withPool } = require("./pools.js");
+const { when } = require("./story/faults.js");
+const { Person } = require("./story/person.js");
+const { isHealthy } = require("./world/objects.js");
+const { cloudError } = require("./world/provider.js");
+
+const HOSTS = ["host-0", "host-1", "host-2"];
+const DB = { db: { kind: "StatefulSet", replicas: 3, ordered: true } };
+const kill = (run) => run.kill();
+const hostOf = ({ cloud, cluster }, pod) => cloud.machines.get(cluster.pods.get(pod)?.spec.nodeName);
+
+async function assertUpFinishes(world, spec) {
+  assertSucceeded(await world.stack.up(spec));
+  assertInOrder(world, spec);
+}
+
+async function withSeeds(options, story) {
+  for (let seed = 1; seed <= 10; seed++) await withPool({ alone: true, ...options, seed }, story);
+}
+
+describe("a revert of a template on which pods crash", () => {
+  it("does not wait on a host for the pods of its earlier machine", () =>
+    withSeeds({ traits: { hosts: HOSTS }, apps: DB }, async (world, spec) => {
+      const { cloud, cluster, clock, stack } = world;
+      await stack.up({ ...spec, image: "refused" });
+      const [dying] = cloud.all().toSorted((a, b) => cluster.pods.on(b.name).length - cluster.pods.on(a.name).length);
+      await stack.up(
+        { ...spec, image: "crashing" },
+        when(
+          () => true,
+          () => cloud.harm(dying, "broken"),
+        ),
+      );
+      await clock.sleep(3_600_000);
+      await assertUpFinishes(world, spec);
+    }));
+
+  it("keeps the machine that the pods came from until those that they crash on are gone", () =>
+    withSeeds({ spec: { size: 2 }, apps: { api: { replicas: 1 } } }, async (world, spec) => {
+      const { cloud, cluster, clock, stack } = world;
+      const serving = (image) =>
+        cloud.all().filter((one) => one.image === image && cluster.recorded[one.name]?.phase === "serving");
+      await stack.up(
+        { ...spec, image: "second" },
+        when(() => serving("second").length === 2 && serving("first").length === 0, kill),
+      );
+      await clock.sleep(60_000);
+      const isCrashing = () => cluster.pods.store.all().some((pod) => cluster.workloads.crashes(pod));
+      const hasBoth = () => isCrashing() && serving("crashing").length === 2;
+      await stack.up({ ...spec, image: "crashing" }, when(hasBoth, kill));
+      await clock.sleep(60_000);
+      await assertUpFinishes(world, spec);
+    }));
+});
+
+describe("a rollout without surge", () => {
+  it("replaces an empty machine first, and so gets room for the others' pods", () =>
+    withSeeds({ spec: { size: 1, maxSurge: 0 } }, async (world, before) => {
+      const { cloud, clock } = world;
+      const { room } = cloud.traits;
+      cloud.traits.room = 0;
+      await assertUpFinishes(world, { ...before, size: 2 });
+      cloud.traits.room = room;
+      await clock.sleep(30_000);
+      await assertUpFinishes(world, { ...before, size: 2, image: "second" });
+    }));
+
+  it("finishes a recorded delete although the machine's pods have no room until it is replaced", () => {
+    const options = { traits: { room: 2 }, spec: { size: 2, maxSurge: 0 }, apps: { api: { replicas: 4 } } };
+    return withSeeds(options, async (world, before) => {
+      const spec = { ...before, image: "second" };
+      const isRecorded = () => Object.values(world.cluster.recorded).some(({ phase }) => phase === "deleting");
+      await world.stack.up(spec, when(isRecorded, kill));
+      await assertUpFinishes(world, spec);
+    });
+  });
+
+  it("does not let two recorded deletes wait for each other's room", () => {
+    const refusing = { isOn: true };
+    const provider = (real) => ({
+      ...real,
+      delete: (...args) => (refusing.isOn ? Promise.reject(cloudError("denied")) : real.delete(...args)),
+    });
+    const spec = { size: 2, maxSurge: 0, maxUnavailable: 2, drain: { maxUnavailable: "100%" } };
+    const options = { alone: true, spec, apps: {}, traits: { room: 2 }, sabotage: { provider } };
+    return withPool(options, async (world, before) => {
+      const { cloud, cluster, clock, stack } = world;
+      await stack.up({ ...before, size: 0 });
+      for (const machine of cloud.all()) new Person(world).uncordon(machine);
+      cluster.workloads.deploy("api", { replicas: 4 });
+      await clock.sleep(30_000);
+      assert.equal(cluster.pods.store.all().filter(isHealthy).length, 4);
+      refusing.isOn = false;
+      await assertUpFinishes(world, before);
+    });
+  });
+});
+
+describe("a drain whose PodDisruptionBudget waits for a pod on a dead Node", () => {
+  const apps = { db: { ...DB.db, maxUnavailable: 1 } };
+
+  it("has that machine deleted although the pool is above its size", () =>
+    withSeeds({ spec: { maxSurge: 0 }, apps }, async (world, spec) => {
+      world.cluster.addOutsider();
+      hostOf(world, "db-0").drifted = true;
+      world.cloud.harm(hostOf(world, "db-1"), "broken");
+      await world.clock.sleep(3_600_000);
+      const shrunk = { ...spec, size: 2, maxUnavailable: 1 };
+      world.cloud.traits.restarts = true;
+      await assertUpFinishes(world, shrunk);
+    }));
+
+  it("names the Node where it is of no pool", () =>
+    withPool({ spec: { size: 2 }, traits: { room: 1 }, apps }, async (world, spec) => {
+      const { cluster, clock, stack } = world;
+      assert.ok(cluster.pods.on("outsider").length > 0);
+      cluster.kubelets.stop("outsider");
+      await clock.sleep(3_600_000);
+      const { error } = await stack.up({ ...spec, image: "second" });
+      assert.match(error.message, /pod default\/db-\d is stuck terminating on outsider; if that machine is gone/);
+    }));
+});
