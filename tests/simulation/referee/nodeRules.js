@@ -34,6 +34,8 @@ class NodeRules extends Rules {
       this.violation("liveness", "a timer outlives the run");
     // It could not reach the API server, or may have lost the pool to another run.
     if (Math.max(this.cluster.outage.until, run.refusedAt, run.thawsAt) > this.clock.now() - CLEAN_UP_MS) return;
+    // An agent's run that could not load the pool has marked nothing. Its earlier run was judged for those marks.
+    if (run.isAgent && !run.hasWritten) return;
     for (const { metadata } of run.isDeposed ? [] : this.cluster.nodes.all()) {
       const isMarked = this.nodes.cordonedBy.get(metadata.name) === run || this.#taintedBy.get(metadata.uid) === run;
       if (isMarked && this.cluster.recorded[metadata.name]?.phase !== "deleting") {
