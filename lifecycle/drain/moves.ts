@@ -162,10 +162,10 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
       state === "unscheduled" && !eviction.name && successor && isUnschedulable(successor),
   );
   const othersWaiting = live.filter(isUnschedulable).length - waiting.length;
-  const excused = Math.min(facts.scheduledSince, facts.unschedulableBefore.length - othersWaiting);
-  const standIns = facts.unschedulableBefore
-    .flatMap((id) => byId.get(id) ?? [])
-    .filter((pod) => pod.spec?.nodeName && !moves.some(({ successor }) => successor === pod));
+  const scheduled = facts.unschedulableBefore.flatMap((id) => byId.get(id) ?? []).filter((pod) => pod.spec?.nodeName);
+  const standIns = scheduled.filter((pod) => !moves.some(({ successor }) => successor === pod));
+  const unused = facts.scheduledSince - (scheduled.length - standIns.length);
+  const excused = Math.min(unused, facts.unschedulableBefore.length - othersWaiting);
   for (const move of waiting.slice(0, Math.max(0, excused))) {
     const successor = standIns.shift();
     Object.assign(move, successor ? { state: progressOf(successor), successor } : { state: "over" });

@@ -24,26 +24,27 @@ export function countZones(machines: MachineFacts[]): Map<string | undefined, nu
 export const isAbandoned = ({ staged, outdated }: MachineFacts): boolean =>
   !!staged && !!outdated && outdated.cause !== "patch";
 
-function tierOf(machine: MachineFacts): number {
-  // Abandoned ones aside, unavailable machines come first, since the planner stops at the first that it cannot spare.
-  // A dead one goes before an unhealthy one, whose drain may need the pods that are stuck there to start again.
-  if (!machine.ready) return machine.joined ? 1 : 0;
-  if (machine.isUseless || (!isAvailable(machine) && !machine.joined)) return 0;
-  if (isAbandoned(machine)) return tierOfAbandoned(machine);
-  if (!isAvailable(machine)) return 6;
-  if (!machine.joined) return 7;
-  if (machine.cordoned) return 8;
-  if (!machine.outdated) return 11;
+/** The first that applies is a machine's tier. The planner stops at an ordinary machine that it cannot spare. */
+const TIERS: ((machine: MachineFacts) => boolean | undefined)[] = [
+  (machine) => (!machine.joined && !isAvailable(machine)) || (machine.ready && machine.isUseless),
+  // The drain of an unhealthy one may need the pods that are stuck on a dead one to start again.
+  ({ ready }) => !ready,
+  // The pods of another could land on it, and crash there.
+  (machine) => isAbandoned(machine) && machine.isEmpty && (machine.isOfFailedTemplate || !machine.awaitsPods),
   // Its replacement costs no pod its place, and brings room for the others.
-  return machine.isEmpty ? 9 : 10;
-}
+  (machine) => machine.isEmpty && !machine.awaitsPods,
+  (machine) => isAbandoned(machine) && machine.isOfFailedTemplate,
+  // One that awaits its pods may be the only one that they can come back to.
+  (machine) => isAbandoned(machine) && !machine.awaitsPods,
+  isAbandoned,
+  (machine) => !isAvailable(machine),
+  ({ joined }) => !joined,
+  ({ cordoned }) => cordoned,
+  ({ outdated }) => !!outdated,
+  () => true,
+];
 
-function tierOfAbandoned({ isEmpty, isOfFailedTemplate, awaitsPods }: MachineFacts): number {
-  // It may be the only one that its pods can come back to.
-  if (awaitsPods && !isOfFailedTemplate) return 5;
-  // The pods of another could land on an empty one, and crash there.
-  return isEmpty ? 2 : isOfFailedTemplate ? 3 : 4;
-}
+const tierOf = (machine: MachineFacts) => TIERS.findIndex((applies) => applies(machine));
 
 // Looking further for a machine whose budgets are idle costs more than it gains.
 const LOOK_AHEAD = 32;

@@ -133,7 +133,7 @@ function chooseDeletions(pool: Survey): { drained: MachineFacts[]; margin: numbe
   for (const machine of limit > 0 ? inLeavingOrder(pool.leaving, pool.all, pool.wanted.budgetsOn) : []) {
     if (drained.length >= limitForAny && !isDead(machine)) continue;
     if (isAvailable(machine) && margin <= 0) {
-      if (isAbandoned(machine)) continue;
+      if (isAbandoned(machine) || machine.isEmpty) continue;
       break;
     }
     if (isAvailable(machine)) margin--;

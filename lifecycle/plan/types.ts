@@ -62,9 +62,9 @@ export interface MachineFacts {
   staged?: boolean;
   /** Whether it is of the template that failed last. */
   isOfFailedTemplate?: boolean;
-  /** Of an abandoned one, and without surge of every outdated one: whether it has no pod to evict. */
+  /** Of an outdated one, where that decides the order: whether it has no pod to evict. */
   isEmpty?: boolean;
-  /** Of an abandoned one: whether pods that were evicted from it are still down. */
+  /** Likewise, whether pods that were evicted from it are still down. */
   awaitsPods?: boolean;
   handsOff?: "maintenance" | "cordoned";
   /** The claims whose data would be deleted with it. */

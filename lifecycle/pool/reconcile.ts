@@ -4,7 +4,7 @@ import { describeReadiness, isReady } from "../../kube/nodes.js";
 import { Throttle, Wakeup } from "../../support/concurrency.js";
 import { abridged, messageOf } from "../../support/log.js";
 import { isOpen, type Move } from "../drain/moves.js";
-import { isDaemon, isFinished } from "../drain/podRules.js";
+import { isDaemon, isFinished, isPodReady } from "../drain/podRules.js";
 import { machinesToRecheck, updateHealth } from "../health/check.js";
 import { describeHealth } from "../health/conditions.js";
 import { addAdopted, adoptHost, releaseHost } from "../machine/adopt.js";
@@ -25,7 +25,7 @@ import { describeBlocked, describeRepairPause } from "../plan/guards.js";
 import { countZones, isAbandoned, isAvailable } from "../plan/order.js";
 import { hasWork, planPool } from "../plan/planner.js";
 import { rolloutName, targetOf } from "../plan/stableTemplate.js";
-import { isShrink, type MachineFacts, type Plan, type Step } from "../plan/types.js";
+import { isShrink, type MachineFacts, type Plan, type Step, type Wanted } from "../plan/types.js";
 import { failedNewMachine, isStuck } from "../plan/underWay.js";
 import { foreignFacts } from "../state/foreignNodes.js";
 import { relist } from "../state/inventory.js";
@@ -112,11 +112,7 @@ export class Reconciler {
     rollout.halted.throwIfAborted();
     const machines = allFacts(run);
     const wanted = { ...wantedOf(run, rollout), budgetsOn: this.budgetsOn };
-    const lacksSurge = wanted.surge === 0 && !wanted.inPlace;
-    for (const machine of machines.filter((machine) => isAbandoned(machine) || (lacksSurge && machine.outdated))) {
-      machine.isEmpty = this.podsOn(machine.name)?.every((pod) => isDaemon(pod) || isFinished(pod));
-      machine.awaitsPods = isAbandoned(machine) && this.movesFrom(machine.name).some(isOpen);
-    }
+    this.notePods(machines, wanted);
     const plan = (this.plan = planPool(wanted, machines, foreignFacts(run)));
     if (plan.hasOutdated) state.record.data.rollingOut = true;
     const awaitsChecks = plan.blocked.some(({ by }) => by === "checks");
@@ -198,6 +194,18 @@ export class Reconciler {
   private podsOn(name: string): V1Pod[] | undefined {
     const node = this.run.state.machines.get(name)?.observed.node;
     return node && this.steering.workloads?.podsOn(nameOf(node));
+  }
+
+  /** Where the limits make machines go before any is made, their pods decide the order. */
+  private notePods(machines: MachineFacts[], { surge, inPlace }: Wanted): void {
+    const podsOf = ({ name }: MachineFacts) => this.podsOn(name)?.filter((pod) => !isDaemon(pod) && !isFinished(pod));
+    const abandoned = machines.filter(isAbandoned);
+    const mustMakeRoom = !inPlace && (surge === 0 || abandoned.length > 0);
+    const arePodsUp = abandoned.every((machine) => podsOf(machine)?.every(isPodReady));
+    for (const machine of mustMakeRoom && arePodsUp ? machines.filter(({ outdated }) => outdated) : abandoned) {
+      machine.isEmpty = podsOf(machine)?.length === 0;
+      machine.awaitsPods = this.movesFrom(machine.name).some(isOpen);
+    }
   }
 
   private movesFrom(name: string): Move[] {

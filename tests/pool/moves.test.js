@@ -49,6 +49,22 @@ describe("following evicted pods", () => {
       ["unscheduled", "unscheduled", "over"],
     );
   });
+
+  it("lets a pod that was waiting for room stand in for one successor only", () => {
+    const podOf = (uid, nodeName, condition) => ({
+      metadata: { uid, creationTimestamp: new Date(1000).toISOString() },
+      spec: { nodeName },
+      status: { conditions: [condition] },
+    });
+    const pods = [
+      podOf("earlier", "new", { type: "Ready", status: "True" }),
+      podOf("pending", undefined, { type: "PodScheduled", status: "False", reason: "Unschedulable" }),
+    ];
+    const evictions = [{ pod: "first", successor: "earlier" }, { pod: "second" }];
+    const stored = { controller: { kind: "Deployment" }, evictions, after: 0, seen: [], candidates: [] };
+    const more = { isLost: no, unschedulableBefore: ["earlier"], scheduledSince: 1 };
+    assert.equal(followMoves(stored, pods, { ...facts, ...more })[1].state, "unscheduled");
+  });
 });
 
 describe("the standing of a Deployment under pod surge", () => {

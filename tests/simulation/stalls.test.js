@@ -56,6 +56,22 @@ describe("a revert of a template on which pods crash", () => {
     }));
 });
 
+describe("a pool at its most machines, whose pods all run on one of an abandoned rollout", () => {
+  it("gives up the empty machine, on which they have never run", () =>
+    withPool({ alone: true, spec: { size: 1, image: "crashing" }, apps: {} }, async (world, spec) => {
+      const { cloud, cluster, clock, stack } = world;
+      const [empty] = cloud.all();
+      const hasJoined = () => Object.values(cluster.recorded).filter(({ phase }) => phase === "serving").length === 2;
+      await stack.up({ ...spec, image: "second" }, when(hasJoined, kill));
+      const person = new Person(world);
+      person.cordon(empty);
+      cluster.workloads.deploy("api", { replicas: 2 });
+      await clock.sleep(30_000);
+      person.uncordon(empty);
+      await assertUpFinishes(world, { ...spec, image: "third" });
+    }));
+});
+
 describe("a rollout without surge", () => {
   it("replaces an empty machine first, and so gets room for the others' pods", () =>
     withSeeds({ spec: { size: 1, maxSurge: 0 } }, async (world, before) => {
