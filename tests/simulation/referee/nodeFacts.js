@@ -13,6 +13,7 @@ class NodeFacts {
   foreignCordons = new Set();
   /** The run whose cordon is on each Node. */
   cordonedBy = new Map();
+  uncordonedAt = new Map();
   /** When each Node last stopped being able to take pods, or last began to. */
   changedAt = new Map();
   /** The Nodes that are Ready, admitted and free of bad conditions. */
@@ -24,7 +25,8 @@ class NodeFacts {
     this.world = world;
     world.cluster.nodes.watchers.add(({ type, object: node }) => {
       const { name } = node.metadata;
-      if (type === "DELETED" || !node.spec.unschedulable) this.cordonedBy.delete(name);
+      const isOpen = type === "DELETED" || !node.spec.unschedulable;
+      if (isOpen && this.cordonedBy.delete(name)) this.uncordonedAt.set(name, world.clock.now());
       const isAdmitted = type !== "DELETED" && isReady(node) && !hasTaint(node, "muster/joining");
       const isUsable = isAdmitted && !isUnderPressure(node);
       const standing = Number(isAdmitted) + Number(isUsable);

@@ -78,9 +78,11 @@ class RepairRules extends Rules {
       // A stopped machine does not count, and this one was until a moment ago.
       !(wasStopped && harmedAt >= horizon);
     const isServing = ({ name }) => this.cluster.recorded[name]?.phase === "serving" && !nodes.cordonedBy.has(name);
+    // One that is being drained does not count, and the order may have gone out before that drain was called off.
+    const wasJustDrained = ({ name }) => nodes.uncordonedAt.get(name) >= nodes.cloudHorizon(run);
     const sick = this.machinesOf(run)
       .filter((other) => looksSick(other) && isServing(other) && !nodes.isForeign(other.name) && !other.maintainedAt)
-      .filter((other) => other === machine || !run.cordonsAsked.has(other.name));
+      .filter((other) => other === machine || !(run.cordonsAsked.has(other.name) || wasJustDrained(other)));
     const count = sick.filter(({ harm, harmedAt }) => harm !== "pressure" || harmedAt < horizon - VERDICT_MS).length;
     if (count > run.limits.sick && isServing(machine)) {
       this.violation("rule 13", `${machine.name} was repaired while ${count} machines looked sick`);
