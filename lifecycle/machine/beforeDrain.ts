@@ -89,16 +89,17 @@ export async function awaitEarlierMoves(run: Run, machine: TrackedMachine, cause
   if (machine.activity.isUseless) return;
   const scope = await successorScope(run, run.rollout.halted, machine);
   const { disruptions } = scope;
-  // Only what an earlier rollout left may be to blame for the pod, so that this drain is what it needs.
-  const isStuckHere = ({ successor }: Move) =>
-    machine.stored.staged &&
-    !machine.activity.isNew &&
+  const { stored, activity } = machine;
+  // Only what an earlier rollout left, or was made since the eviction, may be to blame for the pod.
+  const isStuckHere = ({ successor, eviction }: Move) =>
+    (stored.staged || (activity.action === "delete" && eviction.at < stored.requestedAt)) &&
+    !activity.isNew &&
     run.state.machines.onNodeNamed(successor?.spec?.nodeName) === machine;
   const isAwaited = (move: Move) =>
     run.state.machines.onNodeNamed(move.eviction.node)?.activity.drain !== "evicting" &&
     !isStuckHere(move) &&
     // Replacing what an abandoned rollout left may be the only way to bring that rollout's pods back.
-    !(machine.stored.staged && isOfEarlierRun(run, move)) &&
+    !(stored.staged && isOfEarlierRun(run, move)) &&
     !isRescheduled(scope, move);
   await awaitSuccessors(scope, () => disruptions?.ownMoves().filter(isAwaited) ?? []);
 }

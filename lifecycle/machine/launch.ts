@@ -113,6 +113,7 @@ export class Launch {
     observed.info = await unlessSuspended(rollout, scope.signal, wait);
     delete state.record.data.stockOuts?.[stored.placement?.zone ?? ""];
     observed.listed = true;
+    stored.providerId = observed.info.providerId;
     state.machines.findNode(this.machine);
   }
 

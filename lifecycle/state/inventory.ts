@@ -1,4 +1,6 @@
 // Lists a pool's machines at its providers, and matches the lists with the record and the Nodes.
+import { createdAt } from "../../kube/kinds.js";
+import { isReporting } from "../../kube/nodes.js";
 import type { MachineInfo } from "../../providers/contract.js";
 import { canonical } from "../../support/identifiers.js";
 import { abridged, messageOf } from "../../support/log.js";
@@ -179,7 +181,7 @@ function setCopiesAside({ record: { data }, machines }: PoolState, { listings, f
   const known = new Set(data.copies);
   for (const listing of listings.values()) {
     for (const [name, namesakes] of listing) {
-      const machine = namesakes.length > 1 ? machines.get(name) : undefined;
+      const machine = machines.get(name);
       const isCopy = (info: MachineInfo) =>
         known.has(info.providerId ?? "") || (!!machine && isCopyOf(machine, info, namesakes));
       for (const { providerId = "", state } of namesakes.filter(isCopy))
@@ -194,12 +196,20 @@ function setCopiesAside({ record: { data }, machines }: PoolState, { listings, f
 }
 
 // A fallback to another zone can leave a second machine of ours, but only one that is older than the one that joined.
-function isCopyOf({ stored, observed }: TrackedMachine, info: MachineInfo, namesakes: MachineInfo[]): boolean {
+function isCopyOf(machine: TrackedMachine, info: MachineInfo, namesakes: MachineInfo[]): boolean {
+  const { stored, observed } = machine;
   const ownId = stored.providerId ?? observed.node?.spec?.providerID;
+  if (!info.providerId || info.providerId === ownId || stored.phase === "starting") return false;
   const original = namesakes.find(({ providerId }) => providerId && providerId === ownId);
-  if (!original || original === info || !info.providerId || stored.phase === "starting") return false;
+  if (!original) return outlivesOriginal(machine, info);
   const later = Date.parse(info.createdAt ?? "") - Date.parse(original.createdAt ?? "");
   return later > 0 || (!(later < 0) && describePlacement(info.placement) === describePlacement(original.placement));
+}
+
+// Someone may clone a machine to look into it, and then delete the original. A provider's restart may make it anew too.
+function outlivesOriginal({ stored, observed: { node } }: TrackedMachine, info: MachineInfo): boolean {
+  if (!stored.providerId || stored.restartedAt !== undefined || isReporting(node)) return false;
+  return Date.parse(info.createdAt ?? "") > (node ? createdAt(node) : stored.requestedAt);
 }
 
 /** Lists again, for the machines that no step is working on. */

@@ -84,6 +84,21 @@ describe("a rollout without surge", () => {
       await assertUpFinishes(world, { ...before, size: 2, image: "second" });
     }));
 
+  it("replaces a machine that repair has made since, on which the evicted pods crash", () => {
+    const spec = { size: 1, maxSurge: 0, image: "crashing" };
+    return withPool({ alone: true, spec, apps: {} }, async (world, stable) => {
+      const { cluster, clock, stack } = world;
+      cluster.workloads.deploy("api", { replicas: 2, fragile: false });
+      await clock.sleep(30_000);
+      await stack.up({ ...stable, image: "refused" });
+      cluster.workloads.apps.get("api").fragile = true;
+      assertSucceeded(await stack.repair());
+      await clock.sleep(60_000);
+      assert.ok(!cluster.pods.store.all().some(isHealthy));
+      await assertUpFinishes(world, { ...stable, image: "second" });
+    });
+  });
+
   it("finishes a recorded delete although the machine's pods have no room until it is replaced", () => {
     const options = { traits: { room: 2 }, spec: { size: 2, maxSurge: 0 }, apps: { api: { replicas: 4 } } };
     return withSeeds(options, async (world, before) => {

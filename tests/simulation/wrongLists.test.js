@@ -160,4 +160,20 @@ describe("a copy of a machine that is gone", () => {
       assert.equal(cloud.copies.size, 1);
       assertInOrder(world, spec);
     }));
+
+  for (const hasNode of [true, false]) {
+    it(`is kept although no list has shown both, ${hasNode ? "with" : "without"} the original's Node`, () =>
+      alone({ spec: { size: 1 }, traits: { scoped: true }, apps: {} }, async (world, spec) => {
+        const { cloud, cluster, clock, stack } = world;
+        const [machine] = cloud.all();
+        cloud.copy(machine);
+        cloud.harm(machine, "vanished");
+        await clock.sleep(60_000);
+        if (!hasNode) cluster.nodes.remove(machine.name);
+        const run = await stack.up(spec);
+        assert.equal(cloud.copies.size, 1);
+        assert.match(run.warnings.join(), /are copies that Muster did not make/);
+        assertInOrder(world, spec);
+      }));
+  }
 });
