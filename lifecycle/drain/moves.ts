@@ -11,7 +11,7 @@ import {
   TEMPLATE_HASH,
   toleratesCordon,
 } from "./podRules.js";
-import { hasStarted, isServing, isUnschedulable } from "./podStatus.js";
+import { hasRestarted, hasStarted, isServing, isUnschedulable } from "./podStatus.js";
 
 /** A Ready pod that a drain is about to evict, or has evicted. */
 export interface Eviction {
@@ -162,10 +162,12 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
       state === "unscheduled" && !eviction.name && successor && isUnschedulable(successor),
   );
   const othersWaiting = live.filter(isUnschedulable).length - waiting.length;
-  const scheduled = facts.unschedulableBefore.flatMap((id) => byId.get(id) ?? []).filter((pod) => pod.spec?.nodeName);
-  const standIns = scheduled.filter((pod) => !moves.some(({ successor }) => successor === pod));
-  const unused = facts.scheduledSince - (scheduled.length - standIns.length);
-  const excused = Math.min(unused, facts.unschedulableBefore.length - othersWaiting);
+  const excused = Math.min(facts.scheduledSince, facts.unschedulableBefore.length - othersWaiting);
+  // The successor that a stand-in left waiting may be the next to get room, and is followed until it has started.
+  const starting = live.filter((pod) => !isFinished(pod) && !hasStarted(pod, facts.now) && !hasRestarted(pod));
+  const standIns = [...new Set([...facts.unschedulableBefore.flatMap((id) => byId.get(id) ?? []), ...starting])].filter(
+    (pod) => pod.spec?.nodeName && !moves.some(({ successor }) => successor === pod),
+  );
   for (const move of waiting.slice(0, Math.max(0, excused))) {
     const successor = standIns.shift();
     Object.assign(move, successor ? { state: progressOf(successor), successor } : { state: "over" });

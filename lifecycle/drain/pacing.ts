@@ -7,7 +7,7 @@ import type { Disruptions } from "./disruptions.js";
 import type { Obstacle } from "./evictions.js";
 import { isOpen, keepsPodNames, type Move } from "./moves.js";
 import { isDaemon, isFinished, isPodReady } from "./podRules.js";
-import { hasStoppedContainer, isServing, isUnschedulable } from "./podStatus.js";
+import { hasRestarted, hasStoppedContainer, isServing, isUnschedulable } from "./podStatus.js";
 import type { DrainScope } from "./scope.js";
 
 const RECHECK_MS = 1000;
@@ -58,7 +58,7 @@ export function pacePod(scope: DrainScope, pod: V1Pod, budgets: Budget[], wake: 
 /** Another drain may be about to delete its machine because this pod is scheduled, so it gets a moment to start. */
 function isStartingSuccessor({ clock, disruptions, nodeName, startedAt }: DrainScope, workload: string, pod: V1Pod) {
   if (isPodReady(pod) || clock.now() - startedAt >= SUCCESSOR_START_MS) return false;
-  if (pod.status?.containerStatuses?.some(({ restartCount }) => restartCount > 0)) return false;
+  if (hasRestarted(pod)) return false;
   const isItsMove = ({ state, successor, eviction }: Move) =>
     state === "starting" && eviction.node !== nodeName && !!successor && uidOf(successor) === uidOf(pod);
   return !!disruptions?.movesOf(workload).some(isItsMove);

@@ -152,3 +152,6 @@ function trimContainer({ name, ready, restartCount, state, lastState }: V1Contai
     lastState: exit && { terminated: { exitCode: exit.exitCode, reason: exit.reason } },
   };
 }
+
+export const hasRestarted = ({ status }: V1Pod): boolean =>
+  status?.containerStatuses?.some(({ restartCount }) => restartCount > 0) ?? false;

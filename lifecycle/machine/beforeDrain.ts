@@ -8,12 +8,13 @@ import { drainFacts } from "../drain/drain.js";
 import { requestEviction } from "../drain/evictionApi.js";
 import { type Move } from "../drain/moves.js";
 import { isPodReady, judgePod, toleratesCordon } from "../drain/podRules.js";
+import { hasRestarted } from "../drain/podStatus.js";
 import { awaitSuccessors, isRescheduled } from "../drain/successors.js";
 import { removesAllCapacity } from "../model/config.js";
 import type { TrackedMachine } from "../model/machine.js";
 import { isCordonedByOthers } from "../model/nodeState.js";
 import { isAbandoned } from "../plan/order.js";
-import { type Cause, type Step } from "../plan/types.js";
+import { type Cause, isProgramCause, type Step } from "../plan/types.js";
 import { isInService } from "../plan/underWay.js";
 import { factsOf, type Pool } from "../state/poolState.js";
 import { newMachines, noteDaemonSets, requireDaemonSets, requireDaemonSetsOnNewerPools } from "./daemonSets.js";
@@ -68,7 +69,7 @@ async function evictCrashingSiblings(run: Run, machine: TrackedMachine, nodeName
     return isMoved && host && factsOf(run, host).outdated ? host : abandonedHostOf(run, pod);
   };
   for (const pod of [...names].flatMap((name) => workloads.podsOf(name))) {
-    if (isPodReady(pod) || !pod.status?.containerStatuses?.some(({ restartCount }) => restartCount > 0)) continue;
+    if (isPodReady(pod) || !hasRestarted(pod)) continue;
     const host = failedHostOf(pod);
     const isDrainedAnyway = host === machine ? machine.stored.staged : host?.activity.action;
     if (!host || isDrainedAnyway || !isReady(host.observed.node)) continue;
@@ -90,9 +91,10 @@ export async function awaitEarlierMoves(run: Run, machine: TrackedMachine, cause
   const scope = await successorScope(run, run.rollout.halted, machine);
   const { disruptions } = scope;
   const { stored, activity } = machine;
+  const isReplaced = activity.action === "delete" && isProgramCause(cause);
   // Only what an earlier rollout left, or was made since the eviction, may be to blame for the pod.
   const isStuckHere = ({ successor, eviction }: Move) =>
-    (stored.staged || (activity.action === "delete" && eviction.at < stored.requestedAt)) &&
+    (stored.staged || (isReplaced && eviction.at < stored.requestedAt && !!successor && hasRestarted(successor))) &&
     !activity.isNew &&
     run.state.machines.onNodeNamed(successor?.spec?.nodeName) === machine;
   const isAwaited = (move: Move) =>

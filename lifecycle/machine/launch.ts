@@ -124,7 +124,8 @@ export class Launch {
     const { name, stored, observed } = this.machine;
     const endpoint = await rollout.joinEndpoint();
     rollout.halted.throwIfAborted();
-    if (!observed.listed) stored.requestedAt = services.clock.now();
+    // This create may make another instance than the one that a list has shown.
+    if (!observed.listed) Object.assign(stored, { requestedAt: services.clock.now(), providerId: undefined });
     const attempt = (stored.attempt ??= services.randomText(20));
     const deadline = stored.requestedAt + config.spec.rollout.joinTimeout;
     await state.record.save(api);

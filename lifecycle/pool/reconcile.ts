@@ -197,14 +197,17 @@ export class Reconciler {
   }
 
   /** Where the limits make machines go before any is made, their pods decide the order. */
-  private notePods(machines: MachineFacts[], { surge, inPlace }: Wanted): void {
+  private notePods(machines: MachineFacts[], { surge, inPlace, canaryPassed }: Wanted): void {
     const podsOf = ({ name }: MachineFacts) => this.podsOn(name)?.filter((pod) => !isDaemon(pod) && !isFinished(pod));
     const abandoned = machines.filter(isAbandoned);
-    const mustMakeRoom = !inPlace && (surge === 0 || abandoned.length > 0);
-    const arePodsUp = abandoned.every((machine) => podsOf(machine)?.every(isPodReady));
-    for (const machine of mustMakeRoom && arePodsUp ? machines.filter(({ outdated }) => outdated) : abandoned) {
+    const mustMakeRoom = !inPlace && (surge === 0 || (abandoned.length > 0 && !canaryPassed));
+    // Pods that an abandoned rollout has left down are helped only when its machines go.
+    const arePodsUp = () =>
+      abandoned.every((machine) => podsOf(machine)?.every(isPodReady)) &&
+      !(abandoned.length > 0 && this.run.rollout.openDisruptions?.ownMoves().some(isOpen));
+    for (const machine of mustMakeRoom && arePodsUp() ? machines.filter(({ outdated }) => outdated) : abandoned) {
       machine.isEmpty = podsOf(machine)?.length === 0;
-      machine.awaitsPods = this.movesFrom(machine.name).some(isOpen);
+      if (machine.isEmpty || isAbandoned(machine)) machine.awaitsPods = this.movesFrom(machine.name).some(isOpen);
     }
   }
 

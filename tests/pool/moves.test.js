@@ -50,7 +50,7 @@ describe("following evicted pods", () => {
     );
   });
 
-  it("lets a pod that was waiting for room stand in for one successor only", () => {
+  it("follows the successor that a stand-in left waiting, once that gets room", () => {
     const podOf = (uid, nodeName, condition) => ({
       metadata: { uid, creationTimestamp: new Date(1000).toISOString() },
       spec: { nodeName },
@@ -58,12 +58,13 @@ describe("following evicted pods", () => {
     });
     const pods = [
       podOf("earlier", "new", { type: "Ready", status: "True" }),
+      podOf("left", "old", { type: "Ready", status: "False" }),
       podOf("pending", undefined, { type: "PodScheduled", status: "False", reason: "Unschedulable" }),
     ];
     const evictions = [{ pod: "first", successor: "earlier" }, { pod: "second" }];
-    const stored = { controller: { kind: "Deployment" }, evictions, after: 0, seen: [], candidates: [] };
+    const stored = { controller: { kind: "Deployment" }, evictions, after: 0, seen: ["left"], candidates: [] };
     const more = { isLost: no, unschedulableBefore: ["earlier"], scheduledSince: 1 };
-    assert.equal(followMoves(stored, pods, { ...facts, ...more })[1].state, "unscheduled");
+    assert.equal(followMoves(stored, pods, { ...facts, ...more })[1].state, "starting");
   });
 });
 

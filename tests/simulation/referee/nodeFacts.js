@@ -13,7 +13,8 @@ class NodeFacts {
   foreignCordons = new Set();
   /** The run whose cordon is on each Node. */
   cordonedBy = new Map();
-  uncordonedAt = new Map();
+  /** Whose cordon was last lifted from each Node, and when. */
+  liftedCordons = new Map();
   /** When each Node last stopped being able to take pods, or last began to. */
   changedAt = new Map();
   /** The Nodes that are Ready, admitted and free of bad conditions. */
@@ -26,7 +27,8 @@ class NodeFacts {
     world.cluster.nodes.watchers.add(({ type, object: node }) => {
       const { name } = node.metadata;
       const isOpen = type === "DELETED" || !node.spec.unschedulable;
-      if (isOpen && this.cordonedBy.delete(name)) this.uncordonedAt.set(name, world.clock.now());
+      const run = this.cordonedBy.get(name);
+      if (isOpen && this.cordonedBy.delete(name)) this.liftedCordons.set(name, { run, at: world.clock.now() });
       const isAdmitted = type !== "DELETED" && isReady(node) && !hasTaint(node, "muster/joining");
       const isUsable = isAdmitted && !isUnderPressure(node);
       const standing = Number(isAdmitted) + Number(isUsable);

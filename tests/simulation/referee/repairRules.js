@@ -79,7 +79,8 @@ class RepairRules extends Rules {
       !(wasStopped && harmedAt >= horizon);
     const isServing = ({ name }) => this.cluster.recorded[name]?.phase === "serving" && !nodes.cordonedBy.has(name);
     // One that is being drained does not count, and the order may have gone out before that drain was called off.
-    const wasJustDrained = ({ name }) => nodes.uncordonedAt.get(name) >= nodes.cloudHorizon(run);
+    const wasJustDrained = ({ name }) =>
+      nodes.liftedCordons.get(name)?.run === run && nodes.liftedCordons.get(name).at >= nodes.cloudHorizon(run);
     const sick = this.machinesOf(run)
       .filter((other) => looksSick(other) && isServing(other) && !nodes.isForeign(other.name) && !other.maintainedAt)
       .filter((other) => other === machine || !(run.cordonsAsked.has(other.name) || wasJustDrained(other)));
