@@ -163,11 +163,12 @@ class Story {
     await clock.sleep(world.delays.cloud[1]);
     const isHarmed = this.injector.harmedAt > 0 || cloud.all().some(({ harmedAt }) => harmedAt);
     if (isHarmed || cluster.isDown) await this.#calmDown();
+    const lookedAt = clock.now();
     await this.#clearObstacles();
     let run = await stack.up(this.spec);
     const deadNode = deadNodeOfOldPool(world, this.spec, run);
     if (deadNode) cluster.nodes.remove(deadNode);
-    if (deadNode || (run.error && aroseByItself(world, this.spec, run))) {
+    if (deadNode || (run.error && aroseByItself(world, this.spec, run, lookedAt))) {
       await this.#clearObstacles();
       run = await stack.up(this.spec);
     }

@@ -97,11 +97,11 @@ function obstaclesTo(world, spec) {
   return Object.keys(found).filter((name) => found[name]);
 }
 
-/** Whether a pod that the run never evicted has since bound a local volume to an old machine, or crashes under a budget. */
-function aroseByItself(world, spec, { error, evictions, startedAt }) {
+/** Whether a pod that the run never evicted has bound a local volume since `lookedAt`, or crashes under a budget. */
+function aroseByItself(world, spec, { error, evictions }, lookedAt) {
   const obstacles = obstaclesTo(world, spec);
   const wasEvicted = (app) => evictions.some(({ slot }) => slot.app.name === app);
-  const isNewAndNamed = ([claim, { since }]) => since >= startedAt && error.message.includes(claim);
+  const isNewAndNamed = ([claim, { since }]) => since >= lookedAt && error.message.includes(claim);
   if (obstacles.includes("data") && [...world.cluster.volumes.local].some(isNewAndNamed)) return !wasEvicted("ledger");
   const [, app] =
     /PodDisruptionBudget \w+\/(\w+) allows no disruption .*the pod is not Ready/.exec(error.message) ?? [];
