@@ -14,6 +14,7 @@ class RolloutRules extends Rules {
 
   onStart(run) {
     this.#mostEver = Math.max(this.#mostEver, run.limits.most);
+    run.unproven = run.purpose === "repair" || run.isAgent ? run.found.filter((one) => this.#isUnproven(one)) : [];
     if (run.purpose === "repair") return;
     if (!failsCanary(run.spec) || run.purpose === "delete") return void (this.#mayStillSpend = undefined);
     const surplus = run.found.filter((machine) => !failsCanary(machine)).length - run.spec.size;
@@ -99,7 +100,14 @@ class RolloutRules extends Rules {
 
   /** By rule 19, one that a person cordons as it joins never serves. */
   #neverServed(run, machine) {
-    return wasJoining(run, machine) && this.nodes.isForeign(machine.name);
+    return wasJoining(run, machine) && (this.nodes.isForeign(machine.name) || run.unproven.includes(machine));
+  }
+
+  /** By rule 24, repair does not wait for what an unfinished rollout has left with a startup taint. */
+  #isUnproven({ name, owner }) {
+    if (!AGENT_TAINTS.some((key) => hasTaint(this.cluster.nodes.get(name), key))) return false;
+    const { unfinished, machines } = this.cluster.recordOf(owner) ?? {};
+    return !!unfinished && !!machines[name]?.staged;
   }
 
   /** Enough other Nodes are available, or were until a moment ago. */
