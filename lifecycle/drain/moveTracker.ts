@@ -35,6 +35,8 @@ export interface TrackerScope {
   nodeNamed: (name: string) => V1Node | undefined;
   /** `deleted` is for a Node that this run has drained, from the order to delete its machine on. */
   kindOfNode: (name: string) => "own" | "deleted" | "takenOver" | "other";
+  /** Whether this run is going to drain the Node. */
+  isLeaving: (name: string) => boolean;
 }
 
 /** Supplies `followMoves` with what it needs from the cluster, and remembers its answers until something changes. */
@@ -54,6 +56,7 @@ export class MoveTracker {
   private readonly turns = new Map<string, number>();
   private readonly absentSince = new Map<string, number>();
   private readonly replicas = new Map<string, { askedAt: number; answer?: Replicas; answeredFor?: number }>();
+  private hasMoves: boolean;
   private memo = new WeakMap<WorkloadEvictions, { pods: V1Pod[]; at: number; moves: Move[] }>();
 
   constructor(
@@ -61,6 +64,7 @@ export class MoveTracker {
     stored: Record<string, WorkloadEvictions>,
   ) {
     this.startedAt = scope.clock.now();
+    this.hasMoves = Object.keys(stored).length > 0;
     for (const workload of scope.workloads.names()) {
       const pending = scope.workloads.podsOf(workload).filter(isUnschedulable);
       if (pending.length === 0) continue;
@@ -71,8 +75,7 @@ export class MoveTracker {
     scope.workloads.pods.subscribe((pod, previous) => {
       const workload = pod?.spec?.nodeName && !previous?.spec?.nodeName && workloadOf(pod);
       if (workload && previous && scope.nodeNamed(pod.spec?.nodeName ?? "")) this.placed.add(podId(pod));
-      if (!workload || !this.unschedulableBefore.get(workload)?.includes(podId(pod))) return;
-      this.scheduledSince.set(workload, (this.scheduledSince.get(workload) ?? new Set<string>()).add(podId(pod)));
+      if (workload) this.noteScheduled(workload, pod);
     });
   }
 
@@ -110,7 +113,17 @@ export class MoveTracker {
     return `${workload} has not replaced the pod evicted from ${eviction.node}; ${hint}`;
   }
 
+  private noteScheduled(workload: string, pod: V1Pod): void {
+    const waiting = this.unschedulableBefore.get(workload);
+    if (!waiting?.includes(podId(pod))) return;
+    // Room on an old Node that no drain has freed, as when that Node has just recovered, is not the run's to take back.
+    if (!this.hasMoves && this.scope.isLeaving(pod.spec?.nodeName ?? ""))
+      waiting.splice(waiting.indexOf(podId(pod)), 1);
+    else this.scheduledSince.set(workload, (this.scheduledSince.get(workload) ?? new Set<string>()).add(podId(pod)));
+  }
+
   private follow(stored: WorkloadEvictions, pods: V1Pod[]): Move[] {
+    this.hasMoves = true;
     const { clock, owner, nodeNamed } = this.scope;
     const now = clock.now();
     const staying = new Set(pods.filter((pod) => !isTerminating(pod)).map(podId));

@@ -131,6 +131,7 @@ export function startRollout({ config, services, state: loaded }: Pool, holder: 
           if (isTakenOver(nodes.get(name))) return "takenOver";
           return machine && !machine.isForeign ? "own" : "other";
         },
+        isLeaving: (name: string) => !!machines.onNodeNamed(name)?.activity.marks.avoided,
         maxUnavailable: (replicas: number) => resolveAmount(spec.drain.maxUnavailable, replicas, Math.ceil),
       };
       return (rollout.openDisruptions = new Disruptions(scope, store));

@@ -382,3 +382,25 @@ describe("a workload whose pods Muster deletes from a machine that is gone", () 
     }
   });
 });
+
+describe("pods that were Pending until an old Node came back", () => {
+  it("are not given up for a template that has no room for them", () =>
+    withPool({ alone: true, spec: { size: 1 }, apps: {} }, async (world, spec) => {
+      const { cloud, cluster, clock, stack } = world;
+      const [old] = cloud.all();
+      const person = new Person(world);
+      person.cordon(old);
+      cluster.workloads.deploy("api", { replicas: 4 });
+      await clock.sleep(5000);
+      const { error } = await stack.up(
+        { ...spec, image: "tiny" },
+        when(
+          () => cloud.made === 2,
+          () => person.uncordon(old),
+        ),
+      );
+      assert.match(error.message, /Insufficient cpu/);
+      await clock.sleep(5000);
+      assert.equal(cluster.pods.store.all().filter(isHealthy).length, 4);
+    }));
+});
