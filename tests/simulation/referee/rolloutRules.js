@@ -65,7 +65,9 @@ class RolloutRules extends Rules {
     // One that an earlier run left half joined may come up just as it is given up.
     const isNews = this.nodes.isNews(machine, this.nodes.horizon(CLOUD_REACTION_MS));
     if (isNews && run.inherited[name]?.phase === "starting" && !isCurrent(machine, run.spec)) return;
-    if (!this.#neverServed(run, machine)) this.#requireSpare(run, machine, this.nodes.cloudHorizon(run), "rule 20");
+    // By rule 19, one that has yet to lose its startup taint takes no pod, so no other need make up for it.
+    const isAvailable = !this.#neverServed(run, machine) && !(wasJoining(run, machine) && this.#hasStartupTaint(name));
+    if (isAvailable) this.#requireSpare(run, machine, this.nodes.cloudHorizon(run), "rule 20");
     // The repair that follows a failed canary also replaces what the platform is about to retire, and what is half joined.
     const isRepaired = (machine.drifted || run.inherited[name]?.phase === "starting") && run.made.some(isSound);
     if (failsCanary(run.spec) && run.purpose === "update" && !isRepaired && this.#mayStillSpend-- <= 0) {
@@ -103,9 +105,13 @@ class RolloutRules extends Rules {
     return wasJoining(run, machine) && (this.nodes.isForeign(machine.name) || run.unproven.includes(machine));
   }
 
+  #hasStartupTaint(name) {
+    return AGENT_TAINTS.some((key) => hasTaint(this.cluster.nodes.get(name), key));
+  }
+
   /** By rule 24, repair does not wait for what an unfinished rollout has left with a startup taint. */
   #isUnproven({ name, owner }) {
-    if (!AGENT_TAINTS.some((key) => hasTaint(this.cluster.nodes.get(name), key))) return false;
+    if (!this.#hasStartupTaint(name)) return false;
     const { unfinished, machines } = this.cluster.recordOf(owner) ?? {};
     return !!unfinished && !!machines[name]?.staged;
   }
