@@ -39,7 +39,7 @@ export interface WorkloadEvictions {
   seen: string[];
   /** Earlier pods that may yet turn out to be successors. */
   candidates: string[];
-  /** The most pods that it has had Ready since it was last owed none. */
+  /** The most pods that it has had Ready, or about to be, since it was last owed none. */
   ready?: number;
 }
 
@@ -186,7 +186,9 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
 export function storedForm(stored: WorkloadEvictions, moves: Move[], pods: V1Pod[], now: number): WorkloadEvictions {
   const awaitsSuccessor = moves.some(({ state }) => ["unscheduled", "starting", "stranded"].includes(state));
   const unready = newcomers(stored, pods.filter(isLive), now).filter((pod) => !hasStarted(pod, now));
-  const ready = pods.filter((pod) => isLive(pod) && (isPodReady(pod) || isFinished(pod))).length;
+  // One that is only down for a moment, as with its Node, must not make up for an evicted one when it is back.
+  const isDueBack = (pod: V1Pod) => !!pod.spec?.nodeName && !hasRestarted(pod) && !unready.includes(pod);
+  const ready = pods.filter((pod) => isLive(pod) && (isPodReady(pod) || isFinished(pod) || isDueBack(pod))).length;
   const after = pods.reduce((latest, pod) => Math.max(latest, createdAt(pod)), stored.after);
   const seen = pods.filter((pod) => createdAt(pod) === after).map(podId);
   return {

@@ -39,8 +39,15 @@ function replacesOldNode(run: Run): boolean {
 export const isKeptCanary = ({ config }: Run, { stored }: TrackedMachine): boolean =>
   !!config.buildsStable && !!stored.staged;
 
-/** A later `up` drains old Nodes for the canary that a repair has kept, and does not check it again. */
-const isCanary = (run: Run, machine: TrackedMachine) => replacesOldNode(run) || isKeptCanary(run, machine);
+/** Without surge, the machine that made room has gone already, and `rollout.holdBack` may keep all the others. */
+const joinsHeldBack = ({ state }: Run, { stored }: TrackedMachine) =>
+  !!stored.staged && state.machines.serving().some((other) => !other.stored.staged);
+
+/** A later `up` drains old Nodes for a canary that it finds in service, and does not check it again. */
+const isCanary = (run: Run, machine: TrackedMachine) =>
+  replacesOldNode(run) ||
+  isKeptCanary(run, machine) ||
+  (run.config.spec.rollout.holdBack > 0 && joinsHeldBack(run, machine));
 
 /** Waits until the Node takes pods and has been Ready for `rollout.minReady`. It may keep the `expected` taints. */
 export async function awaitInitialized(

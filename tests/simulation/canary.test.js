@@ -2,6 +2,7 @@
 const assert = require("node:assert/strict");
 const { namesOf, withAlone } = require("./controlled.js");
 const { assertSucceeded } = require("./outcome.js");
+const { withPool } = require("./pools.js");
 const { when } = require("./story/faults.js");
 const { Person } = require("./story/person.js");
 
@@ -61,4 +62,21 @@ describe("a new machine", () => {
         assert.ok(world.cloud.machines.size === 2 && !world.cloud.machines.has(named.name));
       },
     ));
+});
+
+describe("a canary without surge, beside machines that are all held back", () => {
+  for (const [image, cause] of [
+    ["tainted", /it has the taint example.com\/never-ready/],
+    ["noDaemon", /DaemonSet default\/logs/],
+  ]) {
+    it(`fails the run if its image is ${image}`, () =>
+      withPool({ spec: { maxSurge: 0 }, apps: { logs: { kind: "DaemonSet" } } }, async ({ stack, cloud }, spec) => {
+        const { error } = await stack.up({ ...spec, image, holdBack: 2 });
+        assert.match(error.message, cause);
+        assert.deepEqual(
+          cloud.all().map((machine) => machine.image),
+          ["first", "first"],
+        );
+      }));
+  }
 });

@@ -404,3 +404,25 @@ describe("pods that were Pending until an old Node came back", () => {
       assert.equal(cluster.pods.store.all().filter(isHealthy).length, 4);
     }));
 });
+
+describe("a pod that an earlier run left Pending", () => {
+  it("still counts after a sibling has come back with its Node", () => {
+    const options = { alone: true, traits: { room: 1 }, apps: { api: { replicas: 3 } } };
+    return withPool(options, async (world, spec) => {
+      const { cloud, cluster, clock, stack } = world;
+      const [ailing, drifted] = cloud.all();
+      cloud.harm(ailing, "notReady");
+      drifted.drifted = true;
+      const isEvicted = () => cluster.pods.on(drifted.name).length === 0;
+      await stack.up(
+        { ...spec, size: 2, maxUnavailable: 1 },
+        when(isEvicted, (run) => run.kill()),
+      );
+      cloud.heal(ailing);
+      cluster.nodes.patch(drifted.name, { spec: { taints: [{ key: "full", effect: "NoSchedule" }] } });
+      await clock.sleep(30_000);
+      assert.equal(cluster.pods.store.all().filter(isHealthy).length, 2);
+      assert.match((await stack.up({ ...spec, size: 1 })).error.message, /Pending/);
+    });
+  });
+});
