@@ -5,7 +5,13 @@ const { isHostile } = require("../world/images.js");
 const { World } = require("../world/index.js");
 const { ROUNDS, REGIONS } = require("./rounds.js");
 const { FaultInjector } = require("./faults.js");
-const { aroseByItself, deadNodeOfOldPool, obstaclesTo, renamedWithoutHolder } = require("./obstacles.js");
+const {
+  aroseByItself,
+  crashesOnOldPool,
+  deadNodeOfOldPool,
+  obstaclesTo,
+  renamedWithoutHolder,
+} = require("./obstacles.js");
 const { Person } = require("./person.js");
 const { drawSetting } = require("./setting.js");
 const { GRANTS } = require("../world/rbac.js");
@@ -138,16 +144,29 @@ class Story {
     // The sick machine has to go first, its pods crash on those with room, and the limits allow no other.
     const isFull = cloud.all().some(isHostile) && cloud.machines.size >= limitsOf(this.spec, cloud.traits).most;
     const isCornered = isHarmed && (isFull || cloud.all().every((machine) => machine.harm || isHostile(machine)));
-    if (obstacles.includes("budget") || isCornered) {
-      for (const app of cluster.workloads.apps.values()) app.fragile = false;
-      for (const { name } of cloud.all()) cluster.pods.resume(name);
-    }
+    if (obstacles.includes("budget") || isCornered) this.#mendWorkloads();
     this.#grantIfAsked();
     if (obstacles.length > 0 || isCornered) await clock.sleep(120_000);
     // Machines that no state leads to are reached by naming their region again.
     const stranded = cloud.all().find(({ region }) => !stack.regions.has(region));
     if (stranded && stranded.region !== this.spec.region) this.spec = { ...this.spec, region: stranded.region };
     if (obstaclesTo(world, this.spec).includes("refusal")) this.spec = { ...this.spec, strategy: "replace" };
+  }
+
+  /** Acts on an error whose cause could not be seen beforehand. False if it has no such cause. */
+  #answer(run, lookedAt) {
+    const { world, spec } = this;
+    const deadNode = deadNodeOfOldPool(world, spec, run);
+    if (deadNode) world.cluster.nodes.remove(deadNode);
+    const crashes = crashesOnOldPool(world, spec, run);
+    if (crashes) this.#mendWorkloads();
+    return !!deadNode || crashes || aroseByItself(world, spec, run, lookedAt);
+  }
+
+  #mendWorkloads() {
+    const { cluster, cloud } = this.world;
+    for (const app of cluster.workloads.apps.values()) app.fragile = false;
+    for (const { name } of cloud.all()) cluster.pods.resume(name);
   }
 
   #grantIfAsked() {
@@ -166,9 +185,7 @@ class Story {
     const lookedAt = clock.now();
     await this.#clearObstacles();
     let run = await stack.up(this.spec);
-    const deadNode = deadNodeOfOldPool(world, this.spec, run);
-    if (deadNode) cluster.nodes.remove(deadNode);
-    if (deadNode || (run.error && aroseByItself(world, this.spec, run, lookedAt))) {
+    if (run.error && this.#answer(run, lookedAt)) {
       await this.#clearObstacles();
       run = await stack.up(this.spec);
     }

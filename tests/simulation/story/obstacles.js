@@ -1,6 +1,6 @@
 // What may rightly stop a run. One that meets none of these must finish.
 const { hasSettingsOf, isCurrent, isMadeFrom, limitsOf, podsDownOf } = require("../referee/limits.js");
-const { ERRORING_IMAGE, isSound } = require("../world/images.js");
+const { ERRORING_IMAGE, isHostile, isSound } = require("../world/images.js");
 const { DEDICATED, isMaintained, isTerminating } = require("../world/objects.js");
 
 const needsRoom = ({ podSpec, unplaceable }) => podSpec.containers[0].resources.requests.cpu !== "0m" && !unplaceable;
@@ -115,4 +115,13 @@ function deadNodeOfOldPool({ cloud }, spec, { error }) {
   return isOfNewPool && !name.startsWith(`${spec.name}-`) && !cloud.machines.has(name) ? name : undefined;
 }
 
-module.exports = { aroseByItself, deadNodeOfOldPool, obstaclesTo, renamedWithoutHolder };
+/** Whether the error quotes a pod that crashes on the bad template of a renamed pool, which this one cannot close. */
+function crashesOnOldPool({ cloud }, spec, { error }) {
+  const isQuoted = ({ name }) => error.message.includes(`is not Ready on ${name}: `);
+  const isOfNewPool = error?.message.startsWith(`Machine ${spec.name}-`);
+  return (
+    isOfNewPool && cloud.all().some((machine) => machine.pool !== spec.name && isHostile(machine) && isQuoted(machine))
+  );
+}
+
+module.exports = { aroseByItself, crashesOnOldPool, deadNodeOfOldPool, obstaclesTo, renamedWithoutHolder };
