@@ -140,8 +140,8 @@ export function isDeferredNow(run: Run, machine: TrackedMachine, { cause }: Pick
 /** More machines may have failed while a repair waited for its turn. */
 export function isRepairPausedNow(run: Run, machine: TrackedMachine, { cause }: Pick<Step, "cause">): boolean {
   if (cause !== "unhealthy") return false;
-  const present = allFacts(run).filter(({ name, busy }) => name === machine.name || busy !== "delete");
-  return repairBrake(wantedOf(run, run.rollout), present) !== undefined;
+  const machines = allFacts(run).map((facts) => (facts.name === machine.name ? { ...facts, busy: undefined } : facts));
+  return repairBrake(wantedOf(run, run.rollout), machines) !== undefined;
 }
 
 /** The plan allowed this step, but other machines may have failed since, and a person may have stepped in. */

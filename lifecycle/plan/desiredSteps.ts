@@ -13,7 +13,8 @@ export interface DesiredSteps {
 }
 
 /** Decides what should happen to each machine that is not already being deleted, whatever the limits allow right now. */
-export function desiredSteps(wanted: Wanted, machines: MachineFacts[]): DesiredSteps {
+export function desiredSteps(wanted: Wanted, all: MachineFacts[]): DesiredSteps {
+  const machines = all.filter(({ busy }) => busy !== "delete");
   const steps = new Map<MachineFacts, Step>();
   const blocked = new Map<MachineFacts, BlockedStep>();
   /** Work in place that waits for its turn, on a machine whose replacement is blocked. */
@@ -33,7 +34,7 @@ export function desiredSteps(wanted: Wanted, machines: MachineFacts[]): DesiredS
   };
   const heldBack = chooseHeldBack(wanted, machines);
   const held = new Set(heldBack);
-  const brake = repairBrake(wanted, machines);
+  const brake = repairBrake(wanted, all);
   let repairsLeft = wanted.repairsLeft;
   let repairPause: string | undefined;
 
@@ -168,16 +169,21 @@ function chooseHeldBack({ holdBack, size }: Wanted, machines: MachineFacts[]): M
 // Machines that only look unhealthy count too, or those that became unreachable a moment apart would slip through one by one.
 export function repairBrake({ repair, maxUnhealthy }: Wanted, machines: MachineFacts[]): string | undefined {
   if (!repair) return "health.repair is off";
-  const count = machines.filter(
-    ({ joined, lost, stopped, handsOff, busy, patching, unhealthy, hasBadCondition, ready }) =>
-      joined &&
-      !lost &&
-      !stopped &&
-      !handsOff &&
-      busy !== "upgrade" &&
-      !patching &&
-      (unhealthy || hasBadCondition || !ready),
-  ).length;
+  // One whose delete still waits for its turn is as much a sign of a wider outage as any other.
+  const isGoing = ({ busy, drain, deleting, mayHavePods }: MachineFacts) =>
+    busy === "delete" && (!!drain || !!deleting || !mayHavePods);
+  const count = machines
+    .filter((machine) => !isGoing(machine))
+    .filter(
+      ({ joined, lost, stopped, handsOff, busy, patching, unhealthy, hasBadCondition, ready }) =>
+        joined &&
+        !lost &&
+        !stopped &&
+        !handsOff &&
+        busy !== "upgrade" &&
+        !patching &&
+        (unhealthy || hasBadCondition || !ready),
+    ).length;
   if (count <= maxUnhealthy) return undefined;
   return `${count} running machines are unhealthy or NotReady, and health.maxUnhealthy allows ${maxUnhealthy}`;
 }

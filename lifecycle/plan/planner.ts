@@ -34,7 +34,7 @@ export function planPool(wanted: Wanted, machines: MachineFacts[], foreign: Mach
 
 function planMachines(wanted: Wanted, all: MachineFacts[]): Plan {
   const present = all.filter(({ busy }) => busy !== "delete");
-  const { steps, heldBack, blocked, repairPause } = desiredSteps(wanted, present);
+  const { steps, heldBack, blocked, repairPause } = desiredSteps(wanted, all);
   const pool = survey(wanted, all, present, steps);
   const { steps: adopted, followUps } = adoptions(wanted, pool.missing);
   if (wanted.deferral) blocked.push(...followUps.map((step) => ({ ...step, by: "deferral" as const })));
@@ -119,8 +119,8 @@ function deletionLimit(pool: Survey, dead = 0): number {
 const isDead = ({ ready, unhealthy }: MachineFacts) => !ready && !!unhealthy;
 
 /** How many dead machines repair would delete, and a drain under way may be waiting for because of their pods. */
-function deadInTheWay({ wanted, all, present, leaving }: Survey): number {
-  if (!all.some(({ drain }) => drain === "evicting") || repairBrake(wanted, present)) return 0;
+function deadInTheWay({ wanted, all, leaving }: Survey): number {
+  if (!all.some(({ drain }) => drain === "evicting") || repairBrake(wanted, all)) return 0;
   return leaving.filter(isDead).length;
 }
 

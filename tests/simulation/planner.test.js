@@ -29,6 +29,15 @@ describe("machines of rollouts that were abandoned", () => {
   });
 });
 
+describe("repair", () => {
+  it("counts a dead machine whose delete has not begun to drain it", () => {
+    const sick = current("sick", { ...DEAD, restartable: true });
+    const stepsBeside = (more) =>
+      plan({ size: 1 }, [sick, current("surplus", { ...DEAD, busy: "delete", mayHavePods: true, ...more })]).steps;
+    assert.deepEqual([stepsBeside({}), stepsBeside({ drain: "evicting" })], [[], ["restart sick"]]);
+  });
+});
+
 describe("a canary's drain", () => {
   it("lets a dead machine go beside it, but none that is only NotReady, and none while repair is paused", () => {
     const draining = old("draining", { busy: "delete", drain: "evicting" });
