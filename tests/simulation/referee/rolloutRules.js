@@ -66,7 +66,8 @@ class RolloutRules extends Rules {
     const isNews = this.nodes.isNews(machine, this.nodes.horizon(CLOUD_REACTION_MS));
     if (isNews && run.inherited[name]?.phase === "starting" && !isCurrent(machine, run.spec)) return;
     // By rule 19, one that has yet to lose its startup taint takes no pod, so no other need make up for it.
-    const isAvailable = !this.#neverServed(run, machine) && !(wasJoining(run, machine) && this.#hasStartupTaint(name));
+    const isJoining = wasJoining(run, machine) && !machine.hasServed;
+    const isAvailable = !this.#neverServed(run, machine) && !(isJoining && this.#hasStartupTaint(name));
     if (isAvailable) this.#requireSpare(run, machine, this.nodes.cloudHorizon(run), "rule 20");
     // The repair that follows a failed canary also replaces what the platform is about to retire, and what is half joined.
     const isRepaired = (machine.drifted || run.inherited[name]?.phase === "starting") && run.made.some(isSound);
