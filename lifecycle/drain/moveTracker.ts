@@ -56,7 +56,8 @@ export class MoveTracker {
   private readonly turns = new Map<string, number>();
   private readonly absentSince = new Map<string, number>();
   private readonly replicas = new Map<string, { askedAt: number; answer?: Replicas; answeredFor?: number }>();
-  private hasMoves: boolean;
+  /** The Nodes that pods have been evicted from. */
+  private readonly freed: Set<string>;
   private memo = new WeakMap<WorkloadEvictions, { pods: V1Pod[]; at: number; moves: Move[] }>();
 
   constructor(
@@ -64,7 +65,7 @@ export class MoveTracker {
     stored: Record<string, WorkloadEvictions>,
   ) {
     this.startedAt = scope.clock.now();
-    this.hasMoves = Object.keys(stored).length > 0;
+    this.freed = new Set(Object.values(stored).flatMap(({ evictions }) => evictions.map(({ node }) => node)));
     for (const workload of scope.workloads.names()) {
       const pending = scope.workloads.podsOf(workload).filter(isUnschedulable);
       if (pending.length === 0) continue;
@@ -116,18 +117,18 @@ export class MoveTracker {
   private noteScheduled(workload: string, pod: V1Pod): void {
     const waiting = this.unschedulableBefore.get(workload);
     if (!waiting?.includes(podId(pod))) return;
+    const { nodeName = "" } = pod.spec ?? {};
     // Room on an old Node that no drain has freed, as when that Node has just recovered, is not the run's to take back.
-    if (!this.hasMoves && this.scope.isLeaving(pod.spec?.nodeName ?? ""))
-      waiting.splice(waiting.indexOf(podId(pod)), 1);
+    if (!this.freed.has(nodeName) && this.scope.isLeaving(nodeName)) waiting.splice(waiting.indexOf(podId(pod)), 1);
     else this.scheduledSince.set(workload, (this.scheduledSince.get(workload) ?? new Set<string>()).add(podId(pod)));
   }
 
   private follow(stored: WorkloadEvictions, pods: V1Pod[]): Move[] {
-    this.hasMoves = true;
     const { clock, owner, nodeNamed } = this.scope;
     const now = clock.now();
     const staying = new Set(pods.filter((pod) => !isTerminating(pod)).map(podId));
-    for (const { pod } of stored.evictions) {
+    for (const { pod, node } of stored.evictions) {
+      this.freed.add(node);
       if (!staying.has(pod) && !this.turns.has(pod)) this.turns.set(pod, this.turns.size);
     }
     // A pod that has been handed back is not among its workload's pods until its ReplicaSet adopts it.

@@ -164,7 +164,7 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
   const othersWaiting = live.filter(isUnschedulable).length - waiting.length;
   const excused = Math.min(facts.scheduledSince, facts.unschedulableBefore.length - othersWaiting);
   // The successor that a stand-in left waiting may be the next to get room, and is followed until it has started.
-  const starting = live.filter((pod) => !isFinished(pod) && !hasStarted(pod, facts.now) && !hasRestarted(pod));
+  const starting = live.filter((pod) => !isFinished(pod) && !hasStarted(pod, facts.now) && facts.wasPlaced(pod));
   const standIns = [...new Set([...facts.unschedulableBefore.flatMap((id) => byId.get(id) ?? []), ...starting])].filter(
     (pod) => pod.spec?.nodeName && !moves.some(({ successor }) => successor === pod),
   );
@@ -187,7 +187,8 @@ export function storedForm(stored: WorkloadEvictions, moves: Move[], pods: V1Pod
   const awaitsSuccessor = moves.some(({ state }) => ["unscheduled", "starting", "stranded"].includes(state));
   const unready = newcomers(stored, pods.filter(isLive), now).filter((pod) => !hasStarted(pod, now));
   // One that is only down for a moment, as with its Node, must not make up for an evicted one when it is back.
-  const isDueBack = (pod: V1Pod) => !!pod.spec?.nodeName && !hasRestarted(pod) && !unready.includes(pod);
+  const successors = stored.evictions.length > 0 ? unready : [];
+  const isDueBack = (pod: V1Pod) => !!pod.spec?.nodeName && !hasRestarted(pod) && !successors.includes(pod);
   const ready = pods.filter((pod) => isLive(pod) && (isPodReady(pod) || isFinished(pod) || isDueBack(pod))).length;
   const after = pods.reduce((latest, pod) => Math.max(latest, createdAt(pod)), stored.after);
   const seen = pods.filter((pod) => createdAt(pod) === after).map(podId);

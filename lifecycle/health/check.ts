@@ -42,14 +42,21 @@ export async function checkHealth({ config, services }: PoolRequest, tracked: Tr
   }
 }
 
+export async function noteHealth(request: PoolRequest, machine: TrackedMachine): Promise<void> {
+  const { observed } = machine;
+  const hasBadCondition = badConditions(observed.node, request.config.spec.health).length > 0;
+  observed.health = await checkHealth(request, machine);
+  observed.overrulesConditions = hasBadCondition && observed.health.status === "healthy";
+}
+
 export async function updateHealth(request: PoolRequest, machines: TrackedMachine[]): Promise<void> {
   const limit = limiter(MOST_CHECKS_AT_ONCE);
-  const healthOf = (machine: TrackedMachine): Promise<Health> => {
+  const update = async (machine: TrackedMachine) => {
     const { phase } = machine.stored;
-    if (phase === "serving") return checkHealth(request, machine);
-    return Promise.resolve({ status: "unknown", reason: phase === "starting" ? "Starting" : "Deleting" });
+    if (phase === "serving") await noteHealth(request, machine);
+    else machine.observed.health = { status: "unknown", reason: phase === "starting" ? "Starting" : "Deleting" };
   };
-  await Promise.all(machines.map((machine) => limit(async () => (machine.observed.health = await healthOf(machine)))));
+  await Promise.all(machines.map((machine) => limit(() => update(machine))));
 }
 
 /** The idle machines that are unhealthy or have a bad condition. */

@@ -5,9 +5,9 @@ import { nameOf, timeOf } from "../../kube/kinds.js";
 import { conditionOf, describeReadiness, hasTaint, isReady } from "../../kube/nodes.js";
 import { repelsPods } from "../../kube/scheduling.js";
 import { abridged } from "../../support/log.js";
-import { checkHealth } from "../health/check.js";
+import { noteHealth } from "../health/check.js";
 import { describeHealth } from "../health/conditions.js";
-import type { TrackedMachine } from "../model/machine.js";
+import type { MachineRecord, TrackedMachine } from "../model/machine.js";
 import { taintKey } from "../model/nodeState.js";
 import type { PoolSpec } from "../model/spec.js";
 import { isConditionTaint, isStartupTaint, lastingTaints, registrationTaints } from "../model/taints.js";
@@ -39,15 +39,17 @@ function replacesOldNode(run: Run): boolean {
 export const isKeptCanary = ({ config }: Run, { stored }: TrackedMachine): boolean =>
   !!config.buildsStable && !!stored.staged;
 
-/** Without surge, the machine that made room has gone already, and `rollout.holdBack` may keep all the others. */
-const joinsHeldBack = ({ state }: Run, { stored }: TrackedMachine) =>
-  !!stored.staged && state.machines.serving().some((other) => !other.stored.staged);
+/** Without surge, the machine that made room has gone already, and the others may be held back, deferred or kept. */
+function isFirstOfRollout({ state }: Run, { stored }: TrackedMachine): boolean {
+  const serving = stored.staged ? state.machines.serving().map((other) => other.stored) : [];
+  const hasPassed = ({ staged, revision, unproven }: MachineRecord) =>
+    staged && revision === stored.revision && !unproven;
+  return serving.some(({ staged }) => !staged) && !serving.some(hasPassed);
+}
 
 /** A later `up` drains old Nodes for a canary that it finds in service, and does not check it again. */
 const isCanary = (run: Run, machine: TrackedMachine) =>
-  replacesOldNode(run) ||
-  isKeptCanary(run, machine) ||
-  (run.config.spec.rollout.holdBack > 0 && joinsHeldBack(run, machine));
+  replacesOldNode(run) || isKeptCanary(run, machine) || isFirstOfRollout(run, machine);
 
 /** Waits until the Node takes pods and has been Ready for `rollout.minReady`. It may keep the `expected` taints. */
 export async function awaitInitialized(
@@ -139,7 +141,7 @@ function unexpectedTaints(
 export function awaitHealth(pool: Pool, machine: TrackedMachine, until: number, signal: AbortSignal): Promise<boolean> {
   return watchNode(pool, machine, { until, signal, pollMs: HEALTH_POLL_MS }, async (node) => {
     if (!isReady(node)) return false;
-    machine.observed.health = await checkHealth(pool, machine);
+    await noteHealth(pool, machine);
     return machine.observed.health.status === "healthy";
   });
 }

@@ -73,6 +73,8 @@ export interface Observation {
   /** Of a Node that was taken over: whether it has pods to evict again. */
   isBackInUse?: boolean;
   health: Health;
+  /** Whether a health check has seen a bad condition of its Node, and still calls it healthy. */
+  overrulesConditions?: boolean;
   notice?: Notice;
 }
 

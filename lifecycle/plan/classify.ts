@@ -78,7 +78,7 @@ export function classify(target: Target, machine: TrackedMachine): MachineFacts 
     isUseless: activity.isUseless,
     lost: activity.action ? undefined : whyLost(spec, machine, now),
     unhealthy: joined && isUnhealthy(spec.health, observed) ? describeHealth(health) : undefined,
-    hasBadCondition: health.status !== "healthy" && badConditions(node, spec.health).length > 0,
+    hasBadCondition: !observed.overrulesConditions && badConditions(node, spec.health).length > 0,
     stopped: info?.state === "stopped",
     restartable: !!observed.via.provider.restart && now - (stored.restartedAt ?? -Infinity) >= REPAIR_WINDOW_MS,
     cordoned: node?.spec?.unschedulable,

@@ -4,7 +4,14 @@ const { SurgeLedger } = require("../../dist/lifecycle/drain/surgeLedger");
 
 describe("following evicted pods", () => {
   const no = () => false;
-  const facts = { now: 3000, turnOf: () => 0, nodeState: () => "reporting", expectsSuccessor: no, isSettled: no };
+  const facts = {
+    now: 3000,
+    turnOf: () => 0,
+    nodeState: () => "reporting",
+    expectsSuccessor: no,
+    isSettled: no,
+    wasPlaced: no,
+  };
 
   it("waits for another successor if the scheduler put one on the Node that is being deleted", () => {
     const pod = { metadata: { name: "db-0", uid: "second" }, spec: { nodeName: "old" } };
@@ -63,7 +70,7 @@ describe("following evicted pods", () => {
     ];
     const evictions = [{ pod: "first", successor: "earlier" }, { pod: "second" }];
     const stored = { controller: { kind: "Deployment" }, evictions, after: 0, seen: ["left"], candidates: [] };
-    const more = { isLost: no, unschedulableBefore: ["earlier"], scheduledSince: 1 };
+    const more = { isLost: no, wasPlaced: () => true, unschedulableBefore: ["earlier"], scheduledSince: 1 };
     assert.equal(followMoves(stored, pods, { ...facts, ...more })[1].state, "starting");
   });
 });

@@ -80,3 +80,15 @@ describe("a canary without surge, beside machines that are all held back", () =>
       }));
   }
 });
+
+describe("a canary without surge, whose rollout is paused once it has been requested", () => {
+  it("is checked all the same", () =>
+    withPool({ spec: { maxSurge: 0 }, apps: { logs } }, async ({ stack, cloud, operator }, spec) => {
+      const pause = when(
+        () => cloud.made === 4,
+        () => operator.pause(),
+      );
+      const { error } = await stack.up({ ...spec, image: "noDaemon" }, pause);
+      assert.match(error.message, /DaemonSet kube-system\/logs/);
+    }));
+});

@@ -47,6 +47,19 @@ describe("a process that is suspended while another machine fails", () => {
       assert.ok(run.frozenAt > 0);
     }));
 
+  it("does not go by a verdict on another machine's health that is older than its bad condition", () =>
+    withPool({ spec: { size: 2, maxSurge: 0 }, apps: {} }, async ({ cloud, stack }, spec) => {
+      const interrupt = (run) => {
+        run.freeze(55_000);
+        cloud.harm(
+          cloud.all().find(({ name }) => !run.cordonsAsked.has(name)),
+          "pressure",
+        );
+      };
+      const isDraining = (run) => run.cordonsAsked.size > 0;
+      assert.ok((await stack.up({ ...spec, image: "second" }, when(isDraining, interrupt))).frozenAt > 0);
+    }));
+
   it("upgrades no kubelet in place once its Node cannot be spared", () =>
     atEachBoundary({ spec: { size: 2, strategy: "inPlace" } }, 30, async (world, spec, faults) => {
       const idle = () => world.cloud.all().findLast(({ upgrading }) => !upgrading);
