@@ -42,7 +42,7 @@ export async function deleteMachine(run: Run, machine: TrackedMachine, step: Ste
   const isDrained = step.drain && !!node;
   const wasReporting = isReporting(node);
   const terminate = async (isFresh = freshnessFromNow(run)) => {
-    const ranPods = isDrained || (node && wasAdmitted(node) && claimsInDoubt(run, machine).length === 0);
+    const ranPods = isDrained || ((!node || wasAdmitted(node)) && claimsInDoubt(run, machine).length === 0);
     const claims = state.localVolumes?.claimsLostWith(host) ?? [];
     const isLost = isPastSaving(machine) || (!isDrained && !observed.listed);
     const confirm = async () => {
@@ -54,7 +54,8 @@ export async function deleteMachine(run: Run, machine: TrackedMachine, step: Ste
       announce(run, machine, step, claims);
     };
     await runStep(machine, "delete", services.signal, () => terminateMachine(run, machine, { confirm }));
-    if (node && ranPods) await releasePodsOf(run, nameOf(node));
+    // Without a Node of its own, the name may be another machine's by now.
+    if (host && ranPods && (node || !state.nodes.get(nameOf(host)))) await releasePodsOf(run, nameOf(host));
   };
   if (!isDrained) {
     const isFresh = freshnessFromNow(run);

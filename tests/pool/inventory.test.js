@@ -10,7 +10,8 @@ describe("a machine that only older settings list", () => {
       [older, new Map([["a", [{ name: "a", state: "running" }]]])],
     ]);
     const machine = trackMachine("a", { revision: "r", source: madeBy }, { current, older }[madeBy]);
-    const state = { current, template: { revision: "r" }, machines: { findNode() {} }, record: { data: {} } };
+    const machines = { get: () => machine, findNode() {} };
+    const state = { current, template: { revision: "r" }, machines, record: { data: {} } };
     applyInventory(state, { listings, failures: new Map(), copies: new Set() }, [machine]);
     return machine.observed.moved;
   }

@@ -65,10 +65,8 @@ describe("a new machine", () => {
 });
 
 describe("a canary without surge, beside machines that are all held back", () => {
-  for (const [image, cause] of [
-    ["tainted", /it has the taint example.com\/never-ready/],
-    ["noDaemon", /DaemonSet default\/logs/],
-  ]) {
+  const causes = { tainted: /it has the taint example.com\/never-ready/, noDaemon: /DaemonSet default\/logs/ };
+  for (const [image, cause] of Object.entries(causes)) {
     it(`fails the run if its image is ${image}`, () =>
       withPool({ spec: { maxSurge: 0 }, apps: { logs: { kind: "DaemonSet" } } }, async ({ stack, cloud }, spec) => {
         const { error } = await stack.up({ ...spec, image, holdBack: 2 });

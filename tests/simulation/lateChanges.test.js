@@ -426,3 +426,14 @@ describe("a pod that an earlier run left Pending", () => {
     });
   });
 });
+
+describe("a machine whose Node someone has deleted", () => {
+  it("takes its pods with it, so that no PodDisruptionBudget counts them as Ready", () =>
+    withPool({ apps: { db: { kind: "StatefulSet", replicas: 3, maxUnavailable: 1 } } }, async (world, spec) => {
+      const { cloud, cluster, stack } = world;
+      const machine = cloud.machines.get(cluster.pods.get("db-0").spec.nodeName);
+      cloud.harm(machine, "nodeDeleted");
+      assertSucceeded(await stack.up(spec));
+      assert.deepEqual([cloud.machines.has(machine.name), cluster.pods.on(machine.name)], [false, []]);
+    }));
+});
