@@ -1,6 +1,6 @@
 import type { V1Pod } from "@kubernetes/client-node";
-import { uidOf } from "../../kube/kinds.js";
-import { isReady, isUnreachable } from "../../kube/nodes.js";
+import { createdAt, timeOf, uidOf } from "../../kube/kinds.js";
+import { conditionOf, isReady, isUnreachable } from "../../kube/nodes.js";
 import { type Budget, disruptionsAllowed } from "./budgets.js";
 import { workloadOf } from "./controllers.js";
 import type { Disruptions } from "./disruptions.js";
@@ -22,10 +22,15 @@ export function isFollowed(scope: DrainScope, pod: V1Pod): boolean {
   );
 }
 
-/** Whether it has only just failed its readiness probe, which it may well pass again. */
+/** Whether it has only just failed its readiness probe, or its Node is only just back, so that it may well be Ready again. */
 function isFaltering(scope: DrainScope, pod: V1Pod): boolean {
-  const isRecent = scope.clock.now() - scope.workloads.unreadySince(pod) < FALTERING_MS;
-  return isRecent && isReady(scope.node()) && !isFinished(pod) && !hasStoppedContainer(pod);
+  if (!isReady(scope.node()) || isFinished(pod) || hasStoppedContainer(pod)) return false;
+  const since = scope.clock.now() - FALTERING_MS;
+  if (scope.workloads.unreadySince(pod) > since) return true;
+  const nodeReadyAt = timeOf(conditionOf(scope.node(), "Ready")?.lastTransitionTime) ?? -Infinity;
+  if (nodeReadyAt <= since || createdAt(pod) >= nodeReadyAt || pod.status?.phase !== "Running") return false;
+  const isSuccessor = ({ successor }: Move) => !!successor && uidOf(successor) === uidOf(pod);
+  return !scope.disruptions?.movesOf(workloadOf(pod) ?? "").some(isSuccessor);
 }
 
 export function lacksRoom(moves: Move[]): boolean {

@@ -437,3 +437,21 @@ describe("a machine whose Node someone has deleted", () => {
       assert.deepEqual([cloud.machines.has(machine.name), cluster.pods.on(machine.name)], [false, []]);
     }));
 });
+
+describe("a pod that is not Ready again yet on a Node that has just come back", () => {
+  it("is followed like one that is", () =>
+    withPool(
+      { alone: true, spec: { size: 1 }, apps: { api: { replicas: 1, tolerates: "none" } } },
+      async (world, spec) => {
+        const { cloud, clock, delays, stack } = world;
+        const [machine] = cloud.all();
+        cloud.harm(machine, "notReady");
+        await clock.sleep(10_000);
+        delays.podStart = [20_000, 20_000];
+        cloud.heal(machine);
+        await clock.sleep(5000);
+        const { error } = await stack.up({ ...spec, taints: [{ key: DEDICATED, effect: "NoExecute" }] });
+        assert.match(error.message, /1 evicted pod not running again/);
+      },
+    ));
+});
