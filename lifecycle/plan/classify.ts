@@ -256,10 +256,9 @@ function mayHavePods({ template, now }: Target, machine: TrackedMachine): boolea
   const { phase } = machine.stored;
   const { node, listed, info } = machine.observed;
   if (!node || isGone(machine, now)) return false;
-  return (
-    phase === "serving" ||
-    ((phase === "starting" || (listed && info?.state !== "deleting")) && mayRunPods(template.traits, node))
-  );
+  if (phase !== "deleting") return phase === "serving" || mayRunPods(template.traits, node);
+  // A Node that has registered again looks as if it had never been admitted, and still has its earlier pods.
+  return listed && info?.state !== "deleting";
 }
 
 /** Only the provider's word counts, never silence: a kubelet that is merely cut off still writes to its volumes. */

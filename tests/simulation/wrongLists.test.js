@@ -4,6 +4,8 @@ const { assertInOrder, assertSucceeded } = require("./outcome.js");
 const { excuse, withPool } = require("./pools.js");
 const { when } = require("./story/faults.js");
 const { Person } = require("./story/person.js");
+const { isHealthy } = require("./world/objects.js");
+const { cloudError } = require("./world/provider.js");
 
 const LEDGER = { ledger: { kind: "StatefulSet", replicas: 1, volume: "local" } };
 
@@ -176,4 +178,26 @@ describe("a copy of a machine that is gone", () => {
         assertInOrder(world, spec);
       }));
   }
+});
+
+describe("a machine whose delete was refused", () => {
+  it("is drained although its Node has registered again since", () => {
+    const refusing = { isOn: true };
+    const provider = (real) => ({
+      ...real,
+      delete: (...args) => (refusing.isOn ? Promise.reject(cloudError("denied")) : real.delete(...args)),
+    });
+    return withPool({ sabotage: { provider } }, async (world, spec) => {
+      const { cloud, cluster, clock, stack } = world;
+      const [machine] = cloud.all();
+      cloud.harm(machine, "nodeDeleted");
+      assert.match((await stack.up(spec)).error.message, /denied/);
+      cloud.restart(machine);
+      await clock.sleep(20_000);
+      assert.ok(cluster.pods.on(machine.name).some(isHealthy));
+      refusing.isOn = false;
+      assertSucceeded(await stack.up(spec));
+      assertInOrder(world, spec);
+    });
+  });
 });
