@@ -40,8 +40,8 @@ export const isKeptCanary = ({ config }: Run, { stored }: TrackedMachine): boole
   !!config.buildsStable && !!stored.staged;
 
 /** Without surge, the machine that made room has gone already, and the others may be held back, deferred or kept. */
-function isFirstOfRollout({ state }: Run, { stored }: TrackedMachine): boolean {
-  const serving = stored.staged ? state.machines.serving().map((other) => other.stored) : [];
+function isFirstOfRollout({ state, rollout }: Run, { stored }: TrackedMachine): boolean {
+  const serving = stored.staged && rollout.hasBegun ? state.machines.serving().map((other) => other.stored) : [];
   const hasPassed = ({ staged, revision, unproven }: MachineRecord) =>
     staged && revision === stored.revision && !unproven;
   return serving.some(({ staged }) => !staged) && !serving.some(hasPassed);
