@@ -29,8 +29,13 @@ function isFaltering(scope: DrainScope, pod: V1Pod): boolean {
   if (scope.workloads.unreadySince(pod) > since) return true;
   const nodeReadyAt = timeOf(conditionOf(scope.node(), "Ready")?.lastTransitionTime) ?? -Infinity;
   if (nodeReadyAt <= since || createdAt(pod) >= nodeReadyAt || pod.status?.phase !== "Running") return false;
-  const isSuccessor = ({ successor }: Move) => !!successor && uidOf(successor) === uidOf(pod);
-  return !scope.disruptions?.movesOf(workloadOf(pod) ?? "").some(isSuccessor);
+  return movesTo(scope, pod).length === 0;
+}
+
+/** The moves whose successor is this pod. */
+function movesTo({ disruptions }: Pick<DrainScope, "disruptions">, pod: V1Pod): Move[] {
+  const moves = disruptions?.movesOf(workloadOf(pod) ?? "") ?? [];
+  return moves.filter(({ successor }) => successor && uidOf(successor) === uidOf(pod));
 }
 
 export function lacksRoom(moves: Move[]): boolean {
@@ -41,7 +46,7 @@ export function lacksRoom(moves: Move[]): boolean {
 export function pacePod(scope: DrainScope, pod: V1Pod, budgets: Budget[], wake: () => void): Obstacle | undefined {
   const { disruptions, clock } = scope;
   const workload = workloadOf(pod);
-  if (workload && isStartingSuccessor(scope, workload, pod)) {
+  if (workload && isStartingSuccessor(scope, pod)) {
     return { pod, reason: "it replaces an evicted pod, and is still starting", retryAt: clock.now() + RECHECK_MS };
   }
   if (workload && !isPodReady(pod) && !isFinished(pod)) disruptions?.noteDown(workload);
@@ -61,12 +66,11 @@ export function pacePod(scope: DrainScope, pod: V1Pod, budgets: Budget[], wake: 
 }
 
 /** Another drain may be about to delete its machine because this pod is scheduled, so it gets a moment to start. */
-function isStartingSuccessor({ clock, disruptions, nodeName, startedAt }: DrainScope, workload: string, pod: V1Pod) {
+function isStartingSuccessor(scope: DrainScope, pod: V1Pod): boolean {
+  const { clock, nodeName, startedAt } = scope;
   if (isPodReady(pod) || clock.now() - startedAt >= SUCCESSOR_START_MS) return false;
   if (hasRestarted(pod)) return false;
-  const isItsMove = ({ state, successor, eviction }: Move) =>
-    state === "starting" && eviction.node !== nodeName && !!successor && uidOf(successor) === uidOf(pod);
-  return !!disruptions?.movesOf(workload).some(isItsMove);
+  return movesTo(scope, pod).some(({ state, eviction }) => state === "starting" && eviction.node !== nodeName);
 }
 
 /** Whether waiting for these moves would wait for the end of this very drain, or for room that was given up. */
@@ -88,14 +92,11 @@ function cannotRecover(scope: DrainScope, disruptions: Disruptions, workload: st
 
 /** Kubernetes refuses to evict an unready pod whose PodDisruptionBudget wants none healthy, although nothing is at stake. */
 export function isStuckSuccessor(
-  { disruptions }: Pick<DrainScope, "disruptions">,
+  scope: Pick<DrainScope, "disruptions">,
   pod: V1Pod,
   [budget, ...others]: Budget[],
 ): boolean {
   const { desiredHealthy, expectedPods = 0 } = budget?.status ?? {};
   if (!budget || others.length > 0 || isPodReady(pod) || desiredHealthy !== 0 || expectedPods === 0) return false;
-  const moves = disruptions?.movesOf(workloadOf(pod) ?? "") ?? [];
-  return (
-    disruptionsAllowed(budget) === 0 && moves.some(({ successor }) => successor && uidOf(successor) === uidOf(pod))
-  );
+  return movesTo(scope, pod).length > 0 && disruptionsAllowed(budget) === 0;
 }

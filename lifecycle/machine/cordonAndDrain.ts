@@ -117,8 +117,8 @@ function cordonAndDrain(
       (action === "taint" || !move.eviction.bound) &&
       move.successor?.spec?.nodeName !== nodeName &&
       !isRescheduled(scope, move) &&
-      // A reverted rollout's machine may be unable to go until this one has.
       !(isEarlier(move) && isAbandoned(factsOf(run, machine))) &&
+      // A reverted rollout's machine may be unable to go until this one has.
       !(abandonedHostOf(run, move.successor) && (isEarlier(move) || !isInService(factsOf(run, machine))));
     // A dead Node cannot take its pods back, and those that are stuck on it may be what their successors wait for.
     const isDead = deathWatch(run, machine);
