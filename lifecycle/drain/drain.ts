@@ -26,7 +26,7 @@ import { PodSurge } from "./podSurge.js";
 import { displacesPods } from "./replaceFirst.js";
 import { ReturningPods } from "./returningPods.js";
 import type { DrainScope } from "./scope.js";
-import { describeDown, describeStuck } from "./successors.js";
+import { describeDown } from "./successors.js";
 import type { Workloads } from "./workloads.js";
 
 const UNREACHABLE_GRACE_SECONDS = 1;
@@ -226,13 +226,13 @@ export class Drain {
   }
 
   private async giveUp(obstacles: Obstacle[], waited: number): Promise<never> {
-    const { workloads, disruptions, nodeName } = this.scope;
+    const { disruptions, nodeName } = this.scope;
     // A webhook that hangs is named only in the answer.
     await this.evictions.settled();
     const left = `${plural(obstacles.length, "pod")} left after ${formatDuration(waited)}`;
     const reasons = obstacles.map(({ pod, reason }) => `${keyOf(pod)}: ${this.evictions.refusalOf(pod) ?? reason}`);
     const causes = this.workloadsOf(obstacles).flatMap((name) => {
-      const down = [...describeDown(workloads, name, nodeName), ...describeStuck(this.scope, name)];
+      const down = describeDown(this.scope, name, nodeName);
       if (down.length > 0) return down;
       const absent = disruptions?.movesOf(name).find(({ state }) => state === "absent");
       return absent && disruptions ? [disruptions.tracker.describe(absent)] : [];

@@ -94,6 +94,9 @@ export const podId = (pod: V1Pod): string => uidOf(pod).slice(-12);
 export const templateHashOf = (pod: V1Pod): string | undefined => pod.metadata?.labels?.[TEMPLATE_HASH];
 export const keepsPodNames = ({ kind }: Controller): boolean => kind === "StatefulSet";
 export const isOpen = ({ state }: Move): boolean => state !== "ready" && state !== "over";
+/** Whether the pod was evicted before this machine was requested, as from an earlier machine on the same host. */
+export const beganBefore = ({ eviction }: Move, machine: { requestedAt: number }): boolean =>
+  eviction.at < machine.requestedAt;
 
 const isLive = (pod: V1Pod) => !isTerminating(pod) && !hasFailed(pod);
 

@@ -9,7 +9,6 @@ import { lacksRoom } from "./pacing.js";
 import { isFinished, isOwnedBy, isPodReady, isTerminating } from "./podRules.js";
 import { describeUnready } from "./podStatus.js";
 import type { SuccessorScope } from "./scope.js";
-import type { Workloads } from "./workloads.js";
 
 const RECHECK_MS = 500;
 
@@ -30,17 +29,18 @@ export function isBack(scope: SuccessorScope, move: Move): boolean {
 }
 
 /** Why a workload's pods are down. A replica that always crashes must not hide one that has no room, nor the reverse. */
-export function describeDown(workloads: Workloads, name: string, exceptOnNode?: string): string[] {
+export function describeDown(scope: SuccessorScope, name: string, exceptOnNode?: string): string[] {
   const isDown = (pod: V1Pod) => !isPodReady(pod) && !isFinished(pod) && !isTerminating(pod);
-  const down = workloads
+  const down = scope.workloads
     .podsOf(name)
     .filter((pod) => isDown(pod) && (!exceptOnNode || pod.spec?.nodeName !== exceptOnNode));
   const kinds = [...Map.groupBy(down, (pod) => !pod.spec?.nodeName).values()];
-  return kinds.flatMap((pods) => pods.slice(0, 1).map((pod) => `${name}: ${describeUnready(pod)}`));
+  const unready = kinds.flatMap((pods) => pods.slice(0, 1).map((pod) => `${name}: ${describeUnready(pod)}`));
+  return [...unready, ...describeStuck(scope, name)];
 }
 
 /** A StatefulSet replaces no pod that a dead Node cannot confirm to have stopped. */
-export function describeStuck({ workloads, isNodeUnreachable }: SuccessorScope, name: string): string[] {
+function describeStuck({ workloads, isNodeUnreachable }: SuccessorScope, name: string): string[] {
   const isStuck = (pod: V1Pod) =>
     isTerminating(pod) && isOwnedBy(pod, "StatefulSet") && isNodeUnreachable(pod.spec?.nodeName ?? "");
   const pod = workloads.podsOf(name).find(isStuck);
@@ -66,9 +66,7 @@ export async function awaitSuccessors(scope: SuccessorScope, awaited: () => Move
       if (clock.now() >= deadline && reasons.length > 0) {
         const summary = `${plural(reasons.length, "evicted pod")} not running again after ${formatDuration(spec.timeout)}`;
         // There is no telling which of a workload's new pods is the successor, so the others' reasons may be the cause.
-        const others = moves
-          .map(({ controller }) => workloadName(controller))
-          .flatMap((name) => [...describeDown(workloads, name), ...describeStuck(scope, name)]);
+        const others = moves.flatMap(({ controller }) => describeDown(scope, workloadName(controller)));
         throw new Error(`${summary}\n  ${abridged([...new Set([...reasons, ...others])], 10, "\n  ")}\n`);
       }
       const cause = lacksRoom(moves) ? " (Pending)" : "";

@@ -6,7 +6,7 @@ import { abridged } from "../../support/log.js";
 import { workloadName, workloadOf } from "../drain/controllers.js";
 import { drainFacts } from "../drain/drain.js";
 import { requestEviction } from "../drain/evictionApi.js";
-import { type Move } from "../drain/moves.js";
+import { beganBefore, type Move } from "../drain/moves.js";
 import { isPodReady, judgePod, toleratesCordon } from "../drain/podRules.js";
 import { hasRestarted } from "../drain/podStatus.js";
 import { awaitSuccessors, isRescheduled } from "../drain/successors.js";
@@ -93,10 +93,10 @@ export async function awaitEarlierMoves(run: Run, machine: TrackedMachine, cause
   const { stored, activity } = machine;
   const isReplaced = activity.action === "delete" && isProgramCause(cause);
   // Only what an earlier rollout left, or was made since the eviction, may be to blame for the pod.
-  const isStuckHere = ({ successor, eviction }: Move) =>
-    (stored.staged || (isReplaced && eviction.at < stored.requestedAt && !!successor && hasRestarted(successor))) &&
+  const isStuckHere = (move: Move) =>
+    (stored.staged || (isReplaced && beganBefore(move, stored) && !!move.successor && hasRestarted(move.successor))) &&
     !activity.isNew &&
-    run.state.machines.onNodeNamed(successor?.spec?.nodeName) === machine;
+    run.state.machines.onNodeNamed(move.successor?.spec?.nodeName) === machine;
   const isAwaited = (move: Move) =>
     run.state.machines.onNodeNamed(move.eviction.node)?.activity.drain !== "evicting" &&
     !isStuckHere(move) &&

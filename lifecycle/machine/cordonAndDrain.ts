@@ -5,7 +5,7 @@ import { sleep } from "../../support/clock.js";
 import { abridged, messageOf } from "../../support/log.js";
 import { workloadName } from "../drain/controllers.js";
 import { Drain } from "../drain/drain.js";
-import { keepsPodNames, type Move } from "../drain/moves.js";
+import { beganBefore, keepsPodNames, type Move } from "../drain/moves.js";
 import { DISPLACED } from "../drain/podRules.js";
 import { displacesPods, restoreDisplaced } from "../drain/replaceFirst.js";
 import type { DrainScope, SuccessorScope } from "../drain/scope.js";
@@ -110,8 +110,7 @@ function cordonAndDrain(
     signal.throwIfAborted();
     const scope = await drainScope(run, machine, request);
     const drain = new Drain(scope);
-    // On a host whose name is used again, such a move began on an earlier machine.
-    const isEarlier = ({ eviction }: Move) => eviction.at < stored.requestedAt;
+    const isEarlier = (move: Move) => beganBefore(move, stored);
     // A pod that is bound to the Node can only come back to it, which a new taint would prevent for good.
     const isAwaited = (move: Move) =>
       (action === "taint" || !move.eviction.bound) &&

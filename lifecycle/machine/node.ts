@@ -58,7 +58,8 @@ export function markNode(
   activity.marks = marks;
   const toMarks = (node: V1Node) => {
     if (machine.isForeign) return foreignNodePatch(node, activity.marks, config.owner);
-    const isEmpty = options.drained ?? (stored.phase === "starting" && !mayRunPods(state.template.traits, node));
+    const isEmpty =
+      options.drained ?? (stored.phase === "starting" && !mayRunPods(state.template.traits, machine, node));
     const declared =
       declare || hasRejoined(machine) ? declaredFor(config, name, isEmpty ? undefined : node) : undefined;
     const { everDeclared } = state.record.data;

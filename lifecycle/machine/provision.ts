@@ -5,7 +5,6 @@ import { messageOf } from "../../support/log.js";
 import { approveNewMachine } from "../join/servingCertificates.js";
 import type { PoolConfig, PoolServices } from "../model/config.js";
 import {
-  hostOf,
   isMaintained,
   type MachineRecord,
   mayRunPods,
@@ -141,8 +140,7 @@ async function cleanUp(run: Run, machine: TrackedMachine, { promise, unanswered 
   activity.action = "delete";
   setStatus(run.rollout, machine, `cleaning up ${name}`);
   await run.state.machines.fetchNode(api, machine);
-  const mayHaveRunPods = observed.node ? mayRunPods(template.traits, observed.node) : !!hostOf(machine);
-  if (mayHaveRunPods && !(await drainLeftovers(run, machine, signal))) return;
+  if (mayRunPods(template.traits, machine) && !(await drainLeftovers(run, machine, signal))) return;
   if (unanswered && !promise) await lookFor(run, machine);
   if (promise || observed.listed || observed.node) return terminateMachine(run, machine, { promise });
   if (!unanswered || template.traits.names) return forgetMachine(run, machine);

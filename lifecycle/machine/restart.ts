@@ -4,6 +4,7 @@ import { messageOf } from "../../support/log.js";
 import { displacesPods } from "../drain/replaceFirst.js";
 import { infoOf, type TrackedMachine } from "../model/machine.js";
 import { changeMachine } from "../model/providerCall.js";
+import { recoveryDeadline } from "../plan/classify.js";
 import type { Step } from "../plan/types.js";
 import { lookFor } from "../state/inventory.js";
 import { handBackPods, withDrainedNode } from "./cordonAndDrain.js";
@@ -14,13 +15,14 @@ import { markNode } from "./node.js";
 import type { Run } from "./rolloutState.js";
 import { recordEvent, setStatus, StepFailure } from "./steps.js";
 
-const LEAST_RECOVERY_MS = 20_000;
-
 /** The first attempt at a repair. If the machine stays unhealthy, the planner has it replaced. */
 export async function restartMachine(run: Run, machine: TrackedMachine, step: Step): Promise<void> {
   const { config, services, state, rollout } = run;
   const { api, clock, log } = services;
   const { name, stored, observed, activity } = machine;
+  const awaitRecovery = (since?: number) =>
+    awaitHealth(run, machine, recoveryDeadline(config.spec, since), rollout.halted);
+  activity.wasRestarted = true;
   const restart = async () => {
     setStatus(rollout, machine, `restarting ${name}`);
     recordEvent(run, machine, "Restarting", `Restarting the machine: ${step.reason}.`, "Warning");
@@ -46,9 +48,7 @@ export async function restartMachine(run: Run, machine: TrackedMachine, step: St
       if (!isSent) return log.warn(`${name} could not be restarted: ${messageOf(error)}`);
     }
     observed.info = { ...info, state: "running" };
-    const { spec } = config;
-    const recoveryMs = Math.min(spec.rollout.joinTimeout, Math.max(spec.health.unhealthyAfter, LEAST_RECOVERY_MS));
-    const recovered = await awaitHealth(run, machine, clock.now() + recoveryMs, rollout.halted);
+    const recovered = await awaitRecovery(clock.now());
     if (isSent)
       log.info(`Restarted ${name} (${step.reason}), ${recovered ? "and it recovered" : "which did not help"}.`);
   };
@@ -59,7 +59,10 @@ export async function restartMachine(run: Run, machine: TrackedMachine, step: St
     await state.record.save(api);
     if (displacesPods(config.spec.drain) && observed.node) await handBackPods(run, api, nameOf(observed.node));
   };
-  if (step.drain) await withDrainedNode(run, machine, step, restart).catch(escalate);
+  if (step.cause === "unfinishedRestart") {
+    setStatus(rollout, machine, `waiting for ${name} to recover from its restart`);
+    await awaitRecovery(stored.restartedAt);
+  } else if (step.drain) await withDrainedNode(run, machine, step, restart).catch(escalate);
   else await restart();
   await markNode(run, machine, {});
 }

@@ -95,6 +95,8 @@ export interface Activity {
   isUnchecked?: boolean;
   /** Whether evicted pods have found no room on it, although it is empty. */
   isUseless?: boolean;
+  /** Whether this run has restarted it, given that up, or waited for it to recover. */
+  wasRestarted?: boolean;
   /** Whether this run has set out to move its pods before an interruption. */
   isEvacuated?: boolean;
   /** Whether an earlier run began to delete it, and this one keeps it for its local volume. */
@@ -133,8 +135,12 @@ export function hostOf({ name, stored, observed, activity }: TrackedMachine): V1
   return mayHaveHadOne ? deletedNode(stored.nodeName ?? observed.info?.nodeName ?? name, stored.hostname) : undefined;
 }
 
-/** On a host whose name is used again, the pods of its earlier Node start without being scheduled. */
-export const mayRunPods = ({ names }: ProviderTraits, node: V1Node): boolean => wasAdmitted(node) || !!names;
+/** Whether a machine that has not finished joining may have pods all the same. */
+export function mayRunPods({ names }: ProviderTraits, machine: TrackedMachine, node = machine.observed.node): boolean {
+  if (!node) return !!hostOf(machine);
+  // A Node that has registered again, or on a host whose name is used again, gets the earlier Node's pods.
+  return wasAdmitted(node) || !!names || !machine.activity.isNew || !!machine.observed.nodeDeleted;
+}
 
 /** Whether a list that leaves the machine out may just be late. */
 export function mayBeUnlistedYet({ stored, observed }: TrackedMachine, now: number): boolean {

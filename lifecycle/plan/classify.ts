@@ -32,6 +32,7 @@ import { isProgramCause, type MachineFacts, type Outdated } from "./types.js";
 
 /** Repairs are counted over this time, and a machine that fails again within it is not restarted again. */
 export const REPAIR_WINDOW_MS = 3_600_000;
+const LEAST_RECOVERY_MS = 20_000;
 
 /** What a machine is compared with. */
 export interface Target {
@@ -81,6 +82,7 @@ export function classify(target: Target, machine: TrackedMachine): MachineFacts 
     hasBadCondition: !observed.overrulesConditions && badConditions(node, spec.health).length > 0,
     stopped: info?.state === "stopped",
     restartable: !!observed.via.provider.restart && now - (stored.restartedAt ?? -Infinity) >= REPAIR_WINDOW_MS,
+    recovering: !activity.wasRestarted && now < recoveryDeadline(spec, stored.restartedAt),
     cordoned: node?.spec?.unschedulable,
     outdated: isBeingBuilt || machine.isForeign ? undefined : whyOutdated(target, machine, drift),
     dueInPlace: whyDueInPlace(config, machine),
@@ -106,6 +108,11 @@ export function classify(target: Target, machine: TrackedMachine): MachineFacts 
     adopted,
     isOffList: adopted && !template.traits.names?.includes(name),
   };
+}
+
+/** Until when a restarted machine may become healthy again before it is replaced. */
+export function recoveryDeadline({ rollout, health }: PoolSpec, restartedAt = -Infinity): number {
+  return restartedAt + Math.min(rollout.joinTimeout, Math.max(health.unhealthyAfter, LEAST_RECOVERY_MS));
 }
 
 /** Why this run should replace or upgrade the machine. A repair acts only on the platform's own reasons. */
@@ -256,8 +263,7 @@ function mayHavePods({ template, now }: Target, machine: TrackedMachine): boolea
   const { phase } = machine.stored;
   const { node, listed, info } = machine.observed;
   if (!node || isGone(machine, now)) return false;
-  if (phase !== "deleting") return phase === "serving" || mayRunPods(template.traits, node);
-  // A Node that has registered again looks as if it had never been admitted, and still has its earlier pods.
+  if (phase !== "deleting") return phase === "serving" || mayRunPods(template.traits, machine);
   return listed && info?.state !== "deleting";
 }
 

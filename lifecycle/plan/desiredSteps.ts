@@ -65,6 +65,8 @@ export function desiredSteps(wanted: Wanted, all: MachineFacts[]): DesiredSteps 
         intend(machine, "taint", "taint", `new taint ${machine.missingTaints.join(", ")}`);
     } else if (brake && !machine.handsOff) repairPause = brake;
     else if (machine.restartable) intend(machine, "restart", "unhealthy", machine.unhealthy);
+    else if (machine.recovering && !machine.handsOff)
+      intend(machine, "restart", "unfinishedRestart", "it may yet recover from an earlier run's restart");
     else if (repairsLeft <= 0) repairPause = "too many machines were replaced for their health within the last hour";
     else if (intend(machine, "delete", "unhealthy", machine.unhealthy, true)) repairsLeft--;
   }
@@ -113,7 +115,7 @@ export function stepFor(machine: MachineFacts, action: Action, cause: Cause, rea
     provision: false,
     delete: !!machine.mayHavePods,
     // A restart would take running pods down past their PodDisruptionBudgets.
-    restart: !!machine.running,
+    restart: !!machine.running && cause === "unhealthy",
     upgrade: machine.changesMinor || "ifServiceAtRisk",
     taint: true,
     patch: cause === "patch",

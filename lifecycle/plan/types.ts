@@ -16,6 +16,7 @@ export type Cause =
   | "interruption"
   | "scaleDown"
   | "unfinishedPatch"
+  | "unfinishedRestart"
   | "takeOver"
   | "adoption";
 
@@ -50,6 +51,8 @@ export interface MachineFacts {
   hasBadCondition?: boolean;
   stopped?: boolean;
   restartable?: boolean;
+  /** Whether an earlier run restarted it, and its time to recover is not over. */
+  recovering?: boolean;
   cordoned?: boolean;
   outdated?: Outdated;
   /** The upgrade in place or the patch that it is due for if it cannot be replaced. */

@@ -126,8 +126,8 @@ async function forecastPlan(pool: Pool, plan: Plan, editsNodes: boolean): Promis
     // Someone else deletes a Node that is taken over.
     const deletes = step.action === "delete" || step.action === "takeOver";
     if (machine && deletes) claims.push(...(state.localVolumes?.claimsLostWith(hostOf(machine)) ?? []));
-    if (node && step.action === "restart" && !step.drain && machine.observed.info?.state !== "stopped")
-      resets.push(node);
+    const isReset = step.action === "restart" && step.cause === "unhealthy" && !step.drain;
+    if (node && isReset && machine.observed.info?.state !== "stopped") resets.push(node);
     if (!machine || !node || !(await needsDrain(pool, step, nameOf(node)))) continue;
     const mayStay = (pod: V1Pod) => mayStayThrough(step.action, pool, machine, pod);
     const leavesPoolShort =

@@ -3,7 +3,7 @@ import { keyOf, nameOf } from "../../kube/kinds.js";
 import { describeReadiness, isReady } from "../../kube/nodes.js";
 import { Throttle, Wakeup } from "../../support/concurrency.js";
 import { abridged, messageOf } from "../../support/log.js";
-import { isOpen, type Move } from "../drain/moves.js";
+import { beganBefore, isOpen, type Move } from "../drain/moves.js";
 import { isDaemon, isFinished, isPodReady } from "../drain/podRules.js";
 import { machinesToRecheck, updateHealth } from "../health/check.js";
 import { describeHealth } from "../health/conditions.js";
@@ -212,9 +212,10 @@ export class Reconciler {
   }
 
   private movesFrom(name: string): Move[] {
-    const { stored, observed } = this.run.state.machines.get(name) ?? {};
-    const moves = observed?.node && this.run.rollout.openDisruptions?.movesFrom(nameOf(observed.node));
-    return moves?.filter(({ eviction }) => eviction.at >= (stored?.requestedAt ?? 0)) ?? [];
+    const machine = this.run.state.machines.get(name);
+    if (!machine?.observed.node) return [];
+    const moves = this.run.rollout.openDisruptions?.movesFrom(nameOf(machine.observed.node)) ?? [];
+    return moves.filter((move) => !beganBefore(move, machine.stored));
   }
 
   private readonly budgetsOn = (name: string): string[] =>

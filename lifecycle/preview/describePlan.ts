@@ -45,12 +45,14 @@ export const withoutReason = ({ machine, action, cause, fields, pods, deferred }
   ...{ machine, action, cause, fields, pods, deferred },
 });
 
-const verbOf = ({ action, deferred }: PlannedStep) => `${deferred ? "later, " : ""}${VERBS[action] ?? action}`;
+const plainVerb = ({ action, cause }: PlannedStep) =>
+  cause === "unfinishedRestart" ? "wait for" : (VERBS[action] ?? action);
+const verbOf = (step: PlannedStep) => `${step.deferred ? "later, " : ""}${plainVerb(step)}`;
 
 /** A heading with the totals, and the details under it. Nothing if there are no details. */
 export function underHeading({ pool, steps, create }: PoolPlan, details: string[]): string[] {
   if (details.length === 0) return [];
-  const byVerb = Map.groupBy(steps, ({ action, deferred }) => `${VERBS[action] ?? action}${deferred ? " later" : ""}`);
+  const byVerb = Map.groupBy(steps, (step) => `${plainVerb(step)}${step.deferred ? " later" : ""}`);
   const pods = steps.flatMap((step) => step.pods).length;
   const totals = [
     ...(create > 0 ? [`${create} to create`] : []),

@@ -37,6 +37,24 @@ describe("a machine that a killed run left half joined", () => {
       }));
   }
 
+  for (const [what, change] of [
+    ["goes", { image: "second" }],
+    ["gets a NoExecute taint", { taints: [{ key: DEDICATED, effect: "NoExecute" }] }],
+  ])
+    it(`is drained before it ${what}, although its Node has registered again`, () =>
+      withHalfJoined({}, async (world, spec, machine) => {
+        const { cloud, cluster, clock, stack } = world;
+        cluster.addOutsider();
+        cluster.workloads.deploy("api", { replicas: 3, tolerates: "none" });
+        await clock.sleep(5000);
+        cloud.harm(machine, "nodeDeleted");
+        cloud.restart(machine);
+        await clock.sleep(20_000);
+        assert.ok(cluster.pods.on(machine.name).some(isHealthy));
+        assertSucceeded(await stack.up({ ...spec, ...change }));
+        assertInOrder(world, { ...spec, ...change });
+      }));
+
   it("is not deleted as surplus once another machine has failed", () =>
     withHalfJoined({}, async (world, spec, machine) => {
       const [other] = world.cloud.all();

@@ -41,6 +41,27 @@ describe("a repair", () => {
     });
   });
 
+  for (const [harm, outcome, made] of [
+    ["silent", "keeps", 3],
+    ["broken", "then replaces", 4],
+  ]) {
+    it(`gives a ${harm} machine that a stopped run restarted its time to recover, and ${outcome} it`, () =>
+      withPool({ traits: { restarts: true }, delays: { boot: [15_000, 15_000] } }, async (world, spec) => {
+        const { cloud, clock, stack, cluster } = world;
+        const [machine] = cloud.all();
+        cloud.harm(machine, harm);
+        await clock.sleep(60_000);
+        const up = stack.up(spec);
+        while (!cluster.recorded[machine.name].restartedAt) await clock.sleep(100);
+        await clock.sleep(2000);
+        stack.runs.at(-1).stop();
+        await up;
+        assertSucceeded(await stack.up(spec));
+        assert.equal(cloud.made, made);
+        assertInOrder(world, spec);
+      }));
+  }
+
   it("names in its plan the pods on a machine that is reset with no drain", () =>
     withPool(
       { apps: { db: { kind: "StatefulSet", replicas: 1 } }, traits: { restarts: true } },
