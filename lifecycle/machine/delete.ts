@@ -45,15 +45,25 @@ export async function deleteMachine(run: Run, machine: TrackedMachine, step: Ste
     const ranPods = isDrained || ((!node || wasAdmitted(node)) && claimsInDoubt(run, machine).length === 0);
     const claims = state.localVolumes?.claimsLostWith(host) ?? [];
     const isLost = isPastSaving(machine) || (!isDrained && !observed.listed);
+    const requireUnused = () => {
+      if (!isDrained && !wasReporting && isReporting(observed.node)) cancelDrain(machine, "its kubelet is back");
+    };
     const confirm = async () => {
       const wasFresh = isFresh();
       await awaitFreshNodes(run, services.signal);
       if (!isLost && !(wasFresh && isFresh())) cancelDrain(machine, "the cluster may have changed");
-      if (!isDrained && !wasReporting && isReporting(observed.node)) cancelDrain(machine, "its kubelet is back");
+      requireUnused();
       if (isDrained) rollout.deletedNodes.add(nameOf(node));
       announce(run, machine, step, claims);
     };
-    await runStep(machine, "delete", services.signal, () => terminateMachine(run, machine, { confirm }));
+    const confirmRetry = async () => {
+      await awaitFreshNodes(run, services.signal);
+      requireUnused();
+      if (!isDrained || !isReady(observed.node) || observed.node?.spec?.unschedulable) return;
+      rollout.deletedNodes.delete(nameOf(node));
+      cancelDrain(machine, "someone has put it back into service");
+    };
+    await runStep(machine, "delete", services.signal, () => terminateMachine(run, machine, { confirm, confirmRetry }));
     // Without a Node of its own, the name may be another machine's by now.
     if (host && ranPods && (node || !state.nodes.get(nameOf(host)))) await releasePodsOf(run, nameOf(host));
   };
@@ -111,13 +121,15 @@ interface Termination {
   promise?: MachinePromise;
   /** Throws if the delete must not be sent after all. */
   confirm?: () => Promise<void>;
+  /** The same for one that was throttled, and is sent again after a pause. */
+  confirmRetry?: () => Promise<void>;
 }
 
 /** Deletes a machine that has no pods, and then every trace of it. */
 export async function terminateMachine(
   run: Run,
   machine: TrackedMachine,
-  { promise, confirm }: Termination,
+  { promise, confirm, confirmRetry }: Termination,
 ): Promise<void> {
   const { config, services, state, rollout } = run;
   const { name, stored, observed } = machine;
@@ -130,15 +142,13 @@ export async function terminateMachine(
   setStatus(rollout, machine, `deleting ${name}`);
   const { phase } = stored;
   setPhase(machine, "deleting");
-  await state.record
-    .save(services.api)
-    .then(confirm)
-    .catch(async (error: unknown) => {
-      // No delete was sent, so its cordon can be undone.
-      setPhase(machine, phase);
-      if (error instanceof DrainCancelled) await state.record.save(services.api);
-      throw error;
-    });
+  // No delete has taken effect, so its cordon can be undone.
+  const takeBack = async (error: unknown) => {
+    setPhase(machine, phase);
+    if (error instanceof DrainCancelled) await state.record.save(services.api);
+    throw error;
+  };
+  await state.record.save(services.api).then(confirm).catch(takeBack);
 
   const call = (work: (signal: AbortSignal) => Promise<void>) =>
     rollout.limitDeletes(() => changeMachine(services, work));
@@ -147,9 +157,13 @@ export async function terminateMachine(
   if (promise) await call((signal) => promise.cleanup(signal));
   // A host that is not listed as ours may be someone else's by now.
   else if (observed.listed || (!isFixedHost && !isKnownByNodeOnly && !isSpared)) {
-    for (const info of [infoOf(config.owner, machine), ...(observed.duplicates ?? [])]) {
-      await call((signal) => observed.via.provider.delete(info, signal));
-    }
+    const [info, duplicates] = [infoOf(config.owner, machine), observed.duplicates ?? []];
+    let attempts = 0;
+    await call(async (signal) => {
+      if (attempts++ > 0) await confirmRetry?.();
+      await observed.via.provider.delete(info, signal);
+    }).catch((error: unknown) => (error instanceof DrainCancelled ? takeBack(error) : Promise.reject(error as Error)));
+    for (const duplicate of duplicates) await call((signal) => observed.via.provider.delete(duplicate, signal));
   }
   if (!isFixedHost && observed.node && !isReporting(observed.node)) await releaseVolumes(run, machine);
   await state.machines.fetchNode(services.api, machine);

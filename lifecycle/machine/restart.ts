@@ -33,8 +33,9 @@ export async function restartMachine(run: Run, machine: TrackedMachine, step: St
     await awaitFreshNodes(run, services.signal);
     if (!step.drain && isRepairPausedNow(run, machine, step)) return void (stored.restartedAt = restartedAt);
     const info = infoOf(config.owner, machine);
-    // A throttled call is sent again later, by when an undrained Node may be running its pods again.
-    const isBack = () => !step.drain && info.state !== "stopped" && isReady(observed.node);
+    // A throttled call is sent again later, by when the Node may be running pods again.
+    const isDrained = () => step.drain && observed.node?.spec?.unschedulable;
+    const isBack = () => !isDrained() && info.state !== "stopped" && isReady(observed.node);
     let isSent = false;
     try {
       await changeMachine(services, async (signal) => {
