@@ -45,8 +45,10 @@ export function whenNoRoom({ wanted, machine, others, halted, canSpare, runsPods
   if (!machine.joined && (halted || wanted.surge > 0)) return "wait";
   if (machine.busy === "takeOver" || !canSpare()) return "wait";
   // Another machine can be made in the place of this one only if the pool is then short of its size.
-  if (others.filter(({ drain }) => machine.busy === "delete" || drain !== "evicting").length >= wanted.size)
-    return "wait";
+  // One whose delete is recorded never takes pods again, so the replacement of an outdated one may have its place.
+  const counts = ({ drain, outdated }: MachineFacts) =>
+    machine.busy === "delete" ? !(machine.deleting && outdated) : drain !== "evicting";
+  if (others.filter(counts).length >= wanted.size) return "wait";
   if (machine.busy !== "delete" || wanted.surge === 0) return "proceed";
   // A place has just become free, and the next plan fills it.
   if (!halted && wanted.freeNames > 0 && others.length + 1 < wanted.size + wanted.surge) return "wait";

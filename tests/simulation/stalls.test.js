@@ -72,6 +72,26 @@ describe("a pool at its most machines, whose pods all run on one of an abandoned
     }));
 });
 
+describe("a recorded delete whose pods fit on none of the other machines", () => {
+  it("gives its place up to the replacement of one of them", () => {
+    const refusing = { isOn: true };
+    const provider = (real) => ({
+      ...real,
+      delete: (...args) => (refusing.isOn ? Promise.reject(cloudError("denied")) : real.delete(...args)),
+    });
+    return withPool(
+      { alone: true, spec: { size: 1 }, apps: { api: { replicas: 3 } }, sabotage: { provider } },
+      async (world, spec) => {
+        world.cluster.addOutsider(1);
+        await world.stack.destroy(when(() => Object.values(world.cluster.recorded)[0]?.phase === "deleting", kill));
+        refusing.isOn = false;
+        assert.match((await world.stack.up({ ...spec, image: "tiny" })).error.message, /not running again/);
+        await assertUpFinishes(world, spec);
+      },
+    );
+  });
+});
+
 describe("a rollout without surge", () => {
   it("replaces an empty machine first, and so gets room for the others' pods", () =>
     withSeeds({ spec: { size: 1, maxSurge: 0 } }, async (world, before) => {
