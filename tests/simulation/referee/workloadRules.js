@@ -167,9 +167,9 @@ class WorkloadRules extends Rules {
       const sound = count(app.slots.values(), (slot) => slot.isDone || this.#willServe(slot.pod));
       const isOurDoing = run.evictions.some(({ slot }) => slot.app === app);
       // A run that was frozen may end after another has taken its lease, and that one answers for its own drains.
-      const others = run.isDeposed
-        ? count(this.#owed(app), (slot) => this.#debts.get(slot).run.startedAt > run.startedAt)
-        : 0;
+      const isOwedByLater = (slot) => this.#debts.get(slot).run.startedAt > run.startedAt;
+      const displaced = count(app.released.values(), (pod) => this.#willServe(pod));
+      const others = run.isDeposed ? count(this.#owed(app), isOwedByLater) + displaced : 0;
       if (isOurDoing && sound + others < serving - this.#excuses(run, app)) {
         this.violation("the promise", `the run succeeded, and ${app.name} has ${sound} of its ${serving} pods left`);
       }
