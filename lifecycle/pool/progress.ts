@@ -128,7 +128,8 @@ export class Progress {
     const renewedBy = (action: Action) =>
       serving.filter((machine) => machine.activity.isNew && this.took(action, machine));
     const deeds = {
-      created: added.filter((machine) => !isAdopted(machine)),
+      // A delete finishes the join of a half-joined machine that it may not remove.
+      [this.config.purpose === "delete" ? "kept" : "created"]: added.filter((machine) => !isAdopted(machine)),
       adopted: added.filter(isAdopted),
       "upgraded in place": renewedBy("upgrade"),
       patched: renewedBy("patch"),
