@@ -8,15 +8,7 @@ import { abridged } from "../../support/log.js";
 import { workloadOf } from "../drain/controllers.js";
 import { isDaemon, isFinished } from "../drain/podRules.js";
 import { keepsLocalData } from "../model/config.js";
-import {
-  hostOf,
-  infoOf,
-  isAdopted,
-  isPastSaving,
-  mayBeUnlistedYet,
-  setPhase,
-  type TrackedMachine,
-} from "../model/machine.js";
+import { hostOf, isAdopted, isPastSaving, mayBeUnlistedYet, setPhase, type TrackedMachine } from "../model/machine.js";
 import { wasAdmitted } from "../model/nodeState.js";
 import { changeMachine } from "../model/providerCall.js";
 import type { Step } from "../plan/types.js";
@@ -28,6 +20,7 @@ import { cancelDrain } from "./drainScope.js";
 import { awaitFreshNodes, freshnessFromNow } from "./freshness.js";
 import { markNode, watchNode } from "./node.js";
 import type { Run } from "./rolloutState.js";
+import { sendDelete } from "./sendDelete.js";
 import { DrainCancelled, recordEvent, runStep, setStatus } from "./steps.js";
 
 const RELIST_MS = 3000;
@@ -45,25 +38,20 @@ export async function deleteMachine(run: Run, machine: TrackedMachine, step: Ste
     const ranPods = isDrained || ((!node || wasAdmitted(node)) && claimsInDoubt(run, machine).length === 0);
     const claims = state.localVolumes?.claimsLostWith(host) ?? [];
     const isLost = isPastSaving(machine) || (!isDrained && !observed.listed);
-    const requireUnused = () => {
-      if (!isDrained && !wasReporting && isReporting(observed.node)) cancelDrain(machine, "its kubelet is back");
+    const whyInUse = () => {
+      if (!isDrained) return !wasReporting && isReporting(observed.node) ? "its kubelet is back" : undefined;
+      return isReady(observed.node) && !observed.node?.spec?.unschedulable ? "it is back in service" : undefined;
     };
     const confirm = async () => {
       const wasFresh = isFresh();
       await awaitFreshNodes(run, services.signal);
       if (!isLost && !(wasFresh && isFresh())) cancelDrain(machine, "the cluster may have changed");
-      requireUnused();
+      const reason = whyInUse();
+      if (reason) cancelDrain(machine, reason);
       if (isDrained) rollout.deletedNodes.add(nameOf(node));
       announce(run, machine, step, claims);
     };
-    const confirmRetry = async () => {
-      await awaitFreshNodes(run, services.signal);
-      requireUnused();
-      if (!isDrained || !isReady(observed.node) || observed.node?.spec?.unschedulable) return;
-      rollout.deletedNodes.delete(nameOf(node));
-      cancelDrain(machine, "someone has put it back into service");
-    };
-    await runStep(machine, "delete", services.signal, () => terminateMachine(run, machine, { confirm, confirmRetry }));
+    await runStep(machine, "delete", services.signal, () => terminateMachine(run, machine, { confirm, whyInUse }));
     // Without a Node of its own, the name may be another machine's by now.
     if (host && ranPods && (node || !state.nodes.get(nameOf(host)))) await releasePodsOf(run, nameOf(host));
   };
@@ -121,17 +109,17 @@ interface Termination {
   promise?: MachinePromise;
   /** Throws if the delete must not be sent after all. */
   confirm?: () => Promise<void>;
-  /** The same for one that was throttled, and is sent again after a pause. */
-  confirmRetry?: () => Promise<void>;
+  /** Why a delete that is under way must be given up, if it must. */
+  whyInUse?: () => string | undefined;
 }
 
 /** Deletes a machine that has no pods, and then every trace of it. */
 export async function terminateMachine(
   run: Run,
   machine: TrackedMachine,
-  { promise, confirm, confirmRetry }: Termination,
+  { promise, confirm, whyInUse = () => undefined }: Termination,
 ): Promise<void> {
-  const { config, services, state, rollout } = run;
+  const { services, state, rollout } = run;
   const { name, stored, observed } = machine;
   if (isAdopted(machine)) return releaseHost(run, machine);
   const isFixedHost = state.template.traits.names !== undefined;
@@ -157,12 +145,16 @@ export async function terminateMachine(
   if (promise) await call((signal) => promise.cleanup(signal));
   // A host that is not listed as ours may be someone else's by now.
   else if (observed.listed || (!isFixedHost && !isKnownByNodeOnly && !isSpared)) {
-    const [info, duplicates] = [infoOf(config.owner, machine), observed.duplicates ?? []];
-    let attempts = 0;
-    await call(async (signal) => {
-      if (attempts++ > 0) await confirmRetry?.();
-      await observed.via.provider.delete(info, signal);
-    }).catch((error: unknown) => (error instanceof DrainCancelled ? takeBack(error) : Promise.reject(error as Error)));
+    const duplicates = observed.duplicates ?? [];
+    const calledOff = await sendDelete(run, machine, whyInUse);
+    if (calledOff) {
+      if (observed.node) rollout.deletedNodes.delete(nameOf(observed.node));
+      const cancelled = new DrainCancelled(calledOff.reason);
+      if (!calledOff.mayHaveLanded) return takeBack(cancelled);
+      // The delete stays recorded, so the next plan resumes it, with a drain if the machine still runs.
+      await lookFor(run, machine);
+      throw cancelled;
+    }
     for (const duplicate of duplicates) await call((signal) => observed.via.provider.delete(duplicate, signal));
   }
   if (!isFixedHost && observed.node && !isReporting(observed.node)) await releaseVolumes(run, machine);

@@ -63,7 +63,9 @@ export function markNode(
     const declared =
       declare || hasRejoined(machine) ? declaredFor(config, name, isEmpty ? undefined : node) : undefined;
     const { everDeclared } = state.record.data;
-    const outOfService = isOutOfService(config.spec.health, machine, services.clock.now());
+    // The Node that is patched may be newer than the watch's.
+    const latest = { ...machine, observed: { ...observed, node } };
+    const outOfService = isOutOfService(config.spec.health, latest, services.clock.now());
     const patch = nodePatch(node, { ...activity.marks, outOfService }, declared && { ...declared, everDeclared });
     return annotations ? amended(node, patch, { annotations }) : patch;
   };

@@ -16,12 +16,14 @@ import { deliver } from "../upgrade/inPlace.js";
 import { type PatchOrder, type PatchReport, patchScript, readReport } from "../upgrade/patchScript.js";
 import { CannotStart } from "../upgrade/privilegedPod.js";
 import { withDrainedNode } from "./cordonAndDrain.js";
+import { cancelDrain } from "./drainScope.js";
+import { awaitFreshNodes } from "./freshness.js";
 import { awaitInitialized, requireHealth } from "./initialization.js";
 import { markNode, watchNode } from "./node.js";
 import { watchRegistered } from "./registration.js";
 import type { Run } from "./rolloutState.js";
 import { soak } from "./soak.js";
-import { recordEvent, runStep, setStatus, unlessSuspended } from "./steps.js";
+import { DrainCancelled, recordEvent, runStep, setStatus, unlessSuspended } from "./steps.js";
 import { CORDON_TAINT, upgradeOrder } from "./upgrade.js";
 
 const RESEND_MS = 5000;
@@ -54,7 +56,7 @@ export async function patchMachine(run: Run, machine: TrackedMachine, step: Step
     stored.staged = stored.patchTried = true;
     await state.record.save(services.api);
     await markNode(run, machine, { ...activity.marks, patching: true }, { annotations: { [PATCH_ANNOTATION]: null } });
-    await keepingCordon(run, machine, () => patcher.apply(patch));
+    await keepingCordon(run, machine, () => patcher.apply(patch, () => requireCordon(run, machine)));
     // From here on a failure uncordons it.
     await markNode(run, machine, { ...activity.marks, patching: false });
     await runStep(machine, "patch", signal, async () => {
@@ -69,6 +71,13 @@ export async function patchMachine(run: Run, machine: TrackedMachine, step: Step
   activity.isNew = true;
   recordEvent(run, machine, "Patched", `Patched: ${step.reason}.`);
   await soak(run, machine, step);
+}
+
+/** A script may run for minutes. If pods can have come back meanwhile, the next plan drains the Node again. */
+async function requireCordon(run: Run, machine: TrackedMachine): Promise<void> {
+  await awaitFreshNodes(run, run.services.signal);
+  const { node } = machine.observed;
+  if (node && !node.spec?.unschedulable) cancelDrain(machine, "it was put back into service before its reboot");
 }
 
 /** Runs the patch while `muster/joining` still keeps pods off. A Node without that taint is patched after a drain. */
@@ -91,7 +100,8 @@ async function keepingCordon(run: Run, machine: TrackedMachine, work: () => Prom
       await work();
     } catch (error) {
       // One that has stayed down for this long is left to repair.
-      const isOver = !signal.aborted && (error instanceof OrderFailed || !isReady(observed.node));
+      const hasEnded = error instanceof OrderFailed || error instanceof DrainCancelled;
+      const isOver = !signal.aborted && (hasEnded || !isReady(observed.node));
       if (isOver) await markNode(run, machine, { ...activity.marks, patching: false });
       else log.warn(`${name} stays cordoned, since its patch may still be under way. The next run finishes it.`);
       throw error;
@@ -119,7 +129,7 @@ class Patcher {
       throw new Error("it has no systemd, and its provider cannot restart it, so patch.reboot cannot work");
   }
 
-  async apply(patch: PatchSpec): Promise<void> {
+  async apply(patch: PatchSpec, beforeReboot?: () => Promise<void>): Promise<void> {
     const { name, observed } = this.machine;
     setStatus(this.run.rollout, this.machine, `patching ${name}`);
     const { boot, patchedIn, hasSystemd } = await this.insist("run_patch", patch);
@@ -128,6 +138,7 @@ class Patcher {
     if (patchedIn !== boot) return this.awaitBoot((reported) => reported !== patchedIn);
     const before = bootOf(observed.node);
     const daemons = await this.readyDaemons();
+    await beforeReboot?.();
     // A machine that is going down cannot answer, so only its Node tells whether the order arrived.
     const failure = await (hasSystemd ? this.send("reboot_once", patch) : this.restart()).then(
       () => undefined,

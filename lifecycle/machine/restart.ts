@@ -1,8 +1,9 @@
 import { nameOf } from "../../kube/kinds.js";
 import { isReady } from "../../kube/nodes.js";
+import type { MachineInfo } from "../../providers/contract.js";
 import { messageOf } from "../../support/log.js";
 import { displacesPods } from "../drain/replaceFirst.js";
-import { infoOf, type TrackedMachine } from "../model/machine.js";
+import { infoOf, isMaintained, type TrackedMachine } from "../model/machine.js";
 import { changeMachine } from "../model/providerCall.js";
 import { recoveryDeadline } from "../plan/classify.js";
 import type { Step } from "../plan/types.js";
@@ -33,13 +34,11 @@ export async function restartMachine(run: Run, machine: TrackedMachine, step: St
     await awaitFreshNodes(run, services.signal);
     if (!step.drain && isRepairPausedNow(run, machine, step)) return void (stored.restartedAt = restartedAt);
     const info = infoOf(config.owner, machine);
-    // A throttled call is sent again later, by when the Node may be running pods again.
-    const isDrained = () => step.drain && observed.node?.spec?.unschedulable;
-    const isBack = () => !isDrained() && info.state !== "stopped" && isReady(observed.node);
-    let isSent = false;
+    let [attempts, isSent] = [0, false];
     try {
       await changeMachine(services, async (signal) => {
-        if ((isSent = !isBack())) await observed.via.provider.restart?.(info, signal);
+        if (attempts++ > 0) await lookAgain(run, machine, signal);
+        if ((isSent = isStillDue(machine, step, info))) await observed.via.provider.restart?.(info, signal);
       });
     } catch (error) {
       services.signal.throwIfAborted();
@@ -66,4 +65,17 @@ export async function restartMachine(run: Run, machine: TrackedMachine, step: St
   } else if (step.drain) await withDrainedNode(run, machine, step, restart).catch(escalate);
   else await restart();
   await markNode(run, machine, {});
+}
+
+/** A throttled restart is sent again after a pause, in which someone may have started the machine. */
+async function lookAgain(run: Run, machine: TrackedMachine, signal: AbortSignal): Promise<void> {
+  if (machine.observed.info?.state === "stopped") await lookFor(run, machine);
+  await awaitFreshNodes(run, signal);
+}
+
+/** A provider resets a machine that runs, whatever pods it has by then. */
+function isStillDue({ observed: { node, info } }: TrackedMachine, { drain }: Step, planned: MachineInfo): boolean {
+  if (isMaintained(node)) return false;
+  if (planned.state === "stopped") return info?.state === "stopped";
+  return !isReady(node) || (!!drain && !!node?.spec?.unschedulable);
 }

@@ -2,6 +2,7 @@ const assert = require("node:assert/strict");
 const { assertInOrder, assertSucceeded } = require("../simulation/outcome.js");
 const { withPool } = require("../simulation/pools.js");
 const { when } = require("../simulation/story/faults.js");
+const { Person } = require("../simulation/story/person.js");
 const { NodeRules } = require("../simulation/referee/nodeRules.js");
 const { isHealthy } = require("../simulation/world/objects.js");
 const { addPatching, atEveryBoundary, cordoned, FROZEN, said } = require("./simulated.js");
@@ -58,6 +59,19 @@ describe("patch", () => {
         assert.deepEqual([tally.runs.length, tally.reboots.length], [6, 3]);
       },
     ));
+
+  it("drains a Node again before its reboot, if someone has uncordoned it during the script", () =>
+    withPatching({}, async (world, spec, tally) => {
+      const up = world.stack.up(patched(spec));
+      while (tally.runs.length === 0) await world.clock.sleep(10);
+      new Person(world).uncordon(world.cloud.machines.get(tally.runs[0].split(" ")[0]));
+      world.cluster.workloads.deploy("api", { replicas: 3 });
+      const run = await up;
+      assertSucceeded(run);
+      assert.match(said(run), /put back into service before its reboot/);
+      assert.match(tally.harm.shift(), /took pods as it ended its script/);
+      assertPatchedOnce(world, spec, tally);
+    }));
 
   it("patches one machine alone, and then as many as maxUnavailable allows", () =>
     withPatching({ apps: {}, spec: { size: 5, maxUnavailable: 2 } }, async (world, spec, tally) => {

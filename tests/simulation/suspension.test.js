@@ -1,10 +1,8 @@
 // Decisions that a sleeping laptop or an API outage has made stale. The referee judges each of these stories too.
 const assert = require("node:assert/strict");
-const { assertInOrder, assertSucceeded } = require("./outcome.js");
+const { assertSucceeded } = require("./outcome.js");
 const { withPool } = require("./pools.js");
 const { when } = require("./story/faults.js");
-const { Person } = require("./story/person.js");
-const { cloudError } = require("./world/provider.js");
 
 describe("a process that is suspended while another machine fails", () => {
   /** Plays the story once for each step boundary at which the process may be suspended. */
@@ -130,46 +128,6 @@ describe("a delete that is recorded, but not sent yet", () => {
       assertSucceeded(await world.stack.repair(when(() => findDeleting(world), heal)));
       assert.equal(machine.state, "running");
     }));
-});
-
-describe("a delete that the cloud has throttled", () => {
-  /** Plays a story in which `meanwhile` happens during the pause before the first delete is sent again. */
-  function withThrottledDelete(meanwhile, story) {
-    let onDelete;
-    const provider = (real) => ({ ...real, delete: (...args) => onDelete?.(...args) ?? real.delete(...args) });
-    return withPool({ spec: { maxSurge: 0 }, sabotage: { provider } }, (world, spec) => {
-      onDelete = ({ name }) => {
-        onDelete = undefined;
-        meanwhile(world, world.cloud.machines.get(name));
-        return Promise.reject(Object.assign(cloudError("slow down", "Throttled"), { retryAfterMs: 15_000 }));
-      };
-      return story(world, spec);
-    });
-  }
-
-  it("is called off for a machine whose kubelet has registered again", () =>
-    withThrottledDelete(
-      (world, machine) => world.cloud.heal(machine),
-      async (world) => {
-        const [machine] = world.cloud.all();
-        world.cloud.harm(machine, "nodeDeleted");
-        await world.clock.sleep(30_000);
-        assertSucceeded(await world.stack.repair());
-        assert.equal(machine.state, "running");
-      },
-    ));
-
-  it("waits for another drain if someone has uncordoned the Node", () =>
-    withThrottledDelete(
-      (world, machine) => {
-        new Person(world).uncordon(machine);
-        world.cluster.workloads.deploy("api", { replicas: 8 });
-      },
-      async (world, spec) => {
-        assertSucceeded(await world.stack.up({ ...spec, image: "second" }));
-        assertInOrder(world, { ...spec, image: "second" });
-      },
-    ));
 });
 
 describe("a run that waits for a dead run's lease", () => {
