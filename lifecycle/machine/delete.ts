@@ -130,13 +130,15 @@ export async function terminateMachine(
   setStatus(rollout, machine, `deleting ${name}`);
   const { phase } = stored;
   setPhase(machine, "deleting");
-  // No delete has taken effect, so its cordon can be undone.
-  const takeBack = async (error: unknown) => {
-    setPhase(machine, phase);
-    if (error instanceof DrainCancelled) await state.record.save(services.api);
-    throw error;
-  };
-  await state.record.save(services.api).then(confirm).catch(takeBack);
+  await state.record
+    .save(services.api)
+    .then(confirm)
+    .catch(async (error: unknown) => {
+      // No delete was sent, so its cordon can be undone.
+      setPhase(machine, phase);
+      if (error instanceof DrainCancelled) await state.record.save(services.api);
+      throw error;
+    });
 
   const call = (work: (signal: AbortSignal) => Promise<void>) =>
     rollout.limitDeletes(() => changeMachine(services, work));
@@ -146,15 +148,7 @@ export async function terminateMachine(
   // A host that is not listed as ours may be someone else's by now.
   else if (observed.listed || (!isFixedHost && !isKnownByNodeOnly && !isSpared)) {
     const duplicates = observed.duplicates ?? [];
-    const calledOff = await sendDelete(run, machine, whyInUse);
-    if (calledOff) {
-      if (observed.node) rollout.deletedNodes.delete(nameOf(observed.node));
-      const cancelled = new DrainCancelled(calledOff.reason);
-      if (!calledOff.mayHaveLanded) return takeBack(cancelled);
-      // The delete stays recorded, so the next plan resumes it, with a drain if the machine still runs.
-      await lookFor(run, machine);
-      throw cancelled;
-    }
+    await sendDelete(run, machine, whyInUse);
     for (const duplicate of duplicates) await call((signal) => observed.via.provider.delete(duplicate, signal));
   }
   if (!isFixedHost && observed.node && !isReporting(observed.node)) await releaseVolumes(run, machine);

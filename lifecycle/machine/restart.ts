@@ -47,6 +47,7 @@ export async function restartMachine(run: Run, machine: TrackedMachine, step: St
       isSent = info.state === "stopped" && observed.info?.state === "running";
       if (!isSent) return log.warn(`${name} could not be restarted: ${messageOf(error)}`);
     }
+    if (!isSent && (step.drain || isMaintained(observed.node))) return void (stored.restartedAt = restartedAt);
     observed.info = { ...info, state: "running" };
     const recovered = await awaitRecovery(clock.now());
     if (isSent)

@@ -1,45 +1,36 @@
 import { anySignal } from "../../support/concurrency.js";
 import { infoOf, type TrackedMachine } from "../model/machine.js";
 import { changeMachine } from "../model/providerCall.js";
+import { lookFor } from "../state/inventory.js";
 import { awaitFreshNodes } from "./freshness.js";
 import type { Run } from "./rolloutState.js";
+import { DrainCancelled } from "./steps.js";
 
-export interface CalledOff {
-  reason: string;
-  /** Whether the provider was at work, so that the machine may be going all the same. */
-  mayHaveLanded: boolean;
-}
-
-/** Has the provider delete a machine. A throttled delete can take minutes, so it ends once the Node is back in use. */
-export async function sendDelete(
-  run: Run,
-  machine: TrackedMachine,
-  whyInUse: () => string | undefined,
-): Promise<CalledOff | undefined> {
+/**
+ * Has the provider delete a machine. A throttled delete can take minutes, so it is given up once the Node is back in
+ * use. It may have landed, so it stays recorded: the next plan resumes it, with a drain if the machine still runs.
+ */
+export async function sendDelete(run: Run, machine: TrackedMachine, whyInUse: () => string | undefined): Promise<void> {
   const { config, services, state, rollout } = run;
   const info = infoOf(config.owner, machine);
   const callOff = new AbortController();
-  let calledOff: CalledOff | undefined;
-  let [isRetry, isAtWork] = [false, false];
   const unsubscribe = state.machines.onChange(machine, () => {
     const reason = whyInUse();
-    if (!reason) return;
-    calledOff ??= { reason, mayHaveLanded: isAtWork };
-    callOff.abort();
+    if (reason) callOff.abort(new DrainCancelled(reason));
   });
+  let attempts = 0;
   const attempt = async (signal: AbortSignal) => {
-    if (isRetry) await awaitFreshNodes(run, signal);
+    if (attempts++ > 0) await awaitFreshNodes(run, signal);
     signal.throwIfAborted();
-    isRetry = isAtWork = true;
-    await machine.observed.via.provider.delete(info, signal).finally(() => (isAtWork = false));
+    await machine.observed.via.provider.delete(info, signal);
   };
   try {
     const scope = { ...services, signal: anySignal(services.signal, callOff.signal) };
     await rollout.limitDeletes(() => changeMachine(scope, attempt));
-    return undefined;
   } catch (error) {
-    if (!calledOff) throw error;
-    return calledOff;
+    // Without an answer the machine counts as running, which costs only a drain.
+    if (error instanceof DrainCancelled) await lookFor(run, machine).catch(() => {});
+    throw error;
   } finally {
     unsubscribe();
   }

@@ -71,17 +71,26 @@ describe("a throttled delete", () => {
 });
 
 describe("a throttled restart", () => {
-  for (const [what, harm, meanwhile] of [
-    ["a machine that someone has started", "stopped", (world, machine) => world.cloud.restart(machine)],
-    ["a Node that someone has uncordoned", "pressure", putBackToUse],
-  ]) {
-    it(`does not reset ${what}`, () =>
-      withThrottled({ method: "restart", meanwhile, traits: { restarts: true } }, async (world, spec, sent) => {
-        world.cloud.harm(world.cloud.all()[0], harm);
+  const withHarmed = (harm, meanwhile, story) =>
+    withThrottled(
+      { method: "restart", meanwhile, traits: { restarts: true, checksHealth: true } },
+      async (world, spec, sent) => {
+        const [machine] = world.cloud.all();
+        world.cloud.harm(machine, harm);
         await world.clock.sleep(60_000);
         assertSucceeded(await world.stack.up(spec));
-        assert.deepEqual(sent, []);
         assertInOrder(world, spec);
-      }));
-  }
+        story(machine, sent);
+      },
+    );
+
+  it("does not reset a machine that someone has started", () =>
+    withHarmed(
+      "stopped",
+      (world, machine) => world.cloud.restart(machine),
+      (_, sent) => assert.deepEqual(sent, []),
+    ));
+
+  it("waits for another drain if someone uncordons the Node", () =>
+    withHarmed("impaired", putBackToUse, ({ name }, sent) => assert.deepEqual(sent, [name])));
 });
