@@ -108,11 +108,12 @@ function aroseByItself(world, spec, { error, evictions }, lookedAt) {
   return obstacles.includes("budget") && !!app && !wasEvicted(app);
 }
 
-/** The Node that the error asks to delete. Nothing repairs a renamed pool, whose delete comes after the new one's update. */
+/** The Node that the error asks to delete. Nothing repairs a renamed pool, whose delete comes after the failed pool's turn. */
 function deadNodeOfOldPool({ cloud }, spec, { error }) {
   const [, name] = /is stuck terminating on (\S+); if that machine is gone/.exec(error?.message) ?? [];
-  const isOfNewPool = name && error.message.startsWith(`Machine ${spec.name}-`);
-  return isOfNewPool && !name.startsWith(`${spec.name}-`) && !cloud.machines.has(name) ? name : undefined;
+  const [, failed] = /^Machine (\w+)-/.exec(error?.message) ?? [];
+  const isOfOtherPool = name && failed && [failed, spec.name].every((pool) => !name.startsWith(`${pool}-`));
+  return isOfOtherPool && !cloud.machines.has(name) ? name : undefined;
 }
 
 /** Whether the error quotes a pod that crashes on the bad template of a renamed pool, which this one cannot close. */
