@@ -124,11 +124,18 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
     if (facts.nodeState(pod.spec?.nodeName ?? "") !== "reporting") return "over";
     return hasStarted(pod, facts.now) ? "ready" : "starting";
   };
+  // A pod that crashes in another ReplicaSet stands for one that crashed there before.
+  const takeNewcomer = ({ revision }: Eviction) => {
+    const isOtherCrash = (pod: V1Pod) =>
+      !!revision && templateHashOf(pod) !== revision && hasRestarted(pod) && !hasStarted(pod, facts.now);
+    const index = free.findIndex((pod) => !isOtherCrash(pod));
+    return index < 0 ? undefined : free.splice(index, 1)[0];
+  };
   const follow = (eviction: Eviction): Omit<Move, "controller" | "eviction"> => {
     if (byId.has(eviction.pod)) return { state: facts.isAbandoned(eviction) ? "over" : "evicting" };
     if (facts.isSettled(eviction)) return { state: "over" };
     const namesake = () => live.find((pod) => nameOf(pod) === eviction.name);
-    const successor = eviction.name ? namesake() : (byId.get(eviction.successor ?? "") ?? free.shift());
+    const successor = eviction.name ? namesake() : (byId.get(eviction.successor ?? "") ?? takeNewcomer(eviction));
     const isStranded = eviction.bound && facts.nodeState(eviction.node) === "gone";
     if (!successor) {
       // A StatefulSet replaces no pod that is stuck on a dead Node.

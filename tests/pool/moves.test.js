@@ -38,6 +38,21 @@ describe("following evicted pods", () => {
     assert.equal(follow(1, 0, "known"), "evicting");
   });
 
+  it("takes no crashing pod of another revision for the successor of one that its ReplicaSet has dropped", () => {
+    const crashing = {
+      metadata: { uid: "new", creationTimestamp: new Date(1000).toISOString(), labels: { "pod-template-hash": "b" } },
+      spec: { nodeName: "new" },
+      status: { containerStatuses: [{ restartCount: 1 }] },
+    };
+    const follow = (revision) => {
+      const evictions = [{ pod: "gone", revision }];
+      const stored = { controller: { kind: "Deployment" }, evictions, after: 0, seen: [], candidates: [] };
+      const more = { isLost: no, unschedulableBefore: [], scheduledSince: 0 };
+      return followMoves(stored, [crashing], { ...facts, ...more })[0].state;
+    };
+    assert.deepEqual([follow("a"), follow("b")], ["over", "starting"]);
+  });
+
   it("follows the Pending pod that a ReplicaSet keeps in place of an evicted one", () => {
     const conditions = [{ type: "PodScheduled", status: "False", reason: "Unschedulable" }];
     const metadata = { name: "kept", uid: "kept", creationTimestamp: new Date(1000).toISOString() };
