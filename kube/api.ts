@@ -166,10 +166,12 @@ export class KubeApi {
       signal.throwIfAborted();
       return this.transport.request(request, signal);
     };
-    return this.retrying(async () => {
+    // Every attempt is guarded, since a refusal may reach a suspended process after it has lost its lease.
+    const guarded = async () => {
       if (beforeWrite && request.method !== "GET") await untilAborted(beforeWrite(), signal);
-      return (await limit(() => survivingOne401(once))) as T;
-    }, retryTimeoutMs);
+      return (await limit(once)) as T;
+    };
+    return this.retrying(() => survivingOne401(guarded), retryTimeoutMs);
   }
 
   private async retrying<T>(attempt: () => Promise<T>, retryTimeoutMs = this.options.retryTimeoutMs): Promise<T> {

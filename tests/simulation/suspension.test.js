@@ -130,6 +130,26 @@ describe("a delete that is recorded, but not sent yet", () => {
     }));
 });
 
+describe("a write that was refused with a 401", () => {
+  it("is not sent again by a process that was suspended past its lease", () =>
+    withPool({}, async ({ stack, clock, referee }, spec) => {
+      const next = { ...spec, image: "second" };
+      const { promise: isFrozen, resolve } = Promise.withResolvers();
+      const onSend = referee.onSend.bind(referee);
+      referee.onSend = (run, request) => {
+        onSend(run, request);
+        if (request.method !== "PATCH" || request.kind.kind !== "Node") return;
+        referee.onSend = onSend;
+        run.unauthorizedUntil = clock.now() + 1000;
+        resolve(run.freeze(120_000));
+      };
+      const frozen = stack.up(next);
+      await isFrozen;
+      assertSucceeded(await stack.up(next));
+      assert.ok((await frozen).error);
+    }));
+});
+
 describe("a run that waits for a dead run's lease", () => {
   it("gives it its whole time again after each API outage", () =>
     withPool({ apps: {} }, async ({ stack, cluster, clock }, spec) => {
