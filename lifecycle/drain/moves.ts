@@ -41,6 +41,8 @@ export interface WorkloadEvictions {
   candidates: string[];
   /** The most pods that it has had Ready, or about to be, since it was last owed none. */
   ready?: number;
+  /** Of a Deployment: the revisions of its earlier evictions, since any of them may have claimed another's successor. */
+  revisions?: string[];
 }
 
 export type MoveState =
@@ -99,6 +101,9 @@ export const beganBefore = ({ eviction }: Move, machine: { requestedAt: number }
   eviction.at < machine.requestedAt;
 
 const isLive = (pod: V1Pod) => !isTerminating(pod) && !hasFailed(pod);
+const revisionsOf = ({ evictions, revisions = [] }: WorkloadEvictions) => [
+  ...new Set([...revisions, ...evictions.flatMap(({ revision }) => revision ?? [])]),
+];
 
 /** The live pods that came after the stored evictions and belong to none yet, the furthest along first. */
 function newcomers({ evictions, after, seen, candidates }: WorkloadEvictions, live: V1Pod[], now: number): V1Pod[] {
@@ -115,7 +120,14 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
   const { controller } = stored;
   const live = pods.filter(isLive);
   const byId = new Map(live.map((pod) => [podId(pod), pod]));
-  const free = newcomers(stored, live, facts.now);
+  // A pod that crashes in a ReplicaSet from which no Ready pod was evicted stands for one that crashed there before.
+  const revisions = revisionsOf(stored);
+  const crashedBefore = (pod: V1Pod) =>
+    revisions.length > 0 &&
+    !revisions.includes(templateHashOf(pod) ?? "") &&
+    hasRestarted(pod) &&
+    !hasStarted(pod, facts.now);
+  const free = newcomers(stored, live, facts.now).filter((pod) => !crashedBefore(pod));
   // A ReplicaSet that has a pod too many, as after a scale-down, may keep an earlier Pending pod instead of a new one.
   const kept = live.filter((pod) => isUnschedulable(pod) && !free.includes(pod));
   let counted = live.filter((pod) => !isFinished(pod)).length;
@@ -124,18 +136,11 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
     if (facts.nodeState(pod.spec?.nodeName ?? "") !== "reporting") return "over";
     return hasStarted(pod, facts.now) ? "ready" : "starting";
   };
-  // A pod that crashes in another ReplicaSet stands for one that crashed there before.
-  const takeNewcomer = ({ revision }: Eviction) => {
-    const isOtherCrash = (pod: V1Pod) =>
-      !!revision && templateHashOf(pod) !== revision && hasRestarted(pod) && !hasStarted(pod, facts.now);
-    const index = free.findIndex((pod) => !isOtherCrash(pod));
-    return index < 0 ? undefined : free.splice(index, 1)[0];
-  };
   const follow = (eviction: Eviction): Omit<Move, "controller" | "eviction"> => {
     if (byId.has(eviction.pod)) return { state: facts.isAbandoned(eviction) ? "over" : "evicting" };
     if (facts.isSettled(eviction)) return { state: "over" };
     const namesake = () => live.find((pod) => nameOf(pod) === eviction.name);
-    const successor = eviction.name ? namesake() : (byId.get(eviction.successor ?? "") ?? takeNewcomer(eviction));
+    const successor = eviction.name ? namesake() : (byId.get(eviction.successor ?? "") ?? free.shift());
     const isStranded = eviction.bound && facts.nodeState(eviction.node) === "gone";
     if (!successor) {
       // A StatefulSet replaces no pod that is stuck on a dead Node.
@@ -212,6 +217,7 @@ export function storedForm(stored: WorkloadEvictions, moves: Move[], pods: V1Pod
     seen: [...new Set([...seen, ...(after === stored.after ? stored.seen : [])])],
     candidates: awaitsSuccessor ? unready.map(podId) : [],
     ready: Math.max(ready, moves.some(isOpen) ? (stored.ready ?? 0) : 0),
+    revisions: revisionsOf(stored),
   };
 }
 

@@ -44,13 +44,13 @@ describe("following evicted pods", () => {
       spec: { nodeName: "new" },
       status: { containerStatuses: [{ restartCount: 1 }] },
     };
-    const follow = (revision) => {
+    const follow = (revision, revisions) => {
       const evictions = [{ pod: "gone", revision }];
-      const stored = { controller: { kind: "Deployment" }, evictions, after: 0, seen: [], candidates: [] };
+      const stored = { controller: { kind: "Deployment" }, evictions, revisions, after: 0, seen: [], candidates: [] };
       const more = { isLost: no, unschedulableBefore: [], scheduledSince: 0 };
       return followMoves(stored, [crashing], { ...facts, ...more })[0].state;
     };
-    assert.deepEqual([follow("a"), follow("b")], ["over", "starting"]);
+    assert.deepEqual([follow("a"), follow("b"), follow("a", ["b"])], ["over", "starting", "starting"]);
   });
 
   it("follows the Pending pod that a ReplicaSet keeps in place of an evicted one", () => {
