@@ -22,8 +22,6 @@ export interface LeaseEvents {
   onWanted?(): void;
   /** Someone has called `notifyHolder`. */
   onNotified?(): void;
-  /** The process has not run for a while, as when a laptop sleeps. */
-  onResumed?(): void;
   /** What each renewal tells whoever reads the lease. */
   status?(): string;
 }
@@ -77,6 +75,9 @@ export class HeldLease {
   private readonly released = new AbortController();
   private readonly api: KubeApi;
   private renewing: Promise<void> | undefined;
+  /** When the process was last known to run. */
+  private awakeAt: number;
+  private wokeAt = -Infinity;
 
   constructor(
     api: KubeApi,
@@ -93,6 +94,7 @@ export class HeldLease {
       limit: (work) => work(),
       beforeWrite: undefined,
     });
+    this.awakeAt = api.options.clock.now();
     const stopKeeping = keeper?.(nameOf(lease), lease.spec?.holderIdentity ?? "");
     void this.keepRenewing().catch(() => stopKeeping?.());
   }
@@ -101,6 +103,13 @@ export class HeldLease {
   readonly confirm = async (): Promise<void> => {
     this.released.signal.throwIfAborted();
     while (this.isOverdue) await this.renew();
+  };
+
+  /** When the process last woke from a suspension, as when a laptop sleeps. The asker's timer may be the first to fire. */
+  readonly resumedAt = (): number => {
+    const now = this.api.options.clock.now();
+    if (now - this.awakeAt >= RENEW_DEADLINE_MS) this.wokeAt = this.awakeAt = now;
+    return this.wokeAt;
   };
 
   /** Never fails, since a lease that is left behind just expires. */
@@ -127,9 +136,9 @@ export class HeldLease {
   private async keepRenewing(): Promise<never> {
     const { clock } = this.api.options;
     const timed = async (wait: Promise<void>) => {
-      const startedAt = clock.now();
       await wait;
-      if (clock.now() - startedAt >= RENEW_DEADLINE_MS) this.events.onResumed?.();
+      this.resumedAt();
+      this.awakeAt = clock.now();
     };
     for (;;) {
       await timed(sleep(clock, RENEW_MS, this.released.signal));

@@ -92,7 +92,7 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
     ...(await successorScope(run, signal, machine)),
     ...{ log, owner: config.owner, nodeName, startedAt: clock.now(), removesAllCapacity: removesAllCapacity(config) },
     api: request.api.with({ signal }),
-    resumedAt: () => rollout.resumedAt,
+    resumedAt: rollout.resumedAt,
     isFresh: () => hasFreshNodes(run),
     node: () => observed.node,
     onNodeChange: (listener) => state.machines.onChange(machine, listener),

@@ -6,7 +6,7 @@ import type { Run } from "./rolloutState.js";
 const CATCH_UP_MS = 1000;
 
 export function hasFreshNodes({ services: { clock }, state, rollout }: Run): boolean {
-  return state.nodes.live && clock.now() - rollout.resumedAt >= CATCH_UP_MS;
+  return state.nodes.live && clock.now() - rollout.resumedAt() >= CATCH_UP_MS;
 }
 
 export async function awaitFreshNodes(run: Run, signal: AbortSignal): Promise<void> {
@@ -19,6 +19,6 @@ export async function awaitFreshNodes(run: Run, signal: AbortSignal): Promise<vo
 
 /** Returns a check that the Nodes are fresh, and that the process has not been suspended since this call. */
 export function freshnessFromNow(run: Run): () => boolean {
-  const { resumedAt } = run.rollout;
-  return () => hasFreshNodes(run) && run.rollout.resumedAt === resumedAt;
+  const resumedAt = run.rollout.resumedAt();
+  return () => hasFreshNodes(run) && run.rollout.resumedAt() === resumedAt;
 }

@@ -108,7 +108,7 @@ export class Launch {
     const scope = { clock: services.clock, signal: rollout.startsHalted };
     const promise = await rollout.limitCreates(() => callProvider(scope, joinTimeout, (signal) => this.begin(signal)));
     Object.assign(this, { promise, unanswered: false });
-    const left = () => Math.max(stored.requestedAt, rollout.resumedAt) + joinTimeout - services.clock.now();
+    const left = () => Math.max(stored.requestedAt, rollout.resumedAt()) + joinTimeout - services.clock.now();
     const wait = () => callProvider(scope, left(), (signal) => promise.wait(signal));
     observed.info = await unlessSuspended(rollout, scope.signal, wait);
     delete state.record.data.stockOuts?.[stored.placement?.zone ?? ""];

@@ -77,7 +77,7 @@ export async function provisionMachine(run: Run, machine: TrackedMachine): Promi
   const signal = rollout.startsHalted;
   // No pod could start on a Node that has been waiting for a run to admit it, so its time begins now.
   let resumedAt = isReady(observed.node) ? clock.now() : -Infinity;
-  const deadline = () => Math.max(stored.requestedAt, resumedAt, rollout.resumedAt) + config.spec.rollout.joinTimeout;
+  const deadline = () => Math.max(stored.requestedAt, resumedAt, rollout.resumedAt()) + config.spec.rollout.joinTimeout;
   // A repair from the stable template does not put the target through the canary's checks.
   const isOfTarget = isKeptCanary(run, machine);
   if (isOfTarget) stored.unproven = true;

@@ -73,7 +73,7 @@ export interface RolloutState {
   /** Once the run has finished: the outdated machines that it had to leave. */
   left: string[];
   /** When the process last woke from being suspended. */
-  resumedAt: number;
+  readonly resumedAt: () => number;
   /** Set once evicted pods have lacked room. From then on a machine is drained only when its replacement serves. */
   needsAllRoom: boolean;
   /** Until when the available machines need not be counted again. */
@@ -93,7 +93,7 @@ export interface Run extends Pool {
   readonly rollout: RolloutState;
 }
 
-export function startRollout({ config, services, state: loaded }: Pool, holder: string): Run {
+export function startRollout({ config, services, state: loaded }: Pool, holder: string, resumedAt: () => number): Run {
   const { api, clock } = services;
   const { spec, owner } = config;
   const { template, nodes, machines } = loaded;
@@ -152,7 +152,7 @@ export function startRollout({ config, services, state: loaded }: Pool, holder: 
     hasBegun: false,
     owesSoak: false,
     left: [],
-    resumedAt: -Infinity,
+    resumedAt,
     canaryPassed: false,
     drainsOldNodes: false,
     needsAllRoom: false,

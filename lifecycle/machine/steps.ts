@@ -82,11 +82,11 @@ export async function unlessSuspended<T>(
   wait: () => Promise<T>,
 ): Promise<T> {
   for (;;) {
-    const { resumedAt } = rollout;
+    const resumedAt = rollout.resumedAt();
     try {
       return await wait();
     } catch (error) {
-      if (signal.aborted || rollout.resumedAt === resumedAt) throw error;
+      if (signal.aborted || rollout.resumedAt() === resumedAt) throw error;
     }
   }
 }

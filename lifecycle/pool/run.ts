@@ -33,7 +33,6 @@ export async function withRun<T>({ config, services: outer }: PoolRequest, work:
     onLost: () => ended.abort(new LeaseLost()),
     onWanted: () => ended.abort(new Preempted("it was preempted by pulumi up")),
     onNotified: reread,
-    onResumed: () => run && (run.rollout.resumedAt = services.clock.now()),
     status: () => encodeActivity(run?.state.machines),
   });
   const unsubscribe = services.onControlChange?.(reread);
@@ -45,7 +44,7 @@ export async function withRun<T>({ config, services: outer }: PoolRequest, work:
     const guarded = { ...services, api: services.api.guardedBy(lease.confirm) };
     const pool = await loadPool({ config, services: guarded }, { watch: true, control });
     pool.state.record.data.writer = holder;
-    return await work((run = startRollout(pool, holder)));
+    return await work((run = startRollout(pool, holder, lease.resumedAt)));
   } finally {
     unsubscribe?.();
     ended.abort(new Error("the run has ended"));

@@ -130,6 +130,26 @@ describe("a delete that is recorded, but not sent yet", () => {
     }));
 });
 
+describe("a destroy that is suspended in mid-drain", () => {
+  it("does not count that time as a wait for evicted pods", async () => {
+    for (let seed = 1; seed <= 10; seed++) {
+      const options = { seed, alone: true, spec: { size: 2 }, apps: { api: { replicas: 8 } } };
+      await withPool(options, async ({ stack, cluster }) => {
+        cluster.addOutsider();
+        const hasEvicted = (run) => run.evictions.length > 0;
+        const run = await stack.destroy(when(hasEvicted, (run) => run.freeze(50_000)));
+        assertSucceeded(run);
+        // Two may be down, and no pod starts within 100 ms.
+        const times = run.evictions.map(({ at }) => at);
+        assert.ok(
+          times.slice(2).every((at, index) => at - times[index] >= 100),
+          `evicted at ${times.join()}`,
+        );
+      });
+    }
+  });
+});
+
 describe("a write that was refused with a 401", () => {
   it("is not sent again by a process that was suspended past its lease", () =>
     withPool({}, async ({ stack, clock, referee }, spec) => {
