@@ -61,7 +61,8 @@ export function classify(target: Target, machine: TrackedMachine): MachineFacts 
   const isMaintainedUnlisted = stored.phase === "serving" && !observed.listed && isMaintained(node);
   const drift = whyDrifted(target.providers, machine);
   const adopted = isAdopted(machine);
-  const isBeingBuilt = activity.action === "provision" && stored.revision === template.revision;
+  const isAskedAsWanted = stored.revision === template.revision && (activity.isNew || stored.version === spec.version);
+  const isBeingBuilt = activity.action === "provision" && isAskedAsWanted;
   // Until it has joined its health is not judged, so any bad condition counts against it.
   const isSound = joined || badConditions(node, spec.health).length === 0;
   return {

@@ -55,6 +55,21 @@ describe("a machine that a killed run left half joined", () => {
         assertInOrder(world, { ...spec, ...change });
       }));
 
+  it("is no canary for another version, if a local volume keeps it", () =>
+    withHalfJoined({}, async (world, spec, machine) => {
+      const { cluster, clock, stack, cloud } = world;
+      const person = new Person(world);
+      const [other] = cloud.all();
+      person.cordon(other);
+      cluster.workloads.deploy("ledger", { kind: "StatefulSet", replicas: 1, volume: "local" });
+      await clock.sleep(5000);
+      assert.equal(cluster.volumes.on(machine.name).length, 1);
+      cloud.harm(other, "vanished");
+      await clock.sleep(60_000);
+      const { error } = await stack.up({ ...spec, size: 3, version: "1.34.99" });
+      assert.equal(error.message.match(/failed at step/g).length, 1);
+    }));
+
   it("is not deleted as surplus once another machine has failed", () =>
     withHalfJoined({}, async (world, spec, machine) => {
       const [other] = world.cloud.all();
