@@ -7,6 +7,7 @@ const { ROUNDS, REGIONS } = require("./rounds.js");
 const { FaultInjector } = require("./faults.js");
 const {
   aroseByItself,
+  awaitedLostReplica,
   crashesOnOldPool,
   deadNodeOfOldPool,
   obstaclesTo,
@@ -184,8 +185,9 @@ class Story {
     if (isHarmed || cluster.isDown) await this.#calmDown();
     const lookedAt = clock.now();
     await this.#clearObstacles();
+    const lostClaims = [...cluster.volumes.local].flatMap(([claim, { isLost }]) => (isLost ? claim : []));
     let run = await stack.up(this.spec);
-    if (run.error && this.#answer(run, lookedAt)) {
+    if (run.error && (this.#answer(run, lookedAt) || awaitedLostReplica(run, lostClaims))) {
       await this.#clearObstacles();
       run = await stack.up(this.spec);
     }

@@ -125,4 +125,17 @@ function crashesOnOldPool({ cloud }, spec, { error }) {
   );
 }
 
-module.exports = { aroseByItself, crashesOnOldPool, deadNodeOfOldPool, obstaclesTo, renamedWithoutHolder };
+/** Whether a drain has waited, as rule 17 asks, for an evicted replica whose lost volume was replaced only in mid-run. */
+function awaitedLostReplica({ error }, lostClaims) {
+  const [, pod] = /drain.maxUnavailable allows[^]* pod default\/(ledger-\d) is Pending/.exec(error.message) ?? [];
+  return lostClaims.includes(`data-${pod}`);
+}
+
+module.exports = {
+  aroseByItself,
+  awaitedLostReplica,
+  crashesOnOldPool,
+  deadNodeOfOldPool,
+  obstaclesTo,
+  renamedWithoutHolder,
+};
