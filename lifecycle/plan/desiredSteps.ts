@@ -59,6 +59,8 @@ export function desiredSteps(wanted: Wanted, all: MachineFacts[]): DesiredSteps 
     else if (machine.patching && !machine.stopped)
       intend(machine, "patch", patch?.cause ?? "unfinishedPatch", "its patch was interrupted");
     else if (!machine.unhealthy) {
+      // Drains wait for no pod at size 0, so a machine that has to stay is not disrupted.
+      if (wanted.size === 0 && !wanted.autoscaled) continue;
       if (inPlace?.cause === "version") intend(machine, "upgrade", "version", inPlace.reason);
       else if (patch) intend(machine, "patch", "patch", patch.reason);
       else if (machine.missingTaints)

@@ -92,6 +92,17 @@ describe("a recorded delete whose pods fit on none of the other machines", () =>
   });
 });
 
+describe("a pool of size 0, whose machines local volumes keep", () => {
+  it("upgrades none of them in place", () => {
+    const apps = { ledger: { kind: "StatefulSet", replicas: 2, volume: "local" } };
+    return withPool({ alone: true, apps, spec: { size: 2, strategy: "inPlace" } }, async (world, spec) => {
+      const run = await world.stack.up({ ...spec, size: 0, version: "1.34.3" });
+      assert.match(run.error.message, /holds the local volume/);
+      assert.equal(run.evictions.length, 0);
+    });
+  });
+});
+
 describe("a rollout without surge", () => {
   it("replaces an empty machine first, and so gets room for the others' pods", () =>
     withSeeds({ spec: { size: 1, maxSurge: 0 } }, async (world, before) => {
