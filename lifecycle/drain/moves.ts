@@ -41,8 +41,8 @@ export interface WorkloadEvictions {
   candidates: string[];
   /** The most pods that it has had Ready, or about to be, since it was last owed none. */
   ready?: number;
-  /** Of a Deployment: the revisions of its earlier evictions, since any of them may have claimed another's successor. */
-  revisions?: string[];
+  /** Of a Deployment: the revisions whose pods all crashed before the first of these evictions. */
+  crashing?: string[];
 }
 
 export type MoveState =
@@ -101,9 +101,14 @@ export const beganBefore = ({ eviction }: Move, machine: { requestedAt: number }
   eviction.at < machine.requestedAt;
 
 const isLive = (pod: V1Pod) => !isTerminating(pod) && !hasFailed(pod);
-const revisionsOf = ({ evictions, revisions = [] }: WorkloadEvictions) => [
-  ...new Set([...revisions, ...evictions.flatMap(({ revision }) => revision ?? [])]),
-];
+const isCrashing = (pod: V1Pod, now: number) => hasRestarted(pod) && !hasStarted(pod, now);
+
+function crashingRevisions(pods: V1Pod[], now: number): string[] {
+  const byRevision = [...Map.groupBy(pods, templateHashOf)];
+  return byRevision.flatMap(([revision, own]) =>
+    revision && own.every((pod) => isCrashing(pod, now)) ? revision : [],
+  );
+}
 
 /** The live pods that came after the stored evictions and belong to none yet, the furthest along first. */
 function newcomers({ evictions, after, seen, candidates }: WorkloadEvictions, live: V1Pod[], now: number): V1Pod[] {
@@ -120,13 +125,11 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
   const { controller } = stored;
   const live = pods.filter(isLive);
   const byId = new Map(live.map((pod) => [podId(pod), pod]));
-  // A pod that crashes in a ReplicaSet from which no Ready pod was evicted stands for one that crashed there before.
-  const revisions = revisionsOf(stored);
+  // Such a pod stands for one that was down by itself, and is no successor.
   const crashedBefore = (pod: V1Pod) =>
-    revisions.length > 0 &&
-    !revisions.includes(templateHashOf(pod) ?? "") &&
-    hasRestarted(pod) &&
-    !hasStarted(pod, facts.now);
+    stored.crashing?.includes(templateHashOf(pod) ?? "") &&
+    isCrashing(pod, facts.now) &&
+    !stored.evictions.some(({ revision }) => revision === templateHashOf(pod));
   const free = newcomers(stored, live, facts.now).filter((pod) => !crashedBefore(pod));
   // A ReplicaSet that has a pod too many, as after a scale-down, may keep an earlier Pending pod instead of a new one.
   const kept = live.filter((pod) => isUnschedulable(pod) && !free.includes(pod));
@@ -217,7 +220,7 @@ export function storedForm(stored: WorkloadEvictions, moves: Move[], pods: V1Pod
     seen: [...new Set([...seen, ...(after === stored.after ? stored.seen : [])])],
     candidates: awaitsSuccessor ? unready.map(podId) : [],
     ready: Math.max(ready, moves.some(isOpen) ? (stored.ready ?? 0) : 0),
-    revisions: revisionsOf(stored),
+    crashing: stored.evictions.length > 0 ? stored.crashing : crashingRevisions(pods, now),
   };
 }
 

@@ -10,7 +10,7 @@ import type { Workloads } from "../drain/workloads.js";
 import { discoverEndpoint, type JoinEndpoint } from "../join/discovery.js";
 import { ensureBootstrapRbac } from "../join/rbac.js";
 import type { PoolServices } from "../model/config.js";
-import type { TrackedMachine } from "../model/machine.js";
+import { isPastSaving, type TrackedMachine } from "../model/machine.js";
 import { isTakenOver } from "../model/takeOver.js";
 import { usesTlsBootstrap } from "../model/template.js";
 import { resolveAmount } from "../plan/limits.js";
@@ -126,8 +126,10 @@ export function startRollout({ config, services, state: loaded }: Pool, holder: 
         nodeNamed: (name: string) => (isTakenOver(nodes.get(name)) ? undefined : nodes.get(name)),
         kindOfNode: (name: string) => {
           const machine = machines.onNodeNamed(name);
-          // A host's name may be in use again.
-          if (rollout.deletedNodes.has(name) && (machine?.stored.phase ?? "deleting") === "deleting") return "deleted";
+          // A host's name may be in use again, and a delete may have been given up.
+          const isGoing =
+            !machine || isPastSaving(machine) || (machine.stored.phase === "deleting" && !!machine.activity.action);
+          if (rollout.deletedNodes.has(name) && isGoing) return "deleted";
           if (isTakenOver(nodes.get(name))) return "takenOver";
           return machine && !machine.isForeign ? "own" : "other";
         },

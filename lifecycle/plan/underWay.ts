@@ -1,5 +1,6 @@
 // Decisions about steps that have already started. Other machines may have failed since the plan allowed them.
 import type { NoRoomPolicy } from "../model/spec.js";
+import { desiredSteps } from "./desiredSteps.js";
 import { minAvailable } from "./limits.js";
 import { isAbandoned, isAvailable } from "./order.js";
 import type { MachineFacts, Plan, Wanted } from "./types.js";
@@ -45,9 +46,10 @@ export function whenNoRoom({ wanted, machine, others, halted, canSpare, runsPods
   if (!machine.joined && (halted || wanted.surge > 0)) return "wait";
   if (machine.busy === "takeOver" || !canSpare()) return "wait";
   // Another machine can be made in the place of this one only if the pool is then short of its size.
-  // One whose delete is recorded never takes pods again, so the replacement of an outdated one may have its place.
-  const counts = ({ drain, outdated }: MachineFacts) =>
-    machine.busy === "delete" ? !(machine.deleting && outdated) : drain !== "evicting";
+  // One whose delete is recorded never takes pods again, so the surge machine for another's replacement may have its place.
+  const due = machine.deleting && wanted.surge > 0 ? desiredSteps(wanted, [machine, ...others]).steps : undefined;
+  const counts = (other: MachineFacts) =>
+    machine.busy === "delete" ? !(other.outdated && due?.get(other)?.action === "delete") : other.drain !== "evicting";
   if (others.filter(counts).length >= wanted.size) return "wait";
   if (machine.busy !== "delete" || wanted.surge === 0) return "proceed";
   // A place has just become free, and the next plan fills it.

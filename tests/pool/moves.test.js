@@ -38,19 +38,19 @@ describe("following evicted pods", () => {
     assert.equal(follow(1, 0, "known"), "evicting");
   });
 
-  it("takes no crashing pod of another revision for the successor of one that its ReplicaSet has dropped", () => {
-    const crashing = {
+  it("takes no pod of a revision that crashed before for the successor of one that its ReplicaSet has dropped", () => {
+    const pod = {
       metadata: { uid: "new", creationTimestamp: new Date(1000).toISOString(), labels: { "pod-template-hash": "b" } },
       spec: { nodeName: "new" },
       status: { containerStatuses: [{ restartCount: 1 }] },
     };
-    const follow = (revision, revisions) => {
+    const follow = (revision, crashing) => {
       const evictions = [{ pod: "gone", revision }];
-      const stored = { controller: { kind: "Deployment" }, evictions, revisions, after: 0, seen: [], candidates: [] };
+      const stored = { controller: { kind: "Deployment" }, evictions, crashing, after: 0, seen: [], candidates: [] };
       const more = { isLost: no, unschedulableBefore: [], scheduledSince: 0 };
-      return followMoves(stored, [crashing], { ...facts, ...more })[0].state;
+      return followMoves(stored, [pod], { ...facts, ...more })[0].state;
     };
-    assert.deepEqual([follow("a"), follow("b"), follow("a", ["b"])], ["over", "starting", "starting"]);
+    assert.deepEqual([follow("a", ["b"]), follow("b", ["b"]), follow("a", [])], ["over", "starting", "starting"]);
   });
 
   it("follows the Pending pod that a ReplicaSet keeps in place of an evicted one", () => {

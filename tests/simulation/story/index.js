@@ -187,7 +187,7 @@ class Story {
     await this.#clearObstacles();
     const lostClaims = [...cluster.volumes.local].flatMap(([claim, { isLost }]) => (isLost ? claim : []));
     let run = await stack.up(this.spec);
-    if (run.error && (this.#answer(run, lookedAt) || awaitedLostReplica(run, lostClaims))) {
+    if (run.error && (this.#answer(run, lookedAt) || awaitedLostReplica(world, run, lostClaims))) {
       await this.#clearObstacles();
       run = await stack.up(this.spec);
     }

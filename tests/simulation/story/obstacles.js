@@ -126,9 +126,9 @@ function crashesOnOldPool({ cloud }, spec, { error }) {
 }
 
 /** Whether a drain has waited, as rule 17 asks, for an evicted replica whose lost volume was replaced only in mid-run. */
-function awaitedLostReplica({ error }, lostClaims) {
+function awaitedLostReplica({ cluster }, { error }, lostClaims) {
   const [, pod] = /drain.maxUnavailable allows[^]* pod default\/(ledger-\d) is Pending/.exec(error.message) ?? [];
-  return lostClaims.includes(`data-${pod}`);
+  return lostClaims.includes(`data-${pod}`) && cluster.workloads.apps.get("ledger").evictions > 0;
 }
 
 module.exports = {
