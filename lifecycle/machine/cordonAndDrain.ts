@@ -131,6 +131,7 @@ function cordonAndDrain(
     try {
       for (let round = 0; round < MOST_ROUNDS; round++) {
         if (round > 0) scope.checkpoint();
+        if (round > 0 && isRepairPausedNow(run, machine, request)) cancelDrain(machine, "repair is paused");
         activity.drain = "evicting";
         setStatus(run.rollout, machine, `draining ${name}`);
         await markNode(

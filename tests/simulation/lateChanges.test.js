@@ -37,10 +37,10 @@ describe("a machine that a killed run left half joined", () => {
       }));
   }
 
-  for (const [what, change] of [
-    ["goes", { image: "second" }],
-    ["gets a NoExecute taint", { taints: [{ key: DEDICATED, effect: "NoExecute" }] }],
-  ])
+  for (const [what, change] of Object.entries({
+    goes: { image: "second" },
+    "gets a NoExecute taint": { taints: [{ key: DEDICATED, effect: "NoExecute" }] },
+  }))
     it(`is drained before it ${what}, although its Node has registered again`, () =>
       withHalfJoined({}, async (world, spec, machine) => {
         const { cloud, cluster, clock, stack } = world;

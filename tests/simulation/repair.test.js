@@ -62,6 +62,24 @@ describe("a repair", () => {
       }));
   }
 
+  it("does not cordon a Node again that someone has uncordoned, once repair is paused", () => {
+    const options = { spec: { maxUnhealthy: 1 }, traits: { restarts: true }, delays: { podStop: [60_000, 60_000] } };
+    return withPool(options, async (world) => {
+      const { cloud, cluster, clock, stack } = world;
+      const [first, second] = cloud
+        .all()
+        .toSorted((a, b) => cluster.pods.on(b.name).length - cluster.pods.on(a.name).length);
+      cloud.harm(first, "pressure");
+      await clock.sleep(30_000);
+      const repair = stack.repair();
+      await clock.sleep(5000);
+      cloud.harm(second, "pressure");
+      await clock.sleep(40_000);
+      new Person(world).uncordon(first);
+      assert.match((await repair).messages.join("\n"), /is uncordoned, since repair is paused/);
+    });
+  });
+
   it("names in its plan the pods on a machine that is reset with no drain", () =>
     withPool(
       { apps: { db: { kind: "StatefulSet", replicas: 1 } }, traits: { restarts: true } },

@@ -48,6 +48,8 @@ class Run {
   isJudged = false;
   /** The machines that it made. */
   made = [];
+  /** What it evicted, as the referee has noted. */
+  evictions = [];
   warnings = [];
   messages = [];
   /** Its next request gets a 401, upon which it has a fresh token. */
