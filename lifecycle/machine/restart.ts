@@ -23,12 +23,12 @@ export async function restartMachine(run: Run, machine: TrackedMachine, step: St
   const { name, stored, observed, activity } = machine;
   const awaitRecovery = (since?: number) =>
     awaitHealth(run, machine, recoveryDeadline(config.spec, since), rollout.halted);
-  activity.wasRestarted = true;
   const restart = async () => {
     setStatus(rollout, machine, `restarting ${name}`);
     recordEvent(run, machine, "Restarting", `Restarting the machine: ${step.reason}.`, "Warning");
     const { restartedAt } = stored;
     stored.restartedAt = clock.now();
+    stored.recovering = true;
     // This lifts the `out-of-service` taint, which would keep pods off the restarted Node.
     await Promise.all([state.record.save(api), markNode(run, machine, activity.marks)]);
     await awaitFreshNodes(run, services.signal);
@@ -65,6 +65,7 @@ export async function restartMachine(run: Run, machine: TrackedMachine, step: St
     await awaitRecovery(stored.restartedAt);
   } else if (step.drain) await withDrainedNode(run, machine, step, restart).catch(escalate);
   else await restart();
+  stored.recovering = undefined;
   await markNode(run, machine, {});
 }
 

@@ -38,6 +38,8 @@ export interface MachineRecord {
   /** Set once a list has shown it, after which its absence means that it is gone. */
   listed?: boolean;
   restartedAt?: number;
+  /** From a restart until a run has seen whether it helped. */
+  recovering?: boolean;
   /** As a list gave it. It tells the machine from a copy that has its tags. */
   providerId?: string;
   /** Where it differs from the machine's. It leads to local volumes if someone deletes the Node. */
@@ -95,8 +97,6 @@ export interface Activity {
   isUnchecked?: boolean;
   /** Whether evicted pods have found no room on it, although it is empty. */
   isUseless?: boolean;
-  /** Whether this run has restarted it, given that up, or waited for it to recover. */
-  wasRestarted?: boolean;
   /** Whether this run has set out to move its pods before an interruption. */
   isEvacuated?: boolean;
   /** Whether an earlier run began to delete it, and this one keeps it for its local volume. */

@@ -83,7 +83,7 @@ export function classify(target: Target, machine: TrackedMachine): MachineFacts 
     hasBadCondition: !observed.overrulesConditions && badConditions(node, spec.health).length > 0,
     stopped: info?.state === "stopped",
     restartable: !!observed.via.provider.restart && now - (stored.restartedAt ?? -Infinity) >= REPAIR_WINDOW_MS,
-    recovering: !activity.wasRestarted && now < recoveryDeadline(spec, stored.restartedAt),
+    recovering: stored.recovering && now < recoveryDeadline(spec, stored.restartedAt),
     cordoned: node?.spec?.unschedulable,
     outdated: isBeingBuilt || machine.isForeign ? undefined : whyOutdated(target, machine, drift),
     dueInPlace: whyDueInPlace(config, machine),
