@@ -1,5 +1,6 @@
 const { assertSucceeded } = require("./outcome.js");
 const { World } = require("./world/index.js");
+const { cloudError } = require("./world/provider.js");
 
 const SPEC = { size: 3, version: "1.33.4", image: "first", region: "north" };
 const APPS = { web: { replicas: 3, maxUnavailable: 1 } };
@@ -29,4 +30,14 @@ function excuse(world, ...excused) {
   }
 }
 
-module.exports = { excuse, SPEC, withPool };
+/** A provider for `sabotage` whose cloud denies every delete until `allowDeletes` is called. */
+function refusingDeletes() {
+  let isRefusing = true;
+  const provider = (real) => ({
+    ...real,
+    delete: (...args) => (isRefusing ? Promise.reject(cloudError("denied")) : real.delete(...args)),
+  });
+  return { provider, allowDeletes: () => void (isRefusing = false) };
+}
+
+module.exports = { excuse, refusingDeletes, SPEC, withPool };

@@ -1,11 +1,10 @@
 // Runs that can finish, but only in one order. The referee judges each of these stories too.
 const assert = require("node:assert/strict");
 const { assertInOrder, assertSucceeded } = require("./outcome.js");
-const { withPool } = require("./pools.js");
+const { refusingDeletes, withPool } = require("./pools.js");
 const { when } = require("./story/faults.js");
 const { Person } = require("./story/person.js");
 const { isHealthy } = require("./world/objects.js");
-const { cloudError } = require("./world/provider.js");
 
 const HOSTS = ["host-0", "host-1", "host-2"];
 const DB = { db: { kind: "StatefulSet", replicas: 3, ordered: true } };
@@ -74,17 +73,13 @@ describe("a pool at its most machines, whose pods all run on one of an abandoned
 
 describe("a recorded delete whose pods fit on none of the other machines", () => {
   it("gives its place up to the replacement of one of them", () => {
-    const refusing = { isOn: true };
-    const provider = (real) => ({
-      ...real,
-      delete: (...args) => (refusing.isOn ? Promise.reject(cloudError("denied")) : real.delete(...args)),
-    });
+    const { provider, allowDeletes } = refusingDeletes();
     return withPool(
       { alone: true, spec: { size: 1 }, apps: { api: { replicas: 3 } }, sabotage: { provider } },
       async (world, spec) => {
         world.cluster.addOutsider(1);
         await world.stack.destroy(when(() => Object.values(world.cluster.recorded)[0]?.phase === "deleting", kill));
-        refusing.isOn = false;
+        allowDeletes();
         assert.match((await world.stack.up({ ...spec, image: "tiny" })).error.message, /not running again/);
         await assertUpFinishes(world, spec);
       },
@@ -141,11 +136,7 @@ describe("a rollout without surge", () => {
   });
 
   it("does not let two recorded deletes wait for each other's room", () => {
-    const refusing = { isOn: true };
-    const provider = (real) => ({
-      ...real,
-      delete: (...args) => (refusing.isOn ? Promise.reject(cloudError("denied")) : real.delete(...args)),
-    });
+    const { provider, allowDeletes } = refusingDeletes();
     const spec = { size: 2, maxSurge: 0, maxUnavailable: 2, drain: { maxUnavailable: "100%" } };
     const options = { alone: true, spec, apps: {}, traits: { room: 2 }, sabotage: { provider } };
     return withPool(options, async (world, before) => {
@@ -155,7 +146,7 @@ describe("a rollout without surge", () => {
       cluster.workloads.deploy("api", { replicas: 4 });
       await clock.sleep(30_000);
       assert.equal(cluster.pods.store.all().filter(isHealthy).length, 4);
-      refusing.isOn = false;
+      allowDeletes();
       await assertUpFinishes(world, before);
     });
   });

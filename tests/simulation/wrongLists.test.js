@@ -1,11 +1,10 @@
 // What a wrong list or a refused delete must not cost. The referee judges these stories too.
 const assert = require("node:assert/strict");
 const { assertInOrder, assertSucceeded } = require("./outcome.js");
-const { excuse, withPool } = require("./pools.js");
+const { excuse, refusingDeletes, withPool } = require("./pools.js");
 const { when } = require("./story/faults.js");
 const { Person } = require("./story/person.js");
 const { isHealthy } = require("./world/objects.js");
-const { cloudError } = require("./world/provider.js");
 
 const LEDGER = { ledger: { kind: "StatefulSet", replicas: 1, volume: "local" } };
 
@@ -182,11 +181,7 @@ describe("a copy of a machine that is gone", () => {
 
 describe("a machine whose delete was refused", () => {
   it("is drained although its Node has registered again since", () => {
-    const refusing = { isOn: true };
-    const provider = (real) => ({
-      ...real,
-      delete: (...args) => (refusing.isOn ? Promise.reject(cloudError("denied")) : real.delete(...args)),
-    });
+    const { provider, allowDeletes } = refusingDeletes();
     return withPool({ sabotage: { provider } }, async (world, spec) => {
       const { cloud, cluster, clock, stack } = world;
       const [machine] = cloud.all();
@@ -195,7 +190,7 @@ describe("a machine whose delete was refused", () => {
       cloud.restart(machine);
       await clock.sleep(20_000);
       assert.ok(cluster.pods.on(machine.name).some(isHealthy));
-      refusing.isOn = false;
+      allowDeletes();
       assertSucceeded(await stack.up(spec));
       assertInOrder(world, spec);
     });
