@@ -8,10 +8,9 @@ const { checkProvider, sampleRequest } = require("pulumi-muster/testing");
 const { defineKind, Nodes, Pods } = require("../../dist/kube/kinds");
 const { startCluster, whatIsDown } = require("../../dist/providers/local/localCluster");
 const { controlPlanePrograms, stopControlPlane } = require("../../dist/providers/local/cluster/controlPlane");
-const { logFile } = require("../../dist/providers/local/host/daemon");
 const { forgetMachine } = require("../../dist/providers/local/machine/record");
 const { kwokProgram } = require("../../dist/providers/local/simulation/kwok");
-const { simulatorDaemon, stopSimulators } = require("../../dist/providers/local/simulation/simulator");
+const { stopSimulators } = require("../../dist/providers/local/simulation/simulator");
 const { eventually } = require("../support/eventually");
 const { startLocalCluster } = require("../support/localCluster");
 const { isReady } = require("../support/workload");
@@ -119,10 +118,17 @@ describe("simulated machines", () => {
     await startCluster(cluster.record, signal);
     assert.deepEqual(sockets, [], "etcd was killed, which can lose its last writes");
     assert.ok(await api.get(Pods, pod), "the pod was lost in the restart");
-    await untilReady(Pods, pod).catch(({ message }) => {
-      const log = fs.readFileSync(logFile(simulatorDaemon(cluster.record, "fake")), "utf8");
-      assert.fail(`${message}. kwok's log:\n${log}`);
-    });
+    await untilReady(Pods, pod);
+  });
+
+  it("start every pod that was bound while their kwok was down", async () => {
+    const names = Array.from({ length: 20 }, (_, index) => `many-${index}`);
+    await Promise.all(names.map((name) => cluster.addMachine({ name, local: instant })));
+    await stopSimulators(cluster.record);
+    // kwok reads both in order of name, so it meets the first pods before their Nodes.
+    const pods = await Promise.all(names.toReversed().map((node, index) => startPod(`bound-${100 + index}`, node)));
+    await startCluster(cluster.record, signal);
+    await Promise.all(pods.map((pod) => untilReady(Pods, pod)));
   });
 
   it("pass the conformance suite, a hundred at a time and with no process of their own", async () => {

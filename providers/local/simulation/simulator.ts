@@ -1,4 +1,5 @@
 // A simulator is a kwok process. kwok's pod delays cannot depend on the Node, so there is one for each set of delays.
+import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { duration } from "../../../inputs/fields.js";
 import { nodeGracePeriod } from "../cluster/controlPlane.js";
@@ -49,12 +50,18 @@ async function launch(cluster: ClusterRecord, name: string, signal: AbortSignal)
   if (pidOf(daemon)) return;
   const [podStart = 0, podStop = 0] = (holderOf(delaysPath(cluster, name)) ?? "").split("-").map(Number);
   const heartbeatMs = Math.round(duration().parse(nodeGracePeriod(cluster)) / 3);
-  const options = { podPlayStageParallelism: PARALLELISM, nodePlayStageParallelism: PARALLELISM };
+  const config = join(daemon.folder, `${name}.yaml`);
+  const options = {
+    podPlayStageParallelism: PARALLELISM,
+    nodePlayStageParallelism: PARALLELISM,
+    // kwok skips a pod that it reads before the pod's Node, as it does after a restart. This has it list each Node's
+    // pods again, which costs too much for a first start with thousands of Nodes to come.
+    podsOnNodeSyncParallelism: existsSync(config) ? 1 : 0,
+  };
   const documents = [
     { apiVersion: "config.kwok.x-k8s.io/v1alpha1", kind: "KwokConfiguration", options },
     ...stages({ podStart, podStop }, heartbeatMs),
   ];
-  const config = join(daemon.folder, `${name}.yaml`);
   writeWhole(config, documents.map((document) => `---\n${JSON.stringify(document)}\n`).join(""));
   writeWhole(logFile(daemon), "");
   await startDaemon(daemon, [
