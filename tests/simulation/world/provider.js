@@ -2,9 +2,11 @@ const HOME_ACCOUNT = "account-1";
 
 const cloudError = (message, code = undefined) => Object.assign(new Error(message), { code });
 
-/** @returns {import("../product.js").MachineInfo} */
-function infoOf({ name, owner, revision, state, providerId, placement, createdAt }) {
-  return { name, owner, revision, state, providerId, placement, createdAt };
+/** @typedef {import("../product.js").MachineInfo & { drifted?: boolean, subnet?: string }} ListedMachine */
+
+/** @returns {ListedMachine} */
+function infoOf({ name, owner, revision, state, providerId, placement, createdAt, drifted, subnet }) {
+  return { name, owner, revision, state, providerId, placement, createdAt, drifted, subnet };
 }
 
 /**
@@ -55,7 +57,6 @@ function providerFor({ cloud, referee, clock }, { image, region, subnet }, run) 
   };
   const upgrade = (info, script) =>
     cloud.upgrade(find({ providerId: undefined, ...info }), / version='?([\d.]+)/.exec(script)[1], run);
-  const known = ({ name }) => cloud.machines.get(name) ?? { subnet };
 
   return {
     describe: async () => ({
@@ -83,8 +84,10 @@ function providerFor({ cloud, referee, clock }, { image, region, subnet }, run) 
         ? call(`upgrade ${info.name}`, () => upgrade(info, script))
         : call(`check ${info.name}`, () => "muster: succeeded"),
     onHealthCheck: checksHealth ? onHealthCheck : undefined,
-    drifted: (info) => (known(info).drifted ? "its host is being retired" : undefined),
-    outdated: (info) => (known(info).subnet === subnet ? undefined : "its subnet is no longer in the settings"),
+    // These two send no request, so they know only what the list showed.
+    drifted: (/** @type {ListedMachine} */ info) => (info.drifted ? "its host is being retired" : undefined),
+    outdated: (/** @type {ListedMachine} */ info) =>
+      info.subnet && info.subnet !== subnet ? "its subnet is no longer in the settings" : undefined,
   };
 }
 
