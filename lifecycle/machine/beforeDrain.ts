@@ -19,6 +19,7 @@ import { isInService } from "../plan/underWay.js";
 import { factsOf, type Pool } from "../state/poolState.js";
 import { newMachines, noteDaemonSets, requireDaemonSets, requireDaemonSetsOnNewerPools } from "./daemonSets.js";
 import { isBound, mayStayThrough, successorScope } from "./drainScope.js";
+import { noteTaints } from "./initialization.js";
 import type { Run } from "./rolloutState.js";
 
 /** Waits until what earlier steps have moved or started is running. */
@@ -37,6 +38,7 @@ export async function awaitWorkloadsReady(
   }
   await requireDaemonSetsOnNewerPools(run, machine, nodeName);
   await noteDaemonSets(run, nodeName);
+  noteTaints(run, machine);
 }
 
 const isOfEarlierRun = ({ rollout }: Run, { eviction }: Move) =>

@@ -51,6 +51,12 @@ function isFirstOfRollout({ state, rollout }: Run, { stored }: TrackedMachine): 
 const isCanary = (run: Run, machine: TrackedMachine) =>
   replacesOldNode(run) || isKeptCanary(run, machine) || isFirstOfRollout(run, machine);
 
+/** Call before a drain. Without surge, a pool's only Node is gone by the time that its canary is compared with it. */
+export function noteTaints({ state, rollout }: Run, { observed: { node } }: TrackedMachine): void {
+  if (state.machines.all().length === 1 && isReady(node))
+    rollout.taintsOfOnlyNode = node?.spec?.taints?.filter((taint) => !isConditionTaint(taint)) ?? [];
+}
+
 /** Waits until the Node takes pods and has been Ready for `rollout.minReady`. It may keep the `expected` taints. */
 export async function awaitInitialized(
   run: Run,
@@ -72,9 +78,10 @@ export async function awaitInitialized(
       throw new Error(`its Node was not Ready ${within}: ${state}`);
     }
     const steadyAt = clock.now() + spec.rollout.minReady;
-    const isStrict = isCanary(run, machine);
+    const inherited = stored.staged && run.rollout.hasBegun ? run.rollout.taintsOfOnlyNode : undefined;
+    const isStrict = isCanary(run, machine) || !!inherited;
     const options = { until: isStrict ? until : clock.now() + TAINT_LAG_MS, signal };
-    const why = abridged(await awaitPodsAdmitted(run, machine, options, expected), 5, "; ");
+    const why = abridged(await awaitPodsAdmitted(run, machine, options, [...expected, ...(inherited ?? [])]), 5, "; ");
     // The machines that were to go may have gone without it.
     if (why && isStrict && (stored.staged || replacesOldNode(run)))
       throw new Error(`its Node is Ready, but could not take pods ${within}: ${why}`);

@@ -90,3 +90,27 @@ describe("a canary without surge, whose rollout is paused once it has been reque
       assert.match(error.message, /DaemonSet kube-system\/logs/);
     }));
 });
+
+describe("the canary of a pool of one without surge", () => {
+  const spec = { size: 1, maxSurge: 0 };
+
+  it("fails the run if it keeps a taint, and a revert brings the pool back", () =>
+    withPool({ spec }, async ({ stack, cloud }, spec) => {
+      const { error } = await stack.up({ ...spec, image: "tainted" });
+      assert.match(error.message, /it has the taint example.com\/never-ready/);
+      assertSucceeded(await stack.up(spec));
+      assert.deepEqual(
+        cloud.all().map((machine) => machine.image),
+        ["first"],
+      );
+    }));
+
+  it("may keep a taint that the old Node had", () =>
+    withPool({ spec: { ...spec, image: "tainted" } }, async ({ stack, cloud }, spec) => {
+      assertSucceeded(await stack.up({ ...spec, version: "1.34.3" }));
+      assert.deepEqual(
+        cloud.all().map((machine) => machine.version),
+        ["1.34.3"],
+      );
+    }));
+});
