@@ -10,7 +10,7 @@ import { describeHealth } from "../health/conditions.js";
 import type { MachineRecord, TrackedMachine } from "../model/machine.js";
 import { taintKey } from "../model/nodeState.js";
 import type { PoolSpec } from "../model/spec.js";
-import { isConditionTaint, isStartupTaint, lastingTaints, registrationTaints } from "../model/taints.js";
+import { isConditionTaint, isPassing, isStartupTaint, lastingTaints, registrationTaints } from "../model/taints.js";
 import { isFullWithoutNew } from "../plan/underWay.js";
 import type { MachineSet } from "../state/machineSet.js";
 import { allFacts, type Pool, sizeOfPool } from "../state/poolState.js";
@@ -52,10 +52,17 @@ const isCanary = (run: Run, machine: TrackedMachine) =>
   replacesOldNode(run) || isKeptCanary(run, machine) || isFirstOfRollout(run, machine);
 
 /** Call before a drain. Without surge, a pool's only Node is gone by the time that its canary is compared with it. */
-export function noteTaints({ state, rollout }: Run, { observed: { node } }: TrackedMachine): void {
-  if (state.machines.all().length === 1 && isReady(node))
-    rollout.taintsOfOnlyNode = node?.spec?.taints?.filter((taint) => !isConditionTaint(taint)) ?? [];
+export function noteTaints({ config, services, state }: Run, machine: TrackedMachine): void {
+  const { node } = machine.observed;
+  const { data } = state.record;
+  if (!data.rollingOut || machine.isForeign || machine.stored.staged || state.machines.all().length > 1) return;
+  const isSettled = isReady(node) && services.clock.now() - readySince(machine) >= TAINT_LAG_MS;
+  const lasts = (taint: V1Taint) => !isPassing(taint) && (isSettled || !isStartupTaint(config.spec, taint));
+  data.oldTaints = node?.spec?.taints?.filter(lasts).map(({ key, effect }) => ({ key, effect })) ?? [];
 }
+
+const readySince = ({ observed }: TrackedMachine) =>
+  timeOf(conditionOf(observed.node, "Ready")?.lastTransitionTime) ?? 0;
 
 /** Waits until the Node takes pods and has been Ready for `rollout.minReady`. It may keep the `expected` taints. */
 export async function awaitInitialized(
@@ -78,7 +85,7 @@ export async function awaitInitialized(
       throw new Error(`its Node was not Ready ${within}: ${state}`);
     }
     const steadyAt = clock.now() + spec.rollout.minReady;
-    const inherited = stored.staged && run.rollout.hasBegun ? run.rollout.taintsOfOnlyNode : undefined;
+    const inherited = stored.staged && !run.rollout.isTargetStable ? run.state.record.data.oldTaints : undefined;
     const isStrict = isCanary(run, machine) || !!inherited;
     const options = { until: isStrict ? until : clock.now() + TAINT_LAG_MS, signal };
     const why = abridged(await awaitPodsAdmitted(run, machine, options, [...expected, ...(inherited ?? [])]), 5, "; ");
@@ -132,8 +139,7 @@ function unexpectedTaints(
     (other) => other !== machine && !other.activity.isNew && isReady(other.observed.node),
   );
   // An old Node that has just come back may carry the same startup taint, which proves nothing.
-  const readySince = ({ observed }: TrackedMachine) => timeOf(conditionOf(observed.node, "Ready")?.lastTransitionTime);
-  const readyFor = (ms: number) => ready.filter((other) => now - (readySince(other) ?? 0) >= ms);
+  const readyFor = (ms: number) => ready.filter((other) => now - readySince(other) >= ms);
   const settled = readyFor(SETTLED_MS);
   const old = settled.length > 0 ? settled : readyFor(TAINT_LAG_MS);
   return suspects.filter((taint) => {

@@ -1,4 +1,4 @@
-import type { V1Pod, V1Taint } from "@kubernetes/client-node";
+import type { V1Pod } from "@kubernetes/client-node";
 import { Informer } from "../../kube/informer.js";
 import { VolumeAttachments } from "../../kube/kinds.js";
 import { anySignal, lazily, limiter, type Limiter } from "../../support/concurrency.js";
@@ -46,8 +46,6 @@ export interface RolloutState {
   readonly deletedNodes: Set<string>;
   /** By name, the DaemonSets that were Ready on a Node before its drain, each with such a pod. */
   readonly drainedDaemons: Map<string, V1Pod>;
-  /** The taints that the Node of a pool's only machine had before its drain. */
-  taintsOfOnlyNode?: V1Taint[];
   /** Writes that nothing waits for until the run ends. */
   readonly background: Set<Promise<unknown>>;
 

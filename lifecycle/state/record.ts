@@ -1,4 +1,4 @@
-import type { V1ConfigMap } from "@kubernetes/client-node";
+import type { V1ConfigMap, V1Taint } from "@kubernetes/client-node";
 import { gunzipSync, gzipSync } from "node:zlib";
 import type { KubeApi } from "../../kube/api.js";
 import { ConfigMaps, SYSTEM_NAMESPACE } from "../../kube/kinds.js";
@@ -42,6 +42,8 @@ export interface RecordData {
   backends?: { backend: string; applied: string[]; isLeft?: boolean }[];
   /** Set from the first outdated machine until none is left. */
   rollingOut?: boolean;
+  /** During a rollout: the lasting taints of the pool's only Node, which without surge goes before its canary comes. */
+  oldTaints?: V1Taint[];
   /** The template and version on which evicted pods did not run. */
   failedCanary?: string;
   /** A kubelet whose Node is deleted registers again with the labels and taints that the pool had when it was made. */

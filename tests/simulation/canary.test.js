@@ -94,15 +94,25 @@ describe("a canary without surge, whose rollout is paused once it has been reque
 describe("the canary of a pool of one without surge", () => {
   const spec = { size: 1, maxSurge: 0 };
 
-  it("fails the run if it keeps a taint, and a revert brings the pool back", () =>
+  it("fails the run and its retry if it keeps a taint, and a revert brings the pool back", () =>
     withPool({ spec }, async ({ stack, cloud }, spec) => {
-      const { error } = await stack.up({ ...spec, image: "tainted" });
-      assert.match(error.message, /it has the taint example.com\/never-ready/);
+      for (const attempt of ["first", "second"]) {
+        const { error } = await stack.up({ ...spec, image: "tainted" });
+        assert.match(error?.message ?? `the ${attempt} succeeded`, /it has the taint example.com\/never-ready/);
+      }
       assertSucceeded(await stack.up(spec));
       assert.deepEqual(
         cloud.all().map((machine) => machine.image),
         ["first"],
       );
+    }));
+
+  it("is checked although the old Node was NotReady", () =>
+    withPool({ spec, apps: {} }, async ({ stack, cloud, clock }, spec) => {
+      cloud.harm(cloud.all()[0], "notReady");
+      await clock.sleep(60_000);
+      const { error } = await stack.up({ ...spec, image: "tainted" });
+      assert.match(error.message, /it has the taint example.com\/never-ready/);
     }));
 
   it("may keep a taint that the old Node had", () =>
