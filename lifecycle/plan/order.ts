@@ -24,9 +24,13 @@ export function countZones(machines: MachineFacts[]): Map<string | undefined, nu
 export const isAbandoned = ({ staged, outdated }: MachineFacts): boolean =>
   !!staged && !!outdated && outdated.cause !== "patch";
 
+/** A startup taint may be lifted at any moment, so a dead machine is the one to spare. */
+const awaitsOnlyTaint = (machine: MachineFacts) =>
+  !machine.outdated && !machine.staged && isAvailable({ ...machine, repelsPods: false });
+
 /** The first that applies is a machine's tier. The planner stops at an ordinary machine that it cannot spare. */
 const TIERS: ((machine: MachineFacts) => boolean | undefined)[] = [
-  (machine) => (!machine.joined && !isAvailable(machine)) || (machine.ready && machine.isUseless),
+  (machine) => (!machine.joined && !isAvailable(machine) && !awaitsOnlyTaint(machine)) || (machine.ready && machine.isUseless),
   // The drain of an unhealthy one may need the pods that are stuck on a dead one to start again.
   ({ ready }) => !ready,
   // The pods of another could land on it, and crash there.

@@ -36,6 +36,12 @@ describe("repair", () => {
       plan({ size: 1 }, [sick, current("surplus", { ...DEAD, busy: "delete", mayHavePods: true, ...more })]).steps;
     assert.deepEqual([stepsBeside({}), stepsBeside({ drain: "evicting" })], [[], ["restart sick"]]);
   });
+
+  it("keeps, once it is paused, a replacement that only waits for its startup taint to be lifted", () => {
+    const joining = current("joining", { joined: false, repelsPods: true });
+    const machines = [current("well"), ...many(2, current, DEAD), joining];
+    assert.deepEqual(plan({ size: 3 }, machines).steps, ["provision joining"]);
+  });
 });
 
 describe("a canary's drain", () => {
