@@ -1,4 +1,4 @@
-const { HOSTNAME } = require("./objects.js");
+const { HOSTNAME, OUTSIDER } = require("./objects.js");
 
 const claimNameOf = ({ metadata, spec: { volumes: [volume] = [] } }) =>
   volume?.ephemeral ? `${metadata.name}-${volume.name}` : volume?.persistentVolumeClaim?.claimName;
@@ -51,6 +51,8 @@ class Volumes {
     this.volumes.put({ metadata: { name: volumeName }, spec, status: { phase: "Bound" } });
     this.claims.patch(name, { spec: { volumeName }, status: { phase: "Bound" } });
     if (isLocal && !ownerReferences) this.local.set(name, { nodeName, since: this.world.clock.now() });
+    // A Node looks Ready for a while after its machine has gone. A later machine of that name does not have the data.
+    if (nodeName !== OUTSIDER && !this.world.cloud.machines.has(nodeName)) this.lose(nodeName);
   }
 
   /** The data went with its machine. An operator then deletes each claim and its pod, so that both start afresh. */
