@@ -86,10 +86,7 @@ class Workloads {
     app.hasShrunk ||= replicas < app.replicas;
     app.replicas = replicas;
     app.owners = putControllers(this.cluster, app);
-    for (const { key, pod } of [...app.slots.values()].slice(replicas)) {
-      app.slots.delete(key);
-      if (pod) this.cluster.pods.terminate(pod);
-    }
+    for (let size = app.slots.size; size > replicas; size--) this.#dropReplica(app, app.slots.get(size - 1));
     for (let key = app.slots.size; key < replicas; key++) app.slots.set(key, { app, key });
     this.cluster.budgets.update(app);
     this.#queue(app);
@@ -110,6 +107,15 @@ class Workloads {
     const image = this.world.cloud.machines.get(pod.spec.nodeName)?.image;
     if (app.kind === "DaemonSet") return image === "noDaemon";
     return (app.fragile && image === "crashing") || (app.limping && key === app.replicas - 1);
+  }
+
+  /** A StatefulSet drops its last replica. A ReplicaSet drops its weakest, whose place the last one takes. */
+  #dropReplica(app, last) {
+    const isRival = ({ key }) => app.kind === "Deployment" && (last.key - key) % app.owners.length === 0;
+    const [weakest] = [last, ...[...app.slots.values()].filter(isRival)].sort((a, b) => rankOf(a.pod) - rankOf(b.pod));
+    app.slots.delete(last.key);
+    if (weakest !== last) app.slots.set(weakest.key, Object.assign(last, { key: weakest.key }));
+    if (weakest.pod) this.cluster.pods.terminate(weakest.pod);
   }
 
   #followLabels(slot, pod, type) {
