@@ -23,6 +23,8 @@ class WorkloadRules extends Rules {
   #histories = new Map();
   /** When each pod was last reported Ready, by UID. */
   #readyAt = new Map();
+  /** When each replica was evicted, by any run, until it is Ready again. One from a harmed Node is no debt. */
+  #evictedAt = new Map();
   #surge;
 
   /** @param {ConstructorParameters<typeof Rules>} given */
@@ -39,6 +41,7 @@ class WorkloadRules extends Rules {
       if (!pod.spec.nodeName) return;
       if (!previous.spec.nodeName && !this.#isUp(pod.spec.nodeName)) this.#strike(slot);
       if (!isHealthy(pod) || slot.pod !== pod) return;
+      this.#evictedAt.delete(slot);
       // A displaced pod that is adopted again has been Ready all along.
       if (isHealthy(previous) && previous.metadata.ownerReferences !== pod.metadata.ownerReferences) {
         // The pod that was started for it may now fill another replica's place.
@@ -100,6 +103,7 @@ class WorkloadRules extends Rules {
       this.violation("rule 10", `${name} was evicted although it has karpenter.sh/do-not-disrupt`);
     }
     run.evictions.push({ slot, machine, at: this.clock.now() });
+    if (isHealthy(pod)) this.#evictedAt.set(slot, this.clock.now());
     const isAgain = (other) => other.slot === slot && other.machine === machine;
     if (this.#homeOf(slot) && count(run.evictions, isAgain) > MOST_EVICTIONS_FROM_ONE_NODE) {
       this.violation("rule 20", `${slot.app.name} keeps returning to ${nodeName}, and is evicted each time`);
@@ -119,7 +123,9 @@ class WorkloadRules extends Rules {
   /** Rule 18 has a canary removed once evicted pods have been down for long. */
   onNodeWrite(run) {
     const down = run.evictions.filter(({ slot }) => !isHealthy(slot.pod));
-    run.hasStuckPods ||= [...this.#debts.values(), ...down].some(({ at }) => this.clock.now() - at >= STUCK_MS);
+    const roomless = [...this.#evictedAt].flatMap(([slot, at]) => (isUnschedulable(slot.pod) ? { at } : []));
+    const isStuck = ({ at }) => this.clock.now() - at >= STUCK_MS;
+    run.hasStuckPods ||= [...this.#debts.values(), ...down, ...roomless].some(isStuck);
   }
 
   /** The same goes for the successors of displaced pods, which are deleted before any Node is written. */
