@@ -97,7 +97,7 @@ function stayingMargin({ wanted, staying }: Survey): number {
   return staying.filter((machine) => machine.joined && isAvailable(machine)).length - minAvailable(wanted);
 }
 
-/** How many leaving machines may go now. `dead` of them need wait for no canary and no surplus. */
+/** How many leaving machines may go now. `dead` of them may be holding up a drain. */
 function deletionLimit(pool: Survey, dead = 0): number {
   const { wanted, all, present, staying, leaving } = pool;
   const most = wanted.size + wanted.surge;
@@ -107,13 +107,16 @@ function deletionLimit(pool: Survey, dead = 0): number {
   const byAvailability = stayingMargin(pool) + leaving.length + staying.filter(({ busy }) => busy === "restart").length;
   // What a reverted rollout left unhealthy may go all the same, since it can be why repair is paused.
   const leftovers = leaving.filter((machine) => isAbandoned(machine) && machine.unhealthy).length;
+  // So may a dead one that a drain waits for, unless a new machine has yet to show that it works.
+  const isUnproven = (machine: MachineFacts) => (machine.isNew || !machine.joined) && !isAvailable(machine);
+  const anyway = Math.max(leftovers, staying.some(isUnproven) ? 0 : dead);
   // Before the canary has passed, only as many go as make room for it.
   const byCanary = pool.needsCanary ? Math.max(serving - (most - 1), dead) : Infinity;
   // Outside a rollout, a pool that is too large may always delete the machines that are not available.
   const atLeast = leaving.some(({ outdated }) => outdated) ? -Infinity : serving - wanted.size;
   // No machine can be made until the surplus is gone, so to take more than that would only cost the pods their room.
   const bySurplus = all.length > most ? Math.max(present.length - wanted.size, dead) : Infinity;
-  return Math.min(Math.max(Math.min(Math.max(byAvailability, leftovers), byCanary), atLeast), bySurplus);
+  return Math.min(Math.max(Math.min(Math.max(byAvailability, anyway), byCanary), atLeast), bySurplus);
 }
 
 const isDead = ({ ready, unhealthy }: MachineFacts) => !ready && !!unhealthy;

@@ -54,6 +54,14 @@ describe("a canary's drain", () => {
   });
 });
 
+describe("a drain that has used up rollout.maxUnavailable", () => {
+  it("lets a dead machine go beside it, unless a new one is still starting", () => {
+    const machines = [current("draining", { busy: "delete", drain: "evicting" }), current("dead", DEAD)];
+    const stepsBeside = (other) => plan({ size: 3, surge: 0, unavailable: 1 }, [...machines, other]).steps;
+    assert.deepEqual([stepsBeside(current("well")), stepsBeside(starting("new"))], [["delete dead"], []]);
+  });
+});
+
 describe("a drain whose pods have no room", () => {
   it("waits for a surge machine that can be made now, and goes on only where none can", () => {
     const machine = old("draining", { busy: "delete", drain: "evicting" });
