@@ -6,6 +6,7 @@ import type { TrackedMachine } from "../model/machine.js";
 import { lacksPatch, patchId } from "../model/patch.js";
 import type { ProviderConfig, StoredTemplate } from "../model/providerConfig.js";
 import type { Template } from "../model/template.js";
+import type { Plan } from "./types.js";
 
 interface Templates {
   config: PoolConfig;
@@ -54,11 +55,12 @@ function hasCanaryPassed(pool: Templates): boolean {
     .some((machine) => isBuiltFrom(machine, target) && !!machine.observed.node && !machine.stored.unproven);
 }
 
-/** Whether the only template that can be built is one that may have failed its canary. */
-export function lacksProvenTemplate(pool: Templates): boolean {
+/** Why a repair must not make the machines that its plan lacks: the only template at hand may have failed its canary. */
+export function whyNotBuild(pool: Templates, { missing }: Plan): string | undefined {
+  if (missing === 0 || stableOf(pool) || hasCanaryPassed(pool)) return undefined;
   const target = targetOf(pool);
   const hasOthers = pool.state.machines.serving().some((machine) => !isBuiltFrom(machine, target));
-  return hasOthers && !hasCanaryPassed(pool) && !stableOf(pool);
+  return hasOthers ? "the template last applied has not passed its canary; run pulumi up" : undefined;
 }
 
 export function isTargetStable(pool: Templates): boolean {

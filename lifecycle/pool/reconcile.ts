@@ -24,7 +24,7 @@ import { type Action, type TrackedMachine } from "../model/machine.js";
 import { describeBlocked, describeRepairPause } from "../plan/guards.js";
 import { countZones, isAbandoned, isAvailable } from "../plan/order.js";
 import { hasWork, planPool } from "../plan/planner.js";
-import { rolloutName, targetOf } from "../plan/stableTemplate.js";
+import { rolloutName, targetOf, whyNotBuild } from "../plan/stableTemplate.js";
 import { isShrink, type MachineFacts, type Plan, type Step, type Wanted } from "../plan/types.js";
 import { failedNewMachine, isStuck } from "../plan/underWay.js";
 import { foreignFacts } from "../state/foreignNodes.js";
@@ -123,6 +123,9 @@ export class Reconciler {
     }
     const failed = failedNewMachine(plan, machines);
     if (failed) throw new StepFailure(failed.name, "join", `it came up, but is now ${failed.unhealthy}`);
+    // A repair that set out to restart a machine may come to need a new one.
+    const unproven = run.config.purpose === "repair" && whyNotBuild(run, plan);
+    if (unproven) throw new Error(`The pool needs a new machine, but ${unproven}.`);
     this.progress.note(plan);
 
     rollout.placer.zones = plan.zones;

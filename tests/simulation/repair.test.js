@@ -169,3 +169,19 @@ describe("a repair", () => {
       assertInOrder(world, { ...spec, image: "second" });
     }));
 });
+
+describe("a repair whose restart does not help, with no stable template in the state", () => {
+  it("neither builds from a template that has had no canary, nor deletes the machine", () =>
+    withPool(
+      { spec: { size: 1, maxSurge: 0, holdBack: 1 }, traits: { restarts: true } },
+      async ({ stack, cloud, clock }, spec) => {
+        assertSucceeded(await stack.up({ ...spec, image: "wrongVersion" }, { replace: true }));
+        const [machine] = cloud.all();
+        cloud.harm(machine, "broken");
+        await clock.sleep(60_000);
+        const { error } = await stack.repair();
+        assert.match(error.message, /has not passed its canary; run pulumi up/);
+        assert.deepEqual([cloud.made, machine.state], [1, "running"]);
+      },
+    ));
+});
