@@ -146,11 +146,10 @@ async function doubt(story) {
   if (ailing.length > 0) injector.harmedAt = world.clock.now();
   await world.clock.sleep(random.pick([0, 30_000]));
   const faults = kind === "empty list" ? { lists: "empty" } : { account: "account-2" };
-  await random.pick([
-    () => stack.up(stack.state.spec, faults),
-    () => stack.repair(faults),
-    () => stack.destroy(faults),
-  ])();
+  // A renamed pool that has no machine yet belongs to no account, and may be built in any.
+  const mayBuild = kind === "empty list" || machines.some(({ pool }) => pool === stack.state.spec.name);
+  const builds = mayBuild ? [() => stack.up(stack.state.spec, faults), () => stack.repair(faults)] : [];
+  await random.pick([...builds, () => stack.destroy(faults)])();
   for (const machine of ailing) cloud.heal(machine);
   await world.clock.sleep(10_000);
 }
