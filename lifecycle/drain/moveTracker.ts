@@ -138,7 +138,7 @@ export class MoveTracker {
     const moves = followMoves(stored, [...pods, ...handedBack], {
       now,
       startedAt: this.startedAt,
-      turnOf: ({ pod }) => this.turns.get(pod) ?? this.turns.size,
+      turnOf: (eviction) => this.turnOf(eviction),
       nodeState: (name) => (!nodeNamed(name) ? "gone" : isUnreachable(nodeNamed(name)) ? "unreachable" : "reporting"),
       isAbandoned: ({ pod, pool, at }) =>
         this.abandoned.has(pod) || now - at > EVICTION_LAPSES_MS || (pool === owner && at < this.startedAt),
@@ -154,6 +154,12 @@ export class MoveTracker {
       if (state === "ready") this.recovered.add(eviction.pod);
     }
     return moves;
+  }
+
+  /** What an earlier run left with no successor may have been scaled away, so it must not take one of this run's. */
+  private turnOf({ pod, at }: Eviction): number {
+    if (at < this.startedAt && this.absentSince.has(pod)) return this.turns.size + 1;
+    return this.turns.get(pod) ?? this.turns.size;
   }
 
   // When a Node of the pool fails, the limits stop the drains and repair brings the pod back. Others have no such guard.

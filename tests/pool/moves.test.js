@@ -1,5 +1,6 @@
 const assert = require("node:assert/strict");
 const { followMoves } = require("../../dist/lifecycle/drain/moves");
+const { MoveTracker } = require("../../dist/lifecycle/drain/moveTracker");
 const { SurgeLedger } = require("../../dist/lifecycle/drain/surgeLedger");
 
 describe("following evicted pods", () => {
@@ -36,6 +37,20 @@ describe("following evicted pods", () => {
     };
     assert.deepEqual([follow(1, 0), follow(2, 0), follow(1, 2500)], ["over", "starting", "starting"]);
     assert.equal(follow(1, 0, "known"), "evicting");
+  });
+
+  it("gives a new pod to this run's eviction before an earlier run's that had no successor left", () => {
+    let pods = [];
+    const workloads = { names: () => [], podsOf: () => pods, pods: { subscribe() {} } };
+    const tracker = new MoveTracker({ clock: { now: () => 2000 }, workloads, nodeNamed: no }, {});
+    const follow = (...evictions) => {
+      const stored = { controller: { kind: "Deployment" }, evictions, after: 0, seen: [], candidates: [] };
+      return Object.fromEntries(tracker.movesOf(stored).map(({ eviction, state }) => [eviction.pod, state]));
+    };
+    const earlier = { pod: "earlier", at: 0 };
+    follow(earlier);
+    pods = [{ metadata: { uid: "new", creationTimestamp: new Date(2000).toISOString() }, spec: {} }];
+    assert.deepEqual(follow(earlier, { pod: "own", at: 2000 }), { earlier: "absent", own: "unscheduled" });
   });
 
   it("takes no pod of a revision that crashed before for the successor of one that its ReplicaSet has dropped", () => {
