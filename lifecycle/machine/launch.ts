@@ -106,7 +106,8 @@ export class Launch {
     const { stored, observed } = this.machine;
     const { joinTimeout } = config.spec.rollout;
     const scope = { clock: services.clock, signal: rollout.startsHalted };
-    const promise = await rollout.limitCreates(() => callProvider(scope, joinTimeout, (signal) => this.begin(signal)));
+    const begin = () => callProvider(scope, joinTimeout, (signal) => this.begin(signal));
+    const promise = await rollout.limitCreates(() => unlessSuspended(rollout, scope.signal, begin));
     Object.assign(this, { promise, unanswered: false });
     const left = () => Math.max(stored.requestedAt, rollout.resumedAt()) + joinTimeout - services.clock.now();
     const wait = () => callProvider(scope, left(), (signal) => promise.wait(signal));

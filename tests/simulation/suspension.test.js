@@ -200,3 +200,13 @@ describe("a drain whose process is suspended", () => {
     }
   });
 });
+
+describe("a process that is suspended for longer than rollout.joinTimeout", () => {
+  it("does not count that time against a create that it has yet to send", () =>
+    withPool({ spec: { size: 1 }, apps: {} }, async ({ stack, cloud, cluster }, spec) => {
+      const isNamed = () => Object.keys(cluster.recorded).length === 2;
+      const freeze = when(isNamed, (run) => run.freeze(70_000));
+      assertSucceeded(await stack.up({ ...spec, size: 2 }, freeze));
+      assert.equal(cloud.made, 2);
+    }));
+});
