@@ -38,6 +38,8 @@ export async function deleteMachine(run: Run, machine: TrackedMachine, step: Ste
     const ranPods = isDrained || ((!node || wasAdmitted(node)) && claimsInDoubt(run, machine).length === 0);
     const claims = state.localVolumes?.claimsLostWith(host) ?? [];
     const isLost = isPastSaving(machine) || (!isDrained && !observed.listed);
+    // A fixed host that is out of reach may still run its pods, and a drained one has only those that belong there.
+    const mayKeepPods = !!state.template.traits.names && (isDrained || isLost || observed.info?.state === "unknown");
     const whyInUse = () => {
       if (!isDrained) return !wasReporting && isReporting(observed.node) ? "its kubelet is back" : undefined;
       return isReady(observed.node) && !observed.node?.spec?.unschedulable ? "it is back in service" : undefined;
@@ -53,7 +55,8 @@ export async function deleteMachine(run: Run, machine: TrackedMachine, step: Ste
     };
     await runStep(machine, "delete", services.signal, () => terminateMachine(run, machine, { confirm, whyInUse }));
     // Without a Node of its own, the name may be another machine's by now.
-    if (host && ranPods && (node || !state.nodes.get(nameOf(host)))) await releasePodsOf(run, nameOf(host));
+    if (host && ranPods && !mayKeepPods && (node || !state.nodes.get(nameOf(host))))
+      await releasePodsOf(run, nameOf(host));
   };
   if (!isDrained) {
     const isFresh = freshnessFromNow(run);
@@ -181,7 +184,6 @@ export async function forgetMachine(
 
 // Kubernetes takes a minute to collect the pods of a deleted Node, and their controllers replace none until then.
 async function releasePodsOf({ services: { api }, state, rollout }: Run, nodeName: string): Promise<void> {
-  if (state.template.traits.names) return;
   const isLeft = (pod: V1Pod) => workloadOf(pod) && !isDaemon(pod) && !isFinished(pod);
   for (const pod of (await state.workloads()).podsOn(nodeName).filter(isLeft)) {
     rollout.openDisruptions?.noteDown(workloadOf(pod) ?? "");

@@ -6,7 +6,6 @@ import type { TrackedMachine } from "../model/machine.js";
 import { lacksPatch, patchId } from "../model/patch.js";
 import type { ProviderConfig, StoredTemplate } from "../model/providerConfig.js";
 import type { Template } from "../model/template.js";
-import type { Plan } from "./types.js";
 
 interface Templates {
   config: PoolConfig;
@@ -55,12 +54,11 @@ function hasCanaryPassed(pool: Templates): boolean {
     .some((machine) => isBuiltFrom(machine, target) && !!machine.observed.node && !machine.stored.unproven);
 }
 
-/** Why a repair must not make the machines that its plan lacks: the only template at hand may have failed its canary. */
-export function whyNotBuild(pool: Templates, { missing }: Plan): string | undefined {
-  if (missing === 0 || stableOf(pool) || hasCanaryPassed(pool)) return undefined;
+/** Whether the only template that can be built is one that may have failed its canary. */
+export function lacksProvenTemplate(pool: Templates): boolean {
   const target = targetOf(pool);
   const hasOthers = pool.state.machines.serving().some((machine) => !isBuiltFrom(machine, target));
-  return hasOthers ? "the template last applied has not passed its canary; run pulumi up" : undefined;
+  return hasOthers && !hasCanaryPassed(pool) && !stableOf(pool);
 }
 
 export function isTargetStable(pool: Templates): boolean {

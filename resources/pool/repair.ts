@@ -3,7 +3,7 @@ import type { TrackedMachine } from "../../lifecycle/model/machine.js";
 import { hasStaleTaints } from "../../lifecycle/plan/classify.js";
 import { describeBlocked } from "../../lifecycle/plan/guards.js";
 import { hasWork } from "../../lifecycle/plan/planner.js";
-import { stableConfig, whyNotBuild } from "../../lifecycle/plan/stableTemplate.js";
+import { lacksProvenTemplate, stableConfig } from "../../lifecycle/plan/stableTemplate.js";
 import type { Plan } from "../../lifecycle/plan/types.js";
 import { loadPool } from "../../lifecycle/pool/load.js";
 import { repairPool, whyNotRepairable } from "../../lifecycle/pool/up.js";
@@ -92,7 +92,9 @@ export async function judgePool(pool: Pool, applied: string): Promise<Verdict> {
   const [blocked] = plan.blocked;
   const heldOff =
     whyNotRepairable(state.record, applied) ??
-    whyNotBuild(pool, plan) ??
+    (plan.missing > 0 && lacksProvenTemplate(pool)
+      ? "the template last applied has not passed its canary; run pulumi up"
+      : undefined) ??
     (isDue ? undefined : (plan.repairPause ?? (blocked && describeBlocked(blocked))));
   if (heldOff || !isDue) return { plan, mistainted, heldOff, reasons: [] };
 
