@@ -94,7 +94,8 @@ class RolloutRules extends Rules {
     const isJustMarked = (other) =>
       other.annotatedAt >= this.nodes.cloudHorizon(run) && counts({ ...other, annotated: false });
     const current = others.filter((other) => counts(other) || mustStay(other) || isJustMarked(other)).length;
-    const kept = run.spec.strategy === "inPlace" || run.hasStuckPods ? Infinity : (run.spec.holdBack ?? 0);
+    const isWithdrawn = run.hasStuckPods || (run.hasRoomlessPods && this.cluster.recorded[machine.name]?.staged);
+    const kept = run.spec.strategy === "inPlace" || isWithdrawn ? Infinity : (run.spec.holdBack ?? 0);
     if (current + Math.min(kept, others.length - current) < run.spec.size) {
       const rule = run.lists || this.cloud.copies.size > 0 ? "rule 23" : "rule 1";
       this.violation(rule, `${machine.name} was deleted although it was healthy, up to date and needed`);

@@ -125,7 +125,8 @@ class WorkloadRules extends Rules {
     const down = run.evictions.filter(({ slot }) => !isHealthy(slot.pod));
     const roomless = [...this.#evictedAt].flatMap(([slot, at]) => (isUnschedulable(slot.pod) ? { at } : []));
     const isStuck = ({ at }) => this.clock.now() - at >= STUCK_MS;
-    run.hasStuckPods ||= [...this.#debts.values(), ...down, ...roomless].some(isStuck);
+    run.hasStuckPods ||= [...this.#debts.values(), ...down].some(isStuck);
+    run.hasRoomlessPods ||= run.purpose === "update" && roomless.some(isStuck);
   }
 
   /** The same goes for the successors of displaced pods, which are deleted before any Node is written. */
