@@ -55,7 +55,8 @@ const isCanary = (run: Run, machine: TrackedMachine) =>
 export function noteTaints({ config, services, state }: Run, machine: TrackedMachine): void {
   const { node } = machine.observed;
   const { data } = state.record;
-  if (!data.rollingOut || machine.isForeign || machine.stored.staged || state.machines.all().length > 1) return;
+  if (!data.rollingOut || machine.isForeign || state.machines.all().length > 1) return;
+  if (machine.stored.staged && data.oldTaints) return;
   const isSettled = isReady(node) && services.clock.now() - readySince(machine) >= TAINT_LAG_MS;
   const lasts = (taint: V1Taint) => !isPassing(taint) && (isSettled || !isStartupTaint(config.spec, taint));
   data.oldTaints = node?.spec?.taints?.filter(lasts).map(({ key, effect }) => ({ key, effect })) ?? [];

@@ -30,8 +30,11 @@ const awaitsOnlyTaint = (machine: MachineFacts) =>
 
 /** The first that applies is a machine's tier. The planner stops at an ordinary machine that it cannot spare. */
 const TIERS: ((machine: MachineFacts) => boolean | undefined)[] = [
-  (machine) => (!machine.joined && !isAvailable(machine) && !awaitsOnlyTaint(machine)) || (machine.ready && machine.isUseless),
+  (machine) =>
+    (!machine.joined && !isAvailable(machine) && !awaitsOnlyTaint(machine)) || (machine.ready && machine.isUseless),
   // The drain of an unhealthy one may need the pods that are stuck on a dead one to start again.
+  ({ ready, unhealthy }) => !ready && !!unhealthy,
+  (machine) => !machine.joined && !isAvailable(machine),
   ({ ready }) => !ready,
   // The pods of another could land on it, and crash there.
   (machine) => isAbandoned(machine) && machine.isEmpty && (machine.isOfFailedTemplate || !machine.awaitsPods),

@@ -107,9 +107,10 @@ function deletionLimit(pool: Survey, dead = 0): number {
   const byAvailability = stayingMargin(pool) + leaving.length + staying.filter(({ busy }) => busy === "restart").length;
   // What a reverted rollout left unhealthy may go all the same, since it can be why repair is paused.
   const leftovers = leaving.filter((machine) => isAbandoned(machine) && machine.unhealthy).length;
-  // So may a dead one that a drain waits for, unless a new machine has yet to show that it works.
+  // So may a dead one that a live one's drain waits for, unless a new machine has yet to show that it works.
   const isUnproven = (machine: MachineFacts) => (machine.isNew || !machine.joined) && !isAvailable(machine);
-  const anyway = Math.max(leftovers, staying.some(isUnproven) ? 0 : dead);
+  const drainsLive = all.some((machine) => machine.drain === "evicting" && !isDead(machine));
+  const anyway = Math.max(leftovers, drainsLive && !staying.some(isUnproven) ? dead : 0);
   // Before the canary has passed, only as many go as make room for it.
   const byCanary = pool.needsCanary ? Math.max(serving - (most - 1), dead) : Infinity;
   // Outside a rollout, a pool that is too large may always delete the machines that are not available.

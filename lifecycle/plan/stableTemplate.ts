@@ -54,6 +54,8 @@ function hasCanaryPassed(pool: Templates): boolean {
     .some((machine) => isBuiltFrom(machine, target) && !!machine.observed.node && !machine.stored.unproven);
 }
 
+export const UNPROVEN = "the template last applied has not passed its canary; run pulumi up";
+
 /** Whether the only template that can be built is one that may have failed its canary. */
 export function lacksProvenTemplate(pool: Templates): boolean {
   const target = targetOf(pool);

@@ -24,7 +24,7 @@ import { type Action, type TrackedMachine } from "../model/machine.js";
 import { describeBlocked, describeRepairPause } from "../plan/guards.js";
 import { countZones, isAbandoned, isAvailable } from "../plan/order.js";
 import { hasWork, planPool } from "../plan/planner.js";
-import { rolloutName, targetOf, whyNotBuild } from "../plan/stableTemplate.js";
+import { lacksProvenTemplate, rolloutName, targetOf, UNPROVEN } from "../plan/stableTemplate.js";
 import { isShrink, type MachineFacts, type Plan, type Step, type Wanted } from "../plan/types.js";
 import { failedNewMachine, isStuck } from "../plan/underWay.js";
 import { foreignFacts } from "../state/foreignNodes.js";
@@ -57,6 +57,8 @@ export class Reconciler {
   private readonly steering: Steering;
   private notices: { at: number; running: boolean };
   private readonly judged = new Set<TrackedMachine>();
+  /** Decided at the start, since the machine that proved the template may be the one to replace. */
+  private readonly mayBuild: boolean;
   private idleSince: number | undefined;
   private recheck: { at: number; running: boolean };
   /** The latest plan. */
@@ -65,6 +67,7 @@ export class Reconciler {
   constructor(private readonly run: Run) {
     const { config, services, state, rollout } = run;
     this.wakeup = new Wakeup(services.clock);
+    this.mayBuild = config.purpose !== "repair" || !lacksProvenTemplate(run);
     this.progress = new Progress(config, services, state.machines);
     this.recheck = { at: services.clock.now(), running: false };
     this.notices = { ...this.recheck };
@@ -124,8 +127,7 @@ export class Reconciler {
     const failed = failedNewMachine(plan, machines);
     if (failed) throw new StepFailure(failed.name, "join", `it came up, but is now ${failed.unhealthy}`);
     // A repair that set out to restart a machine may come to need a new one.
-    const unproven = run.config.purpose === "repair" && whyNotBuild(run, plan);
-    if (unproven) throw new Error(`The pool needs a new machine, but ${unproven}.`);
+    if (plan.missing > 0 && !this.mayBuild) throw new Error(`The pool needs a new machine, but ${UNPROVEN}.`);
     this.progress.note(plan);
 
     rollout.placer.zones = plan.zones;

@@ -3,7 +3,7 @@ import type { TrackedMachine } from "../../lifecycle/model/machine.js";
 import { hasStaleTaints } from "../../lifecycle/plan/classify.js";
 import { describeBlocked } from "../../lifecycle/plan/guards.js";
 import { hasWork } from "../../lifecycle/plan/planner.js";
-import { lacksProvenTemplate, stableConfig } from "../../lifecycle/plan/stableTemplate.js";
+import { lacksProvenTemplate, stableConfig, UNPROVEN } from "../../lifecycle/plan/stableTemplate.js";
 import type { Plan } from "../../lifecycle/plan/types.js";
 import { loadPool } from "../../lifecycle/pool/load.js";
 import { repairPool, whyNotRepairable } from "../../lifecycle/pool/up.js";
@@ -92,9 +92,7 @@ export async function judgePool(pool: Pool, applied: string): Promise<Verdict> {
   const [blocked] = plan.blocked;
   const heldOff =
     whyNotRepairable(state.record, applied) ??
-    (plan.missing > 0 && lacksProvenTemplate(pool)
-      ? "the template last applied has not passed its canary; run pulumi up"
-      : undefined) ??
+    (plan.missing > 0 && lacksProvenTemplate(pool) ? UNPROVEN : undefined) ??
     (isDue ? undefined : (plan.repairPause ?? (blocked && describeBlocked(blocked))));
   if (heldOff || !isDue) return { plan, mistainted, heldOff, reasons: [] };
 

@@ -41,6 +41,8 @@ describe("repair", () => {
     const joining = current("joining", { joined: false, repelsPods: true });
     const machines = [current("well"), ...many(2, current, DEAD), joining];
     assert.deepEqual(plan({ size: 3 }, machines).steps, ["provision joining"]);
+    const beside = [...many(2, current), current("rebooting", { ready: false }), joining];
+    assert.deepEqual(plan({ size: 3, unavailable: 1 }, beside).steps, ["delete joining"]);
   });
 });
 
@@ -59,6 +61,11 @@ describe("a drain that has used up rollout.maxUnavailable", () => {
     const machines = [current("draining", { busy: "delete", drain: "evicting" }), current("dead", DEAD)];
     const stepsBeside = (other) => plan({ size: 3, surge: 0, unavailable: 1 }, [...machines, other]).steps;
     assert.deepEqual([stepsBeside(current("well")), stepsBeside(starting("new"))], [["delete dead"], []]);
+  });
+
+  it("lets none go if it is a dead machine's own", () => {
+    const machines = [current("draining", { ...DEAD, busy: "delete", drain: "evicting" }), current("dead", DEAD)];
+    assert.deepEqual(plan({ size: 3, surge: 0, unavailable: 1 }, [...machines, current("well")]).steps, []);
   });
 });
 

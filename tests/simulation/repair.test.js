@@ -185,3 +185,29 @@ describe("a repair whose restart does not help, with no stable template in the s
       },
     ));
 });
+
+describe("a repair with no stable template in the state", () => {
+  it("replaces the only machine that has proved the target", () =>
+    withPool({ spec: { maxSurge: 0, holdBack: 2 } }, async ({ stack, cloud, clock }, spec) => {
+      const ofTarget = () => cloud.all().filter(({ image }) => image === "second");
+      assertSucceeded(await stack.up({ ...spec, image: "second" }, { replace: true }));
+      cloud.harm(ofTarget()[0], "vanished");
+      await clock.sleep(60_000);
+      assertSucceeded(await stack.repair());
+      assert.equal(ofTarget().length, 1);
+    }));
+});
+
+describe("a fixed host that has lost its Node", () => {
+  it("leaves no pod that passes for Ready once it has been reset", () =>
+    withPool({ traits: { hosts: ["a", "b", "c", "d"] } }, async ({ stack, cloud, cluster }) => {
+      const machine = cloud.all().find(({ name }) => cluster.pods.on(name).length > 0);
+      const pods = cluster.pods.on(machine.name).map(({ metadata }) => metadata.name);
+      cloud.harm(machine, "nodeDeleted");
+      assertSucceeded(await stack.repair());
+      assert.deepEqual(
+        pods.filter((name) => cluster.pods.get(name)),
+        [],
+      );
+    }));
+});
