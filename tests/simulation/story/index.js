@@ -2,6 +2,7 @@ const assert = require("node:assert/strict");
 const { assertInOrder, assertNothingLeft, assertSucceeded } = require("../outcome.js");
 const { limitsOf } = require("../referee/limits.js");
 const { isHostile } = require("../world/images.js");
+const { isHealthy } = require("../world/objects.js");
 const { World } = require("../world/index.js");
 const { ROUNDS, REGIONS } = require("./rounds.js");
 const { FaultInjector } = require("./faults.js");
@@ -136,7 +137,12 @@ class Story {
     // A restart drains a Node that no new machine makes up for.
     const isTight =
       cloud.all().some(isHostile) || obstaclesTo(world, { ...this.spec, size: this.spec.size - 1 }).includes("room");
-    if (obstacles.includes("room") || (isHarmed && isTight)) cluster.addOutsider();
+    // Pods have landed on a failed canary, and rule 7 keeps the machines that are too small for them.
+    const isBoxedIn =
+      cloud.all().some((machine) => machine.image === "pressured" && cluster.pods.on(machine.name).some(isHealthy)) &&
+      cloud.all().every(({ image }) => image === "pressured" || image === "tiny") &&
+      cloud.all().some(isHostile);
+    if (obstacles.includes("room") || (isHarmed && isTight) || isBoxedIn) cluster.addOutsider();
     if (obstacles.includes("copy")) cloud.copies.clear();
     if (obstacles.includes("cordon")) for (const machine of cloud.all()) this.person.uncordon(machine);
     if (obstacles.includes("heldTemplate")) this.spec = { ...this.spec, holdBack: 0 };
