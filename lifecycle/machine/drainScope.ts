@@ -5,7 +5,7 @@ import { nameOf, timeOf } from "../../kube/kinds.js";
 import { conditionOf, hasTaint, isReady, isUnreachable, versionOf } from "../../kube/nodes.js";
 import type { Move } from "../drain/moves.js";
 import { isDaemon, isPinned, isPodReady } from "../drain/podRules.js";
-import { blockingTopologyKeys } from "../drain/podStatus.js";
+import { blockingTopologyKeys, hasRestarted } from "../drain/podStatus.js";
 import type { DrainScope, SuccessorScope } from "../drain/scope.js";
 import { removesAllCapacity } from "../model/config.js";
 import {
@@ -106,7 +106,7 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
     onNoRoom: (moves) => {
       for (const cordoned of machine.isForeign ? state.machines.foreign().filter(isEmptied) : [machine])
         leaveTopology(run, cordoned, moves);
-      return onNoRoom(run, machine);
+      return onNoRoom(run, machine, moves);
     },
     noWorkersRemain: () => noWorkersRemain(run),
     onProgress: (status) => setStatus(rollout, machine, `draining ${name}: ${status}`),
@@ -182,7 +182,7 @@ export function canSpare(run: Run, machine: TrackedMachine): boolean {
   return true;
 }
 
-function onNoRoom(run: Run, asking: TrackedMachine | undefined): NoRoomPolicy {
+function onNoRoom(run: Run, asking: TrackedMachine | undefined, moves: Move[] = []): NoRoomPolicy {
   const { state, rollout } = run;
   const wanted = wantedOf(run, rollout);
   const machine = asking && factsOf(run, asking);
@@ -200,7 +200,10 @@ function onNoRoom(run: Run, asking: TrackedMachine | undefined): NoRoomPolicy {
     },
   };
   const policy = whenNoRoom(facts);
-  const name = policy === "wait" && uselessMachine(facts)?.name;
+  // A drain that may go on without room still waits for a successor that crashes.
+  const crashes = ({ state, successor }: Move) => state === "starting" && !!successor && hasRestarted(successor);
+  const isHeldUp = policy === "wait" || (policy === "proceed" && moves.some(crashes));
+  const name = isHeldUp && uselessMachine(facts)?.name;
   const useless = name && state.machines.get(name);
   if (!useless || !asking) return policy;
   useless.activity.isUseless = true;

@@ -176,3 +176,19 @@ describe("a drain whose PodDisruptionBudget waits for a pod on a dead Node", () 
       assert.match(error.message, /pod default\/db-\d is stuck terminating on outsider; if that machine is gone/);
     }));
 });
+
+describe("a revert without surge, with a replica that always crashes", () => {
+  it("gives up an empty machine that is too small before the one whose pods have no room", () => {
+    const spec = { size: 2, maxSurge: 0, image: "tiny", drain: { maxUnavailable: 2 } };
+    return withPool({ alone: true, apps: {}, traits: { room: 3 }, spec }, async (world, spec) => {
+      const { stack, cluster, clock, cloud } = world;
+      assertSucceeded(await stack.up({ ...spec, image: "second", holdBack: 1 }));
+      cluster.workloads.deploy("api", { replicas: 2, limping: true });
+      cluster.workloads.deploy("web", { replicas: 1, maxUnavailable: 1 });
+      await clock.sleep(20_000);
+      cluster.addOutsider(1);
+      assertSucceeded(await stack.up({ ...spec, image: "third" }));
+      assert.deepEqual(new Set(cloud.all().map(({ image }) => image)), new Set(["third"]));
+    });
+  });
+});
