@@ -285,3 +285,9 @@ export function hasStaleTaints(spec: HealthSpec, machine: TrackedMachine, now: n
   const isWanted = isOutOfService(spec, machine, now);
   return hasTaint(node, OUT_OF_SERVICE.key) ? !isWanted && stateOf(node).marks.includes("outOfService") : isWanted;
 }
+
+/** Whether its Node has the cordon or the taint of a step, as when a run was killed and the machine has since recovered. */
+export function hasMarksLeft({ stored, observed: { node } }: TrackedMachine): boolean {
+  if (!node || stored.phase !== "serving" || isPatching(node)) return false;
+  return stateOf(node).marks.some((mark) => mark === "draining" || mark === "avoided");
+}

@@ -1,6 +1,6 @@
 import type { PoolRequest } from "../../lifecycle/model/config.js";
 import type { TrackedMachine } from "../../lifecycle/model/machine.js";
-import { hasStaleTaints } from "../../lifecycle/plan/classify.js";
+import { hasMarksLeft, hasStaleTaints } from "../../lifecycle/plan/classify.js";
 import { describeBlocked } from "../../lifecycle/plan/guards.js";
 import { hasWork } from "../../lifecycle/plan/planner.js";
 import { lacksProvenTemplate, stableConfig, UNPROVEN } from "../../lifecycle/plan/stableTemplate.js";
@@ -87,7 +87,10 @@ export async function judgePool(pool: Pool, applied: string): Promise<Verdict> {
   const { config, services, state } = pool;
   const plan = await firstPlan(pool);
   const now = services.clock.now();
-  const mistainted = state.machines.all().filter((machine) => hasStaleTaints(config.spec.health, machine, now));
+  // An `up` that has not finished may still be at work.
+  const isStale = (machine: TrackedMachine) =>
+    hasStaleTaints(config.spec.health, machine, now) || (!state.record.data.unfinished && hasMarksLeft(machine));
+  const mistainted = state.machines.all().filter(isStale);
   const isDue = hasWork(plan) || mistainted.length > 0;
   const [blocked] = plan.blocked;
   const heldOff =

@@ -211,3 +211,20 @@ describe("a fixed host that has lost its Node", () => {
       );
     }));
 });
+
+describe("a Node that recovers after its repair was killed", () => {
+  it("is uncordoned by the next pass", () =>
+    withPool({ spec: { maxSurge: 0 }, traits: { restarts: false } }, async (world, spec) => {
+      const { stack, cloud, cluster, clock } = world;
+      const [machine] = cloud.all();
+      const isCordoned = () => !!cluster.nodes.get(machine.name).spec.unschedulable;
+      cloud.harm(machine, "silent");
+      await clock.sleep(60_000);
+      await stack.repair(when(isCordoned, (run) => run.kill()));
+      cloud.heal(machine);
+      await clock.sleep(30_000);
+      assert.ok(isCordoned());
+      assertSucceeded(await stack.repair());
+      assertInOrder(world, spec);
+    }));
+});
