@@ -1,5 +1,5 @@
 import type { V1Pod } from "@kubernetes/client-node";
-import type { KubeApi } from "../../kube/api.js";
+import type { KubeApi, Removal } from "../../kube/api.js";
 import { refOf, uidOf } from "../../kube/kinds.js";
 import { KubeError } from "../../kube/transport.js";
 
@@ -12,9 +12,9 @@ export type Answer =
   | { outcome: "later"; message: string; afterMs?: number };
 
 /** Asks for one pod's eviction, by UID, so that a successor under the same name is safe. */
-export async function requestEviction(api: KubeApi, pod: V1Pod, gracePeriodSeconds?: number): Promise<Answer> {
+export async function requestEviction(api: KubeApi, pod: V1Pod, terms: Omit<Removal, "uid"> = {}): Promise<Answer> {
   try {
-    await api.evict(refOf(pod), { uid: uidOf(pod), gracePeriodSeconds });
+    await api.evict(refOf(pod), { uid: uidOf(pod), ...terms });
     return { outcome: "accepted" };
   } catch (error) {
     if (!(error instanceof KubeError)) throw error;
@@ -23,7 +23,7 @@ export async function requestEviction(api: KubeApi, pod: V1Pod, gracePeriodSecon
     if (budget !== undefined) return { outcome: "budget", message: budget };
     if (status === 500 && /more than one PodDisruptionBudget/.test(message)) return { outcome: "budget", message };
     if (status === 401 || (status === 403 && /cannot create resource/.test(message))) throw error;
-    // After 404 or 409 the watch shows the pod gone. If it does not, the conflict was over the budget's status.
+    // After 404 or 409 the watch shows the pod gone or changed. If it does not, the conflict was over the budget's status.
     return { outcome: "later", message, afterMs: details?.retryAfterSeconds && details.retryAfterSeconds * 1000 };
   }
 }

@@ -60,8 +60,11 @@ export class Evictions {
       attempt.answer?.outcome === "budget" && attempt.situation === situation && now < attempt.retryAt;
     if (bypasses || (!refusedAsIs && (!counted || workloads.allowances.claim(counted, now)))) {
       attempt.situation = situation;
+      // A pod that is down goes unpaced, so only if it is still so. Under a budget the API server sees to that.
+      const resourceVersion = isPodReady(pod) || budgets.length > 0 ? undefined : pod.metadata?.resourceVersion;
+      const terms = { gracePeriodSeconds, ...(resourceVersion && { resourceVersion }) };
       this.ask(pod, attempt, bypasses ? undefined : counted, () =>
-        bypasses ? this.stop(pod, gracePeriodSeconds) : requestEviction(this.scope.api, pod, gracePeriodSeconds),
+        bypasses ? this.stop(pod, gracePeriodSeconds) : requestEviction(this.scope.api, pod, terms),
       );
       return { pod, reason: explainRefusal(pod, budgets) ?? EVICTING, budgets };
     }

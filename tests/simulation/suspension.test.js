@@ -210,3 +210,32 @@ describe("a process that is suspended for longer than rollout.joinTimeout", () =
       assert.equal(cloud.made, 2);
     }));
 });
+
+describe("a pod that gets Ready while its eviction is on its way", () => {
+  it("is not evicted as one that is down", () =>
+    withPool(
+      { apps: {}, spec: { size: 1 }, alone: true, delays: { podStart: [600_000, 600_000] } },
+      async (world, spec) => {
+        const { stack, cluster, clock } = world;
+        cluster.workloads.deploy("api", { replicas: 1 });
+        await clock.sleep(5000);
+        const evict = cluster.budgets.evict.bind(cluster.budgets);
+        const answers = [];
+        cluster.budgets.evict = (name, options) => {
+          if (answers.length === 0)
+            cluster.pods.store.patch(name, {
+              status: { phase: "Running", conditions: [{ type: "Ready", status: "True" }] },
+            });
+          try {
+            evict(name, options);
+            answers.push("accepted");
+          } catch (error) {
+            answers.push(error.status);
+            throw error;
+          }
+        };
+        await stack.up({ ...spec, image: "second" });
+        assert.deepEqual(answers.slice(0, 2), [409, "accepted"]);
+      },
+    ));
+});
