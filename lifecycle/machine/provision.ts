@@ -124,11 +124,13 @@ export async function provisionMachine(run: Run, machine: TrackedMachine): Promi
       log.warn(`${name}, requested by an earlier run, is replaced: ${messageOf((error as Error).cause ?? error)}`);
     return;
   }
+  // First, since after a kill only a machine that is still starting is sure to be come back to.
+  await state.tokens.revoke(api, name);
   setPhase(machine, "serving");
   // One of an older template is resumed too, where something keeps it from being deleted.
   rollout.canaryPassed ||= !whyOutdated(planTarget(run), machine);
   recordEvent(run, machine, "Joined", `Joined pool ${config.name} at revision ${stored.revision}.`);
-  await Promise.all([state.record.save(api), state.tokens.revoke(api, name)]);
+  await state.record.save(api);
 }
 
 async function cleanUp(run: Run, machine: TrackedMachine, { promise, unanswered }: Launch): Promise<void> {

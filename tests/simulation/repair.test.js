@@ -2,6 +2,7 @@
 const assert = require("node:assert/strict");
 const { assertInOrder, assertSucceeded } = require("./outcome.js");
 const { withPool } = require("./pools.js");
+const { KubeError } = require("./product.js");
 const { when } = require("./story/faults.js");
 const { Person } = require("./story/person.js");
 const { AGENT_TAINTS, hasTaint, isHealthy } = require("./world/objects.js");
@@ -226,5 +227,23 @@ describe("a Node that recovers after its repair was killed", () => {
       assert.ok(isCordoned());
       assertSucceeded(await stack.repair());
       assertInOrder(world, spec);
+    }));
+});
+
+describe("a repair that is killed as its new machine joins", () => {
+  it("leaves no bootstrap token, although the delete of that was throttled", () =>
+    withPool({ spec: { size: 1 }, apps: {} }, async ({ stack, cloud, cluster, clock }) => {
+      const [lost] = cloud.all();
+      const secrets = cluster.store("Secret");
+      cloud.harm(lost, "vanished");
+      await clock.sleep(60_000);
+      secrets.remove = () => {
+        delete secrets.remove;
+        throw new KubeError(429, "Too many requests");
+      };
+      const serves = () =>
+        Object.entries(cluster.recorded).some(([name, { phase }]) => name !== lost.name && phase === "serving");
+      assert.ok((await stack.repair(when(serves, (run) => run.kill()))).killed);
+      assert.deepEqual(secrets.all(), []);
     }));
 });
