@@ -71,7 +71,9 @@ class WorkloadRules extends Rules {
     run.evictions = [];
     run.apps = new Map();
     for (const app of this.cluster.workloads.apps.values()) {
-      const serving = count(app.slots.values(), (slot) => slot.isDone || this.#isServing(slot.pod));
+      // A machine that lost its Node and is being restarted runs no pod, although they are still marked Ready.
+      const serves = (pod) => this.#isServing(pod) && !!this.cluster.nodes.get(pod.spec.nodeName);
+      const serving = count(app.slots.values(), (slot) => slot.isDone || serves(slot.pod));
       const unscheduled = count(
         app.slots.values(),
         (slot) => slot.pod && !slot.pod.spec.nodeName && !this.#debts.has(slot),
