@@ -1,6 +1,6 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import { createdAt, keyOf, uidOf } from "../../kube/kinds.js";
-import { isDisplaced, isFinished, isPodReady, isTerminating } from "./podRules.js";
+import { awaitsAdoption, isDisplaced, isFinished, isPodReady, isTerminating } from "./podRules.js";
 import { hasStarted, isUnschedulable } from "./podStatus.js";
 import type { SuccessorScope } from "./scope.js";
 
@@ -45,8 +45,10 @@ export class SurgeLedger {
 
   /** Takes one of the `limit` places for a pod that is about to be displaced, if one is free. */
   admit(scope: LedgerScope, pod: V1Pod, limit: number): boolean {
-    const taken = this.present(scope).length;
-    if (taken >= limit) return false;
+    const present = this.present(scope);
+    const taken = present.length;
+    // A pod that is between its Deployment and its ReplicaSet would be missing from the count of Ready ones.
+    if (taken >= limit || present.some(awaitsAdoption)) return false;
     const pods = this.replicas(scope);
     // Pods that were lost before the surge may have been replaced since.
     if (taken === 0 || pods.filter((other) => scope.workloads.isRunning(other)).length > this.readyBefore) {
@@ -113,7 +115,8 @@ export class SurgeLedger {
   private present({ workloads }: LedgerScope): V1Pod[] {
     return [...this.members].flatMap(([uid, { key, stage, patched }]) => {
       const pod = workloads.pods.get(key);
-      const isBack = stage === "dismissed" && pod && !isDisplaced(pod) && pod.metadata?.resourceVersion !== patched;
+      const isOut = pod && (isDisplaced(pod) || awaitsAdoption(pod));
+      const isBack = stage === "dismissed" && pod && !isOut && pod.metadata?.resourceVersion !== patched;
       if (pod && uidOf(pod) === uid && !isTerminating(pod) && !isBack) return [pod];
       this.members.delete(uid);
       return [];

@@ -133,6 +133,21 @@ describe("the standing of a Deployment under pod surge", () => {
     assert.deepEqual([readyBeforeWith(older, extra), readyBeforeWith(older)], [3, 2]);
   });
 
+  it("begins for no pod while one that was handed back awaits its ReplicaSet", () => {
+    const handedBack = (controller) => {
+      const ownerReferences = [{ kind: "ReplicaSet", controller }];
+      const labels = { "pod-template-hash": "a" };
+      return { metadata: { name: "back", uid: "back", resourceVersion: "2", labels, ownerReferences } };
+    };
+    const admitsBeside = (pod) => {
+      const workloads = { podsOf: () => [], pods: new Map([["back", pod]]) };
+      const ledger = new SurgeLedger("Deployment web");
+      ledger.dismiss(pod, "1");
+      return ledger.admit({ workloads }, { metadata: { uid: "next" } }, 2);
+    };
+    assert.deepEqual([admitsBeside(handedBack(undefined)), admitsBeside(handedBack(true))], [false, true]);
+  });
+
   it("leaves out a Ready pod whose Node someone has deleted", () => {
     const status = { conditions: [{ type: "Ready", status: "True" }] };
     const pods = ["there", "deleted"].map((nodeName) => ({ metadata: { uid: nodeName }, spec: { nodeName }, status }));
