@@ -93,14 +93,14 @@ async function abortedRollout(story) {
   if (stack.replaced.length > 0) return;
   story.spec = { ...story.spec, ...nextTemplate(story) };
   const isCalm = !cluster.isDown;
-  let abortedAt;
+  let abortedAt = -Infinity;
   const abort = (run) => {
     if (!run.hasWritten) return;
     operator.abort();
     abortedAt = clock.now();
   };
   const run = await stack.up(story.spec, { at: new Map([[random.between(30, 160), abort]]) });
-  if (abortedAt === undefined || !isCalm) return;
+  if (abortedAt < 0 || !isCalm) return;
   assert.ok(clock.now() - abortedAt <= 5000, `abort: the run went on for ${clock.now() - abortedAt} ms`);
   if (/muster abort/.test(run.error?.message)) world.note("aborted");
 }
