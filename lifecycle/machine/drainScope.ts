@@ -206,6 +206,9 @@ function onNoRoom(run: Run, asking: TrackedMachine | undefined, moves: Move[] = 
   const name = isHeldUp && uselessMachine(facts)?.name;
   const useless = name && state.machines.get(name);
   if (!useless || !asking) return policy;
+  // Successors that are starting there show that it has room.
+  const isThere = ({ successor }: Move) => state.machines.onNodeNamed(successor?.spec?.nodeName) === useless;
+  if (policy === "proceed" && moves.some(isThere)) return policy;
   useless.activity.isUseless = true;
   return cancelDrain(asking, `${name} has no room for its pods, and goes first`);
 }
