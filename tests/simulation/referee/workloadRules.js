@@ -71,7 +71,7 @@ class WorkloadRules extends Rules {
     run.evictions = [];
     run.apps = new Map();
     for (const app of this.cluster.workloads.apps.values()) {
-      // A machine that lost its Node and is being restarted runs no pod, although they are still marked Ready.
+      // Pods stay marked Ready on a machine that has no Node, even while it reboots.
       const serves = (pod) => this.#isServing(pod) && !!this.cluster.nodes.get(pod.spec.nodeName);
       const serving = count(app.slots.values(), (slot) => slot.isDone || serves(slot.pod));
       const unscheduled = count(

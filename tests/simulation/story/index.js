@@ -137,11 +137,15 @@ class Story {
     // A restart drains a Node that no new machine makes up for.
     const isTight =
       cloud.all().some(isHostile) || obstaclesTo(world, { ...this.spec, size: this.spec.size - 1 }).includes("room");
+    const { most, floor } = limitsOf(this.spec, cloud.traits);
+    const isFull = cloud.all().some(isHostile) && cloud.machines.size >= most;
     // Pods have landed on a failed canary, and rule 7 keeps the machines that are too small for them.
+    const others = cloud.all().filter(({ image }) => image !== "pressured");
     const isBoxedIn =
-      cloud.all().some((machine) => machine.image === "pressured" && cluster.pods.on(machine.name).some(isHealthy)) &&
-      cloud.all().every(({ image }) => image === "pressured" || image === "tiny") &&
-      cloud.all().some(isHostile);
+      isFull &&
+      others.length <= floor &&
+      others.every(({ image }) => image === "tiny") &&
+      cloud.all().some((machine) => !others.includes(machine) && cluster.pods.on(machine.name).some(isHealthy));
     if (obstacles.includes("room") || (isHarmed && isTight) || isBoxedIn) cluster.addOutsider();
     if (obstacles.includes("copy")) cloud.copies.clear();
     if (obstacles.includes("cordon")) for (const machine of cloud.all()) this.person.uncordon(machine);
@@ -149,7 +153,6 @@ class Story {
     if (obstacles.includes("data")) for (const { name } of cloud.all()) cluster.volumes.lose(name);
     if (obstacles.includes("data")) cluster.workloads.scale(cluster.workloads.apps.get("ledger"), 0);
     // The sick machine has to go first, its pods crash on those with room, and the limits allow no other.
-    const isFull = cloud.all().some(isHostile) && cloud.machines.size >= limitsOf(this.spec, cloud.traits).most;
     const isCornered = isHarmed && (isFull || cloud.all().every((machine) => machine.harm || isHostile(machine)));
     if (obstacles.includes("budget") || isCornered) this.#mendWorkloads();
     this.#grantIfAsked();
