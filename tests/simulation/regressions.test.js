@@ -82,11 +82,14 @@ describe("faults that the simulation has found", () => {
       );
     }));
 
-  it("fails when the last machine of a rollout without surge comes up unhealthy", () =>
-    withPool({ spec: { size: 1, maxSurge: 0, maxUnavailable: 1 } }, async (world, spec) => {
-      const { error } = await world.stack.up({ ...spec, image: "pressured" });
-      assert.match(error?.message ?? "", /failed at step "join".*DiskPressure/);
-    }));
+  it("fails when the last machine of a rollout without surge comes up unhealthy", async () => {
+    const options = { spec: { size: 1, maxSurge: 0, maxUnavailable: 1 }, traits: { checksHealth: true } };
+    const causes = { pressured: /step "join".*disk-pressure/, checkThrows: /step "join".*its health is unknown/ };
+    for (const [image, cause] of Object.entries(causes)) {
+      const { error } = await withPool(options, ({ stack }, spec) => stack.up({ ...spec, image }));
+      assert.match(error?.message ?? "", cause);
+    }
+  });
 
   it("deletes the Node of a failed machine although the watch never showed it", () =>
     new World(1).play(async (world) => {
