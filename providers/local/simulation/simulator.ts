@@ -51,12 +51,13 @@ async function launch(cluster: ClusterRecord, name: string, signal: AbortSignal)
   const [podStart = 0, podStop = 0] = (holderOf(delaysPath(cluster, name)) ?? "").split("-").map(Number);
   const heartbeatMs = Math.round(duration().parse(nodeGracePeriod(cluster)) / 3);
   const config = join(daemon.folder, `${name}.yaml`);
+  const isRestart = existsSync(config);
   const options = {
     podPlayStageParallelism: PARALLELISM,
     nodePlayStageParallelism: PARALLELISM,
     // kwok skips a pod that it reads before the pod's Node, as it does after a restart. This has it list each Node's
     // pods again, which costs too much for a first start with thousands of Nodes to come.
-    podsOnNodeSyncParallelism: existsSync(config) ? 1 : 0,
+    podsOnNodeSyncParallelism: isRestart ? 1 : 0,
   };
   const documents = [
     { apiVersion: "config.kwok.x-k8s.io/v1alpha1", kind: "KwokConfiguration", options },
@@ -64,7 +65,9 @@ async function launch(cluster: ClusterRecord, name: string, signal: AbortSignal)
   ];
   writeWhole(config, documents.map((document) => `---\n${JSON.stringify(document)}\n`).join(""));
   writeWhole(logFile(daemon), "");
-  await startDaemon(daemon, [
+  // kwok can crash when it meets its first Node and its first pod on two threads at once.
+  const env: Record<string, string> = isRestart ? { GOMAXPROCS: "1" } : {};
+  const command = [
     await kwokProgram(signal),
     `--kubeconfig=${kubeconfigPath(cluster)}`,
     `--config=${config}`,
@@ -72,7 +75,8 @@ async function launch(cluster: ClusterRecord, name: string, signal: AbortSignal)
     `--cidr=${POD_RANGE}`,
     // After a restart, kwok would leave a Node alone until its earlier lease had run out.
     "--node-lease-duration-seconds=0",
-  ]);
+  ];
+  await startDaemon(daemon, command, env);
   await untilReady([daemon], () => lastLines(logFile(daemon), 1) !== "", signal);
 }
 
