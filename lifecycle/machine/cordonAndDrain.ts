@@ -68,6 +68,7 @@ export async function withDrainedNode(
     await awaitFreshNodes(run, signal);
     if (isRepairPausedNow(run, machine, step)) cancelDrain(machine, "repair is paused");
     requireSpare(run, machine, step);
+    rollout.drainedFor.set(machine, step.cause);
     recordEvent(run, machine, "Draining", `Draining: ${step.reason}.`);
     const request = { ...step, nodeName, signal, api: services.api.guardedBy(slot?.confirm) };
     await cordonAndDrain(run, machine, request, () => callHook(run, machine, "afterDrain", signal));
@@ -93,6 +94,7 @@ export function drainLeftovers(
     await requireNoLocalData(run, machine, "delete");
     if (!nodeName) return;
     if (cause !== "lost") await runStep(machine, "workloads", signal, () => awaitEarlierMoves(run, machine, cause));
+    await passChecks(run, machine, { cause });
     await cordonAndDrain(run, machine, { action: "delete", cause, nodeName, signal, api: run.services.api });
   });
 }

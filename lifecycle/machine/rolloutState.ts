@@ -17,6 +17,7 @@ import { resolveAmount } from "../plan/limits.js";
 import { Placer } from "../plan/placement.js";
 import { isTargetStable } from "../plan/stableTemplate.js";
 import { DrainSlots } from "../state/locks.js";
+import type { Cause } from "../plan/types.js";
 import type { Pool } from "../state/poolState.js";
 
 // After a failure, other new machines get a moment to end too, so those with the same fault are cleaned up with it.
@@ -44,6 +45,8 @@ export interface RolloutState {
   readonly restartingKubelets: Set<string>;
   /** The Nodes that were drained, and whose machines this run has ordered to be deleted. */
   readonly deletedNodes: Set<string>;
+  /** Why each machine was drained. If its delete is called off, the next drain is checked as the first one was. */
+  readonly drainedFor: Map<TrackedMachine, Cause>;
   /** By name, the DaemonSets that were Ready on a Node before its drain, each with such a pod. */
   readonly drainedDaemons: Map<string, V1Pod>;
   /** Writes that nothing waits for until the run ends. */
@@ -115,6 +118,7 @@ export function startRollout({ config, services, state: loaded }: Pool, holder: 
     limitDeletes: limiter(MOST_DELETES_AT_ONCE),
     restartingKubelets: new Set(),
     deletedNodes: new Set(),
+    drainedFor: new Map(),
     drainedDaemons: new Map(),
     background: new Set(),
     evictionStore: lazily(() => new EvictionStore().read(api)),

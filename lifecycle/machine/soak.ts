@@ -47,7 +47,8 @@ function isGated(run: Run, machine: TrackedMachine, { cause }: Pick<Step, "cause
   const { checks = [], soak } = run.config.spec.rollout;
   if (checks.length === 0 && soak === 0) return false;
   const facts = factsOf(run, machine);
-  return isChecked(run.rollout.isTargetStable, facts, cause) && isInService(facts);
+  const reason = (cause === "lost" && run.rollout.drainedFor.get(machine)) || cause;
+  return isChecked(run.rollout.isTargetStable, facts, reason) && isInService(facts);
 }
 
 /** Before a step of a rollout disturbs a machine. */

@@ -56,6 +56,14 @@ describe("a throttled delete", () => {
       }));
   }
 
+  it("waits for the checks and the soak again if someone uncordons the Node", () =>
+    withThrottled({ method: "delete", meanwhile: putBackToUse }, async (world, spec) => {
+      const checks = [{ name: "errors", prometheus: { url: "http://prometheus.invalid", query: "e", max: 0 } }];
+      const next = { ...spec, image: "second", stable: spec, rollout: { checks, soak: "20s" } };
+      assertSucceeded(await world.stack.up(next));
+      assertInOrder(world, next);
+    }));
+
   it("is finished if it had landed when someone uncordoned the Node", async () => {
     for (let seed = 1; seed <= 10; seed++) {
       await withPool({ seed, delays: { delete: [300, 5000] } }, async (world, spec) => {
