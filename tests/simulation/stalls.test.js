@@ -192,3 +192,17 @@ describe("a revert without surge, with a replica that always crashes", () => {
     });
   });
 });
+
+describe("a drain whose PodDisruptionBudget waits for a pod that crashes on another Node", () => {
+  it("has that pod evicted if its Node waits for the slot in rollout.budget", () => {
+    const spec = { budget: { name: "shared", maxDraining: 1 }, drain: { awaitWorkloads: false } };
+    return withSeeds({ spec, apps: {}, traits: { room: 1 } }, async (world, spec) => {
+      const { stack, cluster, clock } = world;
+      assertSucceeded(await stack.up({ ...spec, image: "crashing", holdBack: 2 }));
+      cluster.workloads.deploy("web", { replicas: 3, maxUnavailable: 1, fragile: true });
+      await clock.sleep(20_000);
+      assert.equal(cluster.pods.store.all().filter(isHealthy).length, 2);
+      await assertUpFinishes(world, { ...spec, name: "renamed" });
+    });
+  });
+});
