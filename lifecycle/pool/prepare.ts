@@ -8,7 +8,7 @@ import type { Run } from "../machine/rolloutState.js";
 import { runStep } from "../machine/steps.js";
 import { sizeOf } from "../model/config.js";
 import { infoOf, isAdopted, type TrackedMachine } from "../model/machine.js";
-import { type OwnedKeys, stateOf, taintKey } from "../model/nodeState.js";
+import { isCordonedByOthers, type OwnedKeys, stateOf, taintKey } from "../model/nodeState.js";
 import { changeMachine } from "../model/providerCall.js";
 import type { PoolSpec } from "../model/spec.js";
 import { lastingTaints } from "../model/taints.js";
@@ -16,7 +16,7 @@ import { isTakenOver } from "../model/takeOver.js";
 import { REPAIR_WINDOW_MS, whyDrifted } from "../plan/classify.js";
 import { isOfUnknownSource } from "../state/inventory.js";
 import { locationOf } from "../state/locations.js";
-import { approvalScope, type Pool, type PoolState, staleTokens } from "../state/poolState.js";
+import { approvalScope, factsOf, type Pool, type PoolState, staleTokens } from "../state/poolState.js";
 import type { RecordData } from "../state/record.js";
 import { seal } from "../state/sealedSettings.js";
 
@@ -35,9 +35,8 @@ export async function prepare(run: Run): Promise<void> {
     .withForeign()
     .some(({ observed: { node } }) => node && !isTakenOver(node) && stateOf(node).marks.includes("draining"));
   const reset = (machine: TrackedMachine) => {
-    const { phase } = machine.stored;
-    const declare = purpose === "update" && phase === "serving";
-    return markNode(run, machine, { draining: phase === "deleting" && !isAdopted(machine) }, { declare });
+    const declare = purpose === "update" && machine.stored.phase === "serving";
+    return markNode(run, machine, { draining: needsCordon(run, machine) }, { declare });
   };
   const left = state.machines.withForeign();
   await Promise.all([
@@ -56,6 +55,15 @@ export async function prepare(run: Run): Promise<void> {
     );
   }
   if (purpose === "update") await Promise.all(machines.map((machine) => updateMachine(run, machine)));
+}
+
+/** A machine that may be half deleted takes no pods. Under `muster/maintenance` its cordon is kept, but none is added. */
+function needsCordon(pool: Pool, machine: TrackedMachine): boolean {
+  if (machine.stored.phase !== "deleting" || isAdopted(machine)) return false;
+  const { node } = machine.observed;
+  return (
+    factsOf(pool, machine).handsOff !== "maintenance" || (!!node?.spec?.unschedulable && !isCordonedByOthers(node))
+  );
 }
 
 /** Writes the record for this run, which also shuts out any run that still thinks that it holds the lease. */

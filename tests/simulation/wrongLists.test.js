@@ -180,6 +180,22 @@ describe("a copy of a machine that is gone", () => {
 });
 
 describe("a machine whose delete was refused", () => {
+  for (const isCordoned of [true, false]) {
+    it(`stays ${isCordoned ? "cordoned" : "uncordoned"} under muster/maintenance`, () =>
+      withPool({ sabotage: refusingDeletes() }, async (world, before) => {
+        const { cloud, cluster, clock, stack } = world;
+        const spec = { ...before, size: 2 };
+        assert.match((await stack.up(spec)).error.message, /denied/);
+        const machine = cloud.all().find(({ name }) => cluster.recorded[name].phase === "deleting");
+        const person = new Person(world);
+        person.maintain(machine);
+        if (!isCordoned) person.uncordon(machine);
+        await clock.sleep(1000);
+        assert.match((await stack.up(spec)).warnings.join("\n"), /is left alone/);
+        assert.equal(!!cluster.nodes.get(machine.name).spec.unschedulable, isCordoned);
+      }));
+  }
+
   it("is drained although its Node has registered again since", () => {
     const { provider, allowDeletes } = refusingDeletes();
     return withPool({ sabotage: { provider } }, async (world, spec) => {
