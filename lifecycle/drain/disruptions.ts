@@ -96,16 +96,21 @@ export class Disruptions {
     const { pod, paced } = request;
     const controller = topControllerOf(pod);
     if (!controller) return "granted";
-    const { clock, workloads } = this.scope;
-    const workload = workloadName(controller);
-    const moves = this.movesOf(workload);
+    const moves = this.movesOf(workloadName(controller));
     const own = moves.find(({ eviction, state }) => state === "evicting" && eviction.pod === podId(pod));
-    if (own && clock.now() - own.eviction.at < EVICTION_LAPSES_MS / 3) return "granted";
-    const pods = workloads.podsOf(workload);
-    if (!own && paced && this.allowed(controller, moves, pods) <= 0) return "refused";
+    if (own && this.scope.clock.now() - own.eviction.at < EVICTION_LAPSES_MS / 3) return "granted";
+    if (!own && paced && this.isAtLimit(pod)) return "refused";
     this.requests.set(podId(pod), { ...request, controller });
     this.writing ??= this.writeRequests();
     return "storing";
+  }
+
+  /** Whether the pod's workload has as many pods unavailable as `drain.maxUnavailable` allows. */
+  isAtLimit(pod: V1Pod): boolean {
+    const controller = topControllerOf(pod);
+    if (!controller) return false;
+    const workload = workloadName(controller);
+    return this.allowed(controller, this.movesOf(workload), this.scope.workloads.podsOf(workload)) <= 0;
   }
 
   /** A pod that is down is being evicted. For a moment neither it nor its successor may be there to show that. */

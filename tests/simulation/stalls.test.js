@@ -206,3 +206,11 @@ describe("a drain whose PodDisruptionBudget waits for a pod that crashes on anot
     });
   });
 });
+
+describe("a shrink that gives up a replica's local volume, beside an upgrade in place", () => {
+  it("leaves the last Node open until that replica is back", () => {
+    const apps = { ledger: { kind: "StatefulSet", replicas: 2, volume: "local" } };
+    const spec = { size: 2, strategy: "inPlace", drain: { deleteLocalData: true } };
+    return withSeeds({ spec, apps }, (world, spec) => assertUpFinishes(world, { ...spec, size: 1, version: "1.34.3" }));
+  });
+});
