@@ -13,6 +13,7 @@ import {
   type Transport,
   type WatchEvent,
 } from "./transport.js";
+import { allowingWarmUp } from "./warmUp.js";
 
 export interface Selection {
   namespace?: string;
@@ -43,7 +44,11 @@ const PAGE_SIZE = "250";
 const MOST_REQUESTS_AT_ONCE = 32;
 
 export function connect(kubeconfig: Kubeconfig, options: Partial<ApiOptions> & { signal: AbortSignal }): KubeApi {
-  return new KubeApi(httpTransport(kubeconfig), options);
+  return connectOver(httpTransport(kubeconfig), options);
+}
+
+export function connectOver(transport: Transport, options: Partial<ApiOptions> & { signal: AbortSignal }): KubeApi {
+  return new KubeApi(allowingWarmUp(transport, options.clock ?? systemClock), options);
 }
 
 /** The Kubernetes API, with bounded concurrency and retries. A retried write may conflict with its first attempt. */

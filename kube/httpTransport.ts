@@ -7,29 +7,18 @@ import { messageOf } from "../support/log.js";
 import { forwardingOptions } from "./connection.js";
 import { credentialsOf } from "./credentials.js";
 import type { Kubeconfig } from "./kubeconfig.js";
-import {
-  hasStatus,
-  isNetworkCode,
-  KubeError,
-  type KubeRequest,
-  LoginError,
-  type Transport,
-  type WatchEvent,
-} from "./transport.js";
+import { isNetworkCode, KubeError, type KubeRequest, type Transport, type WatchEvent } from "./transport.js";
 import { ProxyError } from "./tunnel.js";
 
 const CONNECT_TIMEOUT_MS = 10_000;
 const SILENCE_MS = 30_000;
 // The server sends a bookmark each minute, so a watch that is quiet for longer has lost its connection.
 const WATCH_SILENCE_MS = 90_000;
-// A server that has just restarted rejects every request until it has loaded its accounts and roles.
-const WARM_UP_MS = 15_000;
 const CERTIFICATE_REFUSED = /alert (bad certificate|unknown ca|certificate (required|expired|revoked|unknown))/;
 
 export function httpTransport(kubeconfig: Kubeconfig): Transport {
   const credentials = credentialsOf(kubeconfig);
   const server = `the API server at ${new URL(kubeconfig.server).host}`;
-  let lastOutageAt = -Infinity;
 
   async function send(request: KubeRequest, silenceMs: number, signal: AbortSignal): Promise<http.IncomingMessage> {
     const { agent, proxy, onUnauthorized, headers: identity } = await credentials.requestOptions(signal);
@@ -75,13 +64,10 @@ export function httpTransport(kubeconfig: Kubeconfig): Transport {
 
   function failure(error: unknown, signal: AbortSignal): unknown {
     if (signal.aborted) return signal.reason;
-    if (error instanceof LoginError) return error;
-    if (hasStatus(error, 401, 403) && Date.now() - lastOutageAt < WARM_UP_MS) return new KubeError(503, error.message);
     if (error instanceof KubeError) return error;
     const message = messageOf(error).trim();
     const isProxy = error instanceof ProxyError;
     if (!(isProxy ? error.transient : isNetworkCode(error))) return new Error(`cannot use ${server}: ${message}`);
-    lastOutageAt = Date.now();
     return new KubeError(isProxy ? 502 : 0, `cannot reach ${server}: ${message}`);
   }
 

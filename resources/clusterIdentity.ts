@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { InputError, parseInputs } from "../inputs/parse.js";
-import { KubeApi } from "../kube/api.js";
+import { connectOver, type KubeApi } from "../kube/api.js";
 import { httpTransport } from "../kube/httpTransport.js";
 import { clusterInputs, type Kubeconfig, loadKubeconfig } from "../kube/kubeconfig.js";
 import { ignoring, type Transport } from "../kube/transport.js";
@@ -33,7 +33,7 @@ export async function withCluster<T>(
   const kubeconfig = loadKubeconfig(parseInputs(z.object(clusterInputs), inputs));
   const done = new AbortController();
   const { transport, keep } = borrowTransport(kubeconfig);
-  const api = new KubeApi(transport, {
+  const api = connectOver(transport, {
     signal: AbortSignal.any([signal, done.signal]),
     ...(retryTimeoutMs && { retryTimeoutMs }),
   });

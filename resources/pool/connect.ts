@@ -1,5 +1,5 @@
 import { parseInputs } from "../../inputs/parse.js";
-import { KubeApi } from "../../kube/api.js";
+import { connectOver, type KubeApi } from "../../kube/api.js";
 import { httpTransport } from "../../kube/httpTransport.js";
 import { type ClusterChoice, type Kubeconfig, loadKubeconfig } from "../../kube/kubeconfig.js";
 import { threadKeeper } from "../../kube/leaseKeeper.js";
@@ -59,7 +59,7 @@ export async function withCluster<T>(
   const loaded = world.loadKubeconfig({ kubeconfig, context } as ClusterChoice, world.folder);
   // When one of several reads fails, the others must not go on.
   const ended = new AbortController();
-  const api = new KubeApi(world.transport(loaded), { signal: anySignal(signal, ended.signal), clock: world.clock });
+  const api = connectOver(world.transport(loaded), { signal: anySignal(signal, ended.signal), clock: world.clock });
   try {
     return await work({ api, uid: await api.with({ retryTimeoutMs }).clusterUid(), kubeconfig: loaded });
   } finally {

@@ -239,3 +239,21 @@ describe("a pod that gets Ready while its eviction is on its way", () => {
       },
     ));
 });
+
+describe("an API server that refuses every token as it comes back", () => {
+  for (const [refusingMs, outcome] of [
+    [10_000, /^$/],
+    [30_000, /login failed/],
+  ]) {
+    it(`${refusingMs < 15_000 ? "is waited for" : "fails the run"} if that lasts ${refusingMs / 1000} s`, () =>
+      withPool({}, async ({ stack, cluster, clock, referee }, spec) => {
+        const restart = (run) => {
+          cluster.goDown(8000);
+          clock.after(8000, () => (run.unauthorizedUntil = clock.now() + refusingMs));
+        };
+        const isDraining = () => referee.nodes.cordonedBy.size > 0;
+        const { error } = await stack.up({ ...spec, image: "second" }, when(isDraining, restart));
+        assert.match(error?.message ?? "", outcome);
+      }));
+  }
+});
