@@ -102,7 +102,10 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
       if (rollout.exceedsLimit?.activity.drain !== "evicting") rollout.exceedsLimit = machine;
       return rollout.exceedsLimit === machine;
     },
-    checkpoint: () => requireSpare(run, machine, request),
+    checkpoint: () => {
+      requireSpare(run, machine, request);
+      giveWayToCrashingHost(run, machine, nodeName);
+    },
     onNoRoom: (moves) => {
       for (const cordoned of machine.isForeign ? state.machines.foreign().filter(isEmptied) : [machine])
         leaveTopology(run, cordoned, moves);
@@ -182,16 +185,14 @@ export function canSpare(run: Run, machine: TrackedMachine): boolean {
   return true;
 }
 
-function onNoRoom(run: Run, asking: TrackedMachine | undefined, moves: Move[] = []): NoRoomPolicy {
+const crashes = ({ state, successor }: Move) => state === "starting" && !!successor && hasRestarted(successor);
+
+function noRoomFacts(run: Run, asking: TrackedMachine | undefined): NoRoomFacts {
   const { state, rollout } = run;
-  const wanted = wantedOf(run, rollout);
-  const machine = asking && factsOf(run, asking);
-  if (machine && prefersReplacement(wanted, machine)) throw new Error("its pods have no room on other Nodes");
-  if (machine && needsAllRoom(wanted, machine)) rollout.needsAllRoom = true;
-  const facts: NoRoomFacts = {
-    wanted,
-    machine,
-    others: allFacts(run).filter(({ name }) => name !== machine?.name),
+  return {
+    wanted: wantedOf(run, rollout),
+    machine: asking && factsOf(run, asking),
+    others: allFacts(run).filter(({ name }) => name !== asking?.name),
     halted: rollout.halted.aborted,
     canSpare: () => !asking || canSpare(run, asking),
     runsPods: (name) => {
@@ -199,9 +200,33 @@ function onNoRoom(run: Run, asking: TrackedMachine | undefined, moves: Move[] = 
       return !!node && !!rollout.watchedPods?.podsOn(nameOf(node)).some((pod) => isPodReady(pod) && !isDaemon(pod));
     },
   };
+}
+
+/** Of two machines that reverted rollouts have left, the one on which the other's pods crash has to go first. */
+function giveWayToCrashingHost(run: Run, asking: TrackedMachine, nodeName: string): void {
+  const { state, rollout } = run;
+  if (!asking.stored.staged || asking.stored.phase !== "serving") return;
+  const moves = rollout.openDisruptions?.movesFrom(nodeName).filter(crashes) ?? [];
+  if (moves.length === 0) return;
+  const facts = noRoomFacts(run, asking);
+  // Another step may yet let both go.
+  if (facts.others.some(({ busy }) => busy)) return;
+  const hosts = moves.map(({ successor }) => state.machines.onNodeNamed(successor?.spec?.nodeName)?.name);
+  const others = facts.others.filter((other) => hosts.includes(other.name) && !other.handsOff && !other.localClaims);
+  const useless = state.machines.get(uselessMachine({ ...facts, others })?.name ?? "");
+  if (!useless) return;
+  useless.activity.isUseless = true;
+  cancelDrain(asking, `its pods crash on ${useless.name}, which goes first`);
+}
+
+function onNoRoom(run: Run, asking: TrackedMachine | undefined, moves: Move[] = []): NoRoomPolicy {
+  const { state, rollout } = run;
+  const facts = noRoomFacts(run, asking);
+  const { wanted, machine } = facts;
+  if (machine && prefersReplacement(wanted, machine)) throw new Error("its pods have no room on other Nodes");
+  if (machine && needsAllRoom(wanted, machine)) rollout.needsAllRoom = true;
   const policy = whenNoRoom(facts);
   // A drain that may go on without room still waits for a successor that crashes.
-  const crashes = ({ state, successor }: Move) => state === "starting" && !!successor && hasRestarted(successor);
   const isHeldUp = policy === "wait" || (policy === "proceed" && moves.some(crashes));
   const name = isHeldUp && uselessMachine(facts)?.name;
   const useless = name && state.machines.get(name);

@@ -95,7 +95,7 @@ export interface Activity {
   isNew?: boolean;
   /** Whether it joined while no old Node was to be drained, so that its DaemonSets were not waited for. */
   isUnchecked?: boolean;
-  /** Whether evicted pods have found no room on it, although it is empty. */
+  /** Whether evicted pods have found no room on it or crash there, although it runs no others. */
   isUseless?: boolean;
   /** Whether this run has set out to move its pods before an interruption. */
   isEvacuated?: boolean;

@@ -37,6 +37,22 @@ describe("a revert of a template on which pods crash", () => {
       await assertUpFinishes(world, spec);
     }));
 
+  it("removes the machine that pods crash on before one of another reverted template", () => {
+    const apps = { web: { replicas: 4, maxUnavailable: 1, fragile: true } };
+    return withSeeds({ spec: { size: 2, maxUnavailable: 0 }, traits: { room: 2 }, apps }, async (world, spec) => {
+      const { cloud, cluster, clock, stack } = world;
+      assertSucceeded(await stack.up({ ...spec, image: "second", holdBack: 1 }));
+      const hasJoined = ({ name, image }) => image === "crashing" && cluster.recorded[name]?.phase === "serving";
+      await stack.up(
+        { ...spec, image: "crashing", holdBack: 1 },
+        when(() => cloud.all().some(hasJoined), kill),
+      );
+      cluster.workloads.deploy("api", { replicas: 1, fragile: true, pinnedTo: cloud.all().find(hasJoined).name });
+      await clock.sleep(20_000);
+      await assertUpFinishes(world, spec);
+    });
+  });
+
   it("keeps the machine that the pods came from until those that they crash on are gone", () =>
     withSeeds({ spec: { size: 2 }, apps: { api: { replicas: 1 } } }, async (world, spec) => {
       const { cloud, cluster, clock, stack } = world;
