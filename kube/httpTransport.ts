@@ -7,7 +7,14 @@ import { messageOf } from "../support/log.js";
 import { forwardingOptions } from "./connection.js";
 import { credentialsOf } from "./credentials.js";
 import type { Kubeconfig } from "./kubeconfig.js";
-import { isNetworkCode, KubeError, type KubeRequest, type Transport, type WatchEvent } from "./transport.js";
+import {
+  BadGateway,
+  isNetworkCode,
+  KubeError,
+  type KubeRequest,
+  type Transport,
+  type WatchEvent,
+} from "./transport.js";
 import { ProxyError } from "./tunnel.js";
 
 const CONNECT_TIMEOUT_MS = 10_000;
@@ -68,7 +75,8 @@ export function httpTransport(kubeconfig: Kubeconfig): Transport {
     const message = messageOf(error).trim();
     const isProxy = error instanceof ProxyError;
     if (!(isProxy ? error.transient : isNetworkCode(error))) return new Error(`cannot use ${server}: ${message}`);
-    return new KubeError(isProxy ? 502 : 0, `cannot reach ${server}: ${message}`);
+    const reason = `cannot reach ${server}: ${message}`;
+    return isProxy ? new BadGateway(reason) : new KubeError(0, reason);
   }
 
   return {

@@ -43,6 +43,13 @@ export class KubeError extends Error {
   }
 }
 
+/** A proxy's failure to reach the API server. */
+export class BadGateway extends KubeError {
+  constructor(message: string) {
+    super(502, message);
+  }
+}
+
 /** No credential could be obtained, or the server rejected a new one. Trying again will not help. */
 export class LoginError extends KubeError {
   constructor(reason: string) {

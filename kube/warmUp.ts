@@ -1,5 +1,5 @@
 import type { Clock } from "../support/clock.js";
-import { hasStatus, KubeError, LoginError, type Transport } from "./transport.js";
+import { BadGateway, hasStatus, KubeError, LoginError, type Transport } from "./transport.js";
 
 const WARM_UP_MS = 15_000;
 
@@ -7,7 +7,7 @@ const WARM_UP_MS = 15_000;
 export function allowingWarmUp(transport: Transport, clock: Clock): Transport {
   let lastOutageAt = -Infinity;
   const judge = (error: unknown): never => {
-    if (hasStatus(error, 0, 502)) lastOutageAt = clock.now();
+    if (hasStatus(error, 0) || error instanceof BadGateway) lastOutageAt = clock.now();
     if (error instanceof LoginError || !hasStatus(error, 401, 403)) throw error;
     throw clock.now() - lastOutageAt < WARM_UP_MS ? new KubeError(503, error.message) : error;
   };

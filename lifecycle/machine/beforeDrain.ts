@@ -54,8 +54,7 @@ export function abandonedHostOf(pool: Pool, pod: V1Pod | undefined): TrackedMach
 
 /**
  * Pods that crash on the machines of a reverted rollout use up their workload's budget, and the limits may not let
- * those machines go before this one, nor `rollout.budget` one that waits for a slot. So the pods are evicted, to start
- * again elsewhere.
+ * those machines go before this one. So the pods are evicted, to start again elsewhere.
  */
 async function evictCrashingSiblings(run: Run, machine: TrackedMachine, nodeName: string): Promise<void> {
   const { config, services, state, rollout } = run;
@@ -72,16 +71,10 @@ async function evictCrashingSiblings(run: Run, machine: TrackedMachine, nodeName
     );
     return isMoved && host && factsOf(run, host).outdated ? host : abandonedHostOf(run, pod);
   };
-  const queuedHostOf = (pod: V1Pod) => {
-    if (!rollout.slots || workloads.budgetsOf(pod).length === 0) return undefined;
-    const host = state.machines.onNodeNamed(pod.spec?.nodeName);
-    return host !== machine && host?.activity.action === "delete" && !host.activity.drain ? host : undefined;
-  };
   for (const pod of [...names].flatMap((name) => workloads.podsOf(name))) {
     if (isPodReady(pod) || !hasRestarted(pod)) continue;
-    const queued = queuedHostOf(pod);
-    const host = queued ?? failedHostOf(pod);
-    const isDrainedAnyway = !queued && (host === machine ? machine.stored.staged : host?.activity.action);
+    const host = failedHostOf(pod);
+    const isDrainedAnyway = host === machine ? machine.stored.staged : host?.activity.action;
     if (!host || isDrainedAnyway || !isReady(host.observed.node)) continue;
     const { action } = judgePod(
       pod,

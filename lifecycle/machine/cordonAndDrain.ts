@@ -31,10 +31,12 @@ import {
 import { awaitFreshNodes, freshnessFromNow } from "./freshness.js";
 import { markNode } from "./node.js";
 import type { Run } from "./rolloutState.js";
+import { takeSlot } from "./slot.js";
 import { passChecks, postponeSoak, soak } from "./soak.js";
 import { callHook, DrainCancelled, recordEvent, runStep, setStatus } from "./steps.js";
 
 const MOST_ROUNDS = 5;
+const TAKES_NO_SLOT: Cause[] = ["interruption", "lost"];
 
 /**
  * Does work on a machine once it has no pods: `rollout.budget`, the hooks and the drain come first. Resolves to false,
@@ -46,7 +48,7 @@ export async function withDrainedNode(
   step: Step,
   work: () => Promise<void>,
 ): Promise<boolean> {
-  const { config, services, rollout } = run;
+  const { services, rollout } = run;
   const { halted: signal } = rollout;
   const { observed } = machine;
   const nodeName = observed.node && nameOf(observed.node);
@@ -55,10 +57,9 @@ export async function withDrainedNode(
     if (!nodeName) return;
     await runStep(machine, "workloads", signal, () => awaitWorkloadsReady(run, machine, nodeName, step.cause));
     // An unreachable Node serves nothing, and the drain that has the slot may be waiting for the pods stuck there.
-    const slots = isUnreachable(observed.node) || step.cause === "interruption" ? undefined : rollout.slots;
-    if (slots)
-      setStatus(rollout, machine, `waiting for a free slot in rollout.budget ${config.spec.rollout.budget?.name}`);
-    const slot = await slots?.take();
+    // It may as well be waiting for the place of a machine whose delete is recorded.
+    const slots = isUnreachable(observed.node) || TAKES_NO_SLOT.includes(step.cause) ? undefined : rollout.slots;
+    const slot = slots && (await takeSlot(run, machine, step, slots));
     release = slot?.release;
     await requireNoLocalData(run, machine, step.action);
     await runStep(machine, "drain", signal, () => requireBoundPodsCanReturn(run, machine, step));
@@ -68,7 +69,7 @@ export async function withDrainedNode(
     await awaitFreshNodes(run, signal);
     if (isRepairPausedNow(run, machine, step)) cancelDrain(machine, "repair is paused");
     requireSpare(run, machine, step);
-    rollout.drainedFor.set(machine, step.cause);
+    if (step.cause !== "lost") rollout.drainedFor.set(machine, step.cause);
     recordEvent(run, machine, "Draining", `Draining: ${step.reason}.`);
     const request = { ...step, nodeName, signal, api: services.api.guardedBy(slot?.confirm) };
     await cordonAndDrain(run, machine, request, () => callHook(run, machine, "afterDrain", signal));
@@ -94,7 +95,6 @@ export function drainLeftovers(
     await requireNoLocalData(run, machine, "delete");
     if (!nodeName) return;
     if (cause !== "lost") await runStep(machine, "workloads", signal, () => awaitEarlierMoves(run, machine, cause));
-    await passChecks(run, machine, { cause });
     await cordonAndDrain(run, machine, { action: "delete", cause, nodeName, signal, api: run.services.api });
   });
 }

@@ -61,7 +61,8 @@ export async function deleteMachine(run: Run, machine: TrackedMachine, step: Ste
   if (!isDrained) {
     const isFresh = freshnessFromNow(run);
     if (!(await mustStay(run, machine))) await unlessCancelled(run, machine, () => terminate(isFresh));
-  } else if (stored.phase === "serving") await withDrainedNode(run, machine, step, terminate);
+  } else if (stored.phase === "serving" || rollout.drainedFor.has(machine))
+    await withDrainedNode(run, machine, step, terminate);
   else if (await drainLeftovers(run, machine, rollout.halted, step.cause))
     await unlessCancelled(run, machine, terminate);
 }

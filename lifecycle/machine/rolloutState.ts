@@ -45,7 +45,7 @@ export interface RolloutState {
   readonly restartingKubelets: Set<string>;
   /** The Nodes that were drained, and whose machines this run has ordered to be deleted. */
   readonly deletedNodes: Set<string>;
-  /** Why each machine was drained. If its delete is called off, the next drain is checked as the first one was. */
+  /** Why each machine was drained. If its delete is called off, the next drain is held to the same terms. */
   readonly drainedFor: Map<TrackedMachine, Cause>;
   /** By name, the DaemonSets that were Ready on a Node before its drain, each with such a pod. */
   readonly drainedDaemons: Map<string, V1Pod>;

@@ -1,0 +1,63 @@
+// The wait for a slot in `rollout.budget`.
+import type { V1Pod } from "@kubernetes/client-node";
+import { nameOf } from "../../kube/kinds.js";
+import { isReady } from "../../kube/nodes.js";
+import { sleep } from "../../support/clock.js";
+import { anySignal } from "../../support/concurrency.js";
+import { type Budget, disruptionsAllowed } from "../drain/budgets.js";
+import { workloadOf } from "../drain/controllers.js";
+import { drainFacts } from "../drain/drain.js";
+import { requestEviction } from "../drain/evictionApi.js";
+import { isPodReady, judgePod } from "../drain/podRules.js";
+import { hasRestarted } from "../drain/podStatus.js";
+import type { TrackedMachine } from "../model/machine.js";
+import { stateOf } from "../model/nodeState.js";
+import type { Step } from "../plan/types.js";
+import type { DrainSlots } from "../state/locks.js";
+import { factsOf } from "../state/poolState.js";
+import { isBound, isDeferredNow, mayStayThrough } from "./drainScope.js";
+import type { Run } from "./rolloutState.js";
+import { setStatus } from "./steps.js";
+
+const LOOK_EVERY_MS = 10_000;
+
+export async function takeSlot(run: Run, machine: TrackedMachine, step: Step, slots: DrainSlots) {
+  const { config, services, rollout } = run;
+  setStatus(rollout, machine, `waiting for a free slot in rollout.budget ${config.spec.rollout.budget?.name}`);
+  const taken = new AbortController();
+  const signal = anySignal(rollout.halted, taken.signal);
+  const unblock = async () => {
+    for (;;) {
+      await sleep(services.clock, LOOK_EVERY_MS, signal);
+      await evictBlockingPods(run, machine, step, signal);
+    }
+  };
+  unblock().catch((error: unknown) => signal.aborted || rollout.fail(error));
+  return slots.take().finally(() => taken.abort(new Error("the wait for a slot has ended")));
+}
+
+/** A pod that crashes on a waiting Node may use up the PodDisruptionBudget that the slot's holder needs. */
+async function evictBlockingPods(run: Run, machine: TrackedMachine, step: Step, signal: AbortSignal): Promise<void> {
+  const { config, services, state, rollout } = run;
+  const { node } = machine.observed;
+  if (!node || !isReady(node) || factsOf(run, machine).handsOff || isDeferredNow(run, machine, step)) return;
+  const workloads = await state.workloads();
+  const facts = drainFacts(node, config.spec.drain, workloads, services.clock.now());
+  const holdsUpDrain = (budget: Budget) =>
+    disruptionsAllowed(budget) === 0 &&
+    state.nodes
+      .all()
+      .filter((other) => other.spec?.unschedulable && stateOf(other).marks.includes("draining"))
+      .some((other) => workloads.podsOn(nameOf(other)).some((pod) => workloads.budgetsOf(pod).includes(budget)));
+  const isBlocking = (pod: V1Pod) =>
+    !isPodReady(pod) &&
+    hasRestarted(pod) &&
+    judgePod(pod, facts).action === "evict" &&
+    !isBound(run, machine, pod) &&
+    !mayStayThrough(step.action, run, machine, pod) &&
+    workloads.budgetsOf(pod).some(holdsUpDrain);
+  for (const pod of workloads.podsOn(nameOf(node)).filter(isBlocking)) {
+    rollout.openDisruptions?.noteDown(workloadOf(pod) ?? "");
+    await requestEviction(services.api.with({ signal }), pod);
+  }
+}
