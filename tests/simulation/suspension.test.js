@@ -241,11 +241,11 @@ describe("a pod that gets Ready while its eviction is on its way", () => {
 });
 
 describe("an API server that refuses every token as it comes back", () => {
-  for (const [refusingMs, outcome] of [
-    [10_000, /^$/],
-    [30_000, /login failed/],
+  for (const { title, refusingMs, outcome } of [
+    { title: "is waited for", refusingMs: 10_000, outcome: /^$/ },
+    { title: "fails the run", refusingMs: 30_000, outcome: /login failed/ },
   ]) {
-    it(`${refusingMs < 15_000 ? "is waited for" : "fails the run"} if that lasts ${refusingMs / 1000} s`, () =>
+    it(`${title} if that lasts ${refusingMs / 1000} s`, () =>
       withPool({}, async ({ stack, cluster, clock, referee }, spec) => {
         const restart = (run) => {
           cluster.goDown(8000);
