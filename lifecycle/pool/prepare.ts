@@ -91,8 +91,7 @@ async function openRecord({ config, services, state }: Pool): Promise<void> {
       unfinished: config.purpose,
       outcome: undefined,
     } satisfies Partial<RecordData>);
-    if (config.purpose === "update")
-      Object.assign(data, { wanted, abortSeen: state.control.data.aborted } satisfies Partial<RecordData>);
+    if (config.purpose === "update") data.wanted = wanted;
   }
   await record.save(services.api);
 }

@@ -9,7 +9,7 @@ import { type Pool, sizeOfPool, wantedOf } from "../state/poolState.js";
 import { type MachineStatus, statusOf } from "../state/status.js";
 import { closingApi, hasLostLease } from "./backOut.js";
 import { StepsBlocked } from "./finish.js";
-import { execute, withRun } from "./run.js";
+import { execute, requireNoAbort, withRun } from "./run.js";
 import { validate } from "./validate.js";
 
 /** The failure whose rollback was interrupted. It is finished before this template is tried again. */
@@ -59,6 +59,7 @@ export async function rollBack(
   return withRun(request, async (run) => {
     const { record, machines, template } = run.state;
     if (record.data.applied !== applied) return { failure: failing("Another run has changed the pool since.") };
+    requireNoAbort(run);
     await validate(run);
     const error = (await execute(run)) ?? whyIncomplete(run);
     const failure = error

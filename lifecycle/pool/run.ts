@@ -10,6 +10,7 @@ import { targetOf, templateName } from "../plan/stableTemplate.js";
 import type { Plan } from "../plan/types.js";
 import { PoolControl } from "../state/control.js";
 import { lockPool, Preempted, SUPERVISOR } from "../state/locks.js";
+import { type Pool, wasAborted } from "../state/poolState.js";
 import { LeaseLost, type Outcome } from "../state/record.js";
 import { noteRolledOut } from "../state/stagedMachines.js";
 import { encodeActivity } from "../state/status.js";
@@ -18,6 +19,13 @@ import { finish } from "./finish.js";
 import { loadPool } from "./load.js";
 import { prepare } from "./prepare.js";
 import { Reconciler } from "./reconcile.js";
+
+const ABORTED = "muster abort was run";
+
+/** For a run that follows another, since an abort between the two reaches neither. */
+export function requireNoAbort({ state }: Pool): void {
+  if (wasAborted(state)) throw new Error(`Stopped, since ${ABORTED}.`);
+}
 
 /** Takes the pool's lease, loads the pool, and does the work. Every watch ends with it. */
 export async function withRun<T>({ config, services: outer }: PoolRequest, work: (run: Run) => Promise<T>): Promise<T> {
@@ -37,7 +45,7 @@ export async function withRun<T>({ config, services: outer }: PoolRequest, work:
   });
   const unsubscribe = services.onControlChange?.(reread);
   control.onChange = (before) => {
-    if ((control.data.aborted ?? before.aborted) !== before.aborted) ended.abort(new Error("muster abort was run"));
+    if ((control.data.aborted ?? before.aborted) !== before.aborted) ended.abort(new Error(ABORTED));
     run?.rollout.onWish();
   };
   try {

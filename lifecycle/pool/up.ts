@@ -13,7 +13,7 @@ import { type PoolRecord, type RecordData, recordName } from "../state/record.js
 import { type MachineStatus, statusOf } from "../state/status.js";
 import { closingApi, hasLostLease } from "./backOut.js";
 import { planRollback, rollBack, unfinishedRollback } from "./rollBack.js";
-import { execute, withRun } from "./run.js";
+import { execute, requireNoAbort, withRun } from "./run.js";
 import { validate } from "./validate.js";
 
 /** What the stack's state keeps of a run. */
@@ -49,15 +49,16 @@ export async function applyPool(
     return { ...result, ...(await rollBack({ config: rollback, services }, result.applied, result.failure)) };
   }
   if (!refill) return result;
+  const repair = () => repairPool({ config: refill, services }, result.applied, requireNoAbort);
   if (!result.failure) {
     services.log.info("The rollout is deferred, so machines are repaired and added from the stable template.");
-    return repairPool({ config: refill, services }, result.applied).then(
+    return repair().then(
       (machines) => ({ ...result, machines: machines ?? result.machines }),
       (failure: Error) => ({ ...result, failure }),
     );
   }
   services.log.info("The new template failed, so the missing machines are created from the last one that worked.");
-  const machines = await repairPool({ config: refill, services }, result.applied).catch((error: unknown) => {
+  const machines = await repair().catch((error: unknown) => {
     services.log.warn(`The pool is still below its size: ${messageOf(error)}`);
     return undefined;
   });
@@ -73,6 +74,7 @@ async function apply(run: Run, holder: Holder) {
   const takesOver = isCreate && data.holder !== undefined;
   if (takesOver) requireSameStack(record, backend);
   requireLiveCopy(record, holder);
+  data.abortSeen = state.control.data.aborted;
   const stableBefore = stableOf(run);
   const plan = await validate(run);
   if (!isCreate) Object.assign(data, { holder: id, backend } satisfies Partial<RecordData>);
@@ -160,10 +162,15 @@ export function whyNotRepairable(record: PoolRecord, applied: string): string | 
 }
 
 /** Repairs a pool and starts no rollout. Resolves to nothing if the pool has changed hands meanwhile. */
-export function repairPool(request: PoolRequest, applied: string): Promise<MachineStatus[] | undefined> {
+export function repairPool(
+  request: PoolRequest,
+  applied: string,
+  check?: (pool: Pool) => void,
+): Promise<MachineStatus[] | undefined> {
   return withRun(request, async (run) => {
     const { record, machines } = run.state;
     if (whyNotRepairable(record, applied)) return undefined;
+    check?.(run);
     await validate(run);
     const failure = await execute(run);
     if (failure) throw failure;

@@ -110,10 +110,15 @@ export function sizeOfPool({ config, state }: Pick<Pool, "config" | "state">): n
   return config.purpose === "delete" ? 0 : sizeOf(config.spec, state.control.data.sizes ?? state.sizesIfLost);
 }
 
-/** Whether the last rollout failed or was aborted, so that only `pulumi up` goes on with it. */
-export function awaitsUp({ record, control }: Pick<PoolState, "record" | "control">): boolean {
+/** Whether `muster abort` was run after the last `pulumi up` began. */
+export function wasAborted({ record, control }: Pick<PoolState, "record" | "control">): boolean {
   const { aborted } = control.data;
-  return !!record.data.unfinished || (aborted !== undefined && aborted !== record.data.abortSeen);
+  return aborted !== undefined && aborted !== record.data.abortSeen;
+}
+
+/** Whether the last rollout failed or was aborted, so that only `pulumi up` goes on with it. */
+export function awaitsUp(state: Pick<PoolState, "record" | "control">): boolean {
+  return !!state.record.data.unfinished || wasAborted(state);
 }
 
 /** Without `rollout`, it is what is wanted before the first step. */

@@ -22,6 +22,20 @@ describe("a rollout with checks", () => {
       }));
   }
 
+  it("starts no rollback after an abort that came as the rollout failed, and the next up finishes it", () =>
+    withAlone({}, async (world, spec) => {
+      const bad = checked(spec, { image: "erroring" });
+      const isRollingBack = ({ messages }) => messages.some((message) => message.includes("is being rolled back"));
+      const { error } = await world.stack.up(
+        bad,
+        when(isRollingBack, () => world.operator.abort()),
+      );
+      assert.match(error.message, /rollback did not finish.*muster abort/);
+      assert.ok(imagesOf(world).includes("erroring"));
+      assert.match((await world.stack.up(bad)).error.message, /was rolled back/);
+      assertInOrder(world, spec);
+    }));
+
   it("rebuilds from the stable template where no machine could be kept", () =>
     withAlone({ spec: { maxSurge: 0 } }, async (world, spec) => {
       assert.match((await world.stack.up(checked(spec, { image: "erroring" }))).error.message, /was rolled back/);
