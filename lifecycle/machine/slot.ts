@@ -8,6 +8,7 @@ import { type Budget, disruptionsAllowed } from "../drain/budgets.js";
 import { workloadOf } from "../drain/controllers.js";
 import { drainFacts } from "../drain/drain.js";
 import { requestEviction } from "../drain/evictionApi.js";
+import { isOpen } from "../drain/moves.js";
 import { isPodReady, judgePod } from "../drain/podRules.js";
 import { hasRestarted } from "../drain/podStatus.js";
 import type { TrackedMachine } from "../model/machine.js";
@@ -36,7 +37,7 @@ export async function takeSlot(run: Run, machine: TrackedMachine, step: Step, sl
   return slots.take().finally(() => taken.abort(new Error("the wait for a slot has ended")));
 }
 
-/** A pod that crashes on a waiting Node may use up the PodDisruptionBudget that the slot's holder needs. */
+/** The slot's holder may wait for a pod that crashes on a waiting Node: it uses up a budget, or was evicted earlier. */
 async function evictBlockingPods(run: Run, machine: TrackedMachine, step: Step, signal: AbortSignal): Promise<void> {
   const { config, services, state, rollout } = run;
   const { node } = machine.observed;
@@ -49,15 +50,18 @@ async function evictBlockingPods(run: Run, machine: TrackedMachine, step: Step, 
       .all()
       .filter((other) => other.spec?.unschedulable && stateOf(other).marks.includes("draining"))
       .some((other) => workloads.podsOn(nameOf(other)).some((pod) => workloads.budgetsOf(pod).includes(budget)));
+  const isSuccessor = (pod: V1Pod) =>
+    rollout.openDisruptions?.movesOf(workloadOf(pod) ?? "").some((move) => isOpen(move) && move.successor === pod);
   const isBlocking = (pod: V1Pod) =>
     !isPodReady(pod) &&
     hasRestarted(pod) &&
     judgePod(pod, facts).action === "evict" &&
     !isBound(run, machine, pod) &&
     !mayStayThrough(step.action, run, machine, pod) &&
-    workloads.budgetsOf(pod).some(holdsUpDrain);
+    (isSuccessor(pod) || workloads.budgetsOf(pod).some(holdsUpDrain));
   for (const pod of workloads.podsOn(nameOf(node)).filter(isBlocking)) {
     rollout.openDisruptions?.noteDown(workloadOf(pod) ?? "");
-    await requestEviction(services.api.with({ signal }), pod);
+    // It goes unpaced, so only if it is still down.
+    await requestEviction(services.api.with({ signal }), pod, { resourceVersion: pod.metadata?.resourceVersion });
   }
 }

@@ -230,3 +230,20 @@ describe("a shrink that gives up a replica's local volume, beside an upgrade in 
     return withSeeds({ spec, apps }, (world, spec) => assertUpFinishes(world, { ...spec, size: 1, version: "1.34.3" }));
   });
 });
+
+describe("a drain that is paced by a pod which crashes on a reverted machine", () => {
+  it("has that pod evicted if its Node waits for the slot in rollout.budget", () => {
+    const spec = { maxSurge: 2, maxUnavailable: 2, budget: { name: "shared", maxDraining: 1 } };
+    const apps = { api: { replicas: 3, fragile: true } };
+    return withSeeds({ spec, apps, traits: { room: 1 } }, async (world, spec) => {
+      const { stack, cloud, cluster, clock } = world;
+      const crashes = () => cluster.pods.store.all().some((pod) => pod.spec.nodeName && cluster.workloads.crashes(pod));
+      await stack.up({ ...spec, image: "crashing" }, when(crashes, kill));
+      const runsPod = ({ name }) => cluster.pods.on(name).some(isHealthy);
+      await clock.sleep(20_000);
+      cloud.harm(cloud.all().find(runsPod), "pressure");
+      await clock.sleep(3_600_000);
+      await assertUpFinishes(world, spec);
+    });
+  });
+});
