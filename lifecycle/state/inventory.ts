@@ -231,7 +231,10 @@ export async function lookFor({ config, services, state }: Pool, machine: Tracke
   setCopiesAside(state, inventory);
   const via = providers.find((candidate) => inventory.listings.get(candidate)?.has(name));
   const [info, ...duplicates] = (via && inventory.listings.get(via)?.get(name)) ?? [];
-  if (info) Object.assign(observed, { via, info, duplicates, listed: true } satisfies Partial<Observation>);
+  if (!info) return;
+  // It was outdated for its other settings while no list had it, and nothing has shown that the present ones reach it.
+  if (machine.stored.phase === "starting" && !observed.listed) observed.moved = via !== state.current;
+  Object.assign(observed, { via, info, duplicates, listed: true } satisfies Partial<Observation>);
 }
 
 /** Each resource has its own ids for settings, so after a hand-over only a list can tell which ones made a machine. */

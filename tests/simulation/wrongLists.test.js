@@ -212,3 +212,22 @@ describe("a machine whose delete was refused", () => {
     });
   });
 });
+
+describe("a machine that a stopped run requested in another region", () => {
+  it("is not kept when its kubelet registers before any list has it", () =>
+    withPool(
+      { delays: { listLag: [25_000, 25_000], boot: [8000, 8000] }, spec: { maxUnavailable: 0 } },
+      async (world, before) => {
+        const { cloud, stack, clock } = world;
+        await clock.sleep(30_000);
+        const isRequested = () => cloud.all().some(({ region }) => region === "south");
+        const spec = { ...before, image: "second" };
+        await stack.up(
+          { ...spec, region: "south" },
+          when(isRequested, (run) => run.stop()),
+        );
+        assertSucceeded(await stack.up(spec));
+        assertInOrder(world, spec);
+      },
+    ));
+});
