@@ -50,6 +50,8 @@ export interface EvictionRequest {
 export class Disruptions {
   readonly tracker: MoveTracker;
   failure: Error | undefined;
+  /** When this run's first eviction could be sent. */
+  firstStoredAt: number | undefined;
   private requests = new Map<string, EvictionRequest & { controller: Controller }>();
   private writing: Promise<void> | undefined;
   private readonly pace = new Throttle();
@@ -188,6 +190,7 @@ export class Disruptions {
       await this.store
         .update(api, (stored) => this.withRequests(stored, requests))
         .catch((error: Error) => void (this.failure ??= error));
+      this.firstStoredAt ??= this.scope.clock.now();
       for (const { wake } of requests) wake();
     } while (this.requests.size > 0 && !this.failure);
     this.writing = undefined;

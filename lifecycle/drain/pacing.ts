@@ -78,7 +78,9 @@ function cannotRecover(scope: DrainScope, disruptions: Disruptions, workload: st
   const open = disruptions.movesOf(workload).filter(isOpen);
   if (open.every(({ eviction }) => eviction.bound && eviction.node === scope.nodeName)) return true;
   if (scope.removesAllCapacity) {
-    const hasWaited = scope.clock.now() - Math.max(scope.startedAt, scope.resumedAt()) >= scope.spec.timeout / 2;
+    // A slow API server may have held up the first eviction, which is no time spent on its successor.
+    const since = Math.max(scope.startedAt, scope.resumedAt(), disruptions.firstStoredAt ?? 0);
+    const hasWaited = scope.clock.now() - since >= scope.spec.timeout / 2;
     return hasWaited || lacksRoom(open) || open.some(({ state }) => state === "stranded") || scope.noWorkersRemain();
   }
   const isRecovering = open.some(({ state }) => state === "starting");

@@ -150,6 +150,27 @@ describe("a destroy that is suspended in mid-drain", () => {
   });
 });
 
+describe("a destroy whose first eviction the API server holds up", () => {
+  it("does not count that time as a wait for evicted pods", () => {
+    let throttle;
+    const requests = (request) => (request.body?.metadata?.name === "muster-evictions" && throttle?.(), request);
+    const apps = { db: { kind: "StatefulSet", replicas: 2 } };
+    return withPool({ alone: true, spec: { size: 1 }, apps, sabotage: { requests } }, async (world) => {
+      const { stack, cluster, clock } = world;
+      cluster.addOutsider();
+      throttle = () => {
+        throttle = undefined;
+        cluster.goDown(50_000);
+      };
+      const run = await stack.destroy({});
+      assertSucceeded(run);
+      assert.ok(clock.now() - run.startedAt > 50_000);
+      const [first, second] = run.evictions.map(({ at }) => at);
+      assert.ok(second - first >= 200, `evicted at ${first} and ${second}`);
+    });
+  });
+});
+
 describe("a write that was refused with a 401", () => {
   it("is not sent again by a process that was suspended past its lease", () =>
     withPool({}, async ({ stack, clock, referee }, spec) => {
