@@ -27,7 +27,9 @@ class ControlRules extends Rules {
     this.#requireOpen(run, machine, this.nodes.horizon(CLOUD_REACTION_MS), "upgraded");
   }
 
-  onDelete(run, machine) {
+  /** A delete is judged as it is sent, since it may land after the Node has been cordoned again. */
+  onAction(run, what) {
+    const machine = this.cloud.machines.get(/^delete (\S+)/.exec(what)?.[1]);
     const cordon = this.#cordons.get(machine);
     if (cordon?.run !== run || !this.#isVoluntary(run, machine) || !this.#isChecked(run, machine)) return;
     // Pods that have no room until the machine is replaced get their soak afterwards.
