@@ -67,6 +67,8 @@ export interface Observation {
   duplicates?: MachineInfo[];
   /** Whether the latest list had it. */
   listed: boolean;
+  /** Whether the list has another machine under its name, while its Node has not been silent for long. */
+  mayBeCopy?: boolean;
   /** Whether only older settings reach it, as after a move to another region. */
   moved?: boolean;
   node?: V1Node;

@@ -52,7 +52,7 @@ export async function validate(pool: Pool): Promise<Plan> {
     const skew = versionSkew(spec.version, await api.serverVersion());
     if (skew) throw new InputError([{ property: "version", reason: skew.reason }]);
   }
-  if (hasWork(plan)) await awaitListed(pool);
+  if (hasWork(plan)) await awaitListed(pool).then(() => tellCopiesApart(pool));
   await checkHostsCanRejoin(pool, plan);
   return plan;
 }
@@ -127,6 +127,21 @@ async function awaitListed(pool: Pool): Promise<void> {
     }
     log.progress(`waiting for the provider to list ${namesOf(unlisted)}`);
     await sleep(clock, RELIST_MS, signal);
+  }
+}
+
+/** Only time tells a copy whose original has just gone from a machine that its platform has made anew. */
+async function tellCopiesApart(pool: Pool): Promise<void> {
+  const { clock, log, signal } = pool.services;
+  const deadline = clock.now() + GONE_SHOWS_MS;
+  const doubtful = () => pool.state.machines.all().filter(({ observed }) => observed.mayBeCopy);
+  for (; doubtful().length > 0 && clock.now() < deadline; await relist(pool)) {
+    log.progress(`making sure that the provider lists no copy of ${namesOf(doubtful())}`);
+    await sleep(clock, RELIST_MS, signal);
+  }
+  for (const { stored, observed } of doubtful()) {
+    stored.providerId = observed.info?.providerId;
+    observed.mayBeCopy = false;
   }
 }
 

@@ -133,6 +133,8 @@ export function applyInventory(state: PoolState, inventory: Inventory, machines:
     if (!via)
       requireAnswered(inventory, isOfUnknownSource(state, machine) ? standInsFor(state, machine) : [observed.via]);
     observed.listed = via !== undefined;
+    // A delete must not be aimed at what has turned out to be a copy.
+    if (!via && observed.mayBeCopy) Object.assign(observed, { info: undefined, mayBeCopy: false });
     if (!via) continue;
     const [info, ...duplicates] = listings.get(via)?.get(name) ?? [];
     // One that the present settings made has not moved, although their list may lag behind that of older ones.
@@ -140,7 +142,8 @@ export function applyInventory(state: PoolState, inventory: Inventory, machines:
     Object.assign(observed, { via, info, duplicates, moved } satisfies Partial<Observation>);
     Object.assign(stored, { listed: true, scope: via.scope ?? stored.scope } satisfies Partial<MachineRecord>);
     if (info?.adopted) stored.adopted = true;
-    if (duplicates.length === 0) stored.providerId = info?.providerId;
+    observed.mayBeCopy = !!info && duplicates.length === 0 && isSuccessorOf(machine, info);
+    if (duplicates.length === 0 && !observed.mayBeCopy) stored.providerId = info?.providerId;
     state.machines.findNode(machine);
   }
 }
@@ -201,14 +204,16 @@ function isCopyOf(machine: TrackedMachine, info: MachineInfo, namesakes: Machine
   const ownId = stored.providerId ?? observed.node?.spec?.providerID;
   if (!info.providerId || info.providerId === ownId || stored.phase === "starting") return false;
   const original = namesakes.find(({ providerId }) => providerId && providerId === ownId);
-  if (!original) return outlivesOriginal(machine, info);
+  // Someone may clone a machine to look into it, and then delete the original.
+  if (!original) return isSuccessorOf(machine, info) && !isReporting(observed.node);
   const later = Date.parse(info.createdAt ?? "") - Date.parse(original.createdAt ?? "");
   return later > 0 || (!(later < 0) && describePlacement(info.placement) === describePlacement(original.placement));
 }
 
-// Someone may clone a machine to look into it, and then delete the original. A provider's restart may make it anew too.
-function outlivesOriginal({ stored, observed: { node } }: TrackedMachine, info: MachineInfo): boolean {
-  if (!stored.providerId || stored.restartedAt !== undefined || isReporting(node)) return false;
+/** Whether it is another machine than the one that joined, and a later one. A provider's restart may make it anew. */
+function isSuccessorOf({ stored, observed: { node } }: TrackedMachine, info: MachineInfo): boolean {
+  if (!stored.providerId || stored.phase === "starting" || stored.restartedAt !== undefined) return false;
+  if (!info.providerId || info.providerId === stored.providerId) return false;
   return Date.parse(info.createdAt ?? "") > (node ? createdAt(node) : stored.requestedAt);
 }
 

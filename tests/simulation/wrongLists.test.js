@@ -148,6 +148,29 @@ describe("an up that cannot reach the provider", () => {
     }));
 });
 
+describe("a machine that is listed with another provider id while its Node is Ready", () => {
+  const withCopy = (story) =>
+    alone({ spec: { size: 2 }, traits: { scoped: true }, apps: {} }, async (world, spec) => {
+      await world.clock.sleep(5000);
+      await story(world, { ...spec, image: "second" }, world.cloud.all()[0]);
+    });
+
+  it("is left alone as a copy if that Node falls silent", () =>
+    withCopy(async ({ cloud, stack }, spec, machine) => {
+      cloud.copy(machine);
+      cloud.harm(machine, "vanished");
+      assertSucceeded(await stack.up(spec));
+      assert.equal(cloud.copies.size, 1);
+    }));
+
+  it("is replaced as the pool's own if that Node stays Ready", () =>
+    withCopy(async (world, spec, machine) => {
+      Object.assign(machine, { providerId: "sim://north/anew", createdAt: new Date(world.clock.now()).toISOString() });
+      assertSucceeded(await world.stack.up(spec));
+      assertInOrder(world, spec);
+    }));
+});
+
 describe("a copy of a machine that is gone", () => {
   it("is not taken for the original when Muster looks for that again", () =>
     alone({ spec: { size: 1 }, traits: { scoped: true, restarts: true }, apps: LEDGER }, async (world, spec) => {
