@@ -6,7 +6,7 @@ import { abridged } from "../../support/log.js";
 import { workloadName, workloadOf } from "../drain/controllers.js";
 import { drainFacts } from "../drain/drain.js";
 import { requestEviction } from "../drain/evictionApi.js";
-import { beganBefore, isOpen, type Move } from "../drain/moves.js";
+import { beganBefore, type Move } from "../drain/moves.js";
 import { isPodReady, judgePod, toleratesCordon } from "../drain/podRules.js";
 import { hasRestarted } from "../drain/podStatus.js";
 import { awaitSuccessors, isRescheduled } from "../drain/successors.js";
@@ -19,6 +19,7 @@ import { isInService } from "../plan/underWay.js";
 import { factsOf, type Pool } from "../state/poolState.js";
 import { newMachines, noteDaemonSets, requireDaemonSets, requireDaemonSetsOnNewerPools } from "./daemonSets.js";
 import { isBound, mayStayThrough, successorScope } from "./drainScope.js";
+import { awaitDownSiblings } from "./downSiblings.js";
 import { noteTaints } from "./initialization.js";
 import type { Run } from "./rolloutState.js";
 
@@ -31,7 +32,7 @@ export async function awaitWorkloadsReady(
 ): Promise<void> {
   await evictCrashingSiblings(run, machine, nodeName);
   await awaitEarlierMoves(run, machine, cause);
-  if (cause === "version" || cause === "patch") await awaitLostReplicas(run, machine, nodeName);
+  if (cause === "version" || cause === "patch") await awaitDownSiblings(run, machine, nodeName);
   if (cause === "scaleDown" || (cause !== "failedCanary" && isInService(factsOf(run, machine)))) {
     const unchecked = newMachines(run).filter(({ activity }) => activity.isUnchecked);
     await requireDaemonSets(run, unchecked, run.rollout.halted);
@@ -107,24 +108,6 @@ export async function awaitEarlierMoves(run: Run, machine: TrackedMachine, cause
     !(stored.staged && isOfEarlierRun(run, move)) &&
     !isRescheduled(scope, move);
   await awaitSuccessors(scope, () => disruptions?.ownMoves().filter(isAwaited) ?? []);
-}
-
-/** A replica that has lost its volume would hold this drain up, and the cordon could keep it from its only room. */
-async function awaitLostReplicas(run: Run, machine: TrackedMachine, nodeName: string): Promise<void> {
-  const { drain } = run.config.spec;
-  if (machine.activity.action === "delete" || drain.force) return;
-  const scope = await successorScope(run, run.rollout.halted, machine);
-  const { clock, workloads, disruptions } = scope;
-  if (!disruptions) return;
-  const facts = drainFacts(machine.observed.node, drain, workloads, clock.now());
-  const isPaced = (pod: V1Pod) =>
-    isPodReady(pod) && workloads.budgetsOf(pod).length === 0 && judgePod(pod, facts).action === "evict";
-  const isLost = (move: Move) => isOpen(move) && move.eviction.bound && !scope.hasNode(move.eviction.node);
-  const heldUpBy = (pod: V1Pod) => {
-    const lost = disruptions.movesOf(workloadOf(pod) ?? "").filter(isLost);
-    return lost.length > 0 && isPaced(pod) && disruptions.isAtLimit(pod) ? lost : [];
-  };
-  await awaitSuccessors(scope, () => [...new Set(workloads.podsOn(nodeName).flatMap(heldUpBy))]);
 }
 
 /** Muster leaves another's cordon in place, so a pod that can run only on that Node would stay Pending. */

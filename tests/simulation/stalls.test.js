@@ -224,6 +224,17 @@ describe("a drain whose PodDisruptionBudget waits for a pod that crashes on anot
 });
 
 describe("a shrink that gives up a replica's local volume, beside an upgrade in place", () => {
+  it("leaves the last Node open for an earlier ordinal that a run before it has left Pending", () => {
+    const apps = { ledger: { kind: "StatefulSet", replicas: 2, volume: "local", ordered: true } };
+    const spec = { size: 2, strategy: "inPlace", drain: { deleteLocalData: true } };
+    return withSeeds({ spec, apps }, async (world, spec) => {
+      new Person(world).cordon(hostOf(world, "ledger-0"));
+      assertSucceeded(await world.stack.up({ ...spec, size: 1 }));
+      assert.ok(!isHealthy(world.cluster.pods.get("ledger-0")));
+      await assertUpFinishes(world, { ...spec, size: 1, version: "1.34.3" });
+    });
+  });
+
   it("leaves the last Node open until that replica is back", () => {
     const apps = { ledger: { kind: "StatefulSet", replicas: 2, volume: "local" } };
     const spec = { size: 2, strategy: "inPlace", drain: { deleteLocalData: true } };
