@@ -146,9 +146,10 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
     const successor = eviction.name ? namesake() : (byId.get(eviction.successor ?? "") ?? free.shift());
     const isStranded = eviction.bound && facts.nodeState(eviction.node) === "gone";
     if (!successor) {
-      // A StatefulSet replaces no pod that is stuck on a dead Node.
+      // A StatefulSet replaces no pod that is stuck on a dead Node, until that Node is deleted.
       const holder = eviction.name === undefined ? undefined : pods.find((pod) => nameOf(pod) === eviction.name);
-      const isStuck = !!holder?.spec?.nodeName && facts.nodeState(holder.spec.nodeName) !== "reporting";
+      const isOnDeadNode = !!holder?.spec?.nodeName && facts.nodeState(holder.spec.nodeName) !== "reporting";
+      const isStuck = isOnDeadNode && !facts.isLost(eviction, holder);
       const expected = !isStuck && facts.expectsSuccessor(eviction, counted++);
       const standIn = expected === true || eviction.name || eviction.finite || isStranded ? undefined : kept.shift();
       if (standIn) return { state: "unscheduled", successor: standIn };

@@ -23,6 +23,17 @@ describe("following evicted pods", () => {
     assert.deepEqual([follow(true), follow(false)], ["absent", "stranded"]);
   });
 
+  it("waits for a StatefulSet's pod that is stuck terminating on a Node that this run deletes", () => {
+    const metadata = { name: "db-0", uid: "second", deletionTimestamp: new Date(1000).toISOString() };
+    const evictions = [{ pod: "first", name: "db-0", node: "old" }];
+    const stored = { controller: { kind: "StatefulSet" }, evictions, after: 0, seen: [], candidates: [] };
+    const more = { nodeState: () => "unreachable", expectsSuccessor: () => true, unschedulableBefore: [] };
+    const follow = (isLost) =>
+      followMoves(stored, [{ metadata, spec: { nodeName: "dead" } }], { ...facts, ...more, isLost: () => isLost })[0]
+        .state;
+    assert.deepEqual([follow(true), follow(false)], ["absent", "over"]);
+  });
+
   it("forgets what an earlier run left once as many pods are Ready as before", () => {
     const podOf = (uid, status) => ({
       metadata: { uid, creationTimestamp: new Date(1000).toISOString() },
