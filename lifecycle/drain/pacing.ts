@@ -79,7 +79,8 @@ function cannotRecover(scope: DrainScope, disruptions: Disruptions, workload: st
   if (open.every(({ eviction }) => eviction.bound && eviction.node === scope.nodeName)) return true;
   if (scope.removesAllCapacity) {
     // A slow API server may have held up the first eviction, which is no time spent on its successor.
-    const since = Math.max(scope.startedAt, scope.resumedAt(), disruptions.firstStoredAt ?? 0);
+    const isOwn = open.every(({ eviction }) => eviction.at >= disruptions.tracker.startedAt);
+    const since = Math.max(scope.startedAt, scope.resumedAt(), (isOwn && disruptions.firstStoredAt) || 0);
     const hasWaited = scope.clock.now() - since >= scope.spec.timeout / 2;
     return hasWaited || lacksRoom(open) || open.some(({ state }) => state === "stranded") || scope.noWorkersRemain();
   }

@@ -8,9 +8,10 @@ import { workloadOf } from "../drain/controllers.js";
 import { drainFacts } from "../drain/drain.js";
 import { isOpen, type Move } from "../drain/moves.js";
 import { OrderedPods } from "../drain/orderedPods.js";
-import { isPodReady, judgePod } from "../drain/podRules.js";
+import { isOwnedBy, isPodReady, judgePod } from "../drain/podRules.js";
 import { describeDown } from "../drain/successors.js";
 import type { TrackedMachine } from "../model/machine.js";
+import { learnLocalVolumes } from "../state/poolState.js";
 import { isBound, successorScope } from "./drainScope.js";
 import type { Run } from "./rolloutState.js";
 
@@ -25,8 +26,9 @@ export async function awaitDownSiblings(run: Run, machine: TrackedMachine, nodeN
   const ordered = new OrderedPods({ api: run.services.api, workloads, disruptions, removesAllCapacity: false });
   const isLost = (move: Move) => isOpen(move) && move.eviction.bound && !scope.hasNode(move.eviction.node);
   // The drain moves a pod that is down on this Node, which may be what brings it back.
-  const isMovable = (pod: V1Pod) => !isPodReady(pod) && !isBound(run, machine, pod);
-  const helped = new Set(workloads.podsOn(nodeName).filter(isMovable).map(workloadOf));
+  const down = workloads.podsOn(nodeName).filter((pod) => !isPodReady(pod) && isOwnedBy(pod, "StatefulSet"));
+  if (down.length > 0) await learnLocalVolumes(run.state, [machine]);
+  const helped = new Set(down.filter((pod) => !isBound(run, machine, pod)).map(workloadOf));
   const whyHeld = async (pod: V1Pod) => {
     const workload = workloadOf(pod) ?? "";
     if (helped.has(workload) || !isPodReady(pod)) return undefined;

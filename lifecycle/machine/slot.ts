@@ -10,12 +10,12 @@ import { drainFacts } from "../drain/drain.js";
 import { requestEviction } from "../drain/evictionApi.js";
 import { isOpen } from "../drain/moves.js";
 import { isPodReady, judgePod } from "../drain/podRules.js";
-import { hasRestarted } from "../drain/podStatus.js";
+import { hasRestarted, hasStoppedContainer } from "../drain/podStatus.js";
 import type { TrackedMachine } from "../model/machine.js";
 import { stateOf } from "../model/nodeState.js";
 import type { Step } from "../plan/types.js";
 import type { DrainSlots } from "../state/locks.js";
-import { factsOf } from "../state/poolState.js";
+import { factsOf, learnLocalVolumes } from "../state/poolState.js";
 import { isBound, isDeferredNow, mayStayThrough } from "./drainScope.js";
 import type { Run } from "./rolloutState.js";
 import { setStatus } from "./steps.js";
@@ -43,6 +43,9 @@ async function evictBlockingPods(run: Run, machine: TrackedMachine, step: Step, 
   const { node } = machine.observed;
   if (!node || !isReady(node) || factsOf(run, machine).handsOff || isDeferredNow(run, machine, step)) return;
   const workloads = await state.workloads();
+  const crashes = (pod: V1Pod) => !isPodReady(pod) && hasRestarted(pod) && hasStoppedContainer(pod);
+  if (!workloads.podsOn(nameOf(node)).some(crashes)) return;
+  await learnLocalVolumes(state, [machine]);
   const facts = drainFacts(node, config.spec.drain, workloads, services.clock.now());
   const holdsUpDrain = (budget: Budget) =>
     disruptionsAllowed(budget) === 0 &&
@@ -53,8 +56,7 @@ async function evictBlockingPods(run: Run, machine: TrackedMachine, step: Step, 
   const isSuccessor = (pod: V1Pod) =>
     rollout.openDisruptions?.movesOf(workloadOf(pod) ?? "").some((move) => isOpen(move) && move.successor === pod);
   const isBlocking = (pod: V1Pod) =>
-    !isPodReady(pod) &&
-    hasRestarted(pod) &&
+    crashes(pod) &&
     judgePod(pod, facts).action === "evict" &&
     !isBound(run, machine, pod) &&
     !mayStayThrough(step.action, run, machine, pod) &&

@@ -39,6 +39,7 @@ export async function validate(pool: Pool): Promise<Plan> {
     checkInPlace(spec, state.template);
   }
   await confirmTakenBack(pool);
+  await tellCopiesApart(pool);
   // Until a list shows a machine of other settings, there is no telling whether the present ones reach it.
   const mayHaveMoved = (machine: TrackedMachine) =>
     isUnlistedButReporting(machine) && machine.stored.source !== state.current.id;
@@ -52,7 +53,7 @@ export async function validate(pool: Pool): Promise<Plan> {
     const skew = versionSkew(spec.version, await api.serverVersion());
     if (skew) throw new InputError([{ property: "version", reason: skew.reason }]);
   }
-  if (hasWork(plan)) await awaitListed(pool).then(() => tellCopiesApart(pool));
+  if (hasWork(plan)) await awaitListed(pool);
   await checkHostsCanRejoin(pool, plan);
   return plan;
 }
