@@ -24,7 +24,8 @@ import { toleratesNewTaints } from "../model/taints.js";
 import { isTakenOver } from "../model/takeOver.js";
 import { isDeferred } from "../plan/deferral.js";
 import { repairBrake } from "../plan/desiredSteps.js";
-import type { Step } from "../plan/types.js";
+import { isAbandoned } from "../plan/order.js";
+import type { MachineFacts, Step } from "../plan/types.js";
 import {
   hasEnoughAvailable,
   isInService,
@@ -88,6 +89,7 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
   } = run;
   const { action, nodeName, signal } = request;
   const { name, observed } = machine;
+  const hasLeftovers = state.machines.all().some(({ stored, activity }) => stored.staged && !activity.isNew);
   return {
     ...(await successorScope(run, signal, machine)),
     ...{ log, owner: config.owner, nodeName, startedAt: clock.now(), removesAllCapacity: removesAllCapacity(config) },
@@ -104,7 +106,7 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
     },
     checkpoint: () => {
       requireSpare(run, machine, request);
-      giveWayToCrashingHost(run, machine, nodeName);
+      if (hasLeftovers && action === "delete") giveWayToCrashingHost(run, machine, nodeName);
     },
     onNoRoom: (moves) => {
       for (const cordoned of machine.isForeign ? state.machines.foreign().filter(isEmptied) : [machine])
@@ -202,18 +204,18 @@ function noRoomFacts(run: Run, asking: TrackedMachine | undefined): NoRoomFacts 
   };
 }
 
-/** Of two machines that reverted rollouts have left, the one on which the other's pods crash has to go first. */
+/** What a reverted rollout has left goes first, once this drain's pods crash there and it runs no others. */
 function giveWayToCrashingHost(run: Run, asking: TrackedMachine, nodeName: string): void {
   const { state, rollout } = run;
-  if (!asking.stored.staged || asking.stored.phase !== "serving") return;
   const moves = rollout.openDisruptions?.movesFrom(nodeName).filter(crashes) ?? [];
-  if (moves.length === 0) return;
-  const facts = noRoomFacts(run, asking);
+  if (moves.length === 0 || asking.stored.phase !== "serving" || asking.activity.drain !== "evicting") return;
+  const { others, halted, runsPods } = noRoomFacts(run, asking);
   // Another step may yet let both go.
-  if (facts.others.some(({ busy }) => busy)) return;
+  if (halted || others.some(({ busy }) => busy)) return;
   const hosts = moves.map(({ successor }) => state.machines.onNodeNamed(successor?.spec?.nodeName)?.name);
-  const others = facts.others.filter((other) => hosts.includes(other.name) && !other.handsOff && !other.localClaims);
-  const useless = state.machines.get(uselessMachine({ ...facts, others })?.name ?? "");
+  const mayGo = (host: MachineFacts) => isAbandoned(host) && !host.isUseless && !host.handsOff && !host.localClaims;
+  const host = others.find((other) => hosts.includes(other.name) && mayGo(other) && !runsPods(other.name));
+  const useless = host && state.machines.get(host.name);
   if (!useless) return;
   useless.activity.isUseless = true;
   cancelDrain(asking, `its pods crash on ${useless.name}, which goes first`);

@@ -53,6 +53,24 @@ describe("a revert of a template on which pods crash", () => {
     });
   });
 
+  it("removes that machine after all if a lack of room has called its drain off", () => {
+    const spec = { size: 2, maxSurge: 1, maxUnavailable: 2, drain: { maxUnavailable: 2 } };
+    return withSeeds({ spec, apps: {}, traits: { room: 2 } }, async (world, spec) => {
+      const { cloud, cluster, clock, stack } = world;
+      assertSucceeded(await stack.up({ ...spec, image: "crashing", holdBack: 1 }));
+      const old = cloud.all().find(({ image }) => image === "first");
+      const person = new Person(world);
+      person.cordon(old);
+      cluster.workloads.deploy("api", { replicas: 2 });
+      await clock.sleep(5000);
+      person.uncordon(old);
+      cluster.workloads.deploy("db", { kind: "StatefulSet", replicas: 1, fragile: true });
+      await clock.sleep(20_000);
+      old.drifted = true;
+      await assertUpFinishes(world, spec);
+    });
+  });
+
   it("keeps the machine that the pods came from until those that they crash on are gone", () =>
     withSeeds({ spec: { size: 2 }, apps: { api: { replicas: 1 } } }, async (world, spec) => {
       const { cloud, cluster, clock, stack } = world;
