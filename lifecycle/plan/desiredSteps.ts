@@ -179,14 +179,8 @@ export function repairBrake({ repair, maxUnhealthy }: Wanted, machines: MachineF
   const count = machines
     .filter((machine) => !isGoing(machine))
     .filter(
-      ({ joined, lost, stopped, handsOff, busy, patching, unhealthy, hasBadCondition, ready }) =>
-        joined &&
-        !lost &&
-        !stopped &&
-        !handsOff &&
-        busy !== "upgrade" &&
-        !patching &&
-        (unhealthy || hasBadCondition || !ready),
+      ({ joined, lost, stopped, handsOff, patching, unhealthy, hasBadCondition, ready }) =>
+        joined && !lost && !stopped && !handsOff && !patching && (unhealthy || hasBadCondition || !ready),
     ).length;
   if (count <= maxUnhealthy) return undefined;
   return `${count} running machines are unhealthy or NotReady, and health.maxUnhealthy allows ${maxUnhealthy}`;

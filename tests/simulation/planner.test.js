@@ -169,6 +169,11 @@ describe("the planner", () => {
     assert.deepEqual(plan(wanted, [...pool(), current("c")]).steps, ["delete b"]);
   });
 
+  it("counts a Node that is NotReady during its upgrade towards health.maxUnhealthy", () => {
+    const pool = (ready) => [current("a", { busy: "upgrade", ready }), current("b", { ...DEAD, restartable: true })];
+    assert.deepEqual([plan({ size: 2 }, pool(true)).steps, plan({ size: 2 }, pool(false)).steps], [["restart b"], []]);
+  });
+
   it("deletes a dead machine, but no live one, while another is drained for a restart", () => {
     const wanted = { size: 3, surge: 0, unavailable: 1, maxUnhealthy: 2 };
     const others = [current("a"), current("b", { unhealthy: "its disk is full", busy: "restart" })];
