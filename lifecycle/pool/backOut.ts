@@ -43,19 +43,29 @@ export function hasLostLease({ services, rollout }: Ending): boolean {
 }
 
 export async function backOut(run: Run): Promise<void> {
+  const { api, log, signal } = run.services;
   const stuck = stuckMoves(run);
-  const warn = (error: unknown) =>
-    run.services.log.warn(`Not every evicted pod is back on an old Node: ${messageOf(error)}`);
-  await uncordonAndUntaint(run);
-  if (run.config.purpose === "delete") await recallFromOtherNodes(run).catch(warn);
+  const recalls = run.config.purpose === "delete" && !removesAllCapacity(run.config);
+  const warn = (error: unknown) => log.warn(`Not every evicted pod is back on an old Node: ${messageOf(error)}`);
+  const warnOfCordons = (error: unknown) =>
+    log.warn(`Cordons and taints could not be undone, so the next run will do it: ${messageOf(error)}`);
+  try {
+    await uncordonAndUntaint(run, closingApi(run)).catch((error: unknown) => {
+      // Pods can be sent back only to open Nodes, which is worth a longer wait for the API server.
+      if (signal.aborted || !(recalls || stuck.length > 0)) throw error;
+      return uncordonAndUntaint(run, api);
+    });
+  } catch (error) {
+    return warnOfCordons(error);
+  }
+  if (recalls) await recallFromOtherNodes(run).catch(warn);
   if (stuck.length === 0) return;
   await withdrawCanary(run, stuck).catch(warn);
-  if (!hasLostLease(run)) await uncordonAndUntaint(run);
+  if (!hasLostLease(run)) await uncordonAndUntaint(run, closingApi(run)).catch(warnOfCordons);
 }
 
 /** Cordons come first, since a stopped process has only seconds. A machine that may be half deleted keeps its own. */
-async function uncordonAndUntaint(run: Run): Promise<void> {
-  const api = closingApi(run);
+async function uncordonAndUntaint(run: Run, api: KubeApi): Promise<void> {
   const marked = run.state.machines
     .withForeign()
     .filter(({ stored, activity }) => activity.nodeWrite && stored.phase !== "deleting");
@@ -69,10 +79,9 @@ async function uncordonAndUntaint(run: Run): Promise<void> {
       await Promise.allSettled(writes);
       await Promise.all(writes);
     }
-  } catch (error) {
-    run.services.log.warn(`Cordons and taints could not be undone, so the next run will do it: ${messageOf(error)}`);
+  } finally {
+    await handedBack;
   }
-  await handedBack;
 }
 
 /** The moves that have had time enough to show that the new machines cannot run them. */
@@ -104,12 +113,11 @@ async function sendBack(api: KubeApi, scope: SuccessorScope, pod: V1Pod): Promis
 
 /** After a failed rename. Another pool's Nodes cannot be tainted, so a pod may need a few tries to land on an old one. */
 async function recallFromOtherNodes(run: Run): Promise<void> {
-  const { config, services, state, rollout } = run;
+  const { services, state, rollout } = run;
   const { api, clock, signal } = services;
-  if (signal.aborted || removesAllCapacity(config) || !rollout.openDisruptions || state.machines.serving().length === 0)
-    return;
+  if (signal.aborted || !rollout.openDisruptions || state.machines.serving().length === 0) return;
   const scope = await successorScope(run, signal);
-  const longAgo = clock.now() - config.spec.drain.timeout / 2;
+  const longAgo = clock.now() - scope.spec.timeout / 2;
   const moves = () =>
     scope.disruptions?.ownMoves().filter(({ eviction }) => !eviction.bound && eviction.at <= longAgo) ?? [];
   const isElsewhere = ({ state: stage, successor }: Move) =>

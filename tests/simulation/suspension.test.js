@@ -278,3 +278,20 @@ describe("an API server that refuses every token as it comes back", () => {
       }));
   }
 });
+
+describe("a failed canary whose back-out meets an API outage", () => {
+  it("is withdrawn only once the old Node is uncordoned", () => {
+    const options = { alone: true, spec: { size: 1 }, apps: { api: { replicas: 1, fragile: true } } };
+    return withPool(options, async ({ stack, cluster, cloud, clock }, spec) => {
+      const hasTimedOut = ({ evictions: [first] }) => first && clock.now() - first.at >= 90_000;
+      const { error } = await stack.up(
+        { ...spec, image: "crashing" },
+        when(hasTimedOut, () => cluster.goDown(20_000)),
+      );
+      assert.match(error.message, /CrashLoopBackOff/);
+      const [{ image, name }, ...others] = cloud.all();
+      assert.deepEqual([image, others], ["first", []]);
+      assert.equal(cluster.pods.on(name).length, 1);
+    });
+  });
+});
