@@ -71,7 +71,7 @@ async function uncordonAndUntaint(run: Run, api: KubeApi): Promise<void> {
     .filter(({ stored, activity }) => activity.nodeWrite && stored.phase !== "deleting");
   const drained = marked.filter(({ activity }) => activity.marks.draining);
   const others = marked.filter(({ activity }) => !activity.marks.draining);
-  const handedBack = displacesPods(run.config.spec.drain) && handBackPods(run, api);
+  const handedBack = Promise.allSettled(displacesPods(run.config.spec.drain) ? [handBackPods(run, api)] : []);
   try {
     for (const machines of [drained, others]) {
       const writes = machines.map((machine) => markNode(run, machine, {}, { api, reread: true }));
