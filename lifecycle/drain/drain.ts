@@ -198,6 +198,10 @@ export class Drain {
     const unordered = isUnreachable(node) ? undefined : await this.ordered.whyNotRecreated(pod);
     if (unordered) return { pod, reason: unordered, retryAt: clock.now() + RECHECK_MS };
     if (!this.scope.isFresh()) return { pod, reason: "the watches are catching up", retryAt: clock.now() + RECHECK_MS };
+    // This pass may have waited long for an answer, and a pod that is down is evicted on easier terms.
+    const current = workloads.pods.get(keyOf(pod));
+    if (!isPodReady(pod) && current && uidOf(current) === uidOf(pod) && isPodReady(current))
+      return { pod, reason: "it has just become Ready", retryAt: clock.now() + RECHECK_MS };
     const held = this.surge.hold(pod);
     if (held) return held;
     return this.evictions.advance(pod, isUnreachable(node) ? UNREACHABLE_GRACE_SECONDS : undefined);

@@ -116,6 +116,7 @@ export class PodSurge {
     const member = this.members.get(uidOf(pod));
     const facts = this.facts.get(uidOf(pod));
     if (!member && this.isHandingBack(workloadOf(pod))) return "its ReplicaSet is taking its displaced pods back";
+    if (!this.facts.has(uidOf(pod)) && !isDisplaced(pod) && this.mayBegin(pod)) return "its Node has just become Ready";
     if (!isDisplaced(pod)) return facts || member ? this.begin(pod, facts) : undefined;
     if (member) return facts && this.awaitReplacement(pod, member, facts);
     if (!displacesPods(this.scope.spec)) return undefined;

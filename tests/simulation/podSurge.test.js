@@ -2,6 +2,7 @@
 const assert = require("node:assert/strict");
 const { assertInOrder, assertSucceeded } = require("./outcome.js");
 const { withPool } = require("./pools.js");
+const { KubeError } = require("./product.js");
 const { when } = require("./story/faults.js");
 const { DEDICATED, isHealthy } = require("./world/objects.js");
 
@@ -199,5 +200,27 @@ describe("drain.podSurge", () => {
     ])) {
       it(`catches a drain that ${fault}`, () => assert.rejects(withPool({ spec, apps, sabotage }, roll), expected));
     }
+  });
+});
+
+describe("a pod that gets Ready while its drain waits for the API server", () => {
+  it("has its replacement started first", () => {
+    let isThrottled;
+    const requests = (request) => {
+      if (request.kind?.kind === "ReplicaSet" && isThrottled?.()) throw new KubeError(429, "too many requests");
+      return request;
+    };
+    const options = { alone: true, spec: { ...spec, size: 1 }, apps: { api: { replicas: 1 } }, sabotage: { requests } };
+    return withPool(options, async (world, from) => {
+      const { cluster, clock, delays, referee } = world;
+      const { podStart } = delays;
+      delays.podStart = [20_000, 20_000];
+      cluster.workloads.deploy("web", { replicas: 2, maxUnavailable: 1 });
+      await clock.sleep(1000);
+      delays.podStart = podStart;
+      const until = clock.now() + 30_000;
+      isThrottled = () => referee.nodes.cordonedBy.size > 0 && clock.now() < until;
+      assert.doesNotMatch(await roll(world, from), /evicted before/);
+    });
   });
 });
