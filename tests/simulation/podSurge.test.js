@@ -218,6 +218,8 @@ describe("a pod that gets Ready while its drain waits for the API server", () =>
       cluster.workloads.deploy("web", { replicas: 2, maxUnavailable: 1 });
       await clock.sleep(1000);
       delays.podStart = podStart;
+      for (const { metadata } of podsOf(world).filter((pod) => !isHealthy(pod)))
+        cluster.pods.store.patch(metadata.name, { status: { phase: "Running" } });
       const until = clock.now() + 30_000;
       isThrottled = () => referee.nodes.cordonedBy.size > 0 && clock.now() < until;
       assert.doesNotMatch(await roll(world, from), /evicted before/);
