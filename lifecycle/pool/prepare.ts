@@ -6,7 +6,7 @@ import { handBackPods } from "../machine/cordonAndDrain.js";
 import { markNode } from "../machine/node.js";
 import type { Run } from "../machine/rolloutState.js";
 import { runStep } from "../machine/steps.js";
-import { sizeOf } from "../model/config.js";
+import { removesAllCapacity, sizeOf } from "../model/config.js";
 import { infoOf, isAdopted, type TrackedMachine } from "../model/machine.js";
 import { isCordonedByOthers, type OwnedKeys, stateOf, taintKey } from "../model/nodeState.js";
 import { changeMachine } from "../model/providerCall.js";
@@ -59,11 +59,12 @@ export async function prepare(run: Run): Promise<void> {
 
 /** A machine that may be half deleted takes no pods. Under `muster/maintenance` its cordon is kept, but none is added. */
 function needsCordon(pool: Pool, machine: TrackedMachine): boolean {
-  if (machine.stored.phase !== "deleting" || isAdopted(machine)) return false;
   const { node } = machine.observed;
-  return (
-    factsOf(pool, machine).handsOff !== "maintenance" || (!!node?.spec?.unschedulable && !isCordonedByOthers(node))
-  );
+  const hasOwnCordon = !!node?.spec?.unschedulable && !isCordonedByOthers(node);
+  if (isAdopted(machine) || machine.isForeign) return false;
+  if (machine.stored.phase === "deleting") return hasOwnCordon || factsOf(pool, machine).handsOff !== "maintenance";
+  // To lift it for a moment would only bring pods back to a Node that is about to go.
+  return hasOwnCordon && pool.config.purpose === "delete" && removesAllCapacity(pool.config);
 }
 
 /** Writes the record for this run, which also shuts out any run that still thinks that it holds the lease. */

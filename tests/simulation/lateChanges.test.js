@@ -488,3 +488,20 @@ describe("a pod that is not Ready again yet on a Node that has just come back", 
       },
     ));
 });
+
+describe("a destroy that follows a killed one", () => {
+  it("does not open the drained Nodes to pods again", () =>
+    withPool({ alone: true, spec: { size: 1 }, apps: { api: { replicas: 2 } } }, async ({ stack, cluster, clock }) => {
+      await stack.destroy(
+        when(
+          (run) => run.evictions.length > 0,
+          (run) => run.kill(),
+        ),
+      );
+      await clock.sleep(20_000);
+      let wasOpened = false;
+      cluster.nodes.watchers.add(({ object }) => (wasOpened ||= !object.spec.unschedulable));
+      assertSucceeded(await stack.destroy({}));
+      assert.ok(!wasOpened);
+    }));
+});
