@@ -28,9 +28,19 @@ export async function takeSlot(run: Run, machine: TrackedMachine, step: Step, sl
   const taken = new AbortController();
   const signal = anySignal(rollout.halted, taken.signal);
   const unblock = async () => {
+    // The Node is still open, so a pod may come back to it. To evict that one too would not help.
+    const tried = new Set<string>();
     for (;;) {
       await sleep(services.clock, LOOK_EVERY_MS, signal);
-      await evictBlockingPods(run, machine, step, signal);
+      const pods = await blockingPods(run, machine, step);
+      for (const pod of pods.filter((pod) => !tried.has(workloadOf(pod) ?? ""))) {
+        const workload = workloadOf(pod) ?? "";
+        rollout.openDisruptions?.noteDown(workload);
+        // It goes unpaced, so only if it is still down.
+        const terms = { resourceVersion: pod.metadata?.resourceVersion };
+        const { outcome } = await requestEviction(services.api.with({ signal }), pod, terms);
+        if (outcome === "accepted") tried.add(workload);
+      }
     }
   };
   unblock().catch((error: unknown) => signal.aborted || rollout.fail(error));
@@ -38,13 +48,13 @@ export async function takeSlot(run: Run, machine: TrackedMachine, step: Step, sl
 }
 
 /** The slot's holder may wait for a pod that crashes on a waiting Node: it uses up a budget, or was evicted earlier. */
-async function evictBlockingPods(run: Run, machine: TrackedMachine, step: Step, signal: AbortSignal): Promise<void> {
+async function blockingPods(run: Run, machine: TrackedMachine, step: Step): Promise<V1Pod[]> {
   const { config, services, state, rollout } = run;
   const { node } = machine.observed;
-  if (!node || !isReady(node) || factsOf(run, machine).handsOff || isDeferredNow(run, machine, step)) return;
+  if (!node || !isReady(node) || factsOf(run, machine).handsOff || isDeferredNow(run, machine, step)) return [];
   const workloads = await state.workloads();
   const crashes = (pod: V1Pod) => !isPodReady(pod) && hasRestarted(pod) && hasStoppedContainer(pod);
-  if (!workloads.podsOn(nameOf(node)).some(crashes)) return;
+  if (!workloads.podsOn(nameOf(node)).some(crashes)) return [];
   await learnLocalVolumes(state, [machine]);
   const facts = drainFacts(node, config.spec.drain, workloads, services.clock.now());
   const holdsUpDrain = (budget: Budget) =>
@@ -61,9 +71,5 @@ async function evictBlockingPods(run: Run, machine: TrackedMachine, step: Step, 
     !isBound(run, machine, pod) &&
     !mayStayThrough(step.action, run, machine, pod) &&
     (isSuccessor(pod) || workloads.budgetsOf(pod).some(holdsUpDrain));
-  for (const pod of workloads.podsOn(nameOf(node)).filter(isBlocking)) {
-    rollout.openDisruptions?.noteDown(workloadOf(pod) ?? "");
-    // It goes unpaced, so only if it is still down.
-    await requestEviction(services.api.with({ signal }), pod, { resourceVersion: pod.metadata?.resourceVersion });
-  }
+  return workloads.podsOn(nameOf(node)).filter(isBlocking);
 }

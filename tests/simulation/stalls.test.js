@@ -228,6 +228,17 @@ describe("a revert without surge, with a replica that always crashes", () => {
 });
 
 describe("a drain whose PodDisruptionBudget waits for a pod that crashes on another Node", () => {
+  it("has that pod evicted only once if it comes back to its waiting Node", () => {
+    const spec = { size: 2, budget: { name: "shared", maxDraining: 1 }, drain: { awaitWorkloads: false } };
+    return withPool({ alone: true, spec, apps: {}, traits: { room: 1 } }, async ({ stack, cluster, clock }, spec) => {
+      assertSucceeded(await stack.up({ ...spec, image: "crashing", holdBack: 1 }));
+      cluster.workloads.deploy("web", { replicas: 2, maxUnavailable: 1, fragile: true });
+      await clock.sleep(20_000);
+      assert.match((await stack.up({ ...spec, name: "renamed", image: "tiny" })).error.message, /CrashLoopBackOff/);
+      assert.equal(cluster.workloads.apps.get("web").evictions, 1);
+    });
+  });
+
   it("has that pod evicted if its Node waits for the slot in rollout.budget", () => {
     const spec = { budget: { name: "shared", maxDraining: 1 }, drain: { awaitWorkloads: false } };
     return withSeeds({ spec, apps: {}, traits: { room: 1 } }, async (world, spec) => {
