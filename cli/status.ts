@@ -9,7 +9,7 @@ import { LABEL } from "../lifecycle/model/labels.js";
 import { hasAnnotation, isMaintained, type MachineRecord, type Phase } from "../lifecycle/model/machine.js";
 import { isCordonedByOthers, stateOf } from "../lifecycle/model/nodeState.js";
 import { type AgentPoolReport, readAgentStatus } from "../lifecycle/state/agentStatus.js";
-import { type ControlData, decodeControl } from "../lifecycle/state/control.js";
+import { type ControlData, decodeControl, wasAborted } from "../lifecycle/state/control.js";
 import { decodeRecord, type RecordData, recordName } from "../lifecycle/state/record.js";
 import type { RunActivity } from "../lifecycle/state/status.js";
 import { messageOf } from "../support/log.js";
@@ -155,7 +155,7 @@ function rolloutOf(
   lease: V1Lease | undefined,
   machines: MachineReport[],
 ): Rollout {
-  const { outcome, unfinished, rollingBack, abortSeen, wanted } = record;
+  const { outcome, unfinished, rollingBack, wanted } = record;
   if (lease) {
     const what = unfinished === "delete" ? "deleting the pool" : rollingBack ? "rolling back" : "at work";
     return { state: "running", message: `${lease.spec?.holderIdentity} is ${what}.` };
@@ -164,7 +164,7 @@ function rolloutOf(
     unfinished === "delete" ? "The pool's delete did not finish. Run it again." : "Run pulumi up to continue.";
   if (outcome?.result === "failed" || outcome?.result === "rolledBack")
     return { state: outcome.result, message: outcome.message };
-  if (control.aborted !== undefined && control.aborted !== abortSeen) return { state: "aborted", message: again };
+  if (wasAborted(control, record)) return { state: "aborted", message: again };
   if (outcome) {
     const until = outcome.until === undefined ? undefined : new Date(outcome.until).toISOString();
     return { state: outcome.result, message: outcome.message, until };

@@ -90,10 +90,14 @@ export class MoveTracker {
     return moves;
   }
 
-  /** The pod of an eviction that its drain gave up, if it is still on its Node. */
-  sparedPod({ pod, node }: Eviction): V1Pod | undefined {
-    if (!this.abandoned.has(pod)) return undefined;
+  /** The pod of an eviction, if it is still on its Node. */
+  stayingPod({ pod, node }: Eviction): V1Pod | undefined {
     return this.scope.workloads.podsOn(node).find((other) => podId(other) === pod && !isTerminating(other));
+  }
+
+  /** The same, for an eviction that its drain gave up. */
+  sparedPod(eviction: Eviction): V1Pod | undefined {
+    return this.abandoned.has(eviction.pod) ? this.stayingPod(eviction) : undefined;
   }
 
   forgetAnswers(): void {

@@ -5,8 +5,8 @@ import { type Budget, disruptionsAllowed } from "./budgets.js";
 import { workloadOf } from "./controllers.js";
 import type { Disruptions } from "./disruptions.js";
 import type { Obstacle } from "./evictions.js";
-import { isOpen, keepsPodNames, type Move, podId } from "./moves.js";
-import { isDaemon, isFinished, isPodReady, isTerminating } from "./podRules.js";
+import { isOpen, keepsPodNames, type Move } from "./moves.js";
+import { isDaemon, isFinished, isPodReady } from "./podRules.js";
 import { hasRestarted, hasStoppedContainer, isServing, isUnschedulable } from "./podStatus.js";
 import type { DrainScope } from "./scope.js";
 
@@ -88,8 +88,7 @@ function cannotRecover(scope: DrainScope, disruptions: Disruptions, workload: st
   if (!lacksRoom(open) || isRecovering || disruptions.wasDown(workload)) return false;
   // A displaced pod whose replacement has no room is about to be handed back, and that replacement to go.
   const isHandedBack = ({ state, eviction }: Move) =>
-    state === "unscheduled" &&
-    scope.workloads.podsOn(eviction.node).some((pod) => podId(pod) === eviction.pod && !isTerminating(pod));
+    state === "unscheduled" && disruptions.tracker.stayingPod(eviction);
   if (open.some(isHandedBack)) return false;
   // An earlier Pending pod may be Pending for reasons of its own, so one pod of this drain is tried before the rest.
   const own = open.filter(({ eviction }) => eviction.at >= scope.startedAt);

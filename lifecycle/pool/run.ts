@@ -8,9 +8,9 @@ import type { PoolRequest } from "../model/config.js";
 import { describeDeferred, describeRepairPause } from "../plan/guards.js";
 import { targetOf, templateName } from "../plan/stableTemplate.js";
 import type { Plan } from "../plan/types.js";
-import { PoolControl } from "../state/control.js";
+import { PoolControl, wasAborted } from "../state/control.js";
 import { lockPool, Preempted, SUPERVISOR } from "../state/locks.js";
-import { type Pool, wasAborted } from "../state/poolState.js";
+import type { Pool } from "../state/poolState.js";
 import { LeaseLost, type Outcome } from "../state/record.js";
 import { noteRolledOut } from "../state/stagedMachines.js";
 import { encodeActivity } from "../state/status.js";
@@ -24,7 +24,7 @@ const ABORTED = "muster abort was run";
 
 /** For a run that follows another, since an abort between the two reaches neither. */
 export function requireNoAbort({ state }: Pool): void {
-  if (wasAborted(state)) throw new Error(`Stopped, since ${ABORTED}.`);
+  if (wasAborted(state.control.data, state.record.data)) throw new Error(`Stopped, since ${ABORTED}.`);
 }
 
 /** Takes the pool's lease, loads the pool, and does the work. Every watch ends with it. */

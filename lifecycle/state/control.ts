@@ -102,3 +102,8 @@ export async function changeControl(
   await notifyHolder(api, recordName(owner), randomText(8));
   return data;
 }
+
+/** Whether `muster abort` was run after the last `pulumi up` began. */
+export function wasAborted({ aborted }: ControlData, { abortSeen }: { abortSeen?: number }): boolean {
+  return aborted !== undefined && aborted !== abortSeen;
+}

@@ -13,7 +13,7 @@ import { deferralOf } from "../plan/deferral.js";
 import type { Adoptable, MachineFacts, Wanted } from "../plan/types.js";
 import { isTargetStable } from "../plan/stableTemplate.js";
 import { resolveWanted, type RolloutProgress } from "../plan/wanted.js";
-import type { PoolControl } from "./control.js";
+import { type PoolControl, wasAborted } from "./control.js";
 import type { MachineSet } from "./machineSet.js";
 import type { PoolRecord } from "./record.js";
 
@@ -110,15 +110,9 @@ export function sizeOfPool({ config, state }: Pick<Pool, "config" | "state">): n
   return config.purpose === "delete" ? 0 : sizeOf(config.spec, state.control.data.sizes ?? state.sizesIfLost);
 }
 
-/** Whether `muster abort` was run after the last `pulumi up` began. */
-export function wasAborted({ record, control }: Pick<PoolState, "record" | "control">): boolean {
-  const { aborted } = control.data;
-  return aborted !== undefined && aborted !== record.data.abortSeen;
-}
-
 /** Whether the last rollout failed or was aborted, so that only `pulumi up` goes on with it. */
-export function awaitsUp(state: Pick<PoolState, "record" | "control">): boolean {
-  return !!state.record.data.unfinished || wasAborted(state);
+export function awaitsUp({ record, control }: Pick<PoolState, "record" | "control">): boolean {
+  return !!record.data.unfinished || wasAborted(control.data, record.data);
 }
 
 /** Without `rollout`, it is what is wanted before the first step. */
