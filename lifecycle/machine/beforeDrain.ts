@@ -4,8 +4,8 @@ import { keyOf, nameOf } from "../../kube/kinds.js";
 import { isReady } from "../../kube/nodes.js";
 import { abridged } from "../../support/log.js";
 import { workloadName, workloadOf } from "../drain/controllers.js";
+import { evictIfDown } from "../drain/downPods.js";
 import { drainFacts } from "../drain/drain.js";
-import { requestEviction } from "../drain/evictionApi.js";
 import { beganBefore, type Move } from "../drain/moves.js";
 import { isPodReady, judgePod, toleratesCordon } from "../drain/podRules.js";
 import { hasRestarted } from "../drain/podStatus.js";
@@ -32,7 +32,7 @@ export async function awaitWorkloadsReady(
 ): Promise<void> {
   await evictCrashingSiblings(run, machine, nodeName);
   await awaitEarlierMoves(run, machine, cause);
-  if (cause === "version" || cause === "patch") await awaitDownSiblings(run, machine, nodeName);
+  if (isProgramCause(cause)) await awaitDownSiblings(run, machine, nodeName);
   if (cause === "scaleDown" || (cause !== "failedCanary" && isInService(factsOf(run, machine)))) {
     const unchecked = newMachines(run).filter(({ activity }) => activity.isUnchecked);
     await requireDaemonSets(run, unchecked, run.rollout.halted);
@@ -81,9 +81,7 @@ async function evictCrashingSiblings(run: Run, machine: TrackedMachine, nodeName
       pod,
       drainFacts(host.observed.node, config.spec.drain, workloads, services.clock.now()),
     );
-    if (action !== "evict") continue;
-    (await rollout.disruptions()).noteDown(workloadOf(pod) ?? "");
-    await requestEviction(services.api, pod);
+    if (action === "evict") await evictIfDown(services.api, await successorScope(run, rollout.halted), pod);
   }
 }
 

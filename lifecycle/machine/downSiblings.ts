@@ -1,4 +1,4 @@
-// Work in place brings no new Node, so its cordon can keep a pod that the drain waits for from its only room.
+// Where no new Node comes first, a cordon can keep a pod that the drain waits for from its only room.
 import type { V1Pod } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
 import { keyOf } from "../../kube/kinds.js";
@@ -10,8 +10,9 @@ import { isOpen, type Move } from "../drain/moves.js";
 import { OrderedPods } from "../drain/orderedPods.js";
 import { isOwnedBy, isPodReady, judgePod } from "../drain/podRules.js";
 import { describeDown } from "../drain/successors.js";
+import { removesAllCapacity } from "../model/config.js";
 import type { TrackedMachine } from "../model/machine.js";
-import { learnLocalVolumes } from "../state/poolState.js";
+import { learnLocalVolumes, wantedOf } from "../state/poolState.js";
 import { isBound, successorScope } from "./drainScope.js";
 import type { Run } from "./rolloutState.js";
 
@@ -19,7 +20,8 @@ const POLL_MS = 500;
 
 /** Waits, with the Node still open, for the replicas that lost their volume or come earlier in a StatefulSet. */
 export async function awaitDownSiblings(run: Run, machine: TrackedMachine, nodeName: string): Promise<void> {
-  if (machine.activity.action === "delete" || run.config.spec.drain.force) return;
+  const followsNewNode = machine.activity.action === "delete" && wantedOf(run, run.rollout).surge > 0;
+  if (followsNewNode || removesAllCapacity(run.config) || run.config.spec.drain.force) return;
   const scope = await successorScope(run, run.rollout.halted, machine);
   const { clock, signal, spec, workloads, disruptions } = scope;
   if (!disruptions) return;

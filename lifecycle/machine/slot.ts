@@ -6,8 +6,8 @@ import { sleep } from "../../support/clock.js";
 import { anySignal } from "../../support/concurrency.js";
 import { type Budget, disruptionsAllowed } from "../drain/budgets.js";
 import { workloadOf } from "../drain/controllers.js";
+import { evictIfDown } from "../drain/downPods.js";
 import { drainFacts } from "../drain/drain.js";
-import { requestEviction } from "../drain/evictionApi.js";
 import { isOpen } from "../drain/moves.js";
 import { isPodReady, judgePod } from "../drain/podRules.js";
 import { hasRestarted, hasStoppedContainer } from "../drain/podStatus.js";
@@ -16,7 +16,7 @@ import { stateOf } from "../model/nodeState.js";
 import type { Step } from "../plan/types.js";
 import type { DrainSlots } from "../state/locks.js";
 import { factsOf, learnLocalVolumes } from "../state/poolState.js";
-import { isBound, isDeferredNow, mayStayThrough } from "./drainScope.js";
+import { isBound, isDeferredNow, mayStayThrough, successorScope } from "./drainScope.js";
 import type { Run } from "./rolloutState.js";
 import { setStatus } from "./steps.js";
 
@@ -34,12 +34,7 @@ export async function takeSlot(run: Run, machine: TrackedMachine, step: Step, sl
       await sleep(services.clock, LOOK_EVERY_MS, signal);
       const pods = await blockingPods(run, machine, step);
       for (const pod of pods.filter((pod) => !tried.has(workloadOf(pod) ?? ""))) {
-        const workload = workloadOf(pod) ?? "";
-        rollout.openDisruptions?.noteDown(workload);
-        // It goes unpaced, so only if it is still down.
-        const terms = { resourceVersion: pod.metadata?.resourceVersion };
-        const { outcome } = await requestEviction(services.api.with({ signal }), pod, terms);
-        if (outcome === "accepted") tried.add(workload);
+        if (await evictIfDown(services.api, await successorScope(run, signal), pod)) tried.add(workloadOf(pod) ?? "");
       }
     }
   };

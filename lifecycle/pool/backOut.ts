@@ -5,7 +5,7 @@ import { Pods, refOf, uidOf } from "../../kube/kinds.js";
 import { ignoring } from "../../kube/transport.js";
 import { sleep } from "../../support/clock.js";
 import { messageOf } from "../../support/log.js";
-import { requestEviction } from "../drain/evictionApi.js";
+import { evictIfDown } from "../drain/downPods.js";
 import { isOpen, type Move } from "../drain/moves.js";
 import { isStuckSuccessor, lacksRoom } from "../drain/pacing.js";
 import { displacesPods } from "../drain/replaceFirst.js";
@@ -107,7 +107,7 @@ function newHostOf(run: Run, { successor, failed }: Move): TrackedMachine | unde
 }
 
 async function sendBack(api: KubeApi, scope: SuccessorScope, pod: V1Pod): Promise<void> {
-  if (!isStuckSuccessor(scope, pod, scope.workloads.budgetsOf(pod))) await requestEviction(api, pod);
+  if (!isStuckSuccessor(scope, pod, scope.workloads.budgetsOf(pod))) await evictIfDown(api, scope, pod);
   else await api.delete(Pods, refOf(pod), { uid: uidOf(pod) }).catch(ignoring(409));
 }
 

@@ -271,6 +271,14 @@ describe("a shrink that gives up a replica's local volume, beside an upgrade in 
   });
 });
 
+describe("a shrink that gives up a replica's local volume, beside a replacement without surge", () => {
+  it("leaves the last Node open until that replica is back", () => {
+    const apps = { ledger: { kind: "StatefulSet", replicas: 2, volume: "local" } };
+    const spec = { size: 2, maxSurge: 0, drain: { deleteLocalData: true } };
+    return withSeeds({ spec, apps }, (world, spec) => assertUpFinishes(world, { ...spec, size: 1, image: "second" }));
+  });
+});
+
 describe("a drain that is paced by a pod which crashes on a reverted machine", () => {
   it("has that pod evicted if its Node waits for the slot in rollout.budget", () => {
     const spec = { maxSurge: 2, maxUnavailable: 2, budget: { name: "shared", maxDraining: 1 } };
