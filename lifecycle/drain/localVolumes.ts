@@ -1,18 +1,35 @@
 import type { V1Node, V1PersistentVolume, V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
 import { Informer } from "../../kube/informer.js";
-import { nameOf, uidOf, VolumeClaims, Volumes } from "../../kube/kinds.js";
+import { createdAt, nameOf, uidOf, VolumeClaims, Volumes } from "../../kube/kinds.js";
 import { isReady } from "../../kube/nodes.js";
 import { hasStatus, ignoring } from "../../kube/transport.js";
 import { controllerOf } from "./podRules.js";
-import { isHostFolder, isReachedFrom, isTiedToNodes, keysOfNode, keysOfVolume, valuesOf } from "./volumeAffinity.js";
+import {
+  isHostFolder,
+  isOnStorageNodes,
+  isReachedFrom,
+  isTiedToNodes,
+  keysOfNode,
+  keysOfVolume,
+  mayHaveReplicaOn,
+  valuesOf,
+} from "./volumeAffinity.js";
 import type { Workloads } from "./workloads.js";
 
 export const CANNOT_LIST_VOLUMES =
   "Muster lacks the permission to list and watch persistentvolumes, so it protects only the local volumes that a pod " +
   "uses. Apply docs/rbac.yaml again to protect the others too.";
 
-/** The bound PersistentVolumes that only one Node can reach, so that their data goes with its machine. */
+interface Sources {
+  watch: boolean;
+  nodes: () => V1Node[];
+  workloads: () => Promise<Workloads>;
+  /** Whether another pool is draining the Node, and may be about to delete it. */
+  isDrainedByOthers?: (node: V1Node) => boolean;
+}
+
+/** The bound PersistentVolumes whose data goes with one Node's machine. */
 export class LocalVolumes {
   /** False where the volumes cannot be listed, and are found through the pods that use them. */
   isComplete = true;
@@ -21,23 +38,27 @@ export class LocalVolumes {
   private readonly volumes = new Map<string, V1PersistentVolume>();
   /** By claim, the `local` and `hostPath` volumes. */
   private readonly hostFolders = new Map<string, V1PersistentVolume>();
+  /** Those with no affinity that says where their data is. */
+  private readonly onStorageNodes = new Map<string, V1PersistentVolume>();
   private byKey: Map<string, V1PersistentVolume[]> | undefined;
   /** For each claim that has been read, whether it exists and outlives its pod. */
   private readonly lasting = new Map<string, boolean>();
   private departed: Map<string, Set<string>> | undefined;
   private readonly soleNodes = new Map<string, string>();
+  private readonly traced = new Set<string>();
 
   private constructor(
     private readonly api: KubeApi,
     private readonly nodes: () => V1Node[],
     private readonly workloads: () => Promise<Workloads>,
+    private readonly isDrainedByOthers: (node: V1Node) => boolean,
   ) {}
 
   static async read(
     api: KubeApi,
-    { watch, nodes, workloads }: { watch: boolean; nodes: () => V1Node[]; workloads: () => Promise<Workloads> },
+    { watch, nodes, workloads, isDrainedByOthers = () => false }: Sources,
   ): Promise<LocalVolumes> {
-    const local = new LocalVolumes(api, nodes, workloads);
+    const local = new LocalVolumes(api, nodes, workloads, isDrainedByOthers);
     const informer = new Informer(api, Volumes, { trim: trimVolume });
     informer.subscribe((volume, previous) => local.store(volume, previous));
     local.isComplete = !!(await (watch ? informer.start() : informer.load()).catch(ignoring(403)));
@@ -55,7 +76,7 @@ export class LocalVolumes {
       const used = [...pods.flatMap(claimsOf), ...hosts.flatMap((host) => [...(departed.get(nameOf(host)) ?? [])])];
       await Promise.all([...new Set(used)].map((claim) => this.readVolumeOf(claim)));
     }
-    const claims = () => hosts.flatMap((host) => this.volumesOn(host).filter(isBound).map(claimOf));
+    const claims = () => [...new Set(hosts.flatMap((host) => this.volumesOn(host).filter(isBound).map(claimOf)))];
     // A volume may be bound while the others are read.
     for (let unread = claims(); unread.length > 0; unread = claims().filter((claim) => !this.lasting.has(claim))) {
       await Promise.all(unread.map((claim) => this.classify(claim)));
@@ -75,7 +96,8 @@ export class LocalVolumes {
   }
 
   binds(pod: V1Pod, node: V1Node | undefined): boolean {
-    return claimsOf(pod).some((claim) => this.claimsOn(node).includes(claim));
+    const tied = this.tiedTo(node).filter(isBound).map(claimOf);
+    return claimsOf(pod).some((claim) => tied.includes(claim) && this.lasting.get(claim));
   }
 
   /** Whether it uses a host's folder through a volume that names no single Node. The pod moves, and the data does not. */
@@ -92,6 +114,9 @@ export class LocalVolumes {
     if (previous && isBound(previous)) this.hostFolders.delete(claimOf(previous));
     if (volume && isBound(volume) && isHostFolder(volume)) this.hostFolders.set(claimOf(volume), volume);
     const name = nameOf(volume ?? previous ?? {});
+    if (volume && holdsData(volume) && isOnStorageNodes(volume) && !isTiedToNodes(volume))
+      this.onStorageNodes.set(name, volume);
+    else this.onStorageNodes.delete(name);
     if (volume && holdsData(volume) && isTiedToNodes(volume)) this.volumes.set(name, volume);
     else if (!this.volumes.delete(name)) return;
     this.byKey = undefined;
@@ -113,6 +138,12 @@ export class LocalVolumes {
   }
 
   private volumesOn(node: V1Node | undefined): V1PersistentVolume[] {
+    const keys = node && this.onStorageNodes.size > 0 ? keysOfNode(node) : [];
+    const replicated = [...this.onStorageNodes.values()].filter((volume) => mayHaveReplicaOn(volume, keys));
+    return [...this.tiedTo(node), ...replicated];
+  }
+
+  private tiedTo(node: V1Node | undefined): V1PersistentVolume[] {
     if (!node || this.volumes.size === 0) return [];
     const candidates = new Set(keysOfNode(node).flatMap((key) => this.index().get(key) ?? []));
     return [...candidates].filter((volume) => this.isOnlyOn(volume, node));
@@ -121,13 +152,24 @@ export class LocalVolumes {
   // A verdict stands for the run, since a new machine with the same labels does not have the data.
   private isOnlyOn(volume: V1PersistentVolume, node: V1Node): boolean {
     if (!isReachedFrom(volume, node)) return false;
+    this.traceFolder(volume);
     const known = this.soleNodes.get(uidOf(volume));
     if (known) return known === nameOf(node);
     const stays = (other: V1Node) => nameOf(other) !== nameOf(node) && !this.leaving.has(nameOf(other));
     const others = this.nodes().filter((other) => isReachedFrom(volume, other) && stays(other));
     if (others.length === 0) this.soleNodes.set(uidOf(volume), nameOf(node));
     // A copy on a Node that is down may be gone for good, or may be the last.
-    return !others.some(isReady);
+    return !others.some((other) => isReady(other) && !this.isDrainedByOthers(other));
+  }
+
+  /** Nothing copies a host's folder, so it is on the one Node that it was made for, whatever has joined since. */
+  private traceFolder(volume: V1PersistentVolume): void {
+    if (!isHostFolder(volume) || this.traced.has(uidOf(volume))) return;
+    this.traced.add(uidOf(volume));
+    const [home, ...others] = this.nodes().filter(
+      (node) => createdAt(node) <= createdAt(volume) && isReachedFrom(volume, node),
+    );
+    if (home && others.length === 0) this.soleNodes.set(uidOf(volume), nameOf(home));
   }
 
   /** So that thousands of Nodes need not each try every volume. */
@@ -161,9 +203,10 @@ const holdsData = (volume: V1PersistentVolume) =>
 
 function trimVolume({ metadata, spec, status }: V1PersistentVolume): V1PersistentVolume {
   const { claimRef, nodeAffinity, local, hostPath, persistentVolumeReclaimPolicy } = spec ?? {};
+  const csi = spec?.csi && { driver: spec.csi.driver, volumeHandle: "" };
   return {
-    metadata: { name: metadata?.name, uid: metadata?.uid },
-    spec: { claimRef, nodeAffinity, local, hostPath, persistentVolumeReclaimPolicy },
+    metadata: { name: metadata?.name, uid: metadata?.uid, creationTimestamp: metadata?.creationTimestamp },
+    spec: { claimRef, nodeAffinity, local, hostPath, csi, persistentVolumeReclaimPolicy },
     status,
   };
 }

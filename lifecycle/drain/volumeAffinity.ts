@@ -47,6 +47,22 @@ export function keysOfNode(node: V1Node): string[] {
 
 export const isHostFolder = ({ spec }: V1PersistentVolume): boolean => !!(spec?.local ?? spec?.hostPath);
 
+/** CSI drivers that keep data on the disks of the Nodes with such a label, and serve it to pods on any other. */
+const STORAGE_NODE_LABELS = new Map([
+  ["linstor.csi.linbit.com", /^linbit\.com\/sp-(?!.*diskless).+=true$/i],
+  ["io.openebs.csi-mayastor", /^openebs\.io\/engine=mayastor$/],
+]);
+
+const driverOf = ({ spec }: V1PersistentVolume) => spec?.csi?.driver ?? "";
+
+/** Only its driver knows which Nodes have its replicas, and no PodDisruptionBudget guards the last one. */
+export const isOnStorageNodes = (volume: V1PersistentVolume): boolean => STORAGE_NODE_LABELS.has(driverOf(volume));
+
+export function mayHaveReplicaOn(volume: V1PersistentVolume, nodeKeys: string[]): boolean {
+  const label = STORAGE_NODE_LABELS.get(driverOf(volume));
+  return !!label && nodeKeys.some((key) => label.test(key));
+}
+
 /** A cloud disk is not: it outlives its zone's last Node, and attaches to the next one. */
 export function isTiedToNodes(volume: V1PersistentVolume): boolean {
   const keys = termsOf(volume).flatMap(({ matchExpressions = [], matchFields = [] }) => [

@@ -87,7 +87,7 @@ export function describeBlocked({ name, action, by, reason, localClaims = [] }: 
     return `${name} is not repaired, since someone has cordoned it (${reason}). Uncordon it to allow that.`;
   return (
     `${name} is not ${action === "takeOver" ? "drained" : "deleted"} (${reason}), since it holds the local volume of PersistentVolumeClaim ${abridged(localClaims)}. ` +
-    `Move the data and delete the claim, or set drain.deleteLocalData to lose it.`
+    `Cordon its Node, move the data and delete the claim, or set drain.deleteLocalData to lose it.`
   );
 }
 

@@ -1,3 +1,4 @@
+import type { V1Node } from "@kubernetes/client-node";
 import { isReady } from "../../kube/nodes.js";
 import type { MachineProvider } from "../../providers/contract.js";
 import { giveWay, isLarge, lazily } from "../../support/concurrency.js";
@@ -6,8 +7,9 @@ import { Workloads } from "../drain/workloads.js";
 import { checkHealth, updateHealth } from "../health/check.js";
 import { JoinTokens } from "../join/token.js";
 import type { PoolRequest } from "../model/config.js";
+import { LABEL } from "../model/labels.js";
 import { setPhase, type TrackedMachine } from "../model/machine.js";
-import { wasAdmitted } from "../model/nodeState.js";
+import { stateOf, wasAdmitted } from "../model/nodeState.js";
 import { describeProvider, learnScope, type MachineSettings, type ProviderConfig } from "../model/providerConfig.js";
 import { isTakenOver, takerOf } from "../model/takeOver.js";
 import { templateOf } from "../model/template.js";
@@ -53,13 +55,17 @@ export async function loadPool(
   if (givesWay) await giveWay(services);
   const workloads = lazily(() => Workloads.read(api, { watch }));
   const lastingNodes = () => nodes.all().filter((node) => !isTakenOver(node));
+  const isDrainedByOthers = (node: V1Node) =>
+    node.metadata?.labels?.[LABEL.pool] !== owner && stateOf(node).marks.includes("draining");
   const state: PoolState = {
     ...{ record, control, current, providers, nodes, tokens, workloads },
     template: templateOf(config.spec, current.settings, traits),
     machines: new MachineSet(record, nodes),
     suspectHosts: new Set(),
     joinedHosts: new Map(),
-    readLocalVolumes: lazily(() => LocalVolumes.read(api, { watch, workloads, nodes: lastingNodes })),
+    readLocalVolumes: lazily(() =>
+      LocalVolumes.read(api, { watch, workloads, nodes: lastingNodes, isDrainedByOthers }),
+    ),
   };
   const pool = { config, services, state };
   mergeInventory(pool, inventory);

@@ -21,6 +21,8 @@ const deployments = new WeakMap<object, DeploymentPools>();
 export class DeploymentPools {
   /** By URN, so that a replacement takes the place of the resource that it replaces. */
   private readonly staying = new Map<string, PoolResource>();
+  /** The URNs of new pools that were checked. With `--continue-on-error`, their create may never come. */
+  private readonly declared = new Set<string>();
   private readonly deleting = new Map<string, PoolResource>();
   private readonly turns = new Map<string, Limiter>();
 
@@ -28,6 +30,14 @@ export class DeploymentPools {
     const pools = deployments.get(deployment) ?? new DeploymentPools();
     deployments.set(deployment, pools);
     return pools;
+  }
+
+  noteDeclared({ componentUrn }: Operation): void {
+    this.declared.add(componentUrn);
+  }
+
+  private get awaitsCreate(): boolean {
+    return [...this.declared].some((urn) => !this.staying.has(urn));
   }
 
   noteStaying({ componentUrn }: Operation, { id, owner, clusterUid }: PoolResource): void {
@@ -53,7 +63,13 @@ export class DeploymentPools {
 
   /** Whether the run has shown a pool that stays in the same cluster, such as this one under a new name. */
   keepsClusterOf({ id, clusterUid }: PoolResource): boolean {
-    return [...this.staying.values()].some((other) => other.clusterUid === clusterUid && other.id !== id);
+    const isBeside = (other: PoolResource) => other.clusterUid === clusterUid && other.id !== id;
+    return this.awaitsCreate || [...this.staying.values()].some(isBeside);
+  }
+
+  /** Whether the resource that replaces this one is in another cluster. */
+  hasMoved({ clusterUid }: PoolResource, { componentUrn }: Operation): boolean {
+    return (this.staying.get(componentUrn)?.clusterUid ?? clusterUid) !== clusterUid;
   }
 
   /** Whether this run is deleting that resource too. */
@@ -65,7 +81,7 @@ export class DeploymentPools {
   /** Whether the stack keeps no other pool in this cluster. */
   async isLast(pool: PoolResource, api: KubeApi, operation: Operation): Promise<boolean> {
     const isOther = ({ owner, clusterUid }: PoolResource) => clusterUid === pool.clusterUid && owner !== pool.owner;
-    if ([...this.staying.values()].some(isOther)) return false;
+    if (this.awaitsCreate || [...this.staying.values()].some(isOther)) return false;
     if (!(await operation.programRan())) return true;
     // An `up --target` shows no pool that it leaves out.
     const siblings = await PoolRecord.siblingsOf(api, pool.owner, operation.componentUrn);

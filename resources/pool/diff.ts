@@ -3,7 +3,7 @@ import { isTransient } from "../../kube/transport.js";
 import { rollbackConfig } from "../../lifecycle/plan/stableTemplate.js";
 import { loadPool } from "../../lifecycle/pool/load.js";
 import { previewPool } from "../../lifecycle/pool/preview.js";
-import { emptyPlan } from "../../lifecycle/preview/poolPlan.js";
+import { emptyPlan, type Harms } from "../../lifecycle/preview/poolPlan.js";
 import { unfinishedRollback } from "../../lifecycle/pool/rollBack.js";
 import { requireLiveCopy } from "../../lifecycle/state/backends.js";
 import { ProviderUnreachable } from "../../lifecycle/state/inventory.js";
@@ -66,7 +66,8 @@ export async function diffPool(
       const replaces = changed.filter((key) => key === "kubeconfig" || key === "context");
       if (cluster.uid !== state.clusterUid && replaces.length > 0) {
         const difference = moveToOtherCluster(inputs, replaces, operation);
-        writePlan(world, { ...blank, operation: "create", unknown: replaces });
+        const harms = await previewLeaving(world, stored, operation);
+        writePlan(world, { ...blank, operation: "create", unknown: replaces, harms });
         return difference;
       }
       requireSameCluster(state, cluster);
@@ -114,6 +115,27 @@ function moveToOtherCluster(inputs: Properties, replaces: string[], { log }: Ope
   }
   log.info(`replace every machine: ${reason}`);
   return { changes: true, replaces };
+}
+
+/** Warns of what the delete in the old cluster costs. That cluster may well be gone. */
+async function previewLeaving(world: World, stored: Stored, operation: Operation): Promise<Harms> {
+  const { log, signal } = operation;
+  const state = stackStateOf(stored);
+  try {
+    return await withCluster(world, stored.inputs, { signal, retryTimeoutMs: READ_RETRY_MS }, async (cluster) => {
+      requireSameCluster(state, cluster);
+      const pool = { ...state, purpose: "delete", settingsAsApplied: true } as const;
+      const { config, services } = await poolRequest(world, operation, cluster, stored.inputs, pool);
+      const request = { config: { ...config, isLastPool: true, hasMoved: true }, services };
+      const { plan, warnings } = await previewPool(await loadPool(request, { watch: false }));
+      for (const warning of warnings) log.warn(warning);
+      return plan.harms;
+    });
+  } catch (error) {
+    signal.throwIfAborted();
+    log.warn(`What the old cluster loses with these machines is unknown: ${messageOf(error)}`);
+    return {};
+  }
 }
 
 // The record has to learn of a new backend, or a later `up --replace` would look like another stack's create.

@@ -36,6 +36,7 @@ export function poolHandler(schema: z.ZodType, world: World = realWorld()): Reso
   return {
     outputKeys: [...POOL_STATE_KEYS],
     async check(inputs, operation, olds) {
+      if (!olds) DeploymentPools.of(operation).noteDeclared(operation);
       const before = olds && withoutSecretPaths(olds);
       const failures = await checkPool(world, schema, withoutSecretPaths(inputs), operation, before);
       if (failures.length === 0) reportWithheld(inputs, olds, operation);

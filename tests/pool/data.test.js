@@ -1,5 +1,7 @@
 const assert = require("node:assert/strict");
 const { Nodes, VolumeClaims, Volumes } = require("../../dist/kube/kinds");
+const { setTimeout: sleep } = require("node:timers/promises");
+const { startControlPlane } = require("../support/controlPlane");
 const { eventually } = require("../support/eventually");
 const { drivePool } = require("./driver");
 const { usePoolFixture } = require("./fixture");
@@ -13,7 +15,7 @@ async function addVolume({ api, namespace }, key, value, source = { local: { pat
     operator: "In",
     values: [value].flat(),
   }));
-  const nodeAffinity = { required: { nodeSelectorTerms: [{ matchExpressions }] } };
+  const nodeAffinity = key && { required: { nodeSelectorTerms: [{ matchExpressions }] } };
   await api.create(Volumes, {
     metadata: { name },
     spec: { ...common, ...source, capacity: { storage: "1Gi" }, nodeAffinity, claimRef: { namespace, name: "ledger" } },
@@ -60,6 +62,67 @@ describe("the data on a pool's machines, on a real API server with the least RBA
     await pool.destroy();
     assert.match(pool.output, new RegExp(`PersistentVolumeClaim test-\\d+/ledger is lost with ${home}`));
   });
+
+  it("keeps it from a rename whose new Nodes have the label that the volume selects", async () => {
+    const labels = { role: "db" };
+    [{ name: home }] = await pool.up(args({ size: 1, labels }));
+    await addVolume(world, "role", "db");
+    // Timestamps are in whole seconds.
+    await sleep(1000);
+    const green = drivePool("green", { beside: pool });
+    green.run = pool.run = {};
+    await green.up(args({ size: 1, labels }));
+    await assert.rejects(pool.drop(), KEPT);
+    assert.ok(world.names().includes(home));
+  });
+
+  it("keeps it from a rename whose new pool was checked but never created", async () => {
+    await addVolume(world, "kubernetes.io/hostname", home);
+    const green = drivePool("green", { beside: pool });
+    green.run = pool.run = {};
+    await green.preview(args());
+    await assert.rejects(pool.drop(), KEPT);
+    assert.ok(world.names().includes(home));
+  });
+
+  it("keeps it from a move to another cluster, and says so in preview", async () => {
+    await addVolume(world, "kubernetes.io/hostname", home);
+    const other = await startControlPlane();
+    try {
+      const moved = args({ size: 0, kubeconfig: other.kubeconfig });
+      pool.run = {};
+      await pool.preview(moved);
+      assert.match(pool.warnings, KEPT);
+      await pool.resource().create({ ...moved, componentUrn: pool.state.componentUrn });
+      await assert.rejects(pool.drop(), KEPT);
+      assert.deepEqual(world.names(), [home]);
+    } finally {
+      await other.stop();
+    }
+  });
+
+  it("keeps a copy of a volume whose Nodes two pools remove at once", async () => {
+    const green = drivePool("green", { beside: pool });
+    const homes = [home, (await green.up(args({ size: 1 })))[0].name];
+    await addVolume(world, "kubernetes.io/hostname", homes, csi);
+    const emptied = args({ size: 0, drain: { loadBalancerDelay: "3s" } });
+    const runs = await Promise.allSettled([pool.up(emptied), green.up(emptied)]);
+    assert.match(runs.map(({ reason }) => reason).join(), KEPT);
+    assert.ok(homes.some((name) => world.names().includes(name)));
+  });
+
+  for (const [driver, storage, client] of [
+    ["linstor.csi.linbit.com", { "linbit.com/sp-thin": "true" }, { "linbit.com/sp-DfltDisklessStorPool": "true" }],
+    ["io.openebs.csi-mayastor", { "openebs.io/engine": "mayastor" }, {}],
+  ]) {
+    it(`keeps the storage Nodes of ${driver}, whose volumes have no affinity`, async () => {
+      for (const name of world.names())
+        await world.api.patch(Nodes, { name }, { metadata: { labels: { ...client, ...(name === home && storage) } } });
+      await addVolume(world, undefined, undefined, { csi: { ...csi.csi, driver } });
+      await assert.rejects(pool.up(args({ size: 0 })), KEPT);
+      assert.deepEqual(world.names(), [home]);
+    });
+  }
 
   it("lets it go with drain.deleteLocalData, and says so in preview", async () => {
     await addVolume(world, "kubernetes.io/hostname", home);

@@ -9,6 +9,7 @@ function withLateChange(change, story) {
   const sabotage = { requests: (request) => intercept(request) };
   return withPool({ alone: true, spec: { size: 1 }, apps: { api: { replicas: 1 } }, sabotage }, async (world, spec) => {
     const { pods, workloads } = world.cluster;
+    /** @type {any} */
     let changed;
     intercept = (request) => {
       const pod = request.subresource === "eviction" && pods.get(request.name);
@@ -17,6 +18,7 @@ function withLateChange(change, story) {
     };
     const run = await world.stack.up({ ...spec, name: "renamed", image: "crashing" });
     assert.match(run.error.message, /CrashLoopBackOff/);
+    assert.ok(changed);
     story(pods.get(changed.metadata.name));
   });
 }
