@@ -967,7 +967,10 @@ export interface RolloutFreezeArgs {
 }
 
 export interface DrainArgs {
-  /** How long the drain of one Node may take, and then the wait for its pods to run elsewhere. Default: `15m`. */
+  /**
+   * How long the drain of one Node may make no progress, and then how long its pods may take to run elsewhere.
+   * Default: `15m`.
+   */
   timeout?: Input<number | string>;
   /**
    * How many pods of a workload without a PodDisruptionBudget may be down at once: a count, or a percentage that

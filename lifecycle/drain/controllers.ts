@@ -55,7 +55,13 @@ export type Replicas =
 
 /** Where the built-in controllers, and most operators, say how many pods they want. */
 type Scalable = Pick<V1Pod, "metadata"> & {
-  spec?: { replicas?: unknown; instances?: unknown; pods?: unknown; ordinals?: { start?: number } };
+  spec?: {
+    replicas?: unknown;
+    instances?: unknown;
+    pods?: unknown;
+    minReadySeconds?: unknown;
+    ordinals?: { start?: number };
+  };
 };
 
 export async function readReplicas(api: KubeApi, { apiVersion, kind, namespace, name }: Controller): Promise<Replicas> {
@@ -77,6 +83,13 @@ export async function readReplicas(api: KubeApi, { apiVersion, kind, namespace, 
     if (hasStatus(error, 403)) return "forbidden";
     throw error;
   }
+}
+
+/** How long the controller itself wants a pod to stay Ready. */
+export async function readMinReadyMs(api: KubeApi, { apiVersion, kind, namespace, name }: Controller): Promise<number> {
+  if (apiVersion === Jobs.apiVersion) return 0;
+  const object = await api.get(defineKind<Scalable>(apiVersion, kind), { namespace, name });
+  return (Number(object?.spec?.minReadySeconds) || 0) * 1000;
 }
 
 function podsWanted(job: V1Job | undefined): number {

@@ -1,6 +1,6 @@
 import type { V1Node, V1Pod } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
-import { keyOf, timeOf, uidOf } from "../../kube/kinds.js";
+import { keyOf, uidOf } from "../../kube/kinds.js";
 import { isReady, isUnreachable } from "../../kube/nodes.js";
 import { Wakeup } from "../../support/concurrency.js";
 import { abridged, plural } from "../../support/log.js";
@@ -19,6 +19,7 @@ import {
   isPodReady,
   isTerminating,
   judgePod,
+  overdueIn,
   toleratesCordon,
   type Verdict,
 } from "./podRules.js";
@@ -32,6 +33,8 @@ import type { Workloads } from "./workloads.js";
 const UNREACHABLE_GRACE_SECONDS = 1;
 // A kubelet that reports, but is not Ready, may never manage to stop a container.
 const NOT_READY_OVERDUE_MS = 60_000;
+// Only a finalizer keeps a finished pod for this long, and its controller may be gone.
+const FINISHED_OVERDUE_MS = 60_000;
 const RECHECK_MS = 1000;
 const FORCED_MARGIN_MS = 5000;
 // Time for an operator to react to the new cordon, as by moving a database's primary.
@@ -40,7 +43,12 @@ const REDRAIN_BLOCKED_MS = 30_000;
 export function drainFacts(node: V1Node | undefined, spec: DrainSpec, workloads: Workloads, now: number): DrainFacts {
   const patience = isReady(node) ? Infinity : !node || isUnreachable(node) ? 1000 : NOT_READY_OVERDUE_MS;
   const { daemonSetExists } = workloads;
-  return { evictUnmanaged: spec.evictUnmanaged, overdueBefore: now - patience, daemonSetExists };
+  return {
+    evictUnmanaged: spec.evictUnmanaged,
+    overdueBefore: now - patience,
+    finishedOverdueBefore: now - Math.min(patience, FINISHED_OVERDUE_MS),
+    daemonSetExists,
+  };
 }
 
 /** Empties a cordoned Node, evicting each pod the moment its budget allows. Call `end` when done with it. */
@@ -54,6 +62,7 @@ export class Drain {
   /** By UID, every pod that this drain has set out to evict. */
   private readonly targets = new Map<string, V1Pod>();
   private readonly forced = new Set<string>();
+  private readonly moved = new Set<string>();
   private wasEmptied = false;
 
   constructor(private readonly scope: DrainScope) {
@@ -87,6 +96,7 @@ export class Drain {
       const blocking = this.movesBlocking(obstacles);
       const isShortOfRoom = lacksRoom(blocking);
       if (isShortOfRoom && this.scope.onNoRoom(blocking) === "waitForMachine") deadline = clock.now() + spec.timeout;
+      if (!spec.force && this.hasQueueMoved(obstacles)) deadline = clock.now() + spec.timeout;
       const until = this.isBackInUse(obstacles) ? Math.min(deadline, startedAt + REDRAIN_BLOCKED_MS) : deadline;
       if (clock.now() >= until) {
         if (spec.force) return this.force(obstacles);
@@ -170,12 +180,11 @@ export class Drain {
     if (isLastRound) this.returning.noteLast(unreturned);
 
     if (displacesPods(spec)) await this.surge.learn(unreturned.filter((pod) => !isTerminating(pod)));
-    const { overdueBefore } = drainFacts(this.scope.node(), spec, workloads, clock.now());
+    const facts = drainFacts(this.scope.node(), spec, workloads, clock.now());
     const obstacles: Obstacle[] = [];
     for (const { pod, verdict } of judged) {
       if (verdict.action !== "evict") {
-        const overdueIn = (timeOf(pod.metadata?.deletionTimestamp) ?? Infinity) - overdueBefore;
-        obstacles.push({ pod, reason: verdict.reason, retryAt: clock.now() + overdueIn + 1 });
+        obstacles.push({ pod, reason: verdict.reason, retryAt: clock.now() + overdueIn(pod, facts) + 1 });
       } else if (!isLastRound && this.returning.goesLast(pod)) {
         obstacles.push({ pod, reason: "it may come back to this Node, so it is evicted last" });
       } else obstacles.push(await this.evict(pod, verdict.warning));
@@ -221,6 +230,16 @@ export class Drain {
 
   private movesBlocking(obstacles: Obstacle[]): Move[] {
     return this.workloadsOf(obstacles).flatMap((name) => this.scope.disruptions?.movesOf(name).filter(isOpen) ?? []);
+  }
+
+  /** Whether another pod of a workload that this drain waits for has finished its move, from any Node. */
+  private hasQueueMoved(obstacles: Obstacle[]): boolean {
+    const before = this.moved.size;
+    for (const name of this.workloadsOf(obstacles)) {
+      for (const { state, eviction } of this.scope.disruptions?.movesOf(name) ?? [])
+        if (state === "ready") this.moved.add(eviction.pod);
+    }
+    return this.moved.size > before;
   }
 
   /** Someone has put the emptied Node back to use, for a pod that its PodDisruptionBudget will never let go. */

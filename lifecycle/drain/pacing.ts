@@ -1,7 +1,7 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import { createdAt, timeOf, uidOf } from "../../kube/kinds.js";
 import { conditionOf, isReady, isUnreachable } from "../../kube/nodes.js";
-import { type Budget, disruptionsAllowed } from "./budgets.js";
+import { type Budget, disruptionsAllowed, explainRefusal } from "./budgets.js";
 import { workloadOf } from "./controllers.js";
 import type { Disruptions } from "./disruptions.js";
 import type { Obstacle } from "./evictions.js";
@@ -26,10 +26,16 @@ export function isFollowed(scope: DrainScope, pod: V1Pod): boolean {
 function isFaltering(scope: DrainScope, pod: V1Pod): boolean {
   if (!isReady(scope.node()) || isFinished(pod) || hasStoppedContainer(pod)) return false;
   const since = scope.clock.now() - FALTERING_MS;
-  if (scope.workloads.unreadySince(pod) > since) return true;
+  if (scope.workloads.unreadySince(pod) > since || failedSinceFirstEviction(scope, pod)) return true;
   const nodeReadyAt = timeOf(conditionOf(scope.node(), "Ready")?.lastTransitionTime) ?? -Infinity;
   if (nodeReadyAt <= since || createdAt(pod) >= nodeReadyAt || pod.status?.phase !== "Running") return false;
   return movesTo(scope, pod).length === 0;
+}
+
+/** A whole workload that fails its probes once others have moved may need one that the new machines cut off. */
+function failedSinceFirstEviction({ workloads, disruptions }: DrainScope, pod: V1Pod): boolean {
+  const isSince = workloads.unreadySince(pod) > (disruptions?.firstStoredAt ?? Infinity);
+  return isSince && !workloads.podsOf(workloadOf(pod) ?? "").some(isPodReady);
 }
 
 /** The moves whose successor is this pod. */
@@ -61,7 +67,9 @@ export function pacePod(scope: DrainScope, pod: V1Pod, budgets: Budget[], wake: 
   }
   if (answer === "granted") return undefined;
   const reason =
-    answer === "storing" ? STORING : `${workload} has as many pods unavailable as drain.maxUnavailable allows`;
+    answer === "storing"
+      ? (explainRefusal(pod, budgets) ?? STORING)
+      : `${workload} has as many pods unavailable as drain.maxUnavailable allows, or one if another is down by itself`;
   return { pod, reason, retryAt: clock.now() + RECHECK_MS };
 }
 

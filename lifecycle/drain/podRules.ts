@@ -17,6 +17,8 @@ export interface DrainFacts {
   evictUnmanaged: boolean;
   /** A pod whose deletion is overdue since before this time is not waited for. */
   overdueBefore: number;
+  /** The same for a pod whose containers have stopped. */
+  finishedOverdueBefore: number;
   daemonSetExists(pod: V1Pod): boolean;
 }
 
@@ -75,11 +77,17 @@ export function awaitsAdoption(pod: V1Pod): boolean {
 export const ruleOf = ({ metadata }: V1Pod): string | undefined =>
   metadata?.annotations?.[DRAIN_RULE] ?? metadata?.labels?.[DRAIN_RULE];
 
+/** How long a terminating pod is still waited for. */
+export function overdueIn(pod: V1Pod, facts: DrainFacts): number {
+  const limit = isFinished(pod) ? facts.finishedOverdueBefore : facts.overdueBefore;
+  return (timeOf(pod.metadata?.deletionTimestamp) ?? Infinity) - limit;
+}
+
 /** The first rule that applies decides. */
 export function judgePod(pod: V1Pod, facts: DrainFacts): Verdict {
   const rule = ruleOf(pod);
   const doNotDisrupt = pod.metadata?.annotations?.[DO_NOT_DISRUPT] ?? "false";
-  if ((timeOf(pod.metadata?.deletionTimestamp) ?? Infinity) < facts.overdueBefore) return { action: "skip" };
+  if (overdueIn(pod, facts) < 0) return { action: "skip" };
   if ((isDaemon(pod) && facts.daemonSetExists(pod)) || isMirror(pod) || rule === "skip") return { action: "skip" };
   if (isTerminating(pod)) return { action: "wait", reason: "it is still terminating" };
   if (isFinished(pod)) return { action: "evict" };

@@ -37,6 +37,10 @@ export const isUnschedulable = (pod: V1Pod): boolean => !pod.spec?.nodeName && r
 
 const readinessOf = (status: V1PodStatus | undefined) => status?.conditions?.find(({ type }) => type === "Ready");
 
+/** Its containers are Ready, but something else, such as a load balancer's controller, has not let it pass. */
+const closedGateOf = (status: V1PodStatus | undefined) =>
+  status?.conditions?.find(({ type, reason }) => type === "Ready" && reason === "ReadinessGatesNotReady");
+
 /** When a DaemonSet's pod turned Ready, by its kubelet's clock. */
 export const reportedReadyAt = (pod: V1Pod): number => timeOf(readinessOf(pod.status)?.lastTransitionTime) ?? 0;
 
@@ -65,7 +69,7 @@ export function describeUnready(pod: V1Pod): string {
     return `pod ${keyOf(pod)} is Pending: ${refusal?.message ?? refusal?.reason ?? "it is not scheduled yet"}`;
   const { containerStatuses = [], message, phase } = pod.status ?? {};
   if (hasFailed(pod) && message) return `pod ${keyOf(pod)} has failed on ${nodeName}: ${message}`;
-  const cause = containerStatuses.map(describeContainer).join("; ") || message;
+  const cause = closedGateOf(pod.status)?.message ?? (containerStatuses.map(describeContainer).join("; ") || message);
   const probing =
     phase === "Running" && hasProbe(pod) ? "its readiness probe does not pass" : `its phase is ${phase ?? "unknown"}`;
   return `pod ${keyOf(pod)} is not Ready on ${nodeName}: ${cause ?? probing}`;
@@ -134,7 +138,9 @@ function trimStatus(pod: V1Pod): V1PodStatus {
   return {
     phase: status?.phase,
     message: status?.message?.slice(0, LONGEST_QUOTE),
-    conditions: [isPodReady(pod) ? ready : refusalOf(status), preemptionOf(status)].filter((condition) => !!condition),
+    conditions: [isPodReady(pod) ? ready : (refusalOf(status) ?? closedGateOf(status)), preemptionOf(status)].filter(
+      (condition) => !!condition,
+    ),
     containerStatuses: troubled.length > 0 ? troubled.map(trimContainer) : undefined,
   };
 }

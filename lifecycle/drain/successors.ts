@@ -1,13 +1,13 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
-import { keyOf } from "../../kube/kinds.js";
+import { keyOf, nameOf } from "../../kube/kinds.js";
 import { Wakeup } from "../../support/concurrency.js";
 import { abridged, plural } from "../../support/log.js";
-import { workloadName } from "./controllers.js";
+import { ordinalOf, workloadName } from "./controllers.js";
 import { isOpen, type Move } from "./moves.js";
 import { lacksRoom } from "./pacing.js";
 import { isFinished, isOwnedBy, isPodReady, isTerminating } from "./podRules.js";
-import { describeUnready } from "./podStatus.js";
+import { describeUnready, hasRestarted } from "./podStatus.js";
 import type { SuccessorScope } from "./scope.js";
 
 const RECHECK_MS = 500;
@@ -17,7 +17,7 @@ export function isRescheduled(scope: SuccessorScope, { controller, state, succes
   if (state === "over" || state === "stranded") return true;
   if (!successor?.spec?.nodeName) return false;
   const { workloads } = scope;
-  const runs = (pod: V1Pod) => workloads.isRunning(pod);
+  const runs = (pod: V1Pod) => workloads.isAvailable(pod, controller);
   if (runs(successor)) return true;
   const template = scope.templateOf(successor.spec.nodeName);
   const isAlike = (pod: V1Pod) => scope.templateOf(pod.spec?.nodeName ?? "") === template;
@@ -26,6 +26,17 @@ export function isRescheduled(scope: SuccessorScope, { controller, state, succes
 
 export function isBack(scope: SuccessorScope, move: Move): boolean {
   return move.state === "stranded" || (!isOpen(move) && isRescheduled(scope, move));
+}
+
+/** The pod that must start for this move to end: its successor, or the earlier ordinal that its StatefulSet waits for. */
+export function awaitedPodOf(
+  { workloads }: SuccessorScope,
+  { controller, eviction, successor }: Move,
+): V1Pod | undefined {
+  const { name } = eviction;
+  if (successor || !name) return successor;
+  const holdsUp = (pod: V1Pod) => ordinalOf(nameOf(pod)) < ordinalOf(name) && !isPodReady(pod) && hasRestarted(pod);
+  return workloads.podsOf(workloadName(controller)).find(holdsUp);
 }
 
 /** Why a workload's pods are down. A replica that always crashes must not hide one that has no room, nor the reverse. */

@@ -5,9 +5,9 @@ import type { KubeApi } from "../../kube/api.js";
 import { Informer } from "../../kube/informer.js";
 import { Budgets, DaemonSets, keyOf, Pods, uidOf } from "../../kube/kinds.js";
 import { Allowances, type Budget, bypassesBudgets, selects } from "./budgets.js";
-import { displacedFrom, workloadOf } from "./controllers.js";
+import { type Controller, displacedFrom, readMinReadyMs, workloadName, workloadOf } from "./controllers.js";
 import { DeploymentReader } from "./deployments.js";
-import { controllerOf, isOwnedBy, isPodReady, isTerminating } from "./podRules.js";
+import { controllerOf, isOwnedBy, isPodReady, isTerminating, runsToCompletion } from "./podRules.js";
 import { hasProbe, hasStarted, trimPod } from "./podStatus.js";
 import { SurgeLedger } from "./surgeLedger.js";
 
@@ -34,6 +34,9 @@ export class Workloads {
   private readonly groups = new Map<string, { pods: Map<string, V1Pod>; list?: V1Pod[] }>();
   private readonly readyAt = new WeakMap<V1Pod, number>();
   private readonly unreadyAt = new WeakMap<V1Pod, number>();
+  /** By workload name. Infinite until the controller has been read. */
+  private readonly minReady = new Map<string, number>();
+  private readyAtFirst: string[] = [];
   private loaded = false;
 
   private constructor(private readonly api: KubeApi) {
@@ -51,6 +54,7 @@ export class Workloads {
     const workloads = new Workloads(api);
     await Promise.all([workloads.pods, workloads.budgets].map((cache) => (watch ? cache.start() : cache.load())));
     workloads.loaded = true;
+    workloads.readyAtFirst = workloads.names().filter((name) => workloads.podsOf(name).some(isPodReady));
     return workloads;
   }
 
@@ -84,6 +88,31 @@ export class Workloads {
     return (
       hasStarted(pod, now) && !isTerminating(pod) && (hasProbe(pod) || now - this.readySince(pod) >= UNPROBED_SETTLE_MS)
     );
+  }
+
+  /** Whether it has also been Ready for its controller's `minReadySeconds`, which is read in the background. */
+  isAvailable(pod: V1Pod, controller: Controller): boolean {
+    const name = workloadName(controller);
+    if (!this.minReady.has(name)) {
+      this.minReady.set(name, Infinity);
+      // A controller that cannot be read must not stall the run.
+      void readMinReadyMs(this.api, controller)
+        .catch(() => 0)
+        .then((ms) => {
+          this.minReady.set(name, ms);
+          this.changes.emit(`workload ${name}`);
+        });
+    }
+    const readyFor = this.api.options.clock.now() - this.readySince(pod);
+    return this.isRunning(pod) && readyFor >= (this.minReady.get(name) ?? 0);
+  }
+
+  /** The workloads that had a Ready pod when they were first read, and have only unready ones now. */
+  wentDown(): string[] {
+    return this.readyAtFirst.filter((name) => {
+      const pods = this.podsOf(name).filter((pod) => !isTerminating(pod) && !runsToCompletion(pod));
+      return pods.length > 0 && !pods.some(isPodReady);
+    });
   }
 
   /** Asks the API server, since a watch can fall behind without a sign. */

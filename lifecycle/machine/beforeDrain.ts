@@ -17,7 +17,13 @@ import { isAbandoned } from "../plan/order.js";
 import { type Cause, isProgramCause, type Step } from "../plan/types.js";
 import { isInService } from "../plan/underWay.js";
 import { factsOf, type Pool } from "../state/poolState.js";
-import { newMachines, noteDaemonSets, requireDaemonSets, requireDaemonSetsOnNewerPools } from "./daemonSets.js";
+import {
+  newMachines,
+  noteDaemonSets,
+  recheckCanary,
+  requireDaemonSets,
+  requireDaemonSetsOnNewerPools,
+} from "./daemonSets.js";
 import { isBound, mayStayThrough, successorScope } from "./drainScope.js";
 import { awaitDownSiblings } from "./downSiblings.js";
 import { noteTaints } from "./initialization.js";
@@ -37,13 +43,14 @@ export async function awaitWorkloadsReady(
     const unchecked = newMachines(run).filter(({ activity }) => activity.isUnchecked);
     await requireDaemonSets(run, unchecked, run.rollout.halted);
     for (const { activity } of unchecked) activity.isUnchecked = false;
+    await recheckCanary(run, machine, cause, run.rollout.halted);
   }
   await requireDaemonSetsOnNewerPools(run, machine, nodeName);
   await noteDaemonSets(run, nodeName);
   noteTaints(run, machine);
 }
 
-const isOfEarlierRun = ({ rollout }: Run, { eviction }: Move) =>
+export const isOfEarlierRun = ({ rollout }: Run, { eviction }: Move): boolean =>
   eviction.at < (rollout.openDisruptions?.tracker.startedAt ?? 0);
 
 /** The pod's machine, if that is left from a reverted rollout and this run may remove it. */
@@ -103,7 +110,7 @@ export async function awaitEarlierMoves(run: Run, machine: TrackedMachine, cause
     run.state.machines.onNodeNamed(move.eviction.node)?.activity.drain !== "evicting" &&
     !isStuckHere(move) &&
     // Replacing what an abandoned rollout left may be the only way to bring that rollout's pods back.
-    !(stored.staged && isOfEarlierRun(run, move)) &&
+    !(stored.staged && cause !== "taint" && isOfEarlierRun(run, move)) &&
     !isRescheduled(scope, move);
   await awaitSuccessors(scope, () => disruptions?.ownMoves().filter(isAwaited) ?? []);
 }

@@ -9,17 +9,23 @@ import { beganBefore, keepsPodNames, type Move } from "../drain/moves.js";
 import { DISPLACED } from "../drain/podRules.js";
 import { displacesPods, restoreDisplaced } from "../drain/replaceFirst.js";
 import type { DrainScope, SuccessorScope } from "../drain/scope.js";
-import { awaitSuccessors, isRescheduled } from "../drain/successors.js";
+import { awaitedPodOf, awaitSuccessors, isRescheduled } from "../drain/successors.js";
 import { awaitVolumes } from "../drain/volumeDetach.js";
 import { keepsLocalData, type PoolRequest } from "../model/config.js";
 import { type Action, hostOf, isAdopted, isPastSaving, type TrackedMachine } from "../model/machine.js";
 import { isAbandoned } from "../plan/order.js";
-import { type Cause, isProgramCause, type Step } from "../plan/types.js";
+import type { Cause, Step } from "../plan/types.js";
 import { isInService } from "../plan/underWay.js";
 import type { MachineSet } from "../state/machineSet.js";
 import { factsOf, learnLocalVolumes, type Pool } from "../state/poolState.js";
-import { abandonedHostOf, awaitEarlierMoves, awaitWorkloadsReady, requireBoundPodsCanReturn } from "./beforeDrain.js";
-import { newMachines, requireDaemonSets } from "./daemonSets.js";
+import {
+  abandonedHostOf,
+  awaitEarlierMoves,
+  awaitWorkloadsReady,
+  isOfEarlierRun,
+  requireBoundPodsCanReturn,
+} from "./beforeDrain.js";
+import { recheckCanary } from "./daemonSets.js";
 import {
   cancelDrain,
   type DrainRequest,
@@ -112,15 +118,6 @@ function cordonAndDrain(
     signal.throwIfAborted();
     const scope = await drainScope(run, machine, request);
     const drain = new Drain(scope);
-    const isEarlier = (move: Move) => beganBefore(move, stored);
-    // A pod that is bound to the Node can only come back to it, which a new taint would prevent for good.
-    const isAwaited = (move: Move) =>
-      (action === "taint" || !move.eviction.bound) &&
-      move.successor?.spec?.nodeName !== nodeName &&
-      !isRescheduled(scope, move) &&
-      !(isEarlier(move) && isAbandoned(factsOf(run, machine))) &&
-      // A reverted rollout's machine may be unable to go until this one has.
-      !(abandonedHostOf(run, move.successor) && (isEarlier(move) || !isInService(factsOf(run, machine))));
     // A dead Node cannot take its pods back, and those that are stuck on it may be what their successors wait for.
     const isDead = deathWatch(run, machine);
     const awaited = () =>
@@ -129,7 +126,7 @@ function cordonAndDrain(
         : drain
             .moves()
             .flatMap((move) => withEarlierMoves(run.state.machines, scope, move))
-            .filter(isAwaited);
+            .filter((move) => keepsMachine(run, machine, scope, action, move));
     try {
       for (let round = 0; round < MOST_ROUNDS; round++) {
         if (round > 0) scope.checkpoint();
@@ -147,12 +144,7 @@ function cordonAndDrain(
         if (!staying) continue;
         await runStep(machine, "workloads", signal, () => awaitSuccessors(scope, awaited));
         const deferred = awaited().length;
-        // A DaemonSet may start on the canary and crash later, so it is checked again before each old machine goes.
-        if (action === "delete" && isProgramCause(cause) && !stored.staged && scope.disruptions) {
-          await runStep(machine, "workloads", signal, () =>
-            requireDaemonSets(run, newMachines(run).slice(0, 1), signal),
-          );
-        }
+        await runStep(machine, "workloads", signal, () => recheckCanary(run, machine, cause, signal));
         activity.drain = "done";
         await awaitVolumes(scope, await run.rollout.attachments(), staying);
         await awaitLoadBalancers(scope, cordonedAt);
@@ -171,6 +163,19 @@ function cordonAndDrain(
       await drain.end();
     }
   });
+}
+
+/** Whether the drained machine stays for the sake of a pod that was evicted from it. */
+function keepsMachine(run: Run, machine: TrackedMachine, scope: DrainScope, action: Action, move: Move): boolean {
+  // A pod that is bound to the Node can only come back to it, which a new taint would prevent for good.
+  if (action !== "taint" && move.eviction.bound) return false;
+  if (move.successor?.spec?.nodeName === scope.nodeName || isRescheduled(scope, move)) return false;
+  const isEarlier = beganBefore(move, machine.stored);
+  if (isEarlier && isAbandoned(factsOf(run, machine))) return false;
+  // A reverted rollout's machine may be unable to go until this one has.
+  if (!abandonedHostOf(run, awaitedPodOf(scope, move))) return true;
+  const wasGivenUp = machine.stored.phase === "deleting" && isOfEarlierRun(run, move);
+  return !isEarlier && !wasGivenUp && isInService(factsOf(run, machine));
 }
 
 /** A cordon may be sent again long after it was decided on, when its Node can no longer be spared. */

@@ -14,7 +14,8 @@ import { LABEL } from "../model/labels.js";
 import type { TrackedMachine } from "../model/machine.js";
 import { stateOf } from "../model/nodeState.js";
 import { isConditionTaint } from "../model/taints.js";
-import type { Pool } from "../state/poolState.js";
+import { type Cause, isProgramCause } from "../plan/types.js";
+import { factsOf, type Pool } from "../state/poolState.js";
 import { watchNode } from "./node.js";
 import type { Run } from "./rolloutState.js";
 import { setStatus } from "./steps.js";
@@ -73,6 +74,16 @@ function targets(daemonSet: V1DaemonSet | undefined, node: V1Node): boolean {
 /** The machines that this run has brought into service, the canary first. */
 export const newMachines = ({ state }: Pool): TrackedMachine[] =>
   state.machines.serving().filter(({ activity }) => activity.isNew && !activity.action);
+
+/** A DaemonSet may start on the canary and crash later, so it is checked for each old machine, in a retry too. */
+export async function recheckCanary(run: Run, old: TrackedMachine, cause: Cause, signal: AbortSignal): Promise<void> {
+  const isReplaced = old.activity.action === "delete" && isProgramCause(cause) && !old.stored.staged;
+  if (!isReplaced || !run.config.spec.drain.awaitWorkloads) return;
+  const isOfTarget = (machine: TrackedMachine) =>
+    machine.stored.staged && !machine.activity.action && !factsOf(run, machine).outdated;
+  const canary = newMachines(run)[0] ?? run.state.machines.serving().find(isOfTarget);
+  if (canary) await requireDaemonSets(run, [canary], signal);
+}
 
 /** Waits for the pool's DaemonSets to run on these machines, for up to `drain.timeout`. */
 export async function requireDaemonSets(run: Run, machines: TrackedMachine[], signal: AbortSignal): Promise<void> {

@@ -111,7 +111,11 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
     onNoRoom: (moves) => {
       for (const cordoned of machine.isForeign ? state.machines.foreign().filter(isEmptied) : [machine])
         leaveTopology(run, cordoned, moves);
-      return onNoRoom(run, machine, moves);
+      const policy = onNoRoom(run, machine, moves);
+      // The pool needs this machine's place again. To keep it is quicker than to make its like.
+      if (policy === "proceed" && request.cause === "scaleDown" && config.purpose === "repair")
+        throw new Error("its pods have no room on other Nodes");
+      return policy;
     },
     noWorkersRemain: () => noWorkersRemain(run),
     onProgress: (status) => setStatus(rollout, machine, `draining ${name}: ${status}`),

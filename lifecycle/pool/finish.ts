@@ -1,5 +1,6 @@
 import { abridged, messageOf } from "../../support/log.js";
-import type { Move } from "../drain/moves.js";
+import { workloadName } from "../drain/controllers.js";
+import { isOpen, type Move } from "../drain/moves.js";
 import { awaitSuccessors, isBack } from "../drain/successors.js";
 import { machinesToRecheck, updateHealth } from "../health/check.js";
 import { checkDrainedDaemonSets } from "../machine/daemonSets.js";
@@ -22,6 +23,7 @@ export async function finish(run: Run, plan: Plan | undefined): Promise<void> {
   if (!halted.aborted) await awaitMovedPods(run);
   if (!halted.aborted) await checkDrainedDaemonSets(run);
   if (!halted.aborted) await passLastChecks(run, plan);
+  if (!halted.aborted) reportOutages(run);
   if (!halted.aborted && plan) reportLeft(run, plan);
   if (!halted.aborted && run.config.purpose !== "delete") await refreshStatus(run);
 }
@@ -47,6 +49,20 @@ async function awaitMovedPods(run: Run): Promise<void> {
   const reasons = left.map((move) => disruptions.tracker.describe(move));
   if (left.length > 0)
     services.log.warn(`These evicted pods are not running again:\n  ${abridged(reasons, 10, "\n  ")}`);
+}
+
+/** A workload that Muster did not evict may have failed by itself, or because one that it needs has moved. */
+function reportOutages({ config, services, rollout }: Run): void {
+  if (rollout.openDisruptions?.firstStoredAt === undefined || removesAllCapacity(config)) return;
+  const followed = new Set(
+    rollout.openDisruptions
+      .ownMoves()
+      .filter(isOpen)
+      .map(({ controller }) => workloadName(controller)),
+  );
+  const down = rollout.watchedPods?.wentDown().filter((name) => !followed.has(name)) ?? [];
+  if (down.length > 0)
+    services.log.warn(`These workloads had Ready pods when the run began, and have none now: ${abridged(down, 10)}.`);
 }
 
 function reportLeft(run: Run, plan: Plan): void {

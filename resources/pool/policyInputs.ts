@@ -85,7 +85,9 @@ export const drainInputs = z
   .strictObject({
     timeout: aboveZero()
       .prefault("15m")
-      .describe("How long the drain of one Node may take, and then the wait for its pods to run elsewhere."),
+      .describe(
+        "How long the drain of one Node may make no progress, and then how long its pods may take to run elsewhere.",
+      ),
     maxUnavailable: amount()
       .refine(
         (value) => !isZero(value),

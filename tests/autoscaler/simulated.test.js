@@ -3,7 +3,7 @@ const assert = require("node:assert/strict");
 const { NodeGroups } = require("../../dist/autoscaler/nodeGroups.js");
 const { withAgentWorld } = require("../agent/simulated.js");
 const { assertSucceeded } = require("../simulation/outcome.js");
-const { isHealthy } = require("../simulation/world/objects.js");
+const { isHealthy, isUnschedulable } = require("../simulation/world/objects.js");
 const { madeUp, refOf } = require("./client.js");
 
 const POOL = { size: 3, autoscaling: { min: 0, max: 6 } };
@@ -124,6 +124,23 @@ describe("an autoscaled pool under the agent", () => {
       assert.deepEqual(names(), before);
       assert.ok(agent.seen("log").some(({ message }) => /withdrawn: .* local volume/.test(message)));
     }));
+
+  it("keeps a named machine whose place the autoscaler asks for again, since its pods have no room", () =>
+    withGroups(
+      { size: 2, rollout: { maxSurge: 0, maxUnavailable: 1 } },
+      async ({ it, groups, id, names, ref }) => {
+        const before = names();
+        const api = it.cluster.workloads.deploy("api", { replicas: 4 });
+        const pods = () => it.cluster.workloads.podsOf(api);
+        await it.until("the pods run", () => pods().filter(isHealthy).length === 4);
+        await groups.deleteNodes(id, [ref(before[0])]);
+        await it.until("a pod is Pending", () => pods().some(isUnschedulable));
+        await groups.increaseSize(id, 1);
+        await it.until("the pods are back", () => pods().filter(isHealthy).length === 4, 30_000);
+        assert.ok(names().includes(before[0]));
+      },
+      { traits: { room: 2 } },
+    ));
 
   it("gives a removal up when the other machines are too unhealthy to spare it", () =>
     withGroups({ health: { repair: false } }, async ({ it, groups, id, names, ref }) => {

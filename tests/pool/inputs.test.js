@@ -92,7 +92,12 @@ describe("a pool's inputs", () => {
 // The rows that a real cluster's garbage collector or kubelet would not leave standing for long.
 describe("the pod rules", () => {
   const daemon = { ownerReferences: [{ apiVersion: "apps/v1", kind: "DaemonSet", controller: true }] };
-  const facts = { evictUnmanaged: false, overdueBefore: 1000, daemonSetExists: () => false };
+  const facts = {
+    evictUnmanaged: false,
+    overdueBefore: 1000,
+    finishedOverdueBefore: 1000,
+    daemonSetExists: () => false,
+  };
   for (const [what, pod, action] of [
     ["whose DaemonSet is gone", { metadata: daemon }, "evict"],
     [

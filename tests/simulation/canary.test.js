@@ -64,6 +64,30 @@ describe("a new machine", () => {
     ));
 });
 
+describe("a canary on which a DaemonSet starts, and then crashes", () => {
+  it("costs no old machine in a retry either", () =>
+    withPool({ alone: true, spec: { size: 1 }, apps: { logs, api: { replicas: 2 } } }, async (world, spec) => {
+      const { cloud, cluster, clock, stack, referee } = world;
+      const [old] = cloud.all();
+      const crash = () => {
+        const { name } = cloud.all().find((machine) => machine !== old);
+        const { crashes } = cluster.workloads;
+        const isDaemonThere = (pod) => pod.spec.nodeName === name && pod.metadata.name.startsWith("logs");
+        cluster.workloads.crashes = (pod) => isDaemonThere(pod) || crashes.call(cluster.workloads, pod);
+        cluster.pods.terminate(cluster.pods.on(name).find(isDaemonThere), 0);
+      };
+      const changed = { ...spec, image: "second" };
+      const first = await stack.up(
+        changed,
+        when(() => referee.nodes.cordonedBy.has(old.name), crash),
+      );
+      assert.match(first.error.message, /DaemonSets do not run on/);
+      await clock.sleep(30_000);
+      assert.match((await stack.up(changed)).error?.message ?? "it succeeded", /DaemonSets do not run on/);
+      assert.ok(cloud.machines.has(old.name));
+    }));
+});
+
 describe("a canary without surge, beside machines that are all held back", () => {
   const causes = { tainted: /it has the taint example.com\/never-ready/, noDaemon: /DaemonSet default\/logs/ };
   for (const [image, cause] of Object.entries(causes)) {

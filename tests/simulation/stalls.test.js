@@ -4,7 +4,7 @@ const { assertInOrder, assertSucceeded } = require("./outcome.js");
 const { refusingDeletes, withPool } = require("./pools.js");
 const { when } = require("./story/faults.js");
 const { Person } = require("./story/person.js");
-const { isHealthy } = require("./world/objects.js");
+const { DEDICATED, isHealthy } = require("./world/objects.js");
 
 const HOSTS = ["host-0", "host-1", "host-2"];
 const DB = { db: { kind: "StatefulSet", replicas: 3, ordered: true } };
@@ -292,6 +292,38 @@ describe("a drain that is paced by a pod which crashes on a reverted machine", (
       cloud.harm(cloud.all().find(runsPod), "pressure");
       await clock.sleep(3_600_000);
       await assertUpFinishes(world, spec);
+    });
+  });
+});
+
+describe("a new taint on the only Node, which an upgrade in place has just given back", () => {
+  it("lets the pod that an earlier run evicted start first", () => {
+    const apps = { api: { replicas: 1, tolerates: "dedicated" } };
+    const spec = { size: 1, strategy: "inPlace", maxUnavailable: 1 };
+    const options = { alone: true, spec, apps, delays: { podStart: [20_000, 20_000] } };
+    return withSeeds(options, async (world, spec) => {
+      const { cluster, stack } = world;
+      const tainted = { ...spec, taints: [{ key: DEDICATED, effect: "NoExecute" }] };
+      await world.clock.sleep(30_000);
+      const upgrade = stack.up({ ...spec, version: "1.34.3" });
+      await world.clock.sleep(10_000);
+      stack.runs.at(-1).stop();
+      await upgrade;
+      assert.ok(!cluster.pods.store.all().some(isHealthy));
+      await assertUpFinishes(world, tainted);
+    });
+  });
+});
+
+describe("a recorded delete whose replica waits for an earlier ordinal that crashes on a reverted machine", () => {
+  it("gives its place up, so that that machine can be replaced", () => {
+    const { provider, allowDeletes } = refusingDeletes();
+    const apps = { db: { ...DB.db, replicas: 2, fragile: true } };
+    return withPool({ alone: true, spec: { size: 1 }, apps, sabotage: { provider } }, async (world, spec) => {
+      await world.stack.destroy({});
+      allowDeletes();
+      assert.match((await world.stack.up({ ...spec, image: "crashing" })).error.message, /CrashLoopBackOff/);
+      await assertUpFinishes(world, { ...spec, image: "second" });
     });
   });
 });
