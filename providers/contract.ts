@@ -147,6 +147,8 @@ export interface MachineInfo {
   revision: string;
   /** A machine that cannot be reached is `unknown`, not gone. */
   state: "creating" | "running" | "stopped" | "deleting" | "unknown";
+  /** Of a `stopped` one: whether it is still shutting down, and so may still write to its volumes. */
+  stopping?: boolean;
   providerId?: string;
   nodeName?: string;
   addresses?: string[];

@@ -42,6 +42,7 @@ export interface EvictionRequest {
   /** Whether `drain.maxUnavailable` applies. */
   paced: boolean;
   bound: boolean;
+  doubtful?: boolean;
   /** Called when the answer may have changed. */
   wake: () => void;
 }
@@ -154,7 +155,8 @@ export class Disruptions {
     if (this.ownMoves().length === 0) return;
     // The watch may not show yet that a displaced pod has been handed back.
     const keep = ({ eviction, state }: Move) =>
-      eviction.pool !== this.scope.owner || (!accepted && state !== "ready" && !this.tracker.sparedPod(eviction));
+      eviction.pool !== this.scope.owner ||
+      (!accepted && !eviction.doubtful && state !== "ready" && !this.tracker.sparedPod(eviction));
     await this.store.update(api, (stored) => this.withRequests(stored, [], keep));
   }
 
@@ -215,14 +217,14 @@ export class Disruptions {
       const moves = this.tracker.movesOf(before).filter((move) => move.state !== "over" && keep(move));
       const entry = storedForm(before, moves, pods, now);
       let allowed = wanted.length > 0 ? this.allowed(controller, moves, pods) : 0;
-      for (const { pod, paced, bound } of wanted) {
+      for (const { pod, paced, bound, doubtful } of wanted) {
         const id = podId(pod);
         const isRenewal = entry.evictions.some((eviction) => eviction.pod === id);
         if (!isRenewal && ((paced && allowed-- <= 0) || Math.max(count, this.count) >= MOST_EVICTIONS)) continue;
         // A successor that moves again is followed from here.
         entry.evictions = entry.evictions.filter((eviction) => eviction.pod !== id && eviction.successor !== id);
         const eviction = evictionOf(pod, controller, { node: pod.spec?.nodeName ?? "", pool: owner, at: now });
-        entry.evictions.push({ ...eviction, bound: bound || undefined });
+        entry.evictions.push({ ...eviction, bound: bound || undefined, doubtful: doubtful || undefined });
         this.tracker.abandoned.delete(id);
         this.tracker.settled.delete(id);
       }

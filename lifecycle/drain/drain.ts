@@ -8,9 +8,9 @@ import type { DrainSpec } from "../model/spec.js";
 import { allowsNoneAtFullHealth, disruptionsAllowed } from "./budgets.js";
 import { displacedFrom, workloadOf } from "./controllers.js";
 import { EVICTING, Evictions, type Obstacle } from "./evictions.js";
-import { isOpen, type Move } from "./moves.js";
+import { isOpen, lacksRoom, type Move } from "./moves.js";
 import { OrderedPods } from "./orderedPods.js";
-import { isFollowed, lacksRoom, STORING } from "./pacing.js";
+import { isFollowed, STORING } from "./pacing.js";
 import {
   DRAIN_RULE,
   type DrainFacts,

@@ -6,13 +6,14 @@ import { isReady } from "../../kube/nodes.js";
 import { hasStatus, ignoring } from "../../kube/transport.js";
 import { controllerOf } from "./podRules.js";
 import {
+  driverOf,
   isHostFolder,
+  isStorageNodeOf,
   isOnStorageNodes,
   isReachedFrom,
   isTiedToNodes,
   keysOfNode,
   keysOfVolume,
-  mayHaveReplicaOn,
   valuesOf,
 } from "./volumeAffinity.js";
 import type { Workloads } from "./workloads.js";
@@ -21,12 +22,22 @@ export const CANNOT_LIST_VOLUMES =
   "Muster lacks the permission to list and watch persistentvolumes, so it protects only the local volumes that a pod " +
   "uses. Apply docs/rbac.yaml again to protect the others too.";
 
+const MOST_SHARED_FOLDERS = 1000;
+
 interface Sources {
   watch: boolean;
   nodes: () => V1Node[];
   workloads: () => Promise<Workloads>;
+  pool?: PoolFacts;
+}
+
+export interface PoolFacts {
   /** Whether another pool is draining the Node, and may be about to delete it. */
-  isDrainedByOthers?: (node: V1Node) => boolean;
+  isDrainedByOthers: (node: V1Node) => boolean;
+  /** Whether its machine is still starting, or is of a rollout that has not finished. */
+  isOnTrial: (node: V1Node) => boolean;
+  /** Outlives the run, which may leave only one of the Nodes that share a folder. */
+  record: { sharedFolders?: string[] };
 }
 
 /** The bound PersistentVolumes whose data goes with one Node's machine. */
@@ -38,8 +49,8 @@ export class LocalVolumes {
   private readonly volumes = new Map<string, V1PersistentVolume>();
   /** By claim, the `local` and `hostPath` volumes. */
   private readonly hostFolders = new Map<string, V1PersistentVolume>();
-  /** Those with no affinity that says where their data is. */
-  private readonly onStorageNodes = new Map<string, V1PersistentVolume>();
+  /** By driver and name, those with no affinity that says where their data is. */
+  private readonly onStorageNodes = new Map<string, Map<string, V1PersistentVolume>>();
   private byKey: Map<string, V1PersistentVolume[]> | undefined;
   /** For each claim that has been read, whether it exists and outlives its pod. */
   private readonly lasting = new Map<string, boolean>();
@@ -51,14 +62,11 @@ export class LocalVolumes {
     private readonly api: KubeApi,
     private readonly nodes: () => V1Node[],
     private readonly workloads: () => Promise<Workloads>,
-    private readonly isDrainedByOthers: (node: V1Node) => boolean,
+    private readonly pool?: PoolFacts,
   ) {}
 
-  static async read(
-    api: KubeApi,
-    { watch, nodes, workloads, isDrainedByOthers = () => false }: Sources,
-  ): Promise<LocalVolumes> {
-    const local = new LocalVolumes(api, nodes, workloads, isDrainedByOthers);
+  static async read(api: KubeApi, { watch, nodes, workloads, pool }: Sources): Promise<LocalVolumes> {
+    const local = new LocalVolumes(api, nodes, workloads, pool);
     const informer = new Informer(api, Volumes, { trim: trimVolume });
     informer.subscribe((volume, previous) => local.store(volume, previous));
     local.isComplete = !!(await (watch ? informer.start() : informer.load()).catch(ignoring(403)));
@@ -76,10 +84,13 @@ export class LocalVolumes {
       const used = [...pods.flatMap(claimsOf), ...hosts.flatMap((host) => [...(departed.get(nameOf(host)) ?? [])])];
       await Promise.all([...new Set(used)].map((claim) => this.readVolumeOf(claim)));
     }
-    const claims = () => [...new Set(hosts.flatMap((host) => this.volumesOn(host).filter(isBound).map(claimOf)))];
+    const boundClaims = (volumes: V1PersistentVolume[]) => [...new Set(volumes.filter(isBound).map(claimOf))];
+    const unread = () =>
+      boundClaims(hosts.flatMap((host) => this.volumesOn(host))).filter((claim) => !this.lasting.has(claim));
+    const tied = boundClaims(hosts.flatMap((host) => this.tiedTo(host)));
     // A volume may be bound while the others are read.
-    for (let unread = claims(); unread.length > 0; unread = claims().filter((claim) => !this.lasting.has(claim))) {
-      await Promise.all(unread.map((claim) => this.classify(claim)));
+    for (let claims = [...new Set([...tied, ...unread()])]; claims.length > 0; claims = unread()) {
+      await Promise.all(claims.map((claim) => this.classify(claim)));
     }
   }
 
@@ -114,9 +125,11 @@ export class LocalVolumes {
     if (previous && isBound(previous)) this.hostFolders.delete(claimOf(previous));
     if (volume && isBound(volume) && isHostFolder(volume)) this.hostFolders.set(claimOf(volume), volume);
     const name = nameOf(volume ?? previous ?? {});
-    if (volume && holdsData(volume) && isOnStorageNodes(volume) && !isTiedToNodes(volume))
-      this.onStorageNodes.set(name, volume);
-    else this.onStorageNodes.delete(name);
+    for (const volumes of this.onStorageNodes.values()) volumes.delete(name);
+    if (volume && holdsData(volume) && isOnStorageNodes(volume) && !isTiedToNodes(volume)) {
+      const volumes = this.onStorageNodes.get(driverOf(volume)) ?? new Map<string, V1PersistentVolume>();
+      this.onStorageNodes.set(driverOf(volume), volumes.set(name, volume));
+    }
     if (volume && holdsData(volume) && isTiedToNodes(volume)) this.volumes.set(name, volume);
     else if (!this.volumes.delete(name)) return;
     this.byKey = undefined;
@@ -138,9 +151,16 @@ export class LocalVolumes {
   }
 
   private volumesOn(node: V1Node | undefined): V1PersistentVolume[] {
-    const keys = node && this.onStorageNodes.size > 0 ? keysOfNode(node) : [];
-    const replicated = [...this.onStorageNodes.values()].filter((volume) => mayHaveReplicaOn(volume, keys));
-    return [...this.tiedTo(node), ...replicated];
+    return node ? [...this.tiedTo(node), ...this.replicatedOn(node)] : [];
+  }
+
+  private replicatedOn(node: V1Node): V1PersistentVolume[] {
+    const volumes = [...this.onStorageNodes].flatMap(([driver, own]) =>
+      isStorageNodeOf(driver, node) ? [...own.values()] : [],
+    );
+    // A failed canary must be able to go, and a driver places replicas as it makes a volume.
+    const since = volumes.length > 0 && this.pool?.isOnTrial(node) ? createdAt(node) : 0;
+    return volumes.filter((volume) => createdAt(volume) >= since);
   }
 
   private tiedTo(node: V1Node | undefined): V1PersistentVolume[] {
@@ -159,17 +179,21 @@ export class LocalVolumes {
     const others = this.nodes().filter((other) => isReachedFrom(volume, other) && stays(other));
     if (others.length === 0) this.soleNodes.set(uidOf(volume), nameOf(node));
     // A copy on a Node that is down may be gone for good, or may be the last.
-    return !others.some((other) => isReady(other) && !this.isDrainedByOthers(other));
+    return !others.some((other) => isReady(other) && !this.pool?.isDrainedByOthers(other));
   }
 
   /** Nothing copies a host's folder, so it is on the one Node that it was made for, whatever has joined since. */
   private traceFolder(volume: V1PersistentVolume): void {
     if (!isHostFolder(volume) || this.traced.has(uidOf(volume))) return;
     this.traced.add(uidOf(volume));
+    const record = this.pool?.record ?? {};
+    if (record.sharedFolders?.includes(uidOf(volume))) return;
     const [home, ...others] = this.nodes().filter(
       (node) => createdAt(node) <= createdAt(volume) && isReachedFrom(volume, node),
     );
-    if (home && others.length === 0) this.soleNodes.set(uidOf(volume), nameOf(home));
+    if (others.length > 0)
+      record.sharedFolders = [...(record.sharedFolders ?? []), uidOf(volume)].slice(-MOST_SHARED_FOLDERS);
+    else if (home) this.soleNodes.set(uidOf(volume), nameOf(home));
   }
 
   /** So that thousands of Nodes need not each try every volume. */

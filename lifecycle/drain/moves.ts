@@ -24,6 +24,8 @@ export interface Eviction {
   at: number;
   /** Whether it can run on that Node only. */
   bound?: boolean;
+  /** Whether it was down already, perhaps by itself. Only its own run waits for the successor. */
+  doubtful?: boolean;
   /** Whether it runs to completion, so that it may have no successor by design. */
   finite?: boolean;
   /** Of a Deployment's pod: its `pod-template-hash`. */
@@ -99,6 +101,10 @@ export const isOpen = ({ state }: Move): boolean => state !== "ready" && state !
 /** Whether the pod was evicted before this machine was requested, as from an earlier machine on the same host. */
 export const beganBefore = ({ eviction }: Move, machine: { requestedAt: number }): boolean =>
   eviction.at < machine.requestedAt;
+
+export function lacksRoom(moves: Move[]): boolean {
+  return moves.some(({ state, successor }) => state === "unscheduled" && successor && isUnschedulable(successor));
+}
 
 const isLive = (pod: V1Pod) => !isTerminating(pod) && !hasFailed(pod);
 const isCrashing = (pod: V1Pod, now: number) => hasRestarted(pod) && !hasStarted(pod, now);

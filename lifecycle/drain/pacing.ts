@@ -5,10 +5,11 @@ import { type Budget, disruptionsAllowed, explainRefusal } from "./budgets.js";
 import { workloadOf } from "./controllers.js";
 import type { Disruptions } from "./disruptions.js";
 import type { Obstacle } from "./evictions.js";
-import { isOpen, keepsPodNames, type Move } from "./moves.js";
+import { isOpen, keepsPodNames, lacksRoom, type Move } from "./moves.js";
 import { isDaemon, isFinished, isPodReady } from "./podRules.js";
-import { hasRestarted, hasStoppedContainer, isServing, isUnschedulable } from "./podStatus.js";
+import { hasRestarted, hasStoppedContainer, isServing } from "./podStatus.js";
 import type { DrainScope } from "./scope.js";
+import { isRescheduled } from "./successors.js";
 
 const RECHECK_MS = 1000;
 const SUCCESSOR_START_MS = 10_000;
@@ -44,10 +45,6 @@ function movesTo({ disruptions }: Pick<DrainScope, "disruptions">, pod: V1Pod): 
   return moves.filter(({ successor }) => successor && uidOf(successor) === uidOf(pod));
 }
 
-export function lacksRoom(moves: Move[]): boolean {
-  return moves.some(({ state, successor }) => state === "unscheduled" && successor && isUnschedulable(successor));
-}
-
 /** Holds a pod back until its eviction is stored and, without a PodDisruptionBudget, within `drain.maxUnavailable`. */
 export function pacePod(scope: DrainScope, pod: V1Pod, budgets: Budget[], wake: () => void): Obstacle | undefined {
   const { disruptions, clock } = scope;
@@ -60,7 +57,17 @@ export function pacePod(scope: DrainScope, pod: V1Pod, budgets: Budget[], wake: 
   // Storing it while its budget is still closed saves the write later, when it would delay the eviction.
   if (disruptions.isCrowded && budgets.some((budget) => disruptionsAllowed(budget) === 0)) return undefined;
 
-  const request = { pod, wake, bound: scope.isBound(pod), paced: budgets.length === 0 };
+  if (isStillProving(scope, disruptions, workload)) {
+    return {
+      pod,
+      reason: "its workload's first new pod has not lasted minReadySeconds",
+      retryAt: clock.now() + RECHECK_MS,
+    };
+  }
+
+  const doubtful =
+    failedSinceFirstEviction(scope, pod) && scope.workloads.unreadySince(pod) <= clock.now() - FALTERING_MS;
+  const request = { pod, wake, bound: scope.isBound(pod), paced: budgets.length === 0, doubtful };
   let answer = disruptions.request(request);
   if (answer === "refused" && cannotRecover(scope, disruptions, workload)) {
     answer = disruptions.request({ ...request, paced: false });
@@ -71,6 +78,13 @@ export function pacePod(scope: DrainScope, pod: V1Pod, budgets: Budget[], wake: 
       ? (explainRefusal(pod, budgets) ?? STORING)
       : `${workload} has as many pods unavailable as drain.maxUnavailable allows, or one if another is down by itself`;
   return { pod, reason, retryAt: clock.now() + RECHECK_MS };
+}
+
+/** The other replicas stay where they run until one has lasted on the new template for as long as its controller asks. */
+function isStillProving(scope: DrainScope, disruptions: Disruptions, workload: string): boolean {
+  const isUnproved = (move: Move) =>
+    move.state === "ready" && scope.workloads.minReadyOf(move.controller) > 0 && !isRescheduled(scope, move);
+  return !scope.removesAllCapacity && disruptions.movesOf(workload).some(isUnproved);
 }
 
 /** Another drain may be about to delete its machine because this pod is scheduled, so it gets a moment to start. */

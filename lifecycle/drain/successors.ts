@@ -1,11 +1,10 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
-import { keyOf, nameOf } from "../../kube/kinds.js";
+import { createdAt, keyOf, nameOf } from "../../kube/kinds.js";
 import { Wakeup } from "../../support/concurrency.js";
 import { abridged, plural } from "../../support/log.js";
 import { ordinalOf, workloadName } from "./controllers.js";
-import { isOpen, type Move } from "./moves.js";
-import { lacksRoom } from "./pacing.js";
+import { isOpen, lacksRoom, type Move } from "./moves.js";
 import { isFinished, isOwnedBy, isPodReady, isTerminating } from "./podRules.js";
 import { describeUnready, hasRestarted } from "./podStatus.js";
 import type { SuccessorScope } from "./scope.js";
@@ -16,8 +15,12 @@ const RECHECK_MS = 500;
 export function isRescheduled(scope: SuccessorScope, { controller, state, successor }: Move): boolean {
   if (state === "over" || state === "stranded") return true;
   if (!successor?.spec?.nodeName) return false;
-  const { workloads } = scope;
-  const runs = (pod: V1Pod) => workloads.isAvailable(pod, controller);
+  const { workloads, clock, spec } = scope;
+  // The rest of the timeout is for the pods that wait behind this one.
+  const minReady = Math.min(workloads.minReadyOf(controller), spec.timeout / 2);
+  // A pod that was Ready before this run has been so since its creation at the earliest.
+  const readyFor = (pod: V1Pod) => clock.now() - Math.max(workloads.readySince(pod), createdAt(pod));
+  const runs = (pod: V1Pod) => workloads.isRunning(pod) && (minReady === 0 || readyFor(pod) >= minReady);
   if (runs(successor)) return true;
   const template = scope.templateOf(successor.spec.nodeName);
   const isAlike = (pod: V1Pod) => scope.templateOf(pod.spec?.nodeName ?? "") === template;

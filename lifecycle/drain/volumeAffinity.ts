@@ -53,14 +53,13 @@ const STORAGE_NODE_LABELS = new Map([
   ["io.openebs.csi-mayastor", /^openebs\.io\/engine=mayastor$/],
 ]);
 
-const driverOf = ({ spec }: V1PersistentVolume) => spec?.csi?.driver ?? "";
+export const driverOf = ({ spec }: V1PersistentVolume) => spec?.csi?.driver ?? "";
 
 /** Only its driver knows which Nodes have its replicas, and no PodDisruptionBudget guards the last one. */
 export const isOnStorageNodes = (volume: V1PersistentVolume): boolean => STORAGE_NODE_LABELS.has(driverOf(volume));
 
-export function mayHaveReplicaOn(volume: V1PersistentVolume, nodeKeys: string[]): boolean {
-  const label = STORAGE_NODE_LABELS.get(driverOf(volume));
-  return !!label && nodeKeys.some((key) => label.test(key));
+export function isStorageNodeOf(driver: string, node: V1Node): boolean {
+  return keysOfNode(node).some((key) => STORAGE_NODE_LABELS.get(driver)?.test(key));
 }
 
 /** A cloud disk is not: it outlives its zone's last Node, and attaches to the next one. */

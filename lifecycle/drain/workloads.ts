@@ -34,7 +34,6 @@ export class Workloads {
   private readonly groups = new Map<string, { pods: Map<string, V1Pod>; list?: V1Pod[] }>();
   private readonly readyAt = new WeakMap<V1Pod, number>();
   private readonly unreadyAt = new WeakMap<V1Pod, number>();
-  /** By workload name. Infinite until the controller has been read. */
   private readonly minReady = new Map<string, number>();
   private readyAtFirst: string[] = [];
   private loaded = false;
@@ -90,8 +89,8 @@ export class Workloads {
     );
   }
 
-  /** Whether it has also been Ready for its controller's `minReadySeconds`, which is read in the background. */
-  isAvailable(pod: V1Pod, controller: Controller): boolean {
+  /** The controller's `minReadySeconds`, in milliseconds. It is read in the background, and is infinite until then. */
+  minReadyOf(controller: Controller): number {
     const name = workloadName(controller);
     if (!this.minReady.has(name)) {
       this.minReady.set(name, Infinity);
@@ -103,8 +102,7 @@ export class Workloads {
           this.changes.emit(`workload ${name}`);
         });
     }
-    const readyFor = this.api.options.clock.now() - this.readySince(pod);
-    return this.isRunning(pod) && readyFor >= (this.minReady.get(name) ?? 0);
+    return this.minReady.get(name) ?? 0;
   }
 
   /** The workloads that had a Ready pod when they were first read, and have only unready ones now. */

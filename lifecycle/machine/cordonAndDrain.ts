@@ -113,7 +113,7 @@ function cordonAndDrain(
   afterDrain?: () => Promise<void>,
 ): Promise<void> {
   const { action, cause, nodeName, signal } = request;
-  const { name, stored, activity } = machine;
+  const { name, activity } = machine;
   return runStep(machine, "drain", signal, async () => {
     signal.throwIfAborted();
     const scope = await drainScope(run, machine, request);

@@ -273,7 +273,8 @@ export function isOutOfService(spec: HealthSpec, { stored, observed, activity }:
   if (activity.terminated) return true;
   const { info, listed, node } = observed;
   // The list may be from before a restart.
-  const isStopped = listed && info?.state === "stopped" && now - (stored.restartedAt ?? -Infinity) > 2 * LIST_LAG_MS;
+  const isStopped =
+    listed && info?.state === "stopped" && !info.stopping && now - (stored.restartedAt ?? -Infinity) > 2 * LIST_LAG_MS;
   return isStopped && !isReporting(node) && (activity.action === "delete" || (spec.repair && !whyHandsOff(node)));
 }
 

@@ -1,8 +1,8 @@
-import type { V1Node } from "@kubernetes/client-node";
+import { nameOf } from "../../kube/kinds.js";
 import { isReady } from "../../kube/nodes.js";
 import type { MachineProvider } from "../../providers/contract.js";
 import { giveWay, isLarge, lazily } from "../../support/concurrency.js";
-import { LocalVolumes } from "../drain/localVolumes.js";
+import { LocalVolumes, type PoolFacts } from "../drain/localVolumes.js";
 import { Workloads } from "../drain/workloads.js";
 import { checkHealth, updateHealth } from "../health/check.js";
 import { JoinTokens } from "../join/token.js";
@@ -55,8 +55,6 @@ export async function loadPool(
   if (givesWay) await giveWay(services);
   const workloads = lazily(() => Workloads.read(api, { watch }));
   const lastingNodes = () => nodes.all().filter((node) => !isTakenOver(node));
-  const isDrainedByOthers = (node: V1Node) =>
-    node.metadata?.labels?.[LABEL.pool] !== owner && stateOf(node).marks.includes("draining");
   const state: PoolState = {
     ...{ record, control, current, providers, nodes, tokens, workloads },
     template: templateOf(config.spec, current.settings, traits),
@@ -64,7 +62,7 @@ export async function loadPool(
     suspectHosts: new Set(),
     joinedHosts: new Map(),
     readLocalVolumes: lazily(() =>
-      LocalVolumes.read(api, { watch, workloads, nodes: lastingNodes, isDrainedByOthers }),
+      LocalVolumes.read(api, { watch, workloads, nodes: lastingNodes, pool: volumeFacts(owner, state) }),
     ),
   };
   const pool = { config, services, state };
@@ -82,6 +80,18 @@ export async function loadPool(
   }
   if (givesWay) await giveWay(services);
   return pool;
+}
+
+function volumeFacts(owner: string, { machines, record }: PoolState): PoolFacts {
+  return {
+    record: record.data,
+    isDrainedByOthers: (node) =>
+      node.metadata?.labels?.[LABEL.pool] !== owner && stateOf(node).marks.includes("draining"),
+    isOnTrial: (node) => {
+      const stored = machines.onNodeNamed(nameOf(node))?.stored;
+      return !!stored?.staged || stored?.phase === "starting";
+    },
+  };
 }
 
 /**

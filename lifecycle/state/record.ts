@@ -36,6 +36,8 @@ export interface RecordData {
   locations?: Record<string, Location>;
   /** The provider ids of other people's copies of the pool's machines. */
   copies?: string[];
+  /** The UIDs of `local` and `hostPath` volumes that were made for several Nodes. */
+  sharedFolders?: string[];
   /** A digest of where the holder's stack keeps its state. */
   backend?: string;
   /** Each backend's `applied` before and after its last update, and whether another has completed one since. */

@@ -1,5 +1,5 @@
 import type { Instance, Tag } from "@aws-sdk/client-ec2";
-import { type Identity, identityOf, TAG, type Tags } from "../cloud/tags.js";
+import { type Identity, identityOf, lostItsTags, TAG, type Tags } from "../cloud/tags.js";
 import { pollUntil } from "../cloud/waiting.js";
 import type { MachineInfo } from "../contract.js";
 import { batched, type Lookup } from "../cloud/batch.js";
@@ -43,6 +43,7 @@ export function toMachine(instance: Instance, identity: Identity): AwsMachineInf
   return {
     ...identity,
     state: STATES[stateOf(instance) ?? ""] ?? "unknown",
+    ...(stateOf(instance) === "stopping" && { stopping: true }),
     providerId: `aws:///${zone}/${instance.InstanceId}`,
     addresses: addresses.flatMap((address) => address || []),
     placement: { zone, size: instance.InstanceType, spot: instance.InstanceLifecycle === "spot" },
@@ -127,7 +128,7 @@ export class Instances {
     const instance = await this.byId(id, signal);
     // A dying instance may already have lost its tags.
     if (instance && !isDying(instance) && !identityOf(tagsOf(instance), machine.owner)) {
-      throw new Error(`Instance ${id} of ${machine.name} no longer has this pool's muster- tags, so it is left alone`);
+      throw lostItsTags(`Instance ${id} of ${machine.name}`);
     }
     if (instance && !isDying(instance) && isCopy(instance)) {
       throw new Error(
@@ -184,6 +185,8 @@ export class Instances {
         );
       } catch (error) {
         if (hasReason(error, "InvalidInstanceID.NotFound")) return goneIfLate();
+        // An instance that EC2 has forgotten has no tags, so a policy that asks for ours refuses the call.
+        if (hasReason(error, "UnauthorizedOperation") && !(await this.byId(id, signal))) return goneIfLate();
         throw error;
       }
     });

@@ -25,6 +25,8 @@ export function powerOf(view: View): string | undefined {
   return statusOf(view?.statuses, "PowerState/")?.rest.toLowerCase();
 }
 
+export const isStopping = (view: View): boolean => ["stopping", "deallocating"].includes(powerOf(view) ?? "");
+
 /** The state, where provisioning settles it. A machine that is being created may show as stopped for a moment. */
 export function transitOf(vm: VirtualMachine): "creating" | "deleting" | undefined {
   const state = vm.provisioningState?.toLowerCase();

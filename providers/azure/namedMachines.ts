@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { ProviderError } from "../builtIn.js";
-import { identityOf, type Tags, tagUpdate } from "../cloud/tags.js";
+import { identityOf, lostItsTags, TAG, type Tags, tagUpdate } from "../cloud/tags.js";
 import { memoisedWait, pollUntil } from "../cloud/waiting.js";
 import type { MachineInfo, MachinePromise, MachineRequest } from "../contract.js";
 import type { Fault } from "./faults.js";
@@ -28,6 +28,8 @@ export interface Sighting {
   fault?: Fault;
   /** Replaces its tags, unless it has changed since this sighting. */
   retag(tags: Tags, call: Call): Promise<Operation>;
+  /** Present while a disk that was made from its image would outlive it. Likewise conditional. */
+  tieDisks?: (call: Call) => Promise<Operation>;
 }
 
 /** Resources that a PUT to their name creates. Where the name is taken, the same PUT would change what is there. */
@@ -75,6 +77,8 @@ export class NamedMachines {
       if (tries === MOST_TRIES) {
         throw new ProviderError(`Machine ${target.name} is still there after ${tries} deletes`, "NotDeleted");
       }
+      // A machine that Azure cannot update must still go.
+      if (tries === 0) await this.tieDisks(found.sighting, call).catch(() => signal.throwIfAborted());
       const operation = await this.collection.remove(target.name, call).catch(ignoreAbsent);
       tries++;
       const fault = await this.manager.outcomeOf(operation, call);
@@ -102,10 +106,26 @@ export class NamedMachines {
 
   async find(target: Target, call: Call): Promise<{ machine: ListedMachine; sighting: Sighting } | undefined> {
     const sighting = await this.collection.read(target.name, call);
-    const machine = ownedBy(target.owner, sighting);
+    if (!sighting) return undefined;
+    const { facts, tags } = sighting;
     const differs = (key: "instanceId" | "providerId") =>
-      target[key] && machine?.[key] && machine[key].toLowerCase() !== target[key].toLowerCase();
-    return sighting && machine && !differs("instanceId") && !differs("providerId") ? { machine, sighting } : undefined;
+      target[key] && facts[key] && facts[key].toLowerCase() !== target[key].toLowerCase();
+    if (differs("instanceId") || differs("providerId")) return undefined;
+    if (target.providerId && !tags[TAG.owner] && facts.state !== "deleting")
+      throw lostItsTags(`Machine ${target.name}`);
+    const machine = ownedBy(target.owner, sighting);
+    return machine && { machine, sighting };
+  }
+
+  /** False if the machine has changed since it was read. */
+  private async tieDisks({ tieDisks }: Sighting, call: Call): Promise<boolean> {
+    try {
+      if (tieDisks) await this.manager.finish(await tieDisks(call), call);
+      return true;
+    } catch (error) {
+      if (lostRace(error)) return false;
+      throw error;
+    }
   }
 
   private async createOrAdopt(request: MachineRequest, call: Call): ReturnType<Collection["create"]> {
@@ -137,7 +157,7 @@ export class NamedMachines {
       const found = await this.find(target, call);
       if (found?.sighting.fault) throw this.manager.error(found.sighting.fault, call);
       const state = found?.machine.state ?? "deleting";
-      if (state === "running") return found?.machine;
+      if (found && state === "running") return (await this.tieDisks(found.sighting, call)) ? found.machine : undefined;
       if (state === "creating" || state === "unknown") return undefined;
       const what = `Machine ${target.name} was ${state === "stopped" ? "stopped" : "deleted"} before it came up`;
       if (request.placement?.spot) throw new ProviderError(`${what}, probably by a spot eviction`, "NoCapacity");

@@ -1,10 +1,10 @@
-import type { VirtualMachine, VirtualMachineInstanceView } from "@azure/arm-compute";
+import type { DataDisk, VirtualMachine, VirtualMachineInstanceView, VirtualMachineUpdate } from "@azure/arm-compute";
 import { limiter } from "../../support/concurrency.js";
 import { consoleTail } from "../cloud/console.js";
 import type { MachineRequest } from "../contract.js";
 import type { Account } from "./account.js";
 import { defineVirtualMachine } from "./definition.js";
-import { faultOf, maintenanceOf, powerOf, stateOf, transitOf } from "./instanceView.js";
+import { faultOf, isStopping, maintenanceOf, powerOf, stateOf, transitOf } from "./instanceView.js";
 import { type Collection, type ListedMachine, ownedBy, type Sighting } from "./namedMachines.js";
 import {
   AzureError,
@@ -99,6 +99,7 @@ export class VirtualMachines implements Collection {
   sightingOf(vm: VirtualMachine, view = vm.instanceView): Sighting {
     const name = vm.name ?? "";
     const where = { zone: vm.zones?.[0], size: vm.hardwareProfile?.vmSize, spot: vm.priority === "Spot" };
+    const disks = vm.storageProfile?.dataDisks ?? [];
     const maintenanceFrom = maintenanceOf(vm, view, Date.now());
     return {
       name,
@@ -106,6 +107,7 @@ export class VirtualMachines implements Collection {
       fault: faultOf(vm, view),
       facts: {
         state: stateOf(vm, view),
+        ...(isStopping(view) && { stopping: true }),
         nodeName: name.toLowerCase(),
         placement: placementOf(where, this.settings),
         ...(vm.id && { providerId: providerIdOf(vm.id) }),
@@ -113,13 +115,22 @@ export class VirtualMachines implements Collection {
         ...(vm.timeCreated && { createdAt: vm.timeCreated.toISOString() }),
         ...(maintenanceFrom && { maintenanceFrom }),
       },
-      retag: async (tags, call) => {
-        const { operation } = await this.begin(call, (vms, client, options) =>
-          vms.update(client, this.group, name, { tags }, { ...options, ifMatch: vm.etag }),
-        );
-        return operation;
-      },
+      retag: (tags, call) => this.update(vm, { tags }, call),
+      tieDisks: disks.some(outlivesMachine)
+        ? (call) => this.update(vm, { storageProfile: { dataDisks: disks.map(tiedToMachine) } }, call)
+        : undefined,
     };
+  }
+
+  private async update(
+    { name = "", etag }: VirtualMachine,
+    change: VirtualMachineUpdate,
+    call: Call,
+  ): Promise<Operation> {
+    const { operation } = await this.begin(call, (vms, client, options) =>
+      vms.update(client, this.group, name, change, { ...options, ifMatch: etag }),
+    );
+    return operation;
   }
 
   /** Power states in one list, which Azure only offers for a whole subscription. Without it, each machine is read. */
@@ -163,6 +174,12 @@ export class VirtualMachines implements Collection {
     });
   }
 }
+
+// Azure makes an image's data disks unasked, and keeps them by default. Attached ones are the CSI driver's.
+const outlivesMachine = ({ createOption, deleteOption }: DataDisk) =>
+  createOption === "FromImage" && deleteOption !== "Delete";
+const tiedToMachine = (disk: DataDisk): DataDisk =>
+  outlivesMachine(disk) ? { ...disk, deleteOption: "Delete" } : disk;
 
 function keyOf(vm: VirtualMachine): string {
   return vm.id?.toLowerCase() ?? "";

@@ -40,6 +40,13 @@ export function identityOf(tags: Partial<Tags> | null | undefined, owner: string
   return { name, owner, revision: tags[TAG.revision] ?? "" };
 }
 
+/** To take such a machine for absent would leave it running, and to delete it would be a guess. */
+export function lostItsTags(machine: string): Error {
+  return new Error(
+    `${machine} no longer has this pool's muster- tags, so it is left alone. Put them back, or delete it yourself`,
+  );
+}
+
 export interface TagUpdate {
   set: Tags;
   /** Where these take a call of their own, make it first: `set` forgets that the keys were ours. */

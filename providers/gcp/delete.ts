@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { lostItsTags, TAG } from "../cloud/tags.js";
 import { pollUntil } from "../cloud/waiting.js";
 import { type ComputeApi, PACE, type Task } from "./api.js";
 import { hasCode, unlessNotFound } from "./errors.js";
@@ -18,7 +19,16 @@ export async function deleteMachine(api: ComputeApi, machine: GcpMachine, signal
   const zone = machine.placement?.zone;
   // No list has shown it, so its insert may be under way and would bring it up after we had found nothing.
   if (zone && !machine.providerId) await outlast(api, task, { zone, name: machine.name }, "insert");
-  for (const instance of await instancesOf(api, task, machine)) await deleteInstance(api, task, instance);
+  const instances = await instancesOf(api, task, machine);
+  if (instances.length === 0) await requireAbsent(api, task, machine);
+  for (const instance of instances) await deleteInstance(api, task, instance);
+}
+
+async function requireAbsent(api: ComputeApi, task: Task, { name, providerId, instanceId }: GcpMachine): Promise<void> {
+  const zone = providerId?.split("/").at(-2);
+  const instance = zone ? await getInstance(api, task, { zone, name }) : undefined;
+  if (instance && !instance.labels?.[TAG.owner] && (!instanceId || instance.id === instanceId))
+    throw lostItsTags(`Instance ${name}`);
 }
 
 /** Resolves once this very instance is gone. */

@@ -71,6 +71,7 @@ export function machineOf(instance: Instance, project: string): GcpMachine {
     owner: labels?.[TAG.owner] ?? "",
     revision: labels?.[TAG.revision] ?? "",
     state: stateOf(instance),
+    ...(["PENDING_STOP", "STOPPING", "SUSPENDING"].includes(instance.status ?? "") && { stopping: true }),
     providerId: `gce://${project}/${zone}/${name}`,
     addresses: addresses.flatMap((address) => address || []),
     placement: { zone, size: nameIn(instance.machineType), spot: isSpot(scheduling) },

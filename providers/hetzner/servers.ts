@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { identityOf, TAG, type Tags } from "../cloud/tags.js";
+import { identityOf, lostItsTags, TAG, type Tags } from "../cloud/tags.js";
 import { pollUntil } from "../cloud/waiting.js";
 import type { MachineInfo } from "../contract.js";
 import { PACE } from "./actions.js";
@@ -108,5 +108,7 @@ export async function findServer(
   const id = providerId?.startsWith(PROVIDER_ID_PREFIX) && Number(providerId.slice(PROVIDER_ID_PREFIX.length));
   if (providerId && !id) return undefined;
   const found = id ? await getServer(api, task, id) : (await listServers(api, task, owner, name))[0];
+  if (found && !found.labels[TAG.owner] && found.status !== "deleting")
+    throw lostItsTags(`Server ${found.id} of ${name}`);
   return found && isOwnedBy(found, owner) && found.labels[TAG.name] === name ? found : undefined;
 }

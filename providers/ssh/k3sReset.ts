@@ -23,13 +23,14 @@ export const REFUSE_SERVER = whereJoined(
 // The agent takes its containerd with it, and leaves the containers. Each descends from a shim, which reaps it.
 const KILL_CONTAINERS = String.raw`shims() {
   for pid in $(grep -ls ^containerd-shim /proc/[0-9]*/comm | cut -d/ -f3); do
-    ! grep -qsa ${RUNTIME}/containerd/ /proc/$pid/cmdline || echo $pid
+    ! grep -qsaF "$shim_mark" /proc/$pid/cmdline || echo $pid
   done
 }
 descendants() {
   for child in $(grep -ls "^PPid:.$1$" /proc/[0-9]*/status | cut -d/ -f3); do echo $child; descendants $child; done
 }
 kill_containers() {
+  shim_mark=$1
   for second in $(seq 60); do
     left=$(for shim in $(shims); do found=$(descendants $shim); [ -n "$found" ] && echo $found || echo $shim; done)
     [ -n "$left" ] || ${KUBELET_LISTENS} || return 0
@@ -39,13 +40,13 @@ kill_containers() {
   [ -z "$left" ] || { echo "these processes of containers do not stop:" $left >&2; exit 1; }
 }`;
 
-/** Sets `$agent_mounts` to the folder under which the containers had their mounts, or to nothing. */
+/** Defines `kill_containers`, for the shims with some text in their command line. Sets `$agent_mounts` to the folder under which the containers had their mounts, or to nothing. */
 export const STOP_AGENT = `${KILL_CONTAINERS}
 agent_mounts=
 ${whereJoined(
   ({ service }) => `  systemctl -q disable ${service} 2>/dev/null || true
   [ "$(systemctl show -p LoadState --value ${service})" = not-found ] || systemctl stop ${service}
-  kill_containers
+  kill_containers ${RUNTIME}/containerd/
   agent_mounts=${RUNTIME}`,
 )}`;
 

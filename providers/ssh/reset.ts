@@ -15,6 +15,7 @@ fi`;
 
 // Only Kubernetes' containers go. containerd is restarted so that it forgets their sandboxes; others' keep running.
 // containerd 2 also keeps sandboxes in a store of their own, for which ctr 1.6 has no command.
+// Containers outlive a containerd that is down.
 // `ctr tasks delete` would wait for ever on the output of a container that Kubernetes started.
 const REMOVE_PODS = `if systemctl -q is-active containerd && command -v ctr >/dev/null; then
   ctr="timeout 30 ctr -n k8s.io"
@@ -30,6 +31,8 @@ const REMOVE_PODS = `if systemctl -q is-active containerd && command -v ctr >/de
   containers=$($ctr containers list -q)
   [ -z "$containers" ] || $ctr containers delete $containers
   [ -z "$sandboxes$containers" ] || systemctl restart containerd
+else
+  kill_containers k8s.io
 fi
 if command -v ip >/dev/null; then
   for namespace in /run/netns/cni-*; do [ ! -e "$namespace" ] || ip netns delete "\${namespace##*/}" || true; done

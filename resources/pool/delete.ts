@@ -39,7 +39,7 @@ export function deletePoolResource(world: World, stored: Stored, operation: Oper
       });
     } catch (error) {
       if (reached || operation.signal.aborted) throw error;
-      requireUndrainedDelete(error, resource, pools);
+      requireUndrainedDelete(error, resource, operation);
       if (hasAgent(stored.inputs)) {
         const { namespace, name } = specRef(state.owner);
         operation.log.warn(
@@ -84,7 +84,8 @@ async function holderToDelete(
 }
 
 /** Throws unless `MUSTER_DELETE_UNREACHABLE` covers this pool and this failure. */
-function requireUndrainedDelete(cause: unknown, resource: PoolResource, pools: DeploymentPools): void {
+function requireUndrainedDelete(cause: unknown, resource: PoolResource, operation: Operation): void {
+  const pools = DeploymentPools.of(operation);
   const refuse = (advice: string) =>
     new Error(`The pool cannot be drained: ${messageOf(cause)}. No machine was deleted. ${advice}`, { cause });
   // A 503 is no sign that the cluster is gone: a restarting API server gives one, and so does a broken proxy.
@@ -99,7 +100,7 @@ function requireUndrainedDelete(cause: unknown, resource: PoolResource, pools: D
       "MUSTER_DELETE_UNREACHABLE is refused, since a newer resource holds them. Run again when the cluster is reachable.",
     );
   }
-  if (pools.keepsClusterOf(resource)) {
+  if (pools.keepsClusterOf(resource, operation)) {
     throw refuse(
       `MUSTER_DELETE_UNREACHABLE is refused, since the stack keeps another pool in that cluster, as in a rename. Run ` +
         `again when the cluster is reachable. If it is gone for good, remove or move all of its pools in one run.`,

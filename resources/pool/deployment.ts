@@ -23,6 +23,7 @@ export class DeploymentPools {
   private readonly staying = new Map<string, PoolResource>();
   /** The URNs of new pools that were checked. With `--continue-on-error`, their create may never come. */
   private readonly declared = new Set<string>();
+  private readonly moving = new Set<string>();
   private readonly deleting = new Map<string, PoolResource>();
   private readonly turns = new Map<string, Limiter>();
 
@@ -36,8 +37,13 @@ export class DeploymentPools {
     this.declared.add(componentUrn);
   }
 
-  private get awaitsCreate(): boolean {
-    return [...this.declared].some((urn) => !this.staying.has(urn));
+  noteMoving({ componentUrn }: Operation): void {
+    this.moving.add(componentUrn);
+  }
+
+  /** A pool's own URN is declared too when it is deleted before it is replaced. */
+  private awaitsCreate({ componentUrn }: Operation): boolean {
+    return [...this.declared].some((urn) => urn !== componentUrn && !this.staying.has(urn));
   }
 
   noteStaying({ componentUrn }: Operation, { id, owner, clusterUid }: PoolResource): void {
@@ -62,14 +68,15 @@ export class DeploymentPools {
   }
 
   /** Whether the run has shown a pool that stays in the same cluster, such as this one under a new name. */
-  keepsClusterOf({ id, clusterUid }: PoolResource): boolean {
+  keepsClusterOf({ id, clusterUid }: PoolResource, operation: Operation): boolean {
     const isBeside = (other: PoolResource) => other.clusterUid === clusterUid && other.id !== id;
-    return this.awaitsCreate || [...this.staying.values()].some(isBeside);
+    return this.awaitsCreate(operation) || [...this.staying.values()].some(isBeside);
   }
 
-  /** Whether the resource that replaces this one is in another cluster. */
+  /** Whether this pool's inputs now reach another cluster, or the run has created a pool in one. */
   hasMoved({ clusterUid }: PoolResource, { componentUrn }: Operation): boolean {
-    return (this.staying.get(componentUrn)?.clusterUid ?? clusterUid) !== clusterUid;
+    const isElsewhere = (urn: string) => (this.staying.get(urn)?.clusterUid ?? clusterUid) !== clusterUid;
+    return this.moving.has(componentUrn) || [...this.declared].some(isElsewhere);
   }
 
   /** Whether this run is deleting that resource too. */
@@ -81,7 +88,7 @@ export class DeploymentPools {
   /** Whether the stack keeps no other pool in this cluster. */
   async isLast(pool: PoolResource, api: KubeApi, operation: Operation): Promise<boolean> {
     const isOther = ({ owner, clusterUid }: PoolResource) => clusterUid === pool.clusterUid && owner !== pool.owner;
-    if (this.awaitsCreate || [...this.staying.values()].some(isOther)) return false;
+    if (this.awaitsCreate(operation) || [...this.staying.values()].some(isOther)) return false;
     if (!(await operation.programRan())) return true;
     // An `up --target` shows no pool that it leaves out.
     const siblings = await PoolRecord.siblingsOf(api, pool.owner, operation.componentUrn);

@@ -66,6 +66,7 @@ export async function diffPool(
       const replaces = changed.filter((key) => key === "kubeconfig" || key === "context");
       if (cluster.uid !== state.clusterUid && replaces.length > 0) {
         const difference = moveToOtherCluster(inputs, replaces, operation);
+        DeploymentPools.of(operation).noteMoving(operation);
         const harms = await previewLeaving(world, stored, operation);
         writePlan(world, { ...blank, operation: "create", unknown: replaces, harms });
         return difference;

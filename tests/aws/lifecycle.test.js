@@ -119,6 +119,14 @@ describe("the aws provider, against moto", () => {
     assert.equal((await ec2.instancesOf(machine)).length, 1);
   });
 
+  it("deletes a forgotten machine under a policy that asks for its tags, and reports any other refusal", async () => {
+    const machine = await create(ec2.provider());
+    ec2.proxy.fail("TerminateInstances", "UnauthorizedOperation");
+    const forgotten = { ...machine, providerId: "aws:///eu-west-1a/i-0123456789abcdef0", createdAt: "2020-01-01" };
+    await ec2.provider().delete(forgotten, signal);
+    await assert.rejects(ec2.provider().delete(machine, signal), { code: "Auth" });
+  });
+
   it("neither adopts nor deletes a copy that kept the tags, even when it is named by its id", async () => {
     const request = sampleRequest();
     const original = await create(ec2.provider(), request);

@@ -200,6 +200,26 @@ describe("the azure provider", () => {
     });
   });
 
+  describe("an image with a data disk", () => {
+    const disksOf = ({ name }) => fake.vms.get(name).model.properties.storageProfile.dataDisks;
+    const fromImage = () => ({ lun: 0, createOption: "FromImage", deleteOption: "Detach" });
+
+    it("has that disk tied to a new machine, which a spot eviction may delete", async () => {
+      fake.imageDisks = [fromImage()];
+      assert.equal(disksOf(await create())[0].deleteOption, "Delete");
+    });
+
+    it("has it deleted with an older machine, and leaves an attached volume", async () => {
+      const machine = await create();
+      const disks = [fromImage(), { lun: 1, createOption: "Attach", deleteOption: "Detach" }];
+      const { vmId, model } = fake.vms.get(machine.name);
+      model.properties.storageProfile.dataDisks = disks;
+      for (const { lun } of disks) fake.attachments.add(`data/${vmId}/${lun}`);
+      await provider().delete(machine, signal);
+      assert.deepEqual([...fake.attachments], [`data/${vmId}/1`]);
+    });
+  });
+
   describe("a list", () => {
     it("gives each power state, without a request for each machine", async () => {
       const machine = await create();
@@ -211,7 +231,8 @@ describe("the azure provider", () => {
       for (const [state, powers] of Object.entries({ ...states, unknown: ["unknown"] })) {
         for (const power of powers) {
           fake.vms.get(machine.name).power = power;
-          assert.equal((await listed(machine)).state, state, power);
+          const { state: listedAs, stopping = false } = await listed(machine);
+          assert.deepEqual([listedAs, stopping], [state, ["stopping", "deallocating"].includes(power)], power);
         }
       }
       assert.deepEqual(fake.seen(/sample-/), []);

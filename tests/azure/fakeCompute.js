@@ -21,6 +21,7 @@ class FakeCompute extends FakeResourceManager {
     super.reset();
     this.vms = new Map();
     this.attachments = new Set();
+    this.imageDisks = undefined;
   }
 
   /** Settings for `machine.azure` that reach this fake. */
@@ -106,6 +107,7 @@ class FakeCompute extends FakeResourceManager {
       power: "stopped",
       view: {},
     };
+    vm.model.properties.storageProfile = { dataDisks: this.imageDisks, ...body.properties.storageProfile };
     this.vms.set(name.toLowerCase(), vm);
     this.setTags(name.toLowerCase(), body.tags);
     for (const { id } of attachmentsOf(vm)) this.attachments.add(id);
@@ -124,8 +126,10 @@ class FakeCompute extends FakeResourceManager {
   #patch(request, vm) {
     this.record("vmUpdate", request.body, "update");
     this.checkPreconditions(request, vm.etag);
-    this.checkTags(request.body.tags);
-    this.setTags(vm.name, request.body.tags);
+    const { tags = vm.tags, properties } = request.body;
+    this.checkTags(tags);
+    this.setTags(vm.name, tags);
+    Object.assign(vm.model.properties.storageProfile, properties?.storageProfile);
     return { type: "vm", body: this.#show(vm, false), headers: this.operation(() => {}) };
   }
 
@@ -175,7 +179,8 @@ function attachmentsOf({ vmId, model: { properties } }) {
   const addresses = interfaces
     .flatMap((nic) => nic.ipConfigurations)
     .flatMap((address) => address.properties.publicIPAddressConfiguration?.properties ?? []);
-  const kinds = { disk: [properties.storageProfile.osDisk], nic: interfaces, address: addresses };
+  const { osDisk, dataDisks = [] } = properties.storageProfile;
+  const kinds = { disk: [osDisk], data: dataDisks, nic: interfaces, address: addresses };
   return Object.entries(kinds).flatMap(([kind, all]) =>
     all.map(({ deleteOption }, index) => ({ id: `${kind}/${vmId}/${index}`, deleteOption })),
   );

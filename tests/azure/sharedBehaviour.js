@@ -295,6 +295,13 @@ function sharedBehaviour(fake, { provider, begin, create, announce }) {
     assert.match((await failureOf(provider().delete(machine, signal))).message, /still there after 3 deletes/);
   });
 
+  it("fails to delete a machine that has lost its tags", async () => {
+    const machine = await create();
+    fake.setTags(machine.name, {});
+    await assert.rejects(provider().delete(machine, signal), /no longer has this pool's muster- tags/);
+    assert.deepEqual(fake.names(), [machine.name]);
+  });
+
   describe("tags", () => {
     const userTags = (name) =>
       Object.fromEntries(Object.entries(fake.tagsOf(name)).filter(([key]) => !key.startsWith("muster-")));

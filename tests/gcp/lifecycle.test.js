@@ -172,12 +172,14 @@ describe("gcp: the life of a machine", () => {
       const states = {};
       for (const status of fake.definition.document.schemas.Instance.properties.status.enum) {
         fake.project.instances[0].status = status;
-        (states[(await provider.list(owner, signal))[0].state] ??= []).push(status);
+        const [{ state, stopping }] = await provider.list(owner, signal);
+        (states[stopping ? "stopping" : state] ??= []).push(status);
       }
       assert.deepEqual(states, {
         creating: ["PENDING", "PROVISIONING", "STAGING"],
         running: ["RUNNING"],
-        stopped: ["DEPROVISIONING", "STOPPED", "STOPPING", "SUSPENDED", "SUSPENDING", "TERMINATED"],
+        stopping: ["STOPPING", "SUSPENDING"],
+        stopped: ["DEPROVISIONING", "STOPPED", "SUSPENDED", "TERMINATED"],
         unknown: ["REPAIRING"],
       });
     });
@@ -190,6 +192,13 @@ describe("gcp: the life of a machine", () => {
   });
 
   describe("delete", () => {
+    it("fails for a machine that has lost its labels", async () => {
+      const machine = await create(provider, sampleRequest());
+      fake.project.instances[0].labels = {};
+      await assert.rejects(provider.delete(machine, signal), /no longer has this pool's muster- tags/);
+      assert.deepEqual(fake.names(), [machine.name]);
+    });
+
     it("removes a stopped machine, though its image is gone", async () => {
       const { owner } = await create(provider, sampleRequest());
       fake.project.instances[0].status = "TERMINATED";

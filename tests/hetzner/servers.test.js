@@ -209,6 +209,12 @@ describe("hetzner: servers", () => {
     await assert.rejects(provider().delete(machine, signal), /Turn off the server's delete protection/);
   });
 
+  it("fails to delete a server that has lost its labels", async () => {
+    const machine = await create(provider());
+    serverOf(machine).labels = {};
+    await assert.rejects(provider().delete(machine, signal), /no longer has this pool's muster- tags/);
+  });
+
   it("changes its own labels on a live server once that is not locked, and keeps other people's", async () => {
     const machine = await create(provider({ labels: { team: "shop", old: "" } }));
     serverOf(machine).labels.theirs = "kept";

@@ -85,7 +85,7 @@ describe("the data on a pool's machines, on a real API server with the least RBA
     assert.ok(world.names().includes(home));
   });
 
-  it("keeps it from a move to another cluster, and says so in preview", async () => {
+  it("keeps it from a move to another cluster, under a new name too, and says so in preview", async () => {
     await addVolume(world, "kubernetes.io/hostname", home);
     const other = await startControlPlane();
     try {
@@ -93,12 +93,43 @@ describe("the data on a pool's machines, on a real API server with the least RBA
       pool.run = {};
       await pool.preview(moved);
       assert.match(pool.warnings, KEPT);
-      await pool.resource().create({ ...moved, componentUrn: pool.state.componentUrn });
+      await assert.rejects(pool.drop(), KEPT);
+      const renamed = drivePool("green", { beside: pool });
+      renamed.run = pool.run = {};
+      await renamed.up(moved);
       await assert.rejects(pool.drop(), KEPT);
       assert.deepEqual(world.names(), [home]);
     } finally {
       await other.stop();
     }
+  });
+
+  it("lets the only pool go that is deleted before it is replaced", async () => {
+    await addVolume(world, "kubernetes.io/hostname", home);
+    pool.run = {};
+    await pool.resource().check({}, { ...args(), componentUrn: pool.state.componentUrn });
+    await pool.drop();
+    assert.deepEqual(world.names(), []);
+  });
+
+  it("does not take a folder that two Nodes shared for local, once a run has left only one of them", async () => {
+    const labels = { nfs: "yes" };
+    await pool.up(args({ labels }));
+    await addVolume(world, "nfs", "yes");
+    await sleep(1000);
+    await pool.up(args({ labels, version: "1.34.3", rollout: { holdBack: 1 } }));
+    const machines = await pool.up(args({ labels, version: "1.34.3" }));
+    assert.deepEqual(new Set(machines.map(({ version }) => version)), new Set(["1.34.3"]));
+  });
+
+  it("lets a storage Node of an unfinished rollout go, which is newer than the volume", async () => {
+    await addVolume(world, undefined, undefined, { csi: { ...csi.csi, driver: "io.openebs.csi-mayastor" } });
+    await sleep(1000);
+    const machines = await pool.up(args({ version: "1.34.3", rollout: { holdBack: 1 } }));
+    const { name } = machines.find(({ version }) => version === "1.34.3");
+    await world.api.patch(Nodes, { name }, { metadata: { labels: { "openebs.io/engine": "mayastor" } } });
+    await pool.up(args());
+    assert.ok(!world.names().includes(name));
   });
 
   it("keeps a copy of a volume whose Nodes two pools remove at once", async () => {

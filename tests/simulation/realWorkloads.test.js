@@ -7,6 +7,7 @@ const { isHealthy } = require("./world/objects.js");
 const podsOf = ({ cluster: { workloads } }, app) => workloads.podsOf(workloads.apps.get(app));
 const isOnNewImage = ({ cloud }, pod) => cloud.machines.get(pod?.spec.nodeName)?.image === "second";
 
+/** @param {object} container */
 function setUnready({ cluster }, pod, container = { state: { running: {} }, restartCount: 0 }) {
   const conditions = [pod.status.conditions[0], { type: "Ready", status: "False" }];
   const containerStatuses = [{ name: "main", ready: false, ...container }];
@@ -41,7 +42,7 @@ describe("a workload that fails once another has moved to the new machines", () 
         world.clock.after(10_000, () => setUnready(world, podsOf(world, client)[0], container));
       });
       const run = await world.stack.up({ ...spec, image: "second" });
-      story(run, client, world);
+      await story(run, client, world, { ...spec, image: "second" });
     });
   }
 
@@ -49,6 +50,12 @@ describe("a workload that fails once another has moved to the new machines", () 
     withCutOffClient(undefined, (run, client, { cloud }) => {
       assert.match(run.error?.message ?? "it succeeded", new RegExp(`Deployment default/${client}: .* not Ready`));
       assert.ok(cloud.all().some(({ image }) => image === "first"));
+    }));
+
+  it("counts as down by itself in the next run, if it has not come back", () =>
+    withCutOffClient(undefined, async (run, client, { stack }, spec) => {
+      assert.ok(run.error);
+      assertSucceeded(await stack.up(spec));
     }));
 
   it("is named if it crashes, which may be its own doing", () =>
@@ -70,9 +77,24 @@ describe("a Deployment with minReadySeconds", () => {
       const { cloud, cluster, clock, stack } = world;
       const [old] = cloud.all();
       onStartOnNewImage(world, (pod) => clock.after(20_000, () => setUnready(world, pod, CRASHED)));
-      assert.match((await stack.up(spec)).error?.message ?? "it succeeded", /CrashLoopBackOff/);
+      const { error, evictions } = await stack.up(spec);
+      assert.match(error?.message ?? "it succeeded", /CrashLoopBackOff/);
+      assert.equal(evictions.filter(({ machine }) => machine === old).length, 1);
       await clock.sleep(30_000);
       assert.equal(cluster.pods.on(old.name).filter(isHealthy).length, 2);
+    }));
+
+  it("keeps it in a retry that finds the new pod Ready", () =>
+    withQueueWorker(async (world, spec) => {
+      const { cloud, clock, stack } = world;
+      const [old] = cloud.all();
+      onStartOnNewImage(world, (pod) => {
+        clock.after(1000, () => stack.runs.length === 2 && stack.runs[1].stop());
+        clock.after(20_000, () => setUnready(world, pod, CRASHED));
+      });
+      await stack.up(spec);
+      assert.match((await stack.up(spec)).error?.message ?? "it succeeded", /CrashLoopBackOff/);
+      assert.ok(cloud.machines.has(old.name));
     }));
 
   it("lets it go otherwise", () => withQueueWorker(async ({ stack }, spec) => assertSucceeded(await stack.up(spec))));

@@ -212,6 +212,17 @@ describe("the ssh provider, on real hosts", () => {
     assert.equal(left, "kept\n10-test.conflist");
   });
 
+  it("stops the containers of Kubernetes, and no others, although containerd is down", async () => {
+    const shim = (namespace, seconds) =>
+      `systemd-run -q -p Type=exec /opt/containerd-shim -c 'sleep ${seconds}; true' -namespace ${namespace}`;
+    const wanted = request(`cp /bin/sh /opt/containerd-shim; ${shim("k8s.io", 981)}; ${shim("moby", 982)}`);
+    await (await provider().beginCreate(wanted, signal)).wait(signal);
+    await provider({ resetCommands: ["systemctl stop containerd"] }).delete(wanted, signal);
+    const left = await one.exec("pgrep -axf 'sleep 98[12]' | cut -d' ' -f2-; systemctl start containerd");
+    await one.exec("pkill -xf 'sleep 982'");
+    assert.equal(left, "sleep 982");
+  });
+
   it("restarts a host, and says what is wrong with a sick one", () =>
     withMachine(provider(), request(), async (machine) => {
       await one.exec("touch /run/before-restart");
