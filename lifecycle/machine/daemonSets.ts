@@ -36,7 +36,7 @@ export async function unreadyDaemonSets(
   const here = workloads.podsOn(nameOf(node)).filter((pod) => !isTerminating(pod));
   const runs = (pod: V1Pod) => (rollout.canaryPassed ? hasStarted(pod, clock.now()) : workloads.isRunning(pod));
   // On a host that is joined again, the pods of its earlier Node look Ready until the new kubelet reports on them.
-  const { phase, requestedAt } = machine.stored;
+  const { phase, requestedAt, readyBefore } = machine.stored;
   const hasStaleStatus = (pod: V1Pod) =>
     phase === "starting" &&
     machine.activity.isNew &&
@@ -50,7 +50,10 @@ export async function unreadyDaemonSets(
   ])) {
     const own = here.filter((pod) => workloadOf(pod) === name);
     if (own.some((pod) => runs(pod) && !hasStaleStatus(pod))) continue;
-    const proof = workloads.podsOf(name).find((pod) => isPodReady(pod) && isOnOtherMachine(pod)) ?? drained?.get(name);
+    // A Node that is changed in place is compared with itself.
+    if (readyBefore && !readyBefore.includes(name)) continue;
+    const elsewhere = workloads.podsOf(name).find((pod) => isPodReady(pod) && isOnOtherMachine(pod));
+    const proof = elsewhere ?? drained?.get(name) ?? (readyBefore && own[0]);
     if (!proof) continue;
     if (!own[0] && !(isOwnedBy(proof, "DaemonSet") && targets(await workloads.daemonSetOf(proof), node))) continue;
     const pod = own[0] ?? workloads.podsOf(name).find((pod) => !pod.spec?.nodeName);
@@ -82,7 +85,11 @@ export async function recheckCanary(run: Run, old: TrackedMachine, cause: Cause,
   const isOfTarget = (machine: TrackedMachine) =>
     machine.stored.staged && !machine.activity.action && !factsOf(run, machine).outdated;
   const canary = newMachines(run)[0] ?? run.state.machines.serving().find(isOfTarget);
-  if (canary) await requireDaemonSets(run, [canary], signal);
+  if (!canary) return;
+  await requireDaemonSets(run, [canary], signal).catch((error: unknown) => {
+    if (!signal.aborted) canary.stored.unproven = true;
+    throw error;
+  });
 }
 
 /** Waits for the pool's DaemonSets to run on these machines, for up to `drain.timeout`. */

@@ -49,7 +49,7 @@ function isFirstOfRollout({ state, rollout }: Run, { stored }: TrackedMachine): 
 
 /** A later `up` drains old Nodes for a canary that it finds in service, and does not check it again. */
 const isCanary = (run: Run, machine: TrackedMachine) =>
-  replacesOldNode(run) || isKeptCanary(run, machine) || isFirstOfRollout(run, machine);
+  !!machine.stored.readyBefore || replacesOldNode(run) || isKeptCanary(run, machine) || isFirstOfRollout(run, machine);
 
 /** Call before a drain. Without surge, a pool's only Node is gone by the time that its canary is compared with it. */
 export function noteTaints({ config, services, state }: Run, machine: TrackedMachine): void {

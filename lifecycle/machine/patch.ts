@@ -20,11 +20,12 @@ import { cancelDrain } from "./drainScope.js";
 import { awaitFreshNodes } from "./freshness.js";
 import { awaitInitialized, requireHealth } from "./initialization.js";
 import { markNode, watchNode } from "./node.js";
+import { noteReadyWorkloads } from "./readyBefore.js";
 import { watchRegistered } from "./registration.js";
 import type { Run } from "./rolloutState.js";
 import { soak } from "./soak.js";
 import { DrainCancelled, recordEvent, runStep, setStatus, unlessSuspended } from "./steps.js";
-import { CORDON_TAINT, upgradeOrder } from "./upgrade.js";
+import { CORDON_TAINT, hasNoPlaceForScript, upgradeOrder } from "./upgrade.js";
 
 const RESEND_MS = 5000;
 const POLL_MS = 500;
@@ -47,12 +48,13 @@ export async function patchMachine(run: Run, machine: TrackedMachine, step: Step
     await keepingCordon(run, machine, () => patcher.awaitIdle());
     return markNode(run, machine, { patching: false });
   }
-  if (!isPatching(observed.node)) {
+  if (!isPatching(observed.node) && !hasNoPlaceForScript(machine, await state.workloads())) {
     setStatus(rollout, machine, `preparing the patch of ${name}`);
     await runStep(machine, "patch", signal, () => patcher.check(patch));
   }
   const isPatched = await withDrainedNode(run, machine, step, async () => {
     const taintsBefore = [...(observed.node?.spec?.taints ?? []), CORDON_TAINT];
+    await noteReadyWorkloads(run, machine);
     stored.staged = stored.patchTried = true;
     await state.record.save(services.api);
     await markNode(run, machine, { ...activity.marks, patching: true }, { annotations: { [PATCH_ANNOTATION]: null } });
@@ -67,7 +69,7 @@ export async function patchMachine(run: Run, machine: TrackedMachine, step: Step
     await markNode(run, machine, {}, { annotations: { [PATCH_ANNOTATION]: patchId(patch) } });
   });
   if (!isPatched) return;
-  stored.patchTried = undefined;
+  stored.patchTried = stored.readyBefore = undefined;
   activity.isNew = true;
   recordEvent(run, machine, "Patched", `Patched: ${step.reason}.`);
   await soak(run, machine, step);

@@ -8,6 +8,7 @@ import { abridged } from "../../support/log.js";
 import { workloadOf } from "../drain/controllers.js";
 import { hasFailed, isFinished, isPodReady, isTerminating, runsToCompletion } from "../drain/podRules.js";
 import { describeUnready, isServing } from "../drain/podStatus.js";
+import type { Workloads } from "../drain/workloads.js";
 import { infoOf, isMaintained, type TrackedMachine } from "../model/machine.js";
 import { backingOff } from "../model/providerCall.js";
 import type { Step } from "../plan/types.js";
@@ -19,6 +20,7 @@ import { canSpare, isDeferredNow } from "./drainScope.js";
 import { awaitFreshNodes } from "./freshness.js";
 import { awaitInitialized, requireHealth } from "./initialization.js";
 import { markNode, watchNode } from "./node.js";
+import { noteReadyWorkloads, requireEarlierUpgrades } from "./readyBefore.js";
 import type { Run } from "./rolloutState.js";
 import { passChecks, soak } from "./soak.js";
 import { recordEvent, runStep, setStatus } from "./steps.js";
@@ -42,11 +44,12 @@ export async function upgradeMachine(run: Run, machine: TrackedMachine, step: St
     runStep(machine, "upgrade", signal, async () => {
       setStatus(rollout, machine, `upgrading ${name} in place`);
       const taintsBefore = [...(observed.node?.spec?.taints ?? []), CORDON_TAINT];
-      const { staged } = stored;
+      const { staged, readyBefore } = stored;
+      await noteReadyWorkloads(run, machine);
       stored.staged = true;
       await state.record.save(api);
       if (!(await upgradeKubelet(order(signal), isCalledOff))) {
-        stored.staged = staged;
+        Object.assign(stored, { staged, readyBefore });
         return false;
       }
       await awaitInitialized(run, machine, clock.now() + spec.rollout.joinTimeout, signal, taintsBefore);
@@ -55,17 +58,28 @@ export async function upgradeMachine(run: Run, machine: TrackedMachine, step: St
       recordEvent(run, machine, "Upgraded", `Upgraded in place: ${step.reason}.`);
       return true;
     });
+  await requireEarlierUpgrades(run);
+  const isFull = hasNoPlaceForScript(machine, await state.workloads());
   if (step.drain !== true) await passChecks(run, machine, step);
   if (
     step.drain === true ||
+    isFull ||
     !(await restartsUnderPods(run, machine, nodeName, () => upgrade(() => isUnwanted(run, machine, step))))
   ) {
     setStatus(rollout, machine, `preparing the upgrade of ${name}`);
-    await runStep(machine, "upgrade", rollout.halted, () => prepareUpgrade(order(rollout.halted)));
+    if (!isFull) await runStep(machine, "upgrade", rollout.halted, () => prepareUpgrade(order(rollout.halted)));
     await withDrainedNode(run, machine, step, async () => void (await upgrade()));
   }
+  if (activity.isNew) stored.readyBefore = undefined;
   await markNode(run, machine, {});
   if (activity.isNew) await soak(run, machine, step);
+}
+
+/** To admit the script's critical pod, a kubelet at its pod limit would kill another, past any PodDisruptionBudget. */
+export function hasNoPlaceForScript({ observed: { node, via } }: TrackedMachine, workloads: Workloads): boolean {
+  if (!node || via.provider.run) return false;
+  const active = workloads.podsOn(nameOf(node)).filter((pod) => !isFinished(pod));
+  return active.length >= Number(node.status?.allocatable?.pods);
 }
 
 /** A drain makes these checks too. The step may have waited, or its process been suspended, since it was planned. */

@@ -56,6 +56,8 @@ export interface MachineRecord {
   adopted?: boolean;
   /** From the start of a patch until one has succeeded on it. */
   patchTried?: boolean;
+  /** From an upgrade in place or a patch until it has passed its checks: the workloads that were Ready on it. */
+  readyBefore?: string[];
 }
 
 /** What the provider, the cluster and the health check last said. */
@@ -187,7 +189,11 @@ export function hasAnnotation(
 export const isMaintained = (node: V1Node | undefined): boolean => hasAnnotation(node, "muster/maintenance");
 
 /** Why repair skips a machine that a person is working on. With `maintenance`, rollouts skip it too. */
-export function whyHandsOff(node: V1Node | undefined): "maintenance" | "cordoned" | undefined {
+export function whyHandsOff({
+  node,
+  info,
+}: Pick<Observation, "node" | "info">): "maintenance" | "cordoned" | undefined {
   if (isMaintained(node)) return "maintenance";
-  return !isReady(node) && isCordonedByOthers(node) ? "cordoned" : undefined;
+  // A Node stays Ready for most of a minute after its machine has stopped.
+  return (!isReady(node) || info?.state === "stopped") && isCordonedByOthers(node) ? "cordoned" : undefined;
 }

@@ -1,7 +1,7 @@
 import type { V1Node, V1Pod, V1Taint } from "@kubernetes/client-node";
 import { tolerates } from "../../kube/scheduling.js";
 import type { PoolSpec } from "./spec.js";
-import { isSameTaint, taintKey } from "./nodeState.js";
+import { isSameTaint, stateOf, taintKey } from "./nodeState.js";
 
 type TaintSpec = Pick<PoolSpec, "taints" | "startupTaints">;
 
@@ -40,10 +40,15 @@ export function evictingTaints(spec: TaintSpec, node: V1Node): V1Taint[] {
 /** The lasting taints, where each that would evict pods is left as the Node has it. */
 export function harmlessTaints(spec: TaintSpec, node: V1Node): V1Taint[] {
   const evicting = evictingTaints(spec, node);
-  return lastingTaints(spec).flatMap((taint) =>
-    evicting.includes(taint)
-      ? (node.spec?.taints?.filter((other) => taintKey(other) === taintKey(taint)) ?? [])
-      : [taint],
+  const lasting = lastingTaints(spec);
+  const owned = stateOf(node).taints;
+  // Where only the effect changes, the old one keeps other pods off until the Node's turn.
+  const isDropped = (other: V1Taint) =>
+    owned.includes(taintKey(other)) && !lasting.some((taint) => taintKey(taint) === taintKey(other));
+  const standsFor = (taint: V1Taint, other: V1Taint) =>
+    other.key === taint.key && (other.effect === taint.effect || isDropped(other));
+  return lasting.flatMap((taint) =>
+    evicting.includes(taint) ? (node.spec?.taints?.filter((other) => standsFor(taint, other)) ?? []) : [taint],
   );
 }
 

@@ -93,7 +93,7 @@ export function classify(target: Target, machine: TrackedMachine): MachineFacts 
     isOfFailedTemplate: target.failedCanary?.startsWith(`${stored.revision}@`),
     handsOff:
       (exists || isMaintainedUnlisted) && purpose !== "delete" && (joined || isMaintained(node))
-        ? whyHandsOff(node)
+        ? whyHandsOff(observed)
         : undefined,
     localClaims: exists && !adopted && keepsLocalData(config) ? nonEmpty(target.localClaimsOf(machine)) : undefined,
     missingTaints:
@@ -275,7 +275,7 @@ export function isOutOfService(spec: HealthSpec, { stored, observed, activity }:
   // The list may be from before a restart.
   const isStopped =
     listed && info?.state === "stopped" && !info.stopping && now - (stored.restartedAt ?? -Infinity) > 2 * LIST_LAG_MS;
-  return isStopped && !isReporting(node) && (activity.action === "delete" || (spec.repair && !whyHandsOff(node)));
+  return isStopped && !isReporting(node) && (activity.action === "delete" || (spec.repair && !whyHandsOff(observed)));
 }
 
 /** Whether its Node has registered again and awaits admission, or has the wrong `out-of-service` taint. */

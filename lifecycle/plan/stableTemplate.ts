@@ -51,7 +51,13 @@ function hasCanaryPassed(pool: Templates): boolean {
   if (record.data.failedCanary === templateName(target)) return false;
   return machines
     .serving()
-    .some((machine) => isBuiltFrom(machine, target) && !!machine.observed.node && !machine.stored.unproven);
+    .some(
+      (machine) =>
+        isBuiltFrom(machine, target) &&
+        !!machine.observed.node &&
+        !machine.stored.unproven &&
+        !machine.stored.readyBefore,
+    );
 }
 
 export const UNPROVEN = "the template last applied has not passed its canary; run pulumi up";

@@ -135,6 +135,8 @@ export interface Wanted extends Limits {
   repairsLeft: number;
   /** False where the pool may be larger on purpose. */
   scaleDown: boolean;
+  /** Whether a machine that is down and that someone has cordoned may stay beyond the size, as in a repair. */
+  keepsCordoned?: boolean;
   /** Whether a machine has come up at the wanted template and version in this run. */
   canaryPassed: boolean;
   /** How many more machines a fixed inventory can supply. */

@@ -40,6 +40,7 @@ export function resolveWanted({ spec, purpose, backedOff, rollsBack }: PoolConfi
     // A killed run may have grown the pool to a size that the state never learned of.
     // A shrink that came with a change waits when that is rolled back.
     scaleDown: !rollsBack && (purpose !== "repair" || !pool.wasInterrupted),
+    keepsCordoned: purpose === "repair",
     canaryPassed: pool.canaryPassed,
     freeNames: pool.freeNames,
     adoptable: pool.adoptable,

@@ -5,10 +5,13 @@ import { awaitSuccessors, isBack } from "../drain/successors.js";
 import { machinesToRecheck, updateHealth } from "../health/check.js";
 import { checkDrainedDaemonSets } from "../machine/daemonSets.js";
 import { successorScope } from "../machine/drainScope.js";
+import { requireEarlierUpgrades } from "../machine/readyBefore.js";
 import type { Run } from "../machine/rolloutState.js";
 import { passLastChecks } from "../machine/soak.js";
 import { REMEDIES } from "../machine/steps.js";
 import { removesAllCapacity, type PoolRequest } from "../model/config.js";
+import type { TrackedMachine } from "../model/machine.js";
+import { OUT_OF_SERVICE, stateOf } from "../model/nodeState.js";
 import { describeBlocked, describeDeferred, failsTheRun } from "../plan/guards.js";
 import { type BlockedStep, isProgramCause, type Plan } from "../plan/types.js";
 import { relist } from "../state/inventory.js";
@@ -21,9 +24,11 @@ export class StepsBlocked extends Error {}
 export async function finish(run: Run, plan: Plan | undefined): Promise<void> {
   const { halted } = run.rollout;
   if (!halted.aborted) await awaitMovedPods(run);
+  if (!halted.aborted) await requireEarlierUpgrades(run);
   if (!halted.aborted) await checkDrainedDaemonSets(run);
   if (!halted.aborted) await passLastChecks(run, plan);
   if (!halted.aborted) reportOutages(run);
+  if (!halted.aborted) reportOutOfService(run);
   if (!halted.aborted && plan) reportLeft(run, plan);
   if (!halted.aborted && run.config.purpose !== "delete") await refreshStatus(run);
 }
@@ -63,6 +68,19 @@ function reportOutages({ config, services, rollout }: Run): void {
   const down = rollout.watchedPods?.wentDown().filter((name) => !followed.has(name)) ?? [];
   if (down.length > 0)
     services.log.warn(`These workloads had Ready pods when the run began, and have none now: ${abridged(down, 10)}.`);
+}
+
+/** Only a run lifts the taint, and there may be none between two updates. */
+function reportOutOfService({ config, services, state }: Run): void {
+  const isTainted = ({ observed: { node } }: TrackedMachine) => node && stateOf(node).marks.includes("outOfService");
+  const names = state.machines
+    .serving()
+    .filter(isTainted)
+    .map(({ name }) => name);
+  if (config.purpose !== "update" || names.length === 0) return;
+  services.log.warn(
+    `The Nodes of these stopped machines have the ${OUT_OF_SERVICE.key} taint: ${abridged(names)}. After you start one, run pulumi up or remove the taint.`,
+  );
 }
 
 function reportLeft(run: Run, plan: Plan): void {

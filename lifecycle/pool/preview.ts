@@ -5,7 +5,7 @@ import { abridged, plural } from "../../support/log.js";
 import { approvableRequests } from "../join/servingCertificates.js";
 import { mayStayThrough } from "../machine/drainScope.js";
 import { declaredFor } from "../machine/node.js";
-import { servicesAtRisk } from "../machine/upgrade.js";
+import { hasNoPlaceForScript, servicesAtRisk } from "../machine/upgrade.js";
 import { removesAllCapacity, type PoolRequest } from "../model/config.js";
 import { hostOf, isMaintained, isUnlistedButReporting, type TrackedMachine } from "../model/machine.js";
 import { isCordonedByOthers, nodePatch } from "../model/nodeState.js";
@@ -128,7 +128,7 @@ async function forecastPlan(pool: Pool, plan: Plan, editsNodes: boolean): Promis
     if (machine && deletes) claims.push(...(state.localVolumes?.claimsLostWith(hostOf(machine)) ?? []));
     const isReset = step.action === "restart" && step.cause === "unhealthy" && !step.drain;
     if (node && isReset && machine.observed.info?.state !== "stopped") resets.push(node);
-    if (!machine || !node || !(await needsDrain(pool, step, nameOf(node)))) continue;
+    if (!machine || !node || !(await needsDrain(pool, step, machine, nameOf(node)))) continue;
     const mayStay = (pod: V1Pod) => mayStayThrough(step.action, pool, machine, pod);
     const leavesPoolShort =
       step.action === "delete" ? surge === 0 && plan.missing > 0 : ["upgrade", "patch"].includes(step.action);
@@ -148,8 +148,9 @@ async function forecastPlan(pool: Pool, plan: Plan, editsNodes: boolean): Promis
   });
 }
 
-async function needsDrain(pool: Pool, { drain }: Step, nodeName: string): Promise<boolean> {
+async function needsDrain(pool: Pool, { drain }: Step, machine: TrackedMachine, nodeName: string): Promise<boolean> {
   if (drain !== "ifServiceAtRisk") return drain;
+  if (hasNoPlaceForScript(machine, await pool.state.workloads())) return true;
   return confinedTo(await servicesAtRisk(pool, nodeName), [nodeName]).length > 0;
 }
 

@@ -12,5 +12,6 @@ export function noteStagedMachines(pool: Pool): void {
 
 export function noteRolledOut({ record, machines }: PoolState): void {
   Object.assign(record.data, { rollingOut: undefined, failedCanary: undefined, oldTaints: undefined });
-  for (const { stored } of machines.all()) Object.assign(stored, { staged: undefined, unproven: undefined });
+  for (const { stored } of machines.all())
+    Object.assign(stored, { staged: undefined, unproven: undefined, readyBefore: undefined });
 }

@@ -159,3 +159,27 @@ describe("rollout.closeOldNodes", () => {
       assert.ok(!cluster.nodes.all().some((node) => hasTaint(node, "muster/outdated")));
     }));
 });
+
+describe("a taint whose effect becomes NoExecute", () => {
+  it("keeps its old effect on each Node until that Node's turn", () => {
+    const taint = (effect) => ({ taints: [{ key: "example.com/dedicated", effect }] });
+    return withPool(
+      { spec: { ...taint("NoSchedule"), maxUnavailable: 1 } },
+      async ({ stack, cloud, cluster, operator }, spec) => {
+        const effects = () =>
+          cloud.all().map(({ name }) =>
+            cluster.nodes
+              .get(name)
+              .spec.taints?.map(({ effect }) => effect)
+              .join(),
+          );
+        operator.pause();
+        assertSucceeded(await stack.up({ ...spec, ...taint("NoExecute") }));
+        assert.deepEqual(effects(), ["NoSchedule", "NoSchedule", "NoSchedule"]);
+        operator.resume();
+        assertSucceeded(await stack.up({ ...spec, ...taint("NoExecute") }));
+        assert.deepEqual(effects(), ["NoExecute", "NoExecute", "NoExecute"]);
+      },
+    );
+  });
+});

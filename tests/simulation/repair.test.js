@@ -247,3 +247,61 @@ describe("a repair that is killed as its new machine joins", () => {
       assert.deepEqual(secrets.all(), []);
     }));
 });
+
+describe("a machine that someone has cordoned", () => {
+  it("is not started again in the minute for which its Node still looks Ready", () => {
+    const onHealthCheck = async ({ machine }, next) =>
+      machine.state === "stopped" ? { status: "unhealthy", reason: "InstanceStopped" } : next();
+    const sabotage = { provider: (real) => ({ ...real, onHealthCheck }) };
+    return withPool({ traits: { restarts: true }, delays: { notice: [45_000, 45_000] }, sabotage }, async (world) => {
+      const [machine] = world.cloud.all();
+      new Person(world).cordon(machine);
+      world.cloud.harm(machine, "stopped");
+      await world.clock.sleep(10_000);
+      assertSucceeded(await world.stack.repair());
+      assert.equal(machine.state, "stopped");
+    });
+  });
+
+  it("outlasts the repair whose replacement was already booting, and so do the healthy ones", () =>
+    withPool({}, async (world) => {
+      const { cloud, clock, stack } = world;
+      const before = cloud.all();
+      world.delays.boot = [30_000, 30_000];
+      cloud.harm(before[0], "silent");
+      await clock.sleep(40_000);
+      clock.after(5000, () => new Person(world).cordon(before[0]));
+      assertSucceeded(await stack.repair());
+      assert.ok(before.every(({ name }) => cloud.machines.has(name)));
+      assert.equal(cloud.all().length, 4);
+    }));
+});
+
+describe("a stopped machine that a local volume keeps", () => {
+  const withStopped = (sabotage, story) =>
+    withPool(
+      { alone: true, apps: { db: { kind: "StatefulSet", replicas: 1, volume: "local" } }, sabotage },
+      async (world, spec) => {
+        const { nodeName } = world.cluster.pods.get("db-0").spec;
+        world.cloud.harm(world.cloud.machines.get(nodeName), "stopped");
+        await world.clock.sleep(30_000);
+        const { warnings } = await world.stack.up(spec);
+        story(hasTaint(world.cluster.nodes.get(nodeName), "node.kubernetes.io/out-of-service"), warnings.join());
+      },
+    );
+
+  it("gets the out-of-service taint, and the run says how that ends", () =>
+    withStopped({}, (isTainted, warnings) => {
+      assert.ok(isTainted);
+      assert.match(warnings, /After you start one, run pulumi up or remove the taint/);
+    }));
+
+  it("does not get it while it is still shutting down", () => {
+    const provider = (real) => ({
+      ...real,
+      list: async (...given) =>
+        (await real.list(...given)).map((info) => ({ ...info, stopping: info.state === "stopped" })),
+    });
+    return withStopped({ provider }, (isTainted) => assert.ok(!isTainted));
+  });
+});

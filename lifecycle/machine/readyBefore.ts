@@ -1,0 +1,57 @@
+// A Node that was changed in place counts as up to date at once, so the record says what it has yet to run again.
+import type { V1Pod } from "@kubernetes/client-node";
+import { formatDuration } from "../../inputs/fields.js";
+import { nameOf } from "../../kube/kinds.js";
+import { isReady } from "../../kube/nodes.js";
+import { abridged } from "../../support/log.js";
+import { workloadOf } from "../drain/controllers.js";
+import { isFinished, isTerminating, runsToCompletion } from "../drain/podRules.js";
+import { describeUnready, isServing } from "../drain/podStatus.js";
+import type { TrackedMachine } from "../model/machine.js";
+import { factsOf } from "../state/poolState.js";
+import { DAEMON_POLL_MS } from "./daemonSets.js";
+import { watchNode } from "./node.js";
+import type { Run } from "./rolloutState.js";
+import { runStep } from "./steps.js";
+
+/** Call just before the change. What an earlier attempt took down is still owed. */
+export async function noteReadyWorkloads(
+  { services, state }: Run,
+  { stored, observed }: TrackedMachine,
+): Promise<void> {
+  const pods = (await state.workloads()).podsOn(nameOf(observed.node ?? {}));
+  const ready = pods.filter((pod) => isServing(pod, services.clock.now()) && !runsToCompletion(pod));
+  stored.readyBefore = [...new Set([...(stored.readyBefore ?? []), ...ready.flatMap((pod) => workloadOf(pod) ?? [])])];
+}
+
+/** Repeats the check of each upgrade that a failed or killed run left unchecked. */
+export async function requireEarlierUpgrades(run: Run): Promise<void> {
+  if (run.config.purpose !== "update") return;
+  const isUnchecked = (machine: TrackedMachine) =>
+    machine.stored.readyBefore && !machine.activity.action && !factsOf(run, machine).outdated;
+  for (const machine of run.state.machines.serving().filter(isUnchecked))
+    await runStep(machine, "workloads", run.rollout.halted, () => requireReadyAgain(run, machine));
+}
+
+async function requireReadyAgain(run: Run, machine: TrackedMachine): Promise<void> {
+  const { config, services, state, rollout } = run;
+  const { name, stored, observed } = machine;
+  const { timeout, awaitWorkloads } = config.spec.drain;
+  const workloads = await state.workloads();
+  const isOwed = (pod: V1Pod) =>
+    stored.readyBefore?.includes(workloadOf(pod) ?? "") && !isFinished(pod) && !isTerminating(pod);
+  // A Node that is down is left to repair.
+  const down = () =>
+    awaitWorkloads && observed.node && isReady(observed.node)
+      ? workloads.podsOn(nameOf(observed.node)).filter((pod) => isOwed(pod) && !isServing(pod, services.clock.now()))
+      : [];
+  const options = { until: services.clock.now() + timeout, signal: rollout.halted, pollMs: DAEMON_POLL_MS };
+  if (down().length > 0) services.log.progress(`waiting for the pods that ran on ${name} before its upgrade`);
+  if (!(await watchNode(run, machine, options, () => down().length === 0))) {
+    const reasons = abridged(down().map(describeUnready), 10, "\n  ");
+    throw new Error(
+      `pods that ran before its upgrade were not Ready within ${formatDuration(timeout)}\n  ${reasons}\n`,
+    );
+  }
+  if (isReady(observed.node)) stored.readyBefore = undefined;
+}

@@ -1,0 +1,80 @@
+// A Node that is upgraded in place must run again what it ran before, and nothing more.
+const assert = require("node:assert/strict");
+const { assertSucceeded } = require("./outcome.js");
+const { excuse, withPool } = require("./pools.js");
+
+const versionsOf = ({ cloud }) => cloud.all().map(({ version }) => version);
+const inPlace = (size, app) => ({ alone: true, spec: { size, strategy: "inPlace" }, apps: { app } });
+
+/** Every pod on a kubelet of this version crashes, those that stay through its restart too. */
+function crashOn(world, version) {
+  const { cloud, cluster, clock } = world;
+  const { nodes, pods, workloads } = cluster;
+  excuse(world, "the promise");
+  workloads.crashes = (pod) => cloud.machines.get(pod.spec.nodeName)?.version === version;
+  const upgrade = cloud.upgrade.bind(cloud);
+  cloud.upgrade = async (machine, ...rest) => {
+    const output = await upgrade(machine, ...rest);
+    await clock.sleep(2000);
+    if (nodes.get(machine.name)) pods.markUnready(machine.name);
+    pods.resume(machine.name);
+    await clock.sleep(4000);
+    return output;
+  };
+}
+
+describe("an upgrade in place under which pods crash", () => {
+  for (const [what, size, app, version] of [
+    ["a DaemonSet, in a minor upgrade", 3, { kind: "DaemonSet" }, "1.34.3"],
+    ["a DaemonSet, on the only Node", 1, { kind: "DaemonSet" }, "1.34.3"],
+    ["a Deployment, in a patch upgrade", 3, { replicas: 3, maxUnavailable: 1 }, "1.33.5"],
+  ]) {
+    it(`reaches one Node however often it is tried, and can be reverted: ${what}`, () =>
+      withPool(inPlace(size, app), async (world, spec) => {
+        crashOn(world, version);
+        for (let attempt = 0; attempt < 3; attempt++) {
+          const { error } = await world.stack.up({ ...spec, version });
+          assert.match(error?.message ?? "it succeeded", /CrashLoopBackOff/);
+        }
+        assert.equal(versionsOf(world).filter((other) => other === version).length, 1);
+        assertSucceeded(await world.stack.up(spec));
+        assert.deepEqual(new Set(versionsOf(world)), new Set([spec.version]));
+      }));
+  }
+});
+
+describe("an upgrade in place of a Node whose DaemonSet pod was already down", () => {
+  it("does not wait for that pod", () =>
+    withPool(inPlace(3, { kind: "DaemonSet" }), async (world, spec) => {
+      const { pods, workloads } = world.cluster;
+      const [{ name }] = world.cloud.all();
+      workloads.crashes = (pod) => pod.spec.nodeName === name;
+      pods.markUnready(name);
+      pods.resume(name);
+      await world.clock.sleep(3_600_000);
+      assertSucceeded(await world.stack.up({ ...spec, version: "1.34.3" }));
+    }));
+});
+
+describe("a patch upgrade through a privileged pod, on a Node at its pod limit", () => {
+  it("drains the Node before that pod is made", () => {
+    const writes = [];
+    const sabotage = {
+      provider: (real) => ({ ...real, run: undefined }),
+      requests: (request) => (
+        request.method === "POST" && writes.push(request.subresource ?? request.kind.kind),
+        request
+      ),
+    };
+    return withPool({ ...inPlace(1, { replicas: 2 }), sabotage }, async ({ cloud, cluster, stack }, spec) => {
+      cluster.nodes.patch(cloud.all()[0].name, { status: { allocatable: { pods: "2" } } });
+      // The simulation runs no Job.
+      await stack.up({ ...spec, version: "1.33.5" });
+      assert.deepEqual(writes.filter((write) => write === "eviction" || write === "Job").slice(0, 3), [
+        "eviction",
+        "eviction",
+        "Job",
+      ]);
+    });
+  });
+});
