@@ -34,8 +34,8 @@ interface Sources {
 export interface PoolFacts {
   /** Whether another pool is draining the Node, and may be about to delete it. */
   isDrainedByOthers: (node: V1Node) => boolean;
-  /** Whether its machine is still starting, or is of a rollout that has not finished. */
-  isOnTrial: (node: V1Node) => boolean;
+  /** Whether its machine is still starting, or is of a template that has failed. */
+  isUnproven: (node: V1Node) => boolean;
   /** Outlives the run, which may leave only one of the Nodes that share a folder. */
   record: { sharedFolders?: string[] };
 }
@@ -159,7 +159,7 @@ export class LocalVolumes {
       isStorageNodeOf(driver, node) ? [...own.values()] : [],
     );
     // A failed canary must be able to go, and a driver places replicas as it makes a volume.
-    const since = volumes.length > 0 && this.pool?.isOnTrial(node) ? createdAt(node) : 0;
+    const since = volumes.length > 0 && this.pool?.isUnproven(node) ? createdAt(node) : 0;
     return volumes.filter((volume) => createdAt(volume) >= since);
   }
 

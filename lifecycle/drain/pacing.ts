@@ -82,9 +82,12 @@ export function pacePod(scope: DrainScope, pod: V1Pod, budgets: Budget[], wake: 
 
 /** The other replicas stay where they run until one has lasted on the new template for as long as its controller asks. */
 function isStillProving(scope: DrainScope, disruptions: Disruptions, workload: string): boolean {
-  const isUnproved = (move: Move) =>
-    move.state === "ready" && scope.workloads.minReadyOf(move.controller) > 0 && !isRescheduled(scope, move);
-  return !scope.removesAllCapacity && disruptions.movesOf(workload).some(isUnproved);
+  if (scope.removesAllCapacity || scope.isUrgent || scope.spec.force) return false;
+  const started = disruptions.movesOf(workload).filter(({ state }) => state === "ready");
+  const [first] = started;
+  return (
+    !!first && scope.workloads.minReadyOf(first.controller) > 0 && !started.some((move) => isRescheduled(scope, move))
+  );
 }
 
 /** Another drain may be about to delete its machine because this pod is scheduled, so it gets a moment to start. */

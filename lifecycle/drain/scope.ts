@@ -37,6 +37,8 @@ export interface DrainScope extends SuccessorScope {
   isFresh(): boolean;
   /** Whether the user asked for the pool's room to go: by `size: 0`, a destroy, or the delete of the last pool. */
   removesAllCapacity: boolean;
+  /** Whether the platform is about to take the machine. */
+  isUrgent: boolean;
   /** The Node as it is now. */
   node(): V1Node | undefined;
   onNodeChange(listener: () => void): () => void;

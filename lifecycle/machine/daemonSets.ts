@@ -26,7 +26,7 @@ const NEW_POOL_MS = 86_400_000;
 
 /** Why, for each DaemonSet that is or was Ready on the pool's other Nodes and targets this one, it is not Ready here. */
 export async function unreadyDaemonSets(
-  { services: { clock }, state, rollout }: Omit<Run, "config">,
+  { config, services: { clock }, state, rollout }: Run,
   machine: TrackedMachine,
   node: V1Node,
 ): Promise<string[]> {
@@ -51,7 +51,7 @@ export async function unreadyDaemonSets(
     const own = here.filter((pod) => workloadOf(pod) === name);
     if (own.some((pod) => runs(pod) && !hasStaleStatus(pod))) continue;
     // A Node that is changed in place is compared with itself.
-    if (readyBefore && !readyBefore.includes(name)) continue;
+    if (readyBefore && !(config.spec.drain.awaitWorkloads && readyBefore.includes(name))) continue;
     const elsewhere = workloads.podsOf(name).find((pod) => isPodReady(pod) && isOnOtherMachine(pod));
     const proof = elsewhere ?? drained?.get(name) ?? (readyBefore && own[0]);
     if (!proof) continue;

@@ -94,6 +94,7 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
     ...(await successorScope(run, signal, machine)),
     ...{ log, owner: config.owner, nodeName, startedAt: clock.now(), removesAllCapacity: removesAllCapacity(config) },
     api: request.api.with({ signal }),
+    isUrgent: request.cause === "interruption",
     resumedAt: rollout.resumedAt,
     isFresh: () => hasFreshNodes(run),
     node: () => observed.node,

@@ -2,13 +2,13 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
 import { nameOf } from "../../kube/kinds.js";
-import { isReady } from "../../kube/nodes.js";
+import { isReady, versionOf } from "../../kube/nodes.js";
 import { abridged } from "../../support/log.js";
+import { isAtVersion } from "../../support/versions.js";
 import { workloadOf } from "../drain/controllers.js";
 import { isFinished, isTerminating, runsToCompletion } from "../drain/podRules.js";
 import { describeUnready, isServing } from "../drain/podStatus.js";
 import type { TrackedMachine } from "../model/machine.js";
-import { factsOf } from "../state/poolState.js";
 import { DAEMON_POLL_MS } from "./daemonSets.js";
 import { watchNode } from "./node.js";
 import type { Run } from "./rolloutState.js";
@@ -27,8 +27,11 @@ export async function noteReadyWorkloads(
 /** Repeats the check of each upgrade that a failed or killed run left unchecked. */
 export async function requireEarlierUpgrades(run: Run): Promise<void> {
   if (run.config.purpose !== "update") return;
+  const { version } = run.config.spec;
+  // Another version may be what mends it. A failed patch is tried again first, and checked then.
+  const keepsVersion = ({ observed: { node } }: TrackedMachine) => isAtVersion(versionOf(node, version) ?? "", version);
   const isUnchecked = (machine: TrackedMachine) =>
-    machine.stored.readyBefore && !machine.activity.action && !factsOf(run, machine).outdated;
+    machine.stored.readyBefore && !machine.stored.patchTried && !machine.activity.action && keepsVersion(machine);
   for (const machine of run.state.machines.serving().filter(isUnchecked))
     await runStep(machine, "workloads", run.rollout.halted, () => requireReadyAgain(run, machine));
 }

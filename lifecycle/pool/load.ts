@@ -87,9 +87,11 @@ function volumeFacts(owner: string, { machines, record }: PoolState): PoolFacts 
     record: record.data,
     isDrainedByOthers: (node) =>
       node.metadata?.labels?.[LABEL.pool] !== owner && stateOf(node).marks.includes("draining"),
-    isOnTrial: (node) => {
+    isUnproven: (node) => {
       const stored = machines.onNodeNamed(nameOf(node))?.stored;
-      return !!stored?.staged || stored?.phase === "starting";
+      const hasFailed =
+        stored?.staged && (stored.unproven || record.data.failedCanary?.startsWith(`${stored.revision}@`));
+      return !!hasFailed || stored?.phase === "starting";
     },
   };
 }

@@ -9,6 +9,7 @@ import { AzureError, type Call, ignoreAbsent, type Operation, PACE, type Resourc
 
 /** How many times to send a request that has no effect or loses a race. */
 const MOST_TRIES = 3;
+const TIE_DISKS_MS = 120_000;
 
 export interface ListedMachine extends MachineInfo {
   /** Tells apart machines that had the same name. */
@@ -77,8 +78,7 @@ export class NamedMachines {
       if (tries === MOST_TRIES) {
         throw new ProviderError(`Machine ${target.name} is still there after ${tries} deletes`, "NotDeleted");
       }
-      // A machine that Azure cannot update must still go.
-      if (tries === 0) await this.tieDisks(found.sighting, call).catch(() => signal.throwIfAborted());
+      if (tries === 0 && !(await this.tieDisks(found.sighting, call))) return undefined;
       const operation = await this.collection.remove(target.name, call).catch(ignoreAbsent);
       tries++;
       const fault = await this.manager.outcomeOf(operation, call);
@@ -117,15 +117,17 @@ export class NamedMachines {
     return machine && { machine, sighting };
   }
 
-  /** False if the machine has changed since it was read. */
-  private async tieDisks({ tieDisks }: Sighting, call: Call): Promise<boolean> {
+  /** False if the machine has changed since it was read. One that Azure cannot update must still serve, and still go. */
+  private async tieDisks({ tieDisks }: Sighting, given: Call): Promise<boolean> {
+    if (!tieDisks) return true;
+    const call = { ...given, signal: AbortSignal.any([given.signal, AbortSignal.timeout(TIE_DISKS_MS)]) };
     try {
-      if (tieDisks) await this.manager.finish(await tieDisks(call), call);
-      return true;
+      await this.manager.finish(await tieDisks(call), call);
     } catch (error) {
+      given.signal.throwIfAborted();
       if (lostRace(error)) return false;
-      throw error;
     }
+    return true;
   }
 
   private async createOrAdopt(request: MachineRequest, call: Call): ReturnType<Collection["create"]> {

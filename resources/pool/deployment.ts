@@ -73,10 +73,9 @@ export class DeploymentPools {
     return this.awaitsCreate(operation) || [...this.staying.values()].some(isBeside);
   }
 
-  /** Whether this pool's inputs now reach another cluster, or the run has created a pool in one. */
-  hasMoved({ clusterUid }: PoolResource, { componentUrn }: Operation): boolean {
-    const isElsewhere = (urn: string) => (this.staying.get(urn)?.clusterUid ?? clusterUid) !== clusterUid;
-    return this.moving.has(componentUrn) || [...this.declared].some(isElsewhere);
+  /** Whether the program keeps a pool in another cluster, such as this one after a move. */
+  keepsOtherCluster({ clusterUid }: PoolResource, { componentUrn }: Operation): boolean {
+    return this.moving.has(componentUrn) || [...this.staying.values()].some((other) => other.clusterUid !== clusterUid);
   }
 
   /** Whether this run is deleting that resource too. */

@@ -127,7 +127,7 @@ async function previewLeaving(world: World, stored: Stored, operation: Operation
       requireSameCluster(state, cluster);
       const pool = { ...state, purpose: "delete", settingsAsApplied: true } as const;
       const { config, services } = await poolRequest(world, operation, cluster, stored.inputs, pool);
-      const request = { config: { ...config, isLastPool: true, hasMoved: true }, services };
+      const request = { config: { ...config, isLastPool: true, hasPoolElsewhere: true }, services };
       const { plan, warnings } = await previewPool(await loadPool(request, { watch: false }));
       for (const warning of warnings) log.warn(warning);
       return plan.harms;

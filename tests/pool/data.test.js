@@ -95,9 +95,11 @@ describe("the data on a pool's machines, on a real API server with the least RBA
       assert.match(pool.warnings, KEPT);
       await assert.rejects(pool.drop(), KEPT);
       const renamed = drivePool("green", { beside: pool });
-      renamed.run = pool.run = {};
-      await renamed.up(moved);
-      await assert.rejects(pool.drop(), KEPT);
+      for (const attempt of ["first", "second"]) {
+        renamed.run = pool.run = { attempt };
+        await renamed.up(moved);
+        await assert.rejects(pool.drop(), KEPT);
+      }
       assert.deepEqual(world.names(), [home]);
     } finally {
       await other.stop();
@@ -122,14 +124,13 @@ describe("the data on a pool's machines, on a real API server with the least RBA
     assert.deepEqual(new Set(machines.map(({ version }) => version)), new Set(["1.34.3"]));
   });
 
-  it("lets a storage Node of an unfinished rollout go, which is newer than the volume", async () => {
+  it("keeps a storage Node of a held rollout from its revert, since replicas may have moved there", async () => {
     await addVolume(world, undefined, undefined, { csi: { ...csi.csi, driver: "io.openebs.csi-mayastor" } });
     await sleep(1000);
     const machines = await pool.up(args({ version: "1.34.3", rollout: { holdBack: 1 } }));
     const { name } = machines.find(({ version }) => version === "1.34.3");
     await world.api.patch(Nodes, { name }, { metadata: { labels: { "openebs.io/engine": "mayastor" } } });
-    await pool.up(args());
-    assert.ok(!world.names().includes(name));
+    await assert.rejects(pool.up(args()), KEPT);
   });
 
   it("keeps a copy of a volume whose Nodes two pools remove at once", async () => {

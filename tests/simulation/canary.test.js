@@ -88,6 +88,28 @@ describe("a canary on which a DaemonSet starts, and then crashes", () => {
     }));
 });
 
+describe("a failed canary that is a storage Node", () => {
+  it("goes, since the volumes are older than it", () =>
+    withPool({ alone: true, spec: { size: 2 }, apps: { api: { replicas: 2 } } }, async (world, spec) => {
+      const { cloud, cluster, clock, stack } = world;
+      cluster.allowAgent();
+      const labelled = { metadata: { labels: { "openebs.io/engine": "mayastor" } } };
+      cluster.nodes.watchers.add(({ type, object }) => {
+        if (type === "ADDED") clock.after(1, () => cluster.nodes.patch(object.metadata.name, labelled));
+      });
+      const claimRef = { namespace: "default", name: "data" };
+      cluster.store("PersistentVolumeClaim").put({ metadata: claimRef, spec: { volumeName: "data" } });
+      const csi = { driver: "io.openebs.csi-mayastor" };
+      cluster.store("PersistentVolume").put({ metadata: { name: "data" }, spec: { claimRef, csi } });
+      assert.match((await stack.up({ ...spec, image: "crashing" })).error.message, /CrashLoopBackOff/);
+      assertSucceeded(await stack.up(spec));
+      assert.deepEqual(
+        cloud.all().map(({ image }) => image),
+        ["first", "first"],
+      );
+    }));
+});
+
 describe("a canary without surge, beside machines that are all held back", () => {
   const causes = { tainted: /it has the taint example.com\/never-ready/, noDaemon: /DaemonSet default\/logs/ };
   for (const [image, cause] of Object.entries(causes)) {

@@ -41,6 +41,21 @@ describe("an upgrade in place under which pods crash", () => {
         assert.deepEqual(new Set(versionsOf(world)), new Set([spec.version]));
       }));
   }
+
+  it("reaches one Node beside a new patch too", () =>
+    withPool(inPlace(3, { replicas: 3, maxUnavailable: 1 }), async (world, spec) => {
+      crashOn(world, "1.33.5");
+      const patched = { ...spec, version: "1.33.5", inputs: { patch: { script: "true" } } };
+      for (let attempt = 0; attempt < 2; attempt++) await world.stack.up(patched);
+      assert.deepEqual(versionsOf(world).sort(), ["1.33.4", "1.33.4", "1.33.5"]);
+    }));
+
+  it("finishes without drain.awaitWorkloads", () =>
+    withPool(inPlace(3, { kind: "DaemonSet" }), async (world, spec) => {
+      crashOn(world, "1.34.3");
+      excuse(world, "the promise", "rule 19");
+      assertSucceeded(await world.stack.up({ ...spec, version: "1.34.3", drain: { awaitWorkloads: false } }));
+    }));
 });
 
 describe("an upgrade in place of a Node whose DaemonSet pod was already down", () => {

@@ -97,6 +97,17 @@ describe("a Deployment with minReadySeconds", () => {
       assert.ok(cloud.machines.has(old.name));
     }));
 
+  it("holds the evictions of a rename back only once", () =>
+    withPool(
+      { alone: true, spec: { size: 1 }, apps: { web: { replicas: 6, maxUnavailable: 1 } } },
+      async (world, spec) => {
+        world.cluster.store("Deployment").patch("web", { spec: { minReadySeconds: 30 } });
+        const { evictions } = await world.stack.up({ ...spec, name: "renamed" });
+        const pauses = evictions.slice(1).map(({ at }, index) => at - evictions[index].at >= 30_000);
+        assert.deepEqual(pauses, [true, false, false, false, false]);
+      },
+    ));
+
   it("lets it go otherwise", () => withQueueWorker(async ({ stack }, spec) => assertSucceeded(await stack.up(spec))));
 });
 
