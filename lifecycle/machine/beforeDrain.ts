@@ -106,9 +106,13 @@ export async function awaitEarlierMoves(run: Run, machine: TrackedMachine, cause
     (stored.staged || (isReplaced && beganBefore(move, stored) && !!move.successor && hasRestarted(move.successor))) &&
     !activity.isNew &&
     run.state.machines.onNodeNamed(move.successor?.spec?.nodeName) === machine;
+  // Two machines of a reverted rollout must not each wait for the pod that crashes on the other.
+  const isStuckOnItsLike = ({ successor }: Move) =>
+    !!successor && hasRestarted(successor) && !!abandonedHostOf(run, successor) && isAbandoned(factsOf(run, machine));
   const isAwaited = (move: Move) =>
     run.state.machines.onNodeNamed(move.eviction.node)?.activity.drain !== "evicting" &&
     !isStuckHere(move) &&
+    !isStuckOnItsLike(move) &&
     // Replacing what an abandoned rollout left may be the only way to bring that rollout's pods back.
     !(stored.staged && cause !== "taint" && isOfEarlierRun(run, move)) &&
     !isRescheduled(scope, move);

@@ -17,7 +17,7 @@ import { isAbandoned } from "../plan/order.js";
 import type { Cause, Step } from "../plan/types.js";
 import { isInService } from "../plan/underWay.js";
 import type { MachineSet } from "../state/machineSet.js";
-import { factsOf, learnLocalVolumes, type Pool } from "../state/poolState.js";
+import { factsOf, isOfTarget, learnLocalVolumes, type Pool } from "../state/poolState.js";
 import {
   abandonedHostOf,
   awaitEarlierMoves,
@@ -120,8 +120,12 @@ function cordonAndDrain(
     const drain = new Drain(scope);
     // A dead Node cannot take its pods back, and those that are stuck on it may be what their successors wait for.
     const isDead = deathWatch(run, machine);
+    // Until a Node has the new version, where the pods start says nothing about it.
+    const isFirstUpgrade = () =>
+      action === "upgrade" &&
+      !run.state.machines.serving().some((other) => other !== machine && isOfTarget(run, other));
     const awaited = () =>
-      action === "upgrade" || scope.removesAllCapacity || isDead()
+      isFirstUpgrade() || scope.removesAllCapacity || isDead()
         ? []
         : drain
             .moves()

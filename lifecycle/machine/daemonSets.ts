@@ -15,7 +15,7 @@ import type { TrackedMachine } from "../model/machine.js";
 import { stateOf } from "../model/nodeState.js";
 import { isConditionTaint } from "../model/taints.js";
 import { type Cause, isProgramCause } from "../plan/types.js";
-import { factsOf, type Pool } from "../state/poolState.js";
+import { isOfTarget, type Pool } from "../state/poolState.js";
 import { watchNode } from "./node.js";
 import type { Run } from "./rolloutState.js";
 import { setStatus } from "./steps.js";
@@ -82,9 +82,8 @@ export const newMachines = ({ state }: Pool): TrackedMachine[] =>
 export async function recheckCanary(run: Run, old: TrackedMachine, cause: Cause, signal: AbortSignal): Promise<void> {
   const isReplaced = old.activity.action === "delete" && isProgramCause(cause) && !old.stored.staged;
   if (!isReplaced || !run.config.spec.drain.awaitWorkloads) return;
-  const isOfTarget = (machine: TrackedMachine) =>
-    machine.stored.staged && !machine.activity.action && !factsOf(run, machine).outdated;
-  const canary = newMachines(run)[0] ?? run.state.machines.serving().find(isOfTarget);
+  const isEarlierCanary = (machine: TrackedMachine) => !machine.activity.action && isOfTarget(run, machine);
+  const canary = newMachines(run)[0] ?? run.state.machines.serving().find(isEarlierCanary);
   if (!canary) return;
   await requireDaemonSets(run, [canary], signal).catch((error: unknown) => {
     if (!signal.aborted) canary.stored.unproven = true;
@@ -123,8 +122,12 @@ export async function requireDaemonSetsOnNewerPools(
   const { config, services, state, rollout } = run;
   if (config.purpose !== "delete" || removesAllCapacity(config) || !config.spec.drain.awaitWorkloads) return;
   const workloads = await state.workloads();
+  const { data } = state.record;
   const poolOf = (node: V1Node | undefined) => node?.metadata?.labels?.[LABEL.pool];
-  const born = Math.max(createdAt(machine.observed.node ?? {}), services.clock.now() - NEW_POOL_MS);
+  const born = Math.max(
+    createdAt(machine.observed.node ?? {}),
+    (data.deleteRefusedAt ?? services.clock.now()) - NEW_POOL_MS,
+  );
   const older = new Set(state.nodes.all().flatMap((node) => (createdAt(node) < born ? [poolOf(node)] : [])));
   const isOnNewerPool = (pod: V1Pod) => {
     const node = state.nodes.get(nodeOfDaemon(pod));
@@ -141,8 +144,11 @@ export async function requireDaemonSetsOnNewerPools(
   for (;;) {
     const reasons = daemonsOn(workloads, nodeName).flatMap((pod) => failing(workloadOf(pod) ?? ""));
     if (reasons.length === 0) return;
-    if (services.clock.now() >= until)
+    if (services.clock.now() >= until) {
+      data.deleteRefusedAt ??= services.clock.now();
+      await state.record.save(services.api);
       throw new Error(`its DaemonSets do not run on a newer pool: ${abridged(reasons, 5, "; ")}`);
+    }
     setStatus(rollout, machine, `waiting for ${reasons[0]}`);
     await sleep(services.clock, DAEMON_POLL_MS, rollout.halted);
   }
@@ -153,8 +159,13 @@ export async function checkDrainedDaemonSets(run: Run): Promise<void> {
   const { config, services, state, rollout } = run;
   if (rollout.drainedDaemons.size === 0 || removesAllCapacity(config)) return;
   // Without surge, a pool's only machine has gone before its canary came. That one stays, since it runs the other pods.
-  if (rollout.hasBegun && state.machines.all().length === 1)
-    await requireDaemonSets(run, newMachines(run), rollout.halted);
+  for (const canary of rollout.hasBegun && state.machines.all().length === 1 ? newMachines(run) : []) {
+    await requireDaemonSets(run, [canary], rollout.halted).catch((error: unknown) => {
+      // A retry has no old Node to compare it with.
+      canary.stored.readyBefore = [...rollout.drainedDaemons.keys()];
+      throw error;
+    });
+  }
   // One may select a label that someone set on the old Nodes by hand.
   const stays = (pod: V1Pod) => {
     const name = pod.spec?.nodeName ?? "";

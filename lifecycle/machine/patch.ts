@@ -18,14 +18,14 @@ import { CannotStart } from "../upgrade/privilegedPod.js";
 import { withDrainedNode } from "./cordonAndDrain.js";
 import { cancelDrain } from "./drainScope.js";
 import { awaitFreshNodes } from "./freshness.js";
-import { awaitInitialized, requireHealth } from "./initialization.js";
+import { requireHealth } from "./initialization.js";
 import { markNode, watchNode } from "./node.js";
-import { noteReadyWorkloads } from "./readyBefore.js";
+import { awaitBackInService, notePassed, noteReadyWorkloads } from "./readyBefore.js";
 import { watchRegistered } from "./registration.js";
 import type { Run } from "./rolloutState.js";
 import { soak } from "./soak.js";
 import { DrainCancelled, recordEvent, runStep, setStatus, unlessSuspended } from "./steps.js";
-import { CORDON_TAINT, hasNoPlaceForScript, upgradeOrder } from "./upgrade.js";
+import { hasNoPlaceForScript, upgradeOrder } from "./upgrade.js";
 
 const RESEND_MS = 5000;
 const POLL_MS = 500;
@@ -53,7 +53,6 @@ export async function patchMachine(run: Run, machine: TrackedMachine, step: Step
     await runStep(machine, "patch", signal, () => patcher.check(patch));
   }
   const isPatched = await withDrainedNode(run, machine, step, async () => {
-    const taintsBefore = [...(observed.node?.spec?.taints ?? []), CORDON_TAINT];
     await noteReadyWorkloads(run, machine);
     stored.staged = stored.patchTried = true;
     await state.record.save(services.api);
@@ -62,14 +61,14 @@ export async function patchMachine(run: Run, machine: TrackedMachine, step: Step
     // From here on a failure uncordons it.
     await markNode(run, machine, { ...activity.marks, patching: false });
     await runStep(machine, "patch", signal, async () => {
-      const until = services.clock.now() + config.spec.rollout.joinTimeout;
-      await awaitInitialized(run, machine, until, signal, taintsBefore);
+      await awaitBackInService(run, machine, signal);
       await requireHealth(run, machine, signal);
     });
     await markNode(run, machine, {}, { annotations: { [PATCH_ANNOTATION]: patchId(patch) } });
   });
   if (!isPatched) return;
-  stored.patchTried = stored.readyBefore = undefined;
+  stored.patchTried = undefined;
+  notePassed(machine);
   activity.isNew = true;
   recordEvent(run, machine, "Patched", `Patched: ${step.reason}.`);
   await soak(run, machine, step);

@@ -9,7 +9,9 @@ import { workloadOf } from "../drain/controllers.js";
 import { isFinished, isTerminating, runsToCompletion } from "../drain/podRules.js";
 import { describeUnready, isServing } from "../drain/podStatus.js";
 import type { TrackedMachine } from "../model/machine.js";
+import { CORDON_TAINT } from "../model/taints.js";
 import { DAEMON_POLL_MS } from "./daemonSets.js";
+import { awaitInitialized } from "./initialization.js";
 import { watchNode } from "./node.js";
 import type { Run } from "./rolloutState.js";
 import { runStep } from "./steps.js";
@@ -22,6 +24,17 @@ export async function noteReadyWorkloads(
   const pods = (await state.workloads()).podsOn(nameOf(observed.node ?? {}));
   const ready = pods.filter((pod) => isServing(pod, services.clock.now()) && !runsToCompletion(pod));
   stored.readyBefore = [...new Set([...(stored.readyBefore ?? []), ...ready.flatMap((pod) => workloadOf(pod) ?? [])])];
+  stored.taintsBefore ??= observed.node?.spec?.taints?.map(({ key, effect }) => ({ key, effect })) ?? [];
+}
+
+export function notePassed({ stored }: TrackedMachine): void {
+  stored.readyBefore = stored.taintsBefore = undefined;
+}
+
+/** Waits until the changed Node takes pods again, with no taint that it did not have. */
+export function awaitBackInService(run: Run, machine: TrackedMachine, signal: AbortSignal): Promise<void> {
+  const until = run.services.clock.now() + run.config.spec.rollout.joinTimeout;
+  return awaitInitialized(run, machine, until, signal, [...(machine.stored.taintsBefore ?? []), CORDON_TAINT]);
 }
 
 /** Repeats the check of each upgrade that a failed or killed run left unchecked. */
@@ -49,12 +62,12 @@ async function requireReadyAgain(run: Run, machine: TrackedMachine): Promise<voi
       ? workloads.podsOn(nameOf(observed.node)).filter((pod) => isOwed(pod) && !isServing(pod, services.clock.now()))
       : [];
   const options = { until: services.clock.now() + timeout, signal: rollout.halted, pollMs: DAEMON_POLL_MS };
-  if (down().length > 0) services.log.progress(`waiting for the pods that ran on ${name} before its upgrade`);
+  if (down().length > 0) services.log.progress(`waiting for the pods that ran on ${name} before the change`);
   if (!(await watchNode(run, machine, options, () => down().length === 0))) {
     const reasons = abridged(down().map(describeUnready), 10, "\n  ");
-    throw new Error(
-      `pods that ran before its upgrade were not Ready within ${formatDuration(timeout)}\n  ${reasons}\n`,
-    );
+    throw new Error(`pods that ran before the change were not Ready within ${formatDuration(timeout)}\n  ${reasons}\n`);
   }
-  if (isReady(observed.node)) stored.readyBefore = undefined;
+  if (!isReady(observed.node)) return;
+  if (stored.taintsBefore && awaitWorkloads) await awaitBackInService(run, machine, rollout.halted);
+  notePassed(machine);
 }

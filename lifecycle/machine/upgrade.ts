@@ -11,6 +11,7 @@ import { describeUnready, isServing } from "../drain/podStatus.js";
 import type { Workloads } from "../drain/workloads.js";
 import { infoOf, isMaintained, type TrackedMachine } from "../model/machine.js";
 import { backingOff } from "../model/providerCall.js";
+import { CORDON_TAINT } from "../model/taints.js";
 import type { Step } from "../plan/types.js";
 import type { Pool } from "../state/poolState.js";
 import { type KubeletUpgrade, prepareUpgrade, upgradeKubelet } from "../upgrade/inPlace.js";
@@ -18,21 +19,19 @@ import { confinedTo, type Endpoints, endpointsAtRisk, podsHitByRestart } from ".
 import { withDrainedNode } from "./cordonAndDrain.js";
 import { canSpare, isDeferredNow } from "./drainScope.js";
 import { awaitFreshNodes } from "./freshness.js";
-import { awaitInitialized, requireHealth } from "./initialization.js";
+import { requireHealth } from "./initialization.js";
 import { markNode, watchNode } from "./node.js";
-import { noteReadyWorkloads, requireEarlierUpgrades } from "./readyBefore.js";
+import { awaitBackInService, notePassed, noteReadyWorkloads, requireEarlierUpgrades } from "./readyBefore.js";
 import type { Run } from "./rolloutState.js";
 import { passChecks, soak } from "./soak.js";
 import { recordEvent, runStep, setStatus } from "./steps.js";
 
-export const CORDON_TAINT = { key: "node.kubernetes.io/unschedulable", effect: "NoSchedule" };
 const POLL_MS = 500;
 
 /** Upgrades a kubelet where it runs. */
 export async function upgradeMachine(run: Run, machine: TrackedMachine, step: Step): Promise<void> {
   const {
-    config: { spec },
-    services: { api, clock, signal },
+    services: { api, signal },
     state,
     rollout,
   } = run;
@@ -43,16 +42,15 @@ export async function upgradeMachine(run: Run, machine: TrackedMachine, step: St
   const upgrade = (isCalledOff?: () => Promise<boolean>) =>
     runStep(machine, "upgrade", signal, async () => {
       setStatus(rollout, machine, `upgrading ${name} in place`);
-      const taintsBefore = [...(observed.node?.spec?.taints ?? []), CORDON_TAINT];
-      const { staged, readyBefore } = stored;
+      const { staged, readyBefore, taintsBefore } = stored;
       await noteReadyWorkloads(run, machine);
       stored.staged = true;
       await state.record.save(api);
       if (!(await upgradeKubelet(order(signal), isCalledOff))) {
-        Object.assign(stored, { staged, readyBefore });
+        Object.assign(stored, { staged, readyBefore, taintsBefore });
         return false;
       }
-      await awaitInitialized(run, machine, clock.now() + spec.rollout.joinTimeout, signal, taintsBefore);
+      await awaitBackInService(run, machine, signal);
       await requireHealth(run, machine, signal);
       activity.isNew = rollout.canaryPassed = true;
       recordEvent(run, machine, "Upgraded", `Upgraded in place: ${step.reason}.`);
@@ -70,7 +68,7 @@ export async function upgradeMachine(run: Run, machine: TrackedMachine, step: St
     if (!isFull) await runStep(machine, "upgrade", rollout.halted, () => prepareUpgrade(order(rollout.halted)));
     await withDrainedNode(run, machine, step, async () => void (await upgrade()));
   }
-  if (activity.isNew) stored.readyBefore = undefined;
+  if (activity.isNew) notePassed(machine);
   await markNode(run, machine, {});
   if (activity.isNew) await soak(run, machine, step);
 }

@@ -5,6 +5,8 @@ import { isSameTaint, stateOf, taintKey } from "./nodeState.js";
 
 type TaintSpec = Pick<PoolSpec, "taints" | "startupTaints">;
 
+export const CORDON_TAINT = { key: "node.kubernetes.io/unschedulable", effect: "NoSchedule" };
+
 // Cilium, the CSI drivers, Istio, cloud controllers and the autoscalers remove these, or reserve them for that use.
 const WELL_KNOWN_STARTUP_TAINT = new RegExp(
   [

@@ -96,14 +96,14 @@ function stuckMoves(run: Run): Move[] {
 }
 
 /** To the pods of a take-over, every machine of the pool is new. */
-function isOfTarget(run: Run, machine: TrackedMachine): boolean {
+function isNewMachine(run: Run, machine: TrackedMachine): boolean {
   const isNew = run.rollout.poolServes ? !machine.isForeign : !!machine.stored.staged;
   return machine.stored.phase === "serving" && isNew && !factsOf(run, machine).outdated;
 }
 
 function newHostOf(run: Run, { successor, failed }: Move): TrackedMachine | undefined {
   const host = run.state.machines.onNodeNamed(successor?.spec?.nodeName ?? failed?.spec?.nodeName);
-  return host && isOfTarget(run, host) ? host : undefined;
+  return host && isNewMachine(run, host) ? host : undefined;
 }
 
 async function sendBack(api: KubeApi, scope: SuccessorScope, pod: V1Pod): Promise<void> {
@@ -145,7 +145,7 @@ async function withdrawCanary(failed: Run, stuck: Move[]): Promise<void> {
   await state.record.save(api);
   const hosts = stuck.flatMap((move) => newHostOf(run, move) ?? []);
   const serving = state.machines.serving();
-  const newest = serving.filter((machine) => isOfTarget(run, machine)).reverse();
+  const newest = serving.filter((machine) => isNewMachine(run, machine)).reverse();
   // Pods that were down before the first new machine was requested will not be helped by its removal.
   const isToBlame = stuck.some(({ eviction }) => newest.some(({ stored }) => stored.requestedAt <= eviction.at));
   const surplus = chooseWithdrawn(isToBlame ? serving.length - sizeOfPool(run) : 0, hosts, newest);

@@ -137,3 +137,7 @@ export function wantedOf({ config, services: { clock }, state }: Pool, rollout?:
     needsAllRoom: !!rollout?.needsAllRoom,
   });
 }
+
+/** Whether it was made or upgraded for the rollout under way. */
+export const isOfTarget = (pool: Pool, machine: TrackedMachine): boolean =>
+  !!machine.stored.staged && !factsOf(pool, machine).outdated;

@@ -11,7 +11,12 @@ export function noteStagedMachines(pool: Pool): void {
 }
 
 export function noteRolledOut({ record, machines }: PoolState): void {
-  Object.assign(record.data, { rollingOut: undefined, failedCanary: undefined, oldTaints: undefined });
+  Object.assign(record.data, {
+    rollingOut: undefined,
+    failedCanary: undefined,
+    oldTaints: undefined,
+    deleteRefusedAt: undefined,
+  });
   for (const { stored } of machines.all())
-    Object.assign(stored, { staged: undefined, unproven: undefined, readyBefore: undefined });
+    Object.assign(stored, { staged: undefined, unproven: undefined, readyBefore: undefined, taintsBefore: undefined });
 }

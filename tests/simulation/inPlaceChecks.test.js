@@ -42,6 +42,16 @@ describe("an upgrade in place under which pods crash", () => {
       }));
   }
 
+  it("reaches one Node if the pods that a drain moves to it crash there", () => {
+    const apps = { a: { replicas: 1 }, b: { replicas: 1 }, c: { replicas: 1 } };
+    return withPool({ ...inPlace(3), apps }, async (world, spec) => {
+      crashOn(world, "1.34.3");
+      for (let attempt = 0; attempt < 3; attempt++)
+        assert.ok((await world.stack.up({ ...spec, version: "1.34.3" })).error);
+      assert.deepEqual(versionsOf(world).sort(), ["1.33.4", "1.33.4", "1.34.3"]);
+    });
+  });
+
   it("reaches one Node beside a new patch too", () =>
     withPool(inPlace(3, { replicas: 3, maxUnavailable: 1 }), async (world, spec) => {
       crashOn(world, "1.33.5");
@@ -55,6 +65,37 @@ describe("an upgrade in place under which pods crash", () => {
       crashOn(world, "1.34.3");
       excuse(world, "the promise", "rule 19");
       assertSucceeded(await world.stack.up({ ...spec, version: "1.34.3", drain: { awaitWorkloads: false } }));
+    }));
+});
+
+describe("an upgrade in place that fails otherwise", () => {
+  async function assertReachesOneNode(world, spec, cause) {
+    for (let attempt = 0; attempt < 3; attempt++) {
+      assert.match((await world.stack.up(spec)).error?.message ?? "it succeeded", cause);
+      await world.clock.sleep(90_000);
+    }
+    assert.equal(versionsOf(world).filter((version) => version === spec.version).length, 1);
+  }
+
+  it("does not take the taint that it left for normal in a retry", () =>
+    withPool(inPlace(3, { replicas: 3 }), async (world, spec) => {
+      const { cloud, cluster } = world;
+      const upgrade = cloud.upgrade.bind(cloud);
+      cloud.upgrade = (machine, ...rest) => {
+        const { taints = [] } = cluster.nodes.get(machine.name).spec;
+        cluster.nodes.patch(machine.name, { spec: { taints: [...taints, { key: "cni/down", effect: "NoSchedule" }] } });
+        return upgrade(machine, ...rest);
+      };
+      await assertReachesOneNode(world, { ...spec, version: "1.33.5" }, /it has the taint cni\/down/);
+    }));
+
+  it("begins a retry with the soak that it failed", () =>
+    withPool(inPlace(3, { replicas: 3 }), async (world, spec) => {
+      const isBad = () => versionsOf(world).includes("1.34.3") && world.clock.now() % 300_000 > 240_000;
+      world.monitoring.answer = () => new Response(null, { status: isBad() ? 503 : 200 });
+      excuse(world, "rule 25");
+      const rollout = { checks: [{ name: "url", http: { url: "http://shop.invalid/" } }], soak: "10m" };
+      await assertReachesOneNode(world, { ...spec, version: "1.34.3", rollout }, /The check "url" failed/);
     }));
 });
 

@@ -327,3 +327,24 @@ describe("a recorded delete whose replica waits for an earlier ordinal that cras
     });
   });
 });
+
+describe("a revert beside a restart, whose pods land on two reverted machines and crash", () => {
+  it("lets neither machine wait for the pod on the other", () => {
+    const apps = { a: { replicas: 1, fragile: true }, b: { replicas: 1, fragile: true } };
+    const options = { spec: { size: 3, maxUnavailable: 1 }, apps: {}, traits: { restarts: true, checksHealth: true } };
+    return withSeeds(options, async (world, spec) => {
+      const { cloud, cluster, clock, stack } = world;
+      assertSucceeded(await stack.up({ ...spec, image: "crashing", holdBack: 1 }));
+      const old = cloud.all().find(({ image }) => image === "first");
+      const reverted = cloud.all().filter((machine) => machine !== old);
+      const person = new Person(world);
+      for (const machine of reverted) person.cordon(machine);
+      for (const [name, app] of Object.entries(apps)) cluster.workloads.deploy(name, app);
+      await clock.sleep(20_000);
+      for (const machine of reverted) person.uncordon(machine);
+      cloud.harm(old, "impaired");
+      await clock.sleep(3_600_000);
+      await assertUpFinishes(world, spec);
+    });
+  });
+});

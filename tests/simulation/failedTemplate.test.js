@@ -1,0 +1,75 @@
+// What a later run must remember of a template that has failed.
+const assert = require("node:assert/strict");
+const { assertSucceeded } = require("./outcome.js");
+const { excuse, withPool } = require("./pools.js");
+
+const logs = { kind: "DaemonSet", namespace: "kube-system" };
+const web = { replicas: 4, maxUnavailable: 1, fragile: true };
+const DAY_MS = 86_400_000;
+
+/** Loses an old machine, and resolves to the images that its repair builds. */
+async function imagesOfRepair({ cloud, clock, stack }) {
+  const before = cloud.all().map(({ name }) => name);
+  cloud.harm(
+    cloud.all().find(({ image }) => image === "first"),
+    "vanished",
+  );
+  await clock.sleep(90_000);
+  await stack.repair();
+  return [...new Set(cloud.all().flatMap(({ name, image }) => (before.includes(name) ? [] : image)))];
+}
+
+describe("repair builds from the stable template", () => {
+  it("after a run that was stopped while moved pods crashed", () =>
+    withPool({ alone: true, apps: { web }, spec: { maxSurge: 0 } }, async (world, spec) => {
+      world.clock.after(40_000, () => world.stack.runs.at(-1).stop());
+      assert.match((await world.stack.up({ ...spec, image: "crashing" })).error.message, /Stopped/);
+      assert.deepEqual(await imagesOfRepair(world), ["first"]);
+    }));
+
+  it("after a new machine came up and then fell ill", () =>
+    withPool(
+      { alone: true, apps: { web: { replicas: 10, maxUnavailable: 1 } }, spec: { size: 5 } },
+      async (world, spec) => {
+        const { cloud, clock, stack } = world;
+        world.delays.podStart = [8000, 8000];
+        const create = cloud.create.bind(cloud);
+        cloud.create = (...given) => {
+          const machine = create(...given);
+          if (machine.image === "second") clock.after(8000, () => cloud.harm(machine, "broken"));
+          return machine;
+        };
+        assert.match((await stack.up({ ...spec, image: "second" })).error.message, /it came up, but is now/);
+        assert.deepEqual(await imagesOfRepair(world), ["first"]);
+      },
+    ));
+
+  it("after a failed rollout was frozen with holdBack", () =>
+    withPool({ alone: true, apps: { web } }, async (world, spec) => {
+      assert.ok((await world.stack.up({ ...spec, image: "tiny" })).error);
+      const holdBack = world.cloud.all().filter(({ image }) => image === "first").length;
+      assertSucceeded(await world.stack.up({ ...spec, image: "tiny", holdBack }));
+      assert.deepEqual(await imagesOfRepair(world), ["first"]);
+    }));
+});
+
+describe("a template on which a DaemonSet does not run", () => {
+  it("fails the retry of a pool of one without surge, which a revert mends", () =>
+    withPool({ spec: { size: 1, maxSurge: 0 }, apps: { logs } }, async (world, spec) => {
+      excuse(world, "rule 19");
+      for (let attempt = 0; attempt < 2; attempt++) {
+        const { error } = await world.stack.up({ ...spec, image: "noDaemon" });
+        assert.match(error?.message ?? "it succeeded", /kube-system\/logs/);
+      }
+      assertSucceeded(await world.stack.up(spec));
+    }));
+
+  it("fails a rename that is tried again days later", () =>
+    withPool({ alone: true, apps: { logs } }, async ({ stack, clock }, spec) => {
+      for (let attempt = 0; attempt < 2; attempt++) {
+        const { error } = await stack.up({ ...spec, name: "next", image: "noDaemon" });
+        assert.match(error?.message ?? "it succeeded", /do not run on a newer pool/);
+        await clock.sleep(3 * DAY_MS);
+      }
+    }));
+});
