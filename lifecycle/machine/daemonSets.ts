@@ -51,7 +51,7 @@ export async function unreadyDaemonSets(
     const own = here.filter((pod) => workloadOf(pod) === name);
     if (own.some((pod) => runs(pod) && !hasStaleStatus(pod))) continue;
     // A Node that is changed in place is compared with itself.
-    if (readyBefore && !(config.spec.drain.awaitWorkloads && readyBefore.includes(name))) continue;
+    if (readyBefore && !(config.spec.drain.awaitWorkloads && readyBefore[name])) continue;
     const elsewhere = workloads.podsOf(name).find((pod) => isPodReady(pod) && isOnOtherMachine(pod));
     const proof = elsewhere ?? drained?.get(name) ?? (readyBefore && own[0]);
     if (!proof) continue;
@@ -162,7 +162,7 @@ export async function checkDrainedDaemonSets(run: Run): Promise<void> {
   for (const canary of rollout.hasBegun && state.machines.all().length === 1 ? newMachines(run) : []) {
     await requireDaemonSets(run, [canary], rollout.halted).catch((error: unknown) => {
       // A retry has no old Node to compare it with.
-      canary.stored.readyBefore = [...rollout.drainedDaemons.keys()];
+      canary.stored.readyBefore = Object.fromEntries([...rollout.drainedDaemons.keys()].map((name) => [name, 1]));
       throw error;
     });
   }

@@ -23,7 +23,10 @@ export async function noteReadyWorkloads(
 ): Promise<void> {
   const pods = (await state.workloads()).podsOn(nameOf(observed.node ?? {}));
   const ready = pods.filter((pod) => isServing(pod, services.clock.now()) && !runsToCompletion(pod));
-  stored.readyBefore = [...new Set([...(stored.readyBefore ?? []), ...ready.flatMap((pod) => workloadOf(pod) ?? [])])];
+  const counts = { ...stored.readyBefore };
+  for (const [name, { length }] of Map.groupBy(ready, workloadOf))
+    if (name) counts[name] = Math.max(length, counts[name] ?? 0);
+  stored.readyBefore = counts;
   stored.taintsBefore ??= observed.node?.spec?.taints?.map(({ key, effect }) => ({ key, effect })) ?? [];
 }
 
@@ -54,13 +57,21 @@ async function requireReadyAgain(run: Run, machine: TrackedMachine): Promise<voi
   const { name, stored, observed } = machine;
   const { timeout, awaitWorkloads } = config.spec.drain;
   const workloads = await state.workloads();
-  const isOwed = (pod: V1Pod) =>
-    stored.readyBefore?.includes(workloadOf(pod) ?? "") && !isFinished(pod) && !isTerminating(pod);
-  // A Node that is down is left to repair.
-  const down = () =>
-    awaitWorkloads && observed.node && isReady(observed.node)
-      ? workloads.podsOn(nameOf(observed.node)).filter((pod) => isOwed(pod) && !isServing(pod, services.clock.now()))
-      : [];
+  const serves = (pod: V1Pod) => isServing(pod, services.clock.now());
+  const down = () => {
+    // A Node that is down is left to repair.
+    const here =
+      awaitWorkloads && observed.node && isReady(observed.node) ? workloads.podsOn(nameOf(observed.node)) : [];
+    const live = Map.groupBy(
+      here.filter((pod) => !isFinished(pod) && !isTerminating(pod)),
+      (pod) => workloadOf(pod) ?? "",
+    );
+    // A replica that is down by itself may have arrived since.
+    const short = [...live].filter(
+      ([workload, pods]) => pods.filter(serves).length < (stored.readyBefore?.[workload] ?? 0),
+    );
+    return short.flatMap(([, pods]) => pods.filter((pod) => !serves(pod)));
+  };
   const options = { until: services.clock.now() + timeout, signal: rollout.halted, pollMs: DAEMON_POLL_MS };
   if (down().length > 0) services.log.progress(`waiting for the pods that ran on ${name} before the change`);
   if (!(await watchNode(run, machine, options, () => down().length === 0))) {

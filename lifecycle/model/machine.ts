@@ -56,8 +56,8 @@ export interface MachineRecord {
   adopted?: boolean;
   /** From the start of a patch until one has succeeded on it. */
   patchTried?: boolean;
-  /** From an upgrade in place or a patch until it has passed its checks: the workloads that were Ready on it. */
-  readyBefore?: string[];
+  /** From an upgrade in place or a patch until it has passed its checks: by workload, the pods that were Ready on it. */
+  readyBefore?: Record<string, number>;
   /** For as long, the taints that its Node had. */
   taintsBefore?: V1Taint[];
 }

@@ -99,6 +99,24 @@ describe("an upgrade in place that fails otherwise", () => {
     }));
 });
 
+describe("an upgrade in place that was stopped before its check", () => {
+  it("is not blamed for a further replica that has arrived since, and crashes", () =>
+    withPool(inPlace(1, { replicas: 1 }), async ({ cloud, cluster, clock, stack }, spec) => {
+      const { workloads, pods } = cluster;
+      const upgraded = { ...spec, version: "1.33.5" };
+      const isSwapped = () => cloud.all()[0].version === "1.33.5";
+      const up = stack.up(upgraded);
+      while (!isSwapped()) await clock.sleep(10);
+      stack.runs.at(-1).stop();
+      assert.ok((await up).error);
+      const [first] = pods.store.all();
+      workloads.crashes = (pod) => pod.metadata.uid !== first.metadata.uid;
+      workloads.scale(workloads.apps.get("app"), 2);
+      await clock.sleep(10_000);
+      assertSucceeded(await stack.up(upgraded));
+    }));
+});
+
 describe("an upgrade in place of a Node whose DaemonSet pod was already down", () => {
   it("does not wait for that pod", () =>
     withPool(inPlace(3, { kind: "DaemonSet" }), async (world, spec) => {
