@@ -1,6 +1,8 @@
+import type { Client } from "@grpc/grpc-js";
 import * as pulumi from "@pulumi/pulumi";
 import type { z } from "zod";
 import { isRecord } from "../../inputs/parse.js";
+import { declarePool } from "../../resources/hosts/declaredPools.js";
 import { HOOK_NAMES } from "../../resources/pool/hooks.js";
 import type { StackState } from "../../resources/pool/state.js";
 import { SECRET_INPUTS } from "../../resources/pool/withheld.js";
@@ -49,6 +51,7 @@ export abstract class PoolComponent extends pulumi.ComponentResource {
     options: pulumi.ComponentResourceOptions | undefined,
   ) {
     super(type, name, {}, withInheritedRetention(options));
+    this.#declare();
     const { hooks, ...rest } = args ?? {};
     blaming(this, name, () => checkEarly(schema, rest));
     const given = hooks && (pulumi.output(hooks) as pulumi.Output<unknown>);
@@ -69,6 +72,12 @@ export abstract class PoolComponent extends pulumi.ComponentResource {
       additionalSecretOutputs: ["vault"],
     });
     this.kubeconfig = kubeconfigAfter([this.#pool], args);
+  }
+
+  #declare(): void {
+    const engine = pulumi.runtime.getEngine() as Pick<Client, "getChannel"> | undefined;
+    if (engine && !pulumi.runtime.isDryRun())
+      this.urn.apply((urn) => declarePool(engine.getChannel().getTarget(), urn));
   }
 
   protected get state(): Child<Pick<StackState, "machines" | "revision">> {

@@ -14,8 +14,8 @@ export type PoolConfig = Readonly<{
   purpose: "update" | "repair" | "delete";
   /** Whether this delete is a destroy, or that of the program's last pool, so that nothing takes over its pods. */
   isLastPool?: boolean;
-  /** Whether the program keeps a pool in another cluster, as after a move, so that no loss of data was asked for. */
-  hasPoolElsewhere?: boolean;
+  /** Whether the program keeps a pool all the same, as after a move to another cluster, and so asks for no loss of data. */
+  programKeepsPool?: boolean;
   /** Whether `spec` and `settings` are the stable template's, and not the ones last applied. */
   buildsStable?: boolean;
   /** Whether the run only takes back what a failed rollout did. */
@@ -76,5 +76,5 @@ export function removesAllCapacity({ purpose, spec, isLastPool }: PoolConfig): b
   return purpose === "delete" ? !!isLastPool : spec.size === 0 && !spec.autoscaling;
 }
 
-export const keepsLocalData = ({ spec, isLastPool, hasPoolElsewhere }: PoolConfig): boolean =>
-  !spec.drain.deleteLocalData && (!isLastPool || !!hasPoolElsewhere);
+export const keepsLocalData = ({ spec, isLastPool, programKeepsPool }: PoolConfig): boolean =>
+  !spec.drain.deleteLocalData && (!isLastPool || !!programKeepsPool);

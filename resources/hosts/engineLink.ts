@@ -25,7 +25,7 @@ export class EngineLink {
   private logged = Promise.resolve();
   readonly signal: AbortSignal = this.stopping.signal;
 
-  constructor(address: string) {
+  constructor(readonly address: string) {
     // Credentials must come from the copy of gRPC that Pulumi's client was built on.
     const grpc = createRequire(require.resolve("@pulumi/pulumi"))("@grpc/grpc-js") as Grpc;
     this.client = new EngineClient(address, grpc.credentials.createInsecure());

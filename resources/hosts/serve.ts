@@ -10,6 +10,7 @@ import {
 } from "../handler.js";
 import { handlers, type ResourceKind } from "../kinds.js";
 import { backendDigest } from "./backend.js";
+import { declaredPools } from "./declaredPools.js";
 import type { EngineLink } from "./engineLink.js";
 import { limitHeapFor } from "./heap.js";
 import {
@@ -51,7 +52,12 @@ export function serve(
       try {
         const { handler } = await handlers[kind]();
         const backend = () => backendDigest(properties.stackOrganization);
-        const run = { deployment: link, programRan: () => link.programRan(), backend };
+        const run = {
+          deployment: link,
+          programRan: () => link.programRan(),
+          backend,
+          declaredPools: () => declaredPools(link.address, componentUrn),
+        };
         return await withCustomTimeout(properties, timed, link.signal, (signal) =>
           work(handler, { signal, log, componentUrn, stackSetting, ...run }),
         );

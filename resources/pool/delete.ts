@@ -31,8 +31,10 @@ export function deletePoolResource(world: World, stored: Stored, operation: Oper
         const pool = { ...state, purpose: "delete", settingsAsApplied: true } as const;
         const request = await poolRequest(world, operation, cluster, stored.inputs, pool);
         const isLastPool = await pools.isLast(resource, cluster.api, operation);
-        const hasPoolElsewhere = pools.keepsOtherCluster(resource, operation);
-        await deletePool({ ...request, config: { ...request.config, isLastPool, hasPoolElsewhere } }, holder);
+        await deletePool(
+          { ...request, config: { ...request.config, isLastPool, programKeepsPool: pools.keepsAny } },
+          holder,
+        );
         if (hasAgent(stored.inputs)) await withdrawSpec(cluster.api, state.owner);
         // A run that was killed may have published a spec that the state never learned of.
         else await withdrawSpec(cluster.api.with({ retryTimeoutMs: 0 }), state.owner).catch(() => {});

@@ -21,9 +21,8 @@ const deployments = new WeakMap<object, DeploymentPools>();
 export class DeploymentPools {
   /** By URN, so that a replacement takes the place of the resource that it replaces. */
   private readonly staying = new Map<string, PoolResource>();
-  /** The URNs of new pools that were checked. With `--continue-on-error`, their create may never come. */
+  /** The URNs of the pools that were checked for a create. */
   private readonly declared = new Set<string>();
-  private readonly moving = new Set<string>();
   private readonly deleting = new Map<string, PoolResource>();
   private readonly turns = new Map<string, Limiter>();
 
@@ -37,13 +36,9 @@ export class DeploymentPools {
     this.declared.add(componentUrn);
   }
 
-  noteMoving({ componentUrn }: Operation): void {
-    this.moving.add(componentUrn);
-  }
-
-  /** A pool's own URN is declared too when it is deleted before it is replaced. */
-  private awaitsCreate({ componentUrn }: Operation): boolean {
-    return [...this.declared].some((urn) => urn !== componentUrn && !this.staying.has(urn));
+  /** Whether one of these is another pool, which the run has not reached. */
+  private missesAny(urns: Iterable<string>, { componentUrn }: Operation): boolean {
+    return [...urns].some((urn) => urn !== componentUrn && !this.staying.has(urn));
   }
 
   noteStaying({ componentUrn }: Operation, { id, owner, clusterUid }: PoolResource): void {
@@ -70,12 +65,12 @@ export class DeploymentPools {
   /** Whether the run has shown a pool that stays in the same cluster, such as this one under a new name. */
   keepsClusterOf({ id, clusterUid }: PoolResource, operation: Operation): boolean {
     const isBeside = (other: PoolResource) => other.clusterUid === clusterUid && other.id !== id;
-    return this.awaitsCreate(operation) || [...this.staying.values()].some(isBeside);
+    return this.missesAny(this.declared, operation) || [...this.staying.values()].some(isBeside);
   }
 
-  /** Whether the program keeps a pool in another cluster, such as this one after a move. */
-  keepsOtherCluster({ clusterUid }: PoolResource, { componentUrn }: Operation): boolean {
-    return this.moving.has(componentUrn) || [...this.staying.values()].some((other) => other.clusterUid !== clusterUid);
+  /** Whether the program keeps a pool anywhere, such as this one after a move or a replacement. */
+  get keepsAny(): boolean {
+    return this.staying.size > 0 || this.declared.size > 0;
   }
 
   /** Whether this run is deleting that resource too. */
@@ -87,7 +82,10 @@ export class DeploymentPools {
   /** Whether the stack keeps no other pool in this cluster. */
   async isLast(pool: PoolResource, api: KubeApi, operation: Operation): Promise<boolean> {
     const isOther = ({ owner, clusterUid }: PoolResource) => clusterUid === pool.clusterUid && owner !== pool.owner;
-    if (this.awaitsCreate(operation) || [...this.staying.values()].some(isOther)) return false;
+    if (this.missesAny(this.declared, operation) || [...this.staying.values()].some(isOther)) return false;
+    // A pool that is deleted although the program has it is being replaced, or destroyed with `--run-program`.
+    const inProgram = operation.declaredPools?.() ?? [];
+    if (!inProgram.includes(operation.componentUrn) && this.missesAny(inProgram, operation)) return false;
     if (!(await operation.programRan())) return true;
     // An `up --target` shows no pool that it leaves out.
     const siblings = await PoolRecord.siblingsOf(api, pool.owner, operation.componentUrn);

@@ -66,7 +66,6 @@ export async function diffPool(
       const replaces = changed.filter((key) => key === "kubeconfig" || key === "context");
       if (cluster.uid !== state.clusterUid && replaces.length > 0) {
         const difference = moveToOtherCluster(inputs, replaces, operation);
-        DeploymentPools.of(operation).noteMoving(operation);
         const harms = await previewLeaving(world, stored, operation);
         writePlan(world, { ...blank, operation: "create", unknown: replaces, harms });
         return difference;
@@ -127,7 +126,7 @@ async function previewLeaving(world: World, stored: Stored, operation: Operation
       requireSameCluster(state, cluster);
       const pool = { ...state, purpose: "delete", settingsAsApplied: true } as const;
       const { config, services } = await poolRequest(world, operation, cluster, stored.inputs, pool);
-      const request = { config: { ...config, isLastPool: true, hasPoolElsewhere: true }, services };
+      const request = { config: { ...config, isLastPool: true, programKeepsPool: true }, services };
       const { plan, warnings } = await previewPool(await loadPool(request, { watch: false }));
       for (const warning of warnings) log.warn(warning);
       return plan.harms;

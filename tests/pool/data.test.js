@@ -106,12 +106,12 @@ describe("the data on a pool's machines, on a real API server with the least RBA
     }
   });
 
-  it("lets the only pool go that is deleted before it is replaced", async () => {
+  it("keeps it, and no other machine, from a pool that is deleted before it is replaced", async () => {
     await addVolume(world, "kubernetes.io/hostname", home);
     pool.run = {};
     await pool.resource().check({}, { ...args(), componentUrn: pool.state.componentUrn });
-    await pool.drop();
-    assert.deepEqual(world.names(), []);
+    await assert.rejects(pool.drop(), KEPT);
+    assert.deepEqual(world.names(), [home]);
   });
 
   it("does not take a folder that two Nodes shared for local, once a run has left only one of them", async () => {
