@@ -84,10 +84,9 @@ export function pacePod(scope: DrainScope, pod: V1Pod, budgets: Budget[], wake: 
 function isStillProving(scope: DrainScope, disruptions: Disruptions, workload: string): boolean {
   if (scope.removesAllCapacity || scope.isUrgent || scope.spec.force) return false;
   const started = disruptions.movesOf(workload).filter(({ state }) => state === "ready");
-  const [first] = started;
-  return (
-    !!first && scope.workloads.minReadyOf(first.controller) > 0 && !started.some((move) => isRescheduled(scope, move))
-  );
+  if (!started[0] || scope.workloads.minReadyOf(started[0].controller) === 0) return false;
+  const byTemplate = Map.groupBy(started, ({ successor }) => scope.templateOf(successor?.spec?.nodeName ?? ""));
+  return [...byTemplate.values()].some((moves) => !moves.some((move) => isRescheduled(scope, move)));
 }
 
 /** Another drain may be about to delete its machine because this pod is scheduled, so it gets a moment to start. */

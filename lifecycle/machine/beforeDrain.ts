@@ -106,13 +106,18 @@ export async function awaitEarlierMoves(run: Run, machine: TrackedMachine, cause
     (stored.staged || (isReplaced && beganBefore(move, stored) && !!move.successor && hasRestarted(move.successor))) &&
     !activity.isNew &&
     run.state.machines.onNodeNamed(move.successor?.spec?.nodeName) === machine;
-  // Two machines of a reverted rollout must not each wait for the pod that crashes on the other.
-  const isStuckOnItsLike = ({ successor }: Move) =>
-    !!successor && hasRestarted(successor) && !!abandonedHostOf(run, successor) && isAbandoned(factsOf(run, machine));
+  // The outdated machine that a pod crashes on may be unable to go until this one has.
+  const isStuckOnOutdated = (move: Move) => {
+    const host =
+      move.successor && hasRestarted(move.successor) && run.state.machines.onNodeNamed(move.successor.spec?.nodeName);
+    if (!host || !factsOf(run, host).outdated) return false;
+    if (isAbandoned(factsOf(run, machine))) return !!abandonedHostOf(run, move.successor);
+    return isReplaced && isOfEarlierRun(run, move) && host.stored.revision === stored.revision && host !== machine;
+  };
   const isAwaited = (move: Move) =>
     run.state.machines.onNodeNamed(move.eviction.node)?.activity.drain !== "evicting" &&
     !isStuckHere(move) &&
-    !isStuckOnItsLike(move) &&
+    !isStuckOnOutdated(move) &&
     // Replacing what an abandoned rollout left may be the only way to bring that rollout's pods back.
     !(stored.staged && cause !== "taint" && isOfEarlierRun(run, move)) &&
     !isRescheduled(scope, move);

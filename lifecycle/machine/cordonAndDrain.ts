@@ -120,12 +120,13 @@ function cordonAndDrain(
     const drain = new Drain(scope);
     // A dead Node cannot take its pods back, and those that are stuck on it may be what their successors wait for.
     const isDead = deathWatch(run, machine);
-    // Until a Node has the new version, where the pods start says nothing about it.
-    const isFirstUpgrade = () =>
+    // Until a Node has the new version, where pods start says nothing of it. And they may need one that is bound here.
+    const upgradesFirst = () =>
       action === "upgrade" &&
-      !run.state.machines.serving().some((other) => other !== machine && isOfTarget(run, other));
+      (drain.moves().some(({ eviction }) => eviction.bound) ||
+        !run.state.machines.serving().some((other) => other !== machine && isOfTarget(run, other)));
     const awaited = () =>
-      isFirstUpgrade() || scope.removesAllCapacity || isDead()
+      upgradesFirst() || scope.removesAllCapacity || isDead()
         ? []
         : drain
             .moves()

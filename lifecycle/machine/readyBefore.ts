@@ -1,5 +1,5 @@
 // A Node that was changed in place counts as up to date at once, so the record says what it has yet to run again.
-import type { V1Pod } from "@kubernetes/client-node";
+import type { V1Pod, V1Taint } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
 import { nameOf } from "../../kube/kinds.js";
 import { isReady, versionOf } from "../../kube/nodes.js";
@@ -9,7 +9,8 @@ import { workloadOf } from "../drain/controllers.js";
 import { isFinished, isTerminating, runsToCompletion } from "../drain/podRules.js";
 import { describeUnready, isServing } from "../drain/podStatus.js";
 import type { TrackedMachine } from "../model/machine.js";
-import { CORDON_TAINT } from "../model/taints.js";
+import { taintKey } from "../model/nodeState.js";
+import { CORDON_TAINT, isPassing } from "../model/taints.js";
 import { DAEMON_POLL_MS } from "./daemonSets.js";
 import { awaitInitialized } from "./initialization.js";
 import { watchNode } from "./node.js";
@@ -27,27 +28,37 @@ export async function noteReadyWorkloads(
   for (const [name, { length }] of Map.groupBy(ready, workloadOf))
     if (name) counts[name] = Math.max(length, counts[name] ?? 0);
   stored.readyBefore = counts;
-  stored.taintsBefore ??= observed.node?.spec?.taints?.map(({ key, effect }) => ({ key, effect })) ?? [];
 }
 
 export function notePassed({ stored }: TrackedMachine): void {
-  stored.readyBefore = stored.taintsBefore = undefined;
+  stored.readyBefore = stored.taintsLeft = undefined;
 }
 
-/** Waits until the changed Node takes pods again, with no taint that it did not have. */
-export function awaitBackInService(run: Run, machine: TrackedMachine, signal: AbortSignal): Promise<void> {
+/** The Node's taints, but for those that an earlier attempt has left. */
+export function ownTaints({ stored, observed }: TrackedMachine): V1Taint[] {
+  const taints = observed.node?.spec?.taints ?? [];
+  return [CORDON_TAINT, ...taints.filter((taint) => !stored.taintsLeft?.includes(taintKey(taint)))];
+}
+
+/** Waits until the changed Node takes pods again, with no taint beyond the `expected`. */
+export async function awaitBackInService(run: Run, machine: TrackedMachine, expected: V1Taint[], signal: AbortSignal) {
   const until = run.services.clock.now() + run.config.spec.rollout.joinTimeout;
-  return awaitInitialized(run, machine, until, signal, [...(machine.stored.taintsBefore ?? []), CORDON_TAINT]);
+  await awaitInitialized(run, machine, until, signal, expected).catch((error: unknown) => {
+    const added = machine.observed.node?.spec?.taints?.filter((taint) => !isPassing(taint)).map(taintKey);
+    machine.stored.taintsLeft = added?.filter((key) => !expected.map(taintKey).includes(key));
+    throw error;
+  });
 }
 
 /** Repeats the check of each upgrade that a failed or killed run left unchecked. */
 export async function requireEarlierUpgrades(run: Run): Promise<void> {
   if (run.config.purpose !== "update") return;
   const { version } = run.config.spec;
-  // Another version may be what mends it. A failed patch is tried again first, and checked then.
-  const keepsVersion = ({ observed: { node } }: TrackedMachine) => isAtVersion(versionOf(node, version) ?? "", version);
+  // Another version or template may be what mends it. A failed patch is tried again first, and checked then.
+  const isAsWanted = ({ stored, observed: { node } }: TrackedMachine) =>
+    stored.revision === run.state.template.revision && isAtVersion(versionOf(node, version) ?? "", version);
   const isUnchecked = (machine: TrackedMachine) =>
-    machine.stored.readyBefore && !machine.stored.patchTried && !machine.activity.action && keepsVersion(machine);
+    machine.stored.readyBefore && !machine.stored.patchTried && !machine.activity.action && isAsWanted(machine);
   for (const machine of run.state.machines.serving().filter(isUnchecked))
     await runStep(machine, "workloads", run.rollout.halted, () => requireReadyAgain(run, machine));
 }
@@ -79,6 +90,7 @@ async function requireReadyAgain(run: Run, machine: TrackedMachine): Promise<voi
     throw new Error(`pods that ran before the change were not Ready within ${formatDuration(timeout)}\n  ${reasons}\n`);
   }
   if (!isReady(observed.node)) return;
-  if (stored.taintsBefore && awaitWorkloads) await awaitBackInService(run, machine, rollout.halted);
+  if (stored.taintsLeft?.length && awaitWorkloads)
+    await awaitBackInService(run, machine, ownTaints(machine), rollout.halted);
   notePassed(machine);
 }

@@ -61,6 +61,15 @@ export async function passChecks(run: Run, machine: TrackedMachine, step: Pick<S
   if (soakMs > 0) rollout.owesSoak = false;
 }
 
+/** Whether an earlier run may have ended in the soak of a changed machine. A kept old machine soaks again by itself. */
+export function hasUnfinishedSoak(run: Run): boolean {
+  const { patch, rollout } = run.config.spec;
+  const { record, machines } = run.state;
+  if (rollout.soak === 0 || record.data.unchecked !== rolloutName(targetOf(run))) return false;
+  const keepsOldMachine = rollout.strategy === "replace" && !patch && wantedOf(run).unavailable === 0;
+  return !keepsOldMachine && machines.all().some(({ stored }) => stored.staged);
+}
+
 /** The soak then comes before the next step, or at the end of the run. */
 export function postponeSoak(run: Run, machine: TrackedMachine, step: Pick<Step, "cause">): void {
   run.rollout.owesSoak ||= isGated(run, machine, step);

@@ -1,4 +1,4 @@
-import type { V1Node, V1Taint } from "@kubernetes/client-node";
+import type { V1Node } from "@kubernetes/client-node";
 import { hasTaint, isReady, isReporting } from "../../kube/nodes.js";
 import { HOSTNAME_LABEL } from "../../kube/scheduling.js";
 import type { Health, MachineInfo, Notice, Placement, ProviderTraits } from "../../providers/contract.js";
@@ -58,8 +58,8 @@ export interface MachineRecord {
   patchTried?: boolean;
   /** From an upgrade in place or a patch until it has passed its checks: by workload, the pods that were Ready on it. */
   readyBefore?: Record<string, number>;
-  /** For as long, the taints that its Node had. */
-  taintsBefore?: V1Taint[];
+  /** The taints that a failed one has left on its Node. */
+  taintsLeft?: string[];
 }
 
 /** What the provider, the cluster and the health check last said. */

@@ -5,6 +5,7 @@ import { approveRequests } from "../join/servingCertificates.js";
 import { handBackPods } from "../machine/cordonAndDrain.js";
 import { markNode } from "../machine/node.js";
 import type { Run } from "../machine/rolloutState.js";
+import { hasUnfinishedSoak } from "../machine/soak.js";
 import { runStep } from "../machine/steps.js";
 import { removesAllCapacity, sizeOf } from "../model/config.js";
 import { infoOf, isAdopted, type TrackedMachine } from "../model/machine.js";
@@ -14,7 +15,6 @@ import type { PoolSpec } from "../model/spec.js";
 import { lastingTaints } from "../model/taints.js";
 import { isTakenOver } from "../model/takeOver.js";
 import { REPAIR_WINDOW_MS, whyDrifted } from "../plan/classify.js";
-import { rolloutName, targetOf } from "../plan/stableTemplate.js";
 import { isOfUnknownSource } from "../state/inventory.js";
 import { locationOf } from "../state/locations.js";
 import { approvalScope, factsOf, type Pool, type PoolState, staleTokens } from "../state/poolState.js";
@@ -31,9 +31,7 @@ export async function prepare(run: Run): Promise<void> {
   await openRecord(run);
   if (purpose === "update" && !run.config.isAgent && !run.config.rollsBack) await storeFirstSize(run);
   const machines = state.machines.all();
-  // A run that failed or was killed in a soak has not finished it.
-  const isUnchecked = state.record.data.unchecked === rolloutName(targetOf(run));
-  run.rollout.owesSoak = isUnchecked && spec.rollout.soak > 0 && machines.some(({ stored }) => stored.staged);
+  run.rollout.owesSoak = hasUnfinishedSoak(run);
   warnOfUnfindable(run);
   const wasDraining = state.machines
     .withForeign()

@@ -122,7 +122,8 @@ export class Reconciler {
     rollout.drainsOldNodes = plan.rolling || awaitsChecks || plan.intents.some(isShrink);
     if (plan.rolling && plan.hasOutdated) {
       rollout.hasBegun = true;
-      if (rollout.monitors.length > 0) state.record.data.unchecked = rolloutName(targetOf(run));
+      if (rollout.monitors.length > 0 || run.config.spec.rollout.soak > 0)
+        state.record.data.unchecked = rolloutName(targetOf(run));
     }
     const failed = failedNewMachine(plan, machines);
     if (failed) throw new StepFailure(failed.name, "join", `it came up, but is now ${failed.unhealthy}`);

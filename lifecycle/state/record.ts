@@ -56,7 +56,7 @@ export interface RecordData {
   wanted?: Pick<PoolSpec, "size" | "autoscaling" | "version" | "drain"> & { revision: string; holdBack: number };
   /** How the last rollout ended, unless it was complete. */
   outcome?: Outcome;
-  /** The template whose rollout has begun under checks that have not yet passed at its end. */
+  /** The template whose rollout has begun under checks or a soak that have not yet passed at its end. */
   unchecked?: string;
   /** The control's `aborted` as the last `up` found it. */
   abortSeen?: number;

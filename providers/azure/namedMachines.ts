@@ -70,7 +70,7 @@ export class NamedMachines {
 
   async delete(target: Target, signal: AbortSignal): Promise<void> {
     const call = { action: `delete machine ${target.name}`, signal };
-    let tries = 0;
+    let [tries, races] = [0, 0];
     const step = async (): Promise<true | undefined> => {
       const found = await this.find(target, call);
       if (!found) return true;
@@ -78,7 +78,7 @@ export class NamedMachines {
       if (tries === MOST_TRIES) {
         throw new ProviderError(`Machine ${target.name} is still there after ${tries} deletes`, "NotDeleted");
       }
-      if (tries === 0 && !(await this.tieDisks(found.sighting, call))) return undefined;
+      if (tries === 0 && races++ < MOST_TRIES && !(await this.tieDisks(found.sighting, call))) return undefined;
       const operation = await this.collection.remove(target.name, call).catch(ignoreAbsent);
       tries++;
       const fault = await this.manager.outcomeOf(operation, call);

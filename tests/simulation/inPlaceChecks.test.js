@@ -2,6 +2,7 @@
 const assert = require("node:assert/strict");
 const { assertSucceeded } = require("./outcome.js");
 const { excuse, withPool } = require("./pools.js");
+const { isHealthy } = require("./world/objects.js");
 
 const versionsOf = ({ cloud }) => cloud.all().map(({ version }) => version);
 const inPlace = (size, app) => ({ alone: true, spec: { size, strategy: "inPlace" }, apps: { app } });
@@ -89,6 +90,25 @@ describe("an upgrade in place that fails otherwise", () => {
       await assertReachesOneNode(world, { ...spec, version: "1.33.5" }, /it has the taint cni\/down/);
     }));
 
+  it("is reverted although someone has tainted the Node since", () =>
+    withPool(inPlace(3, { kind: "DaemonSet" }), async (world, spec) => {
+      crashOn(world, "1.33.5");
+      assert.ok((await world.stack.up({ ...spec, version: "1.33.5" })).error);
+      const { name } = world.cloud.all().find(({ version }) => version === "1.33.5");
+      world.cluster.nodes.patch(name, { spec: { taints: [{ key: "ops/quarantine", effect: "NoSchedule" }] } });
+      assertSucceeded(await world.stack.up(spec));
+    }));
+
+  it("begins a retry with the soak that it was stopped in, without checks too", () =>
+    withPool(inPlace(3, { replicas: 3 }), async (world, spec) => {
+      const soaking = { ...spec, version: "1.33.5", rollout: { soak: "30m" } };
+      for (let attempt = 0; attempt < 2; attempt++) {
+        world.clock.after(120_000, () => world.stack.runs.at(-1).stop());
+        assert.match((await world.stack.up(soaking)).error.message, /Stopped/);
+      }
+      assert.equal(versionsOf(world).filter((version) => version === "1.33.5").length, 1);
+    }));
+
   it("begins a retry with the soak that it failed", () =>
     withPool(inPlace(3, { replicas: 3 }), async (world, spec) => {
       const isBad = () => versionsOf(world).includes("1.34.3") && world.clock.now() % 300_000 > 240_000;
@@ -97,6 +117,24 @@ describe("an upgrade in place that fails otherwise", () => {
       const rollout = { checks: [{ name: "url", http: { url: "http://shop.invalid/" } }], soak: "10m" };
       await assertReachesOneNode(world, { ...spec, version: "1.34.3", rollout }, /The check "url" failed/);
     }));
+});
+
+describe("a minor upgrade in place, of a Node with a database on a local volume", () => {
+  it("does not wait for the moved pods that need that database", async () => {
+    const apps = { db: { kind: "StatefulSet", replicas: 1, volume: "local" }, api: { replicas: 3 } };
+    for (let seed = 1; seed <= 5; seed++) {
+      await withPool({ ...inPlace(3), apps, seed }, async (world, spec) => {
+        const { cloud, cluster } = world;
+        const { pods, workloads } = cluster;
+        const isUp = () => isHealthy(pods.get("db-0"));
+        workloads.crashes = (pod) => pod.metadata.labels.app === "api" && !isUp();
+        pods.store.watchers.add(({ object }) => {
+          if (object.metadata.name === "db-0" && isUp()) for (const { name } of cloud.all()) pods.resume(name);
+        });
+        assertSucceeded(await world.stack.up({ ...spec, version: "1.34.3", drain: { maxUnavailable: "100%" } }));
+      });
+    }
+  });
 });
 
 describe("an upgrade in place that was stopped before its check", () => {

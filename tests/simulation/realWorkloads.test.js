@@ -108,6 +108,19 @@ describe("a Deployment with minReadySeconds", () => {
       },
     ));
 
+  it("holds them back although other replicas have moved to old Nodes", () =>
+    withPool(
+      { alone: true, spec: { maxSurge: 0 }, apps: { web: { replicas: 12, maxUnavailable: 1 } } },
+      async (world, spec) => {
+        world.cluster.store("Deployment").patch("web", { spec: { minReadySeconds: 40 } });
+        await world.clock.sleep(60_000);
+        const starts = [];
+        onStartOnNewImage(world, () => starts.push(world.clock.now()));
+        assertSucceeded(await world.stack.up({ ...spec, image: "second" }));
+        assert.ok(starts[2] - starts[0] >= 40_000);
+      },
+    ));
+
   it("lets it go otherwise", () => withQueueWorker(async ({ stack }, spec) => assertSucceeded(await stack.up(spec))));
 });
 

@@ -348,3 +348,19 @@ describe("a revert beside a restart, whose pods land on two reverted machines an
     });
   });
 });
+
+describe("a pool whose first template crashes a pod that an earlier run has moved within it", () => {
+  it("replaces an empty machine first, and does not wait for that pod", () => {
+    const spec = { size: 3, maxSurge: 0, image: "crashing" };
+    return withSeeds({ spec, apps: {} }, async (world, spec) => {
+      const { cloud, cluster, clock, stack } = world;
+      const db = cluster.workloads.deploy("db", { kind: "StatefulSet", replicas: 1, fragile: false });
+      await clock.sleep(20_000);
+      db.fragile = true;
+      hostOf(world, "db-0").drifted = true;
+      assert.match((await stack.up(spec)).error.message, /CrashLoopBackOff/);
+      for (const machine of cloud.all()) machine.drifted = false;
+      await assertUpFinishes(world, { ...spec, image: "second" });
+    });
+  });
+});
