@@ -174,7 +174,7 @@ export class Drain {
     const judged = await this.judge(pods);
     // While a pod makes the drain impossible, the others are not moved in vain.
     const refusals = judged.flatMap(({ pod, verdict }) => (verdict.action === "refuse" ? [{ pod, ...verdict }] : []));
-    if (refusals.length > 0 && !spec.force) return refusals;
+    if (refusals.length > 0 && !spec.force && !this.scope.isUrgent) return refusals;
     const unreturned = judged.map(({ pod }) => pod).filter((pod) => !this.returning.hasReturned(pod));
     const isLastRound = unreturned.every((pod) => this.returning.goesLast(pod));
     if (isLastRound) this.returning.noteLast(unreturned);

@@ -102,6 +102,7 @@ function cannotRecover(scope: DrainScope, disruptions: Disruptions, workload: st
   const open = disruptions.movesOf(workload).filter(isOpen);
   if (open.every(({ eviction }) => eviction.bound && eviction.node === scope.nodeName)) return true;
   if (scope.removesAllCapacity) {
+    if (open.some((move) => scope.startsOutsidePool(move))) return false;
     // A slow API server may have held up the first eviction, which is no time spent on its successor.
     const isOwn = open.every(({ eviction }) => eviction.at >= disruptions.tracker.startedAt);
     const since = Math.max(scope.startedAt, scope.resumedAt(), (isOwn && disruptions.firstStoredAt) || 0);

@@ -17,6 +17,8 @@ export interface SuccessorScope {
   disruptions?: Disruptions;
   /** The same text for Nodes of this pool that run the same template and version. Nothing for other Nodes. */
   templateOf(nodeName: string): string | undefined;
+  /** Whether the successor has found room elsewhere, so that `size: 0` is no excuse if it does not start. */
+  startsOutsidePool(move: Move): boolean;
   hasNode(name: string): boolean;
   isNodeUnreachable: (name: string) => boolean;
   onNoRoom(moves: Move[]): NoRoomPolicy;

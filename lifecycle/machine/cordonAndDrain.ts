@@ -55,7 +55,8 @@ export async function withDrainedNode(
   work: () => Promise<void>,
 ): Promise<boolean> {
   const { services, rollout } = run;
-  const { halted: signal } = rollout;
+  // An interrupted machine goes anyway, so a replacement that cannot be made does not end its drain.
+  const signal = step.cause === "interruption" ? services.signal : rollout.halted;
   const { observed } = machine;
   const nodeName = observed.node && nameOf(observed.node);
   let release: (() => Promise<void>) | undefined;
@@ -126,7 +127,7 @@ function cordonAndDrain(
       (drain.moves().some(({ eviction }) => eviction.bound) ||
         !run.state.machines.serving().some((other) => other !== machine && isOfTarget(run, other)));
     const awaited = () =>
-      upgradesFirst() || scope.removesAllCapacity || isDead()
+      upgradesFirst() || isDead()
         ? []
         : drain
             .moves()
@@ -172,6 +173,7 @@ function cordonAndDrain(
 
 /** Whether the drained machine stays for the sake of a pod that was evicted from it. */
 function keepsMachine(run: Run, machine: TrackedMachine, scope: DrainScope, action: Action, move: Move): boolean {
+  if (scope.removesAllCapacity && !scope.startsOutsidePool(move)) return false;
   // A pod that is bound to the Node can only come back to it, which a new taint would prevent for good.
   if (action !== "taint" && move.eviction.bound) return false;
   if (move.successor?.spec?.nodeName === scope.nodeName || isRescheduled(scope, move)) return false;

@@ -45,6 +45,8 @@ import { DrainCancelled, setStatus } from "./steps.js";
 const MACHINES_PER_MS = 10;
 // A worker that has only just become unreachable may well come back.
 const COMEBACK_MS = 300_000;
+// The longest notice of an interruption. A failed run goes on with such a drain for this long.
+const NOTICE_MS = 120_000;
 const LAST_WORKERS_FRESH_MS = 100;
 
 export interface DrainRequest extends Pick<Step, "action" | "cause"> {
@@ -67,11 +69,16 @@ export async function successorScope(run: Run, signal: AbortSignal, machine?: Tr
     spec: spec.drain,
     disruptions: spec.drain.awaitWorkloads ? disruptions : undefined,
     templateOf: (nodeName) => {
-      const { stored, observed } = state.machines.onNodeNamed(nodeName) ?? {};
+      const { stored, observed, activity } = state.machines.onNodeNamed(nodeName) ?? {};
       const version = versionOf(observed?.node, spec.version);
       const patch = observed?.node?.metadata?.annotations?.[PATCH_ANNOTATION];
-      return stored && `${stored.revision} ${version} ${stored.placement?.size} ${!!stored.staged} ${patch}`;
+      return (
+        stored &&
+        `${stored.revision} ${version} ${stored.placement?.size} ${!!stored.staged || !!activity?.isNew} ${patch}`
+      );
     },
+    startsOutsidePool: ({ state: stage, successor }) =>
+      run.config.purpose !== "delete" && stage === "starting" && !state.machines.onNodeNamed(successor?.spec?.nodeName),
     hasNode: (name) => !!state.nodes.get(name),
     isNodeUnreachable: (name) => isUnreachable(state.nodes.get(name)),
     onNoRoom: () => onNoRoom(run, machine),
@@ -89,12 +96,13 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
   } = run;
   const { action, nodeName, signal } = request;
   const { name, observed } = machine;
+  const startedAt = clock.now();
+  const isUrgent = request.cause === "interruption";
   const hasLeftovers = state.machines.all().some(({ stored, activity }) => stored.staged && !activity.isNew);
   return {
     ...(await successorScope(run, signal, machine)),
-    ...{ log, owner: config.owner, nodeName, startedAt: clock.now(), removesAllCapacity: removesAllCapacity(config) },
+    ...{ log, owner: config.owner, nodeName, startedAt, isUrgent, removesAllCapacity: removesAllCapacity(config) },
     api: request.api.with({ signal }),
-    isUrgent: request.cause === "interruption",
     resumedAt: rollout.resumedAt,
     isFresh: () => hasFreshNodes(run),
     node: () => observed.node,
@@ -106,10 +114,13 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
       return rollout.exceedsLimit === machine;
     },
     checkpoint: () => {
+      if (isUrgent && clock.now() - startedAt >= NOTICE_MS) rollout.halted.throwIfAborted();
       requireSpare(run, machine, request);
       if (hasLeftovers && action === "delete") giveWayToCrashingHost(run, machine, nodeName);
     },
     onNoRoom: (moves) => {
+      // Only the next run can make room.
+      if (isUrgent) rollout.halted.throwIfAborted();
       for (const cordoned of machine.isForeign ? state.machines.foreign().filter(isEmptied) : [machine])
         leaveTopology(run, cordoned, moves);
       const policy = onNoRoom(run, machine, moves);

@@ -131,7 +131,13 @@ export function whyOutdated(
   // A platform may have set a date by which the machine goes, and no `up` may come before it.
   if ((spec.health.repair || (isAgent && machine.observed.notice)) && drift?.cause === "platform") return drift;
   const marked = whyUnwanted(machine.observed);
-  return isAgent ? (marked?.cause === "operator" ? marked : whyExpired(target, machine)) : undefined;
+  if (!isAgent) return undefined;
+  if (marked?.cause === "operator") return marked;
+  // Its replacement would be of the template that `holdBack` keeps off it.
+  const isHeld = spec.rollout.holdBack > 0 && !staged && isProgramCause(differenceFrom(target, machine, drift)?.cause);
+  // Only an `up` tries again a template on which pods did not run.
+  const hasFailed = target.failedCanary?.startsWith(`${target.template.revision}@`);
+  return isHeld || hasFailed ? undefined : whyExpired(target, machine);
 }
 
 /** A repair from the stable template keeps the machine of an interrupted rollout that already takes pods. */

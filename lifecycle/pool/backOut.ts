@@ -8,6 +8,7 @@ import { messageOf } from "../../support/log.js";
 import { evictIfDown } from "../drain/downPods.js";
 import { isOpen, lacksRoom, type Move } from "../drain/moves.js";
 import { isStuckSuccessor } from "../drain/pacing.js";
+import { hasRestarted } from "../drain/podStatus.js";
 import { displacesPods } from "../drain/replaceFirst.js";
 import type { SuccessorScope } from "../drain/scope.js";
 import { awaitSuccessors } from "../drain/successors.js";
@@ -45,7 +46,7 @@ export function hasLostLease({ services, rollout }: Ending): boolean {
 export async function backOut(run: Run): Promise<void> {
   const { api, log, signal } = run.services;
   const stuck = stuckMoves(run);
-  const recalls = run.config.purpose === "delete" && !removesAllCapacity(run.config);
+  const recalls = strayMoves(run).length > 0;
   const warn = (error: unknown) => log.warn(`Not every evicted pod is back on an old Node: ${messageOf(error)}`);
   const warnOfCordons = (error: unknown) =>
     log.warn(`Cordons and taints could not be undone, so the next run will do it: ${messageOf(error)}`);
@@ -58,9 +59,9 @@ export async function backOut(run: Run): Promise<void> {
   } catch (error) {
     return warnOfCordons(error);
   }
-  if (recalls) await recallFromOtherNodes(run).catch(warn);
-  if (stuck.length === 0) return;
-  await withdrawCanary(run, stuck).catch(warn);
+  if (!recalls && stuck.length === 0) return;
+  if (stuck.length > 0) await withdrawCanary(run, stuck).catch(warn);
+  if (!hasLostLease(run)) await recallStrayPods(run).catch(warn);
   if (!hasLostLease(run)) await uncordonAndUntaint(run, closingApi(run)).catch(warnOfCordons);
 }
 
@@ -84,11 +85,15 @@ async function uncordonAndUntaint(run: Run, api: KubeApi): Promise<void> {
   }
 }
 
+/** Whether working machines are replaced from unchanged settings, which may not give what they once did. */
+const isRenewing = ({ rollout }: Run) =>
+  [...rollout.drainedFor.values()].some((cause) => cause === "age" || cause === "operator");
+
 /** The moves that have had time enough to show that the new machines cannot run them. */
 function stuckMoves(run: Run): Move[] {
   const { config, services, state, rollout } = run;
-  if (services.signal.aborted || config.purpose !== "update" || !(state.record.data.rollingOut || rollout.poolServes))
-    return [];
+  const isRollout = config.purpose === "update" && (state.record.data.rollingOut || rollout.poolServes);
+  if (services.signal.aborted || !(isRollout || isRenewing(run))) return [];
   const isStuck = (move: Move) =>
     lacksRoom([move]) || ((move.state === "starting" || !!move.failed) && !!newHostOf(run, move));
   const longAgo = services.clock.now() - config.spec.drain.timeout / 2;
@@ -97,7 +102,9 @@ function stuckMoves(run: Run): Move[] {
 
 /** To the pods of a take-over, every machine of the pool is new. */
 function isNewMachine(run: Run, machine: TrackedMachine): boolean {
-  const isNew = run.rollout.poolServes ? !machine.isForeign : !!machine.stored.staged;
+  const isNew = run.rollout.poolServes
+    ? !machine.isForeign
+    : !!machine.stored.staged || (!!machine.activity.isNew && isRenewing(run));
   return machine.stored.phase === "serving" && isNew && !factsOf(run, machine).outdated;
 }
 
@@ -111,23 +118,25 @@ async function sendBack(api: KubeApi, scope: SuccessorScope, pod: V1Pod): Promis
   else await api.delete(Pods, refOf(pod), { uid: uidOf(pod) }).catch(ignoring(409));
 }
 
-/** After a failed rename. Another pool's Nodes cannot be tainted, so a pod may need a few tries to land on an old one. */
-async function recallFromOtherNodes(run: Run): Promise<void> {
-  const { services, state, rollout } = run;
-  const { api, clock, signal } = services;
-  if (signal.aborted || !rollout.openDisruptions || state.machines.serving().length === 0) return;
-  const scope = await successorScope(run, signal);
-  const longAgo = clock.now() - scope.spec.timeout / 2;
-  const moves = () =>
-    scope.disruptions?.ownMoves().filter(({ eviction }) => !eviction.bound && eviction.at <= longAgo) ?? [];
-  const isElsewhere = ({ state: stage, successor }: Move) =>
-    stage === "starting" && !state.machines.onNodeNamed(successor?.spec?.nodeName);
-  for (let attempt = 0; attempt < MOST_RECALLS; attempt++) {
-    const pods = moves()
-      .filter(isElsewhere)
-      .flatMap(({ successor }) => successor ?? []);
-    if (pods.length === 0) return;
-    for (const pod of pods) await sendBack(api, scope, pod);
+/** The moves whose successor does not start on a Node outside the pool. */
+function strayMoves({ config, services, state, rollout }: Run): Move[] {
+  const isDelete = config.purpose === "delete";
+  if (services.signal.aborted || (isDelete && removesAllCapacity(config)) || state.machines.serving().length === 0)
+    return [];
+  const longAgo = services.clock.now() - config.spec.drain.timeout / 2;
+  const isStray = ({ state: stage, successor, eviction }: Move) => {
+    if (stage !== "starting" || !successor || eviction.bound || eviction.at > longAgo) return false;
+    return !state.machines.onNodeNamed(successor.spec?.nodeName) && (isDelete || hasRestarted(successor));
+  };
+  return rollout.openDisruptions?.ownMoves().filter(isStray) ?? [];
+}
+
+/** Another pool's Nodes cannot be tainted, so a pod may need a few tries to land on an old one. */
+async function recallStrayPods(run: Run): Promise<void> {
+  const { api, clock, signal } = run.services;
+  for (let attempt = 0; attempt < MOST_RECALLS && strayMoves(run).length > 0; attempt++) {
+    const scope = await successorScope(run, signal);
+    for (const { successor } of strayMoves(run)) if (successor) await sendBack(api, scope, successor);
     await sleep(clock, RETURN_TIMEOUT_MS / MOST_RECALLS, signal);
   }
 }

@@ -44,12 +44,12 @@ async function awaitMovedPods(run: Run): Promise<void> {
   // A repair is not to blame for what an update left.
   const isOwed = ({ eviction }: Move) => config.purpose !== "repair" || eviction.at >= disruptions.tracker.startedAt;
   const moves = () => disruptions.ownMoves().filter(isOwed);
-  if (!removesAllCapacity(config)) {
-    await awaitSuccessors(scope, () => moves().filter((move) => !isBack(scope, move))).catch((cause: unknown) => {
-      rollout.halted.throwIfAborted();
-      throw new Error(`The pool's machines are up to date, but ${messageOf(cause)}${REMEDIES.workloads}`, { cause });
-    });
-  }
+  const isAwaited = (move: Move) =>
+    !isBack(scope, move) && (!removesAllCapacity(config) || scope.startsOutsidePool(move));
+  await awaitSuccessors(scope, () => moves().filter(isAwaited)).catch((cause: unknown) => {
+    rollout.halted.throwIfAborted();
+    throw new Error(`The pool's machines are up to date, but ${messageOf(cause)}${REMEDIES.workloads}`, { cause });
+  });
   const left = moves().filter(({ state }) => state === "stranded" || state === "unscheduled");
   const reasons = left.map((move) => disruptions.tracker.describe(move));
   if (left.length > 0)
