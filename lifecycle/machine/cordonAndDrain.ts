@@ -1,30 +1,20 @@
 import type { KubeApi } from "../../kube/api.js";
 import { nameOf, Nodes } from "../../kube/kinds.js";
-import { isReady, isUnreachable } from "../../kube/nodes.js";
+import { isUnreachable } from "../../kube/nodes.js";
 import { sleep } from "../../support/clock.js";
 import { abridged, messageOf } from "../../support/log.js";
-import { workloadName } from "../drain/controllers.js";
 import { Drain } from "../drain/drain.js";
-import { beganBefore, keepsPodNames, type Move } from "../drain/moves.js";
 import { DISPLACED } from "../drain/podRules.js";
 import { displacesPods, restoreDisplaced } from "../drain/replaceFirst.js";
-import type { DrainScope, SuccessorScope } from "../drain/scope.js";
-import { awaitedPodOf, awaitSuccessors, isRescheduled } from "../drain/successors.js";
+import type { DrainScope } from "../drain/scope.js";
+import { awaitSuccessors } from "../drain/successors.js";
 import { awaitVolumes } from "../drain/volumeDetach.js";
 import { keepsLocalData, type PoolRequest } from "../model/config.js";
 import { type Action, hostOf, isAdopted, isPastSaving, type TrackedMachine } from "../model/machine.js";
-import { isAbandoned } from "../plan/order.js";
 import type { Cause, Step } from "../plan/types.js";
-import { isInService } from "../plan/underWay.js";
-import type { MachineSet } from "../state/machineSet.js";
-import { factsOf, isOfTarget, learnLocalVolumes, type Pool } from "../state/poolState.js";
-import {
-  abandonedHostOf,
-  awaitEarlierMoves,
-  awaitWorkloadsReady,
-  isOfEarlierRun,
-  requireBoundPodsCanReturn,
-} from "./beforeDrain.js";
+import { learnLocalVolumes, type Pool } from "../state/poolState.js";
+import { awaitedMoves } from "./awaitedMoves.js";
+import { awaitEarlierMoves, awaitWorkloadsReady, requireBoundPodsCanReturn } from "./beforeDrain.js";
 import { recheckCanary } from "./daemonSets.js";
 import {
   cancelDrain,
@@ -119,20 +109,7 @@ function cordonAndDrain(
     signal.throwIfAborted();
     const scope = await drainScope(run, machine, request);
     const drain = new Drain(scope);
-    // A dead Node cannot take its pods back, and those that are stuck on it may be what their successors wait for.
-    const isDead = deathWatch(run, machine);
-    // Until a Node has the new version, where pods start says nothing of it. And they may need one that is bound here.
-    const upgradesFirst = () =>
-      action === "upgrade" &&
-      (drain.moves().some(({ eviction }) => eviction.bound) ||
-        !run.state.machines.serving().some((other) => other !== machine && isOfTarget(run, other)));
-    const awaited = () =>
-      upgradesFirst() || isDead()
-        ? []
-        : drain
-            .moves()
-            .flatMap((move) => withEarlierMoves(run.state.machines, scope, move))
-            .filter((move) => keepsMachine(run, machine, scope, action, move));
+    const awaited = awaitedMoves(run, machine, action, scope, drain);
     try {
       for (let round = 0; round < MOST_ROUNDS; round++) {
         if (round > 0) scope.checkpoint();
@@ -171,20 +148,6 @@ function cordonAndDrain(
   });
 }
 
-/** Whether the drained machine stays for the sake of a pod that was evicted from it. */
-function keepsMachine(run: Run, machine: TrackedMachine, scope: DrainScope, action: Action, move: Move): boolean {
-  if (scope.removesAllCapacity && !scope.startsOutsidePool(move)) return false;
-  // A pod that is bound to the Node can only come back to it, which a new taint would prevent for good.
-  if (action !== "taint" && move.eviction.bound) return false;
-  if (move.successor?.spec?.nodeName === scope.nodeName || isRescheduled(scope, move)) return false;
-  const isEarlier = beganBefore(move, machine.stored);
-  if (isEarlier && isAbandoned(factsOf(run, machine))) return false;
-  // A reverted rollout's machine may be unable to go until this one has.
-  if (!abandonedHostOf(run, awaitedPodOf(scope, move))) return true;
-  const wasGivenUp = machine.stored.phase === "deleting" && isOfEarlierRun(run, move);
-  return !isEarlier && !wasGivenUp && isInService(factsOf(run, machine));
-}
-
 /** A cordon may be sent again long after it was decided on, when its Node can no longer be spared. */
 function recheckingRetries(run: Run, scope: DrainScope): KubeApi {
   let attempts = 0;
@@ -213,16 +176,6 @@ async function isStillDrained(
     if (isFresh()) return isEmpty && (!node || !!node.spec?.unschedulable);
     await awaitFreshNodes(run, signal);
   }
-}
-
-/** Tells whether the Node is dead. One that was Ready as its drain began may only be NotReady for a moment. */
-function deathWatch({ config: { spec }, services: { clock } }: Run, { observed }: TrackedMachine): () => boolean {
-  const patience = Math.min(spec.health.unhealthyAfter, spec.drain.timeout / 2);
-  let downSince = isReady(observed.node) ? undefined : -Infinity;
-  return () => {
-    downSince = observed.node && !isReady(observed.node) ? (downSince ?? clock.now()) : undefined;
-    return clock.now() - (downSince ?? Infinity) >= patience;
-  };
 }
 
 /** Resolves to false, with the Node uncordoned, if the work calls the drain off. */
@@ -264,16 +217,6 @@ async function requireNoLocalData(
   const claims = (await learnLocalVolumes(state, [machine])).claimsOn(hostOf(machine));
   const keeps = action === "delete" && keepsLocalData(config) && !isPastSaving(machine);
   if (keeps && claims.length > 0) cancelDrain(machine, `it holds the local volume of ${abridged(claims)}`);
-}
-
-/** Until a successor is Ready there is no telling whose it is, so two drains must not both count on the same one. */
-function withEarlierMoves(machines: MachineSet, { disruptions }: SuccessorScope, move: Move): Move[] {
-  if (move.state !== "starting" || keepsPodNames(move.controller) || !disruptions) return [move];
-  const moves = disruptions.movesOf(workloadName(move.controller));
-  const position = moves.findIndex(({ eviction }) => eviction.pod === move.eviction.pod);
-  const isConcurrent = ({ state, eviction: { node } }: Move) =>
-    state === "starting" && node !== move.eviction.node && machines.onNodeNamed(node)?.activity.drain === "evicting";
-  return [move, ...moves.slice(0, position).filter(isConcurrent)];
 }
 
 async function awaitLoadBalancers(scope: DrainScope, excludedAt: number): Promise<void> {

@@ -1,23 +1,14 @@
 // What a drain may ask of its pool while it runs. The drain itself knows only one Node and the cluster's pods.
-import type { V1Node, V1Pod } from "@kubernetes/client-node";
+import type { V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
-import { nameOf, timeOf } from "../../kube/kinds.js";
-import { conditionOf, hasTaint, isReady, isUnreachable, versionOf } from "../../kube/nodes.js";
+import { nameOf } from "../../kube/kinds.js";
+import { isUnreachable, versionOf } from "../../kube/nodes.js";
 import type { Move } from "../drain/moves.js";
 import { isDaemon, isPinned, isPodReady } from "../drain/podRules.js";
 import { blockingTopologyKeys, hasRestarted } from "../drain/podStatus.js";
 import type { DrainScope, SuccessorScope } from "../drain/scope.js";
 import { removesAllCapacity } from "../model/config.js";
-import {
-  type Action,
-  hostOf,
-  isAdopted,
-  isGone,
-  isMaintained,
-  isPastSaving,
-  type TrackedMachine,
-} from "../model/machine.js";
-import { stateOf } from "../model/nodeState.js";
+import { type Action, hostOf, isGone, isMaintained, isPastSaving, type TrackedMachine } from "../model/machine.js";
 import { PATCH_ANNOTATION } from "../model/patch.js";
 import type { NoRoomPolicy } from "../model/spec.js";
 import { toleratesNewTaints } from "../model/taints.js";
@@ -38,16 +29,14 @@ import {
 import { awaitsTakeOver, hasOtherTaker } from "../state/foreignNodes.js";
 import { allFacts, factsOf, type Pool, wantedOf } from "../state/poolState.js";
 import { hasFreshNodes } from "./freshness.js";
+import { noWorkersRemain } from "./lastWorkers.js";
 import { markNode } from "./node.js";
 import type { Run } from "./rolloutState.js";
 import { DrainCancelled, setStatus } from "./steps.js";
 
 const MACHINES_PER_MS = 10;
-// A worker that has only just become unreachable may well come back.
-const COMEBACK_MS = 300_000;
 // The longest notice of an interruption. A failed run goes on with such a drain for this long.
 const NOTICE_MS = 120_000;
-const LAST_WORKERS_FRESH_MS = 100;
 
 export interface DrainRequest extends Pick<Step, "action" | "cause"> {
   /** Pods stay bound to this name even if someone deletes the Node. */
@@ -263,35 +252,4 @@ function leaveTopology(run: Run, machine: TrackedMachine, moves: Move[]): void {
   const keys = moves.flatMap(({ successor }) => (successor ? blockingTopologyKeys(successor) : []));
   if (keys.every((key) => hiddenLabels.includes(key))) return;
   markNode(run, machine, { ...marks, hiddenLabels: [...new Set([...hiddenLabels, ...keys])] }).catch(run.rollout.fail);
-}
-
-/** Whether the last pool is being deleted, and no worker remains that its pods could move to. */
-function noWorkersRemain({ config, services, state: { nodes, machines }, rollout }: Run): boolean {
-  if (!config.isLastPool || !nodes.live) return false;
-  const now = services.clock.now();
-  const before = rollout.lastWorkers;
-  if (before && now - before.at < LAST_WORKERS_FRESH_MS) return before.noneRemain;
-  const stays = (node: V1Node) => {
-    const machine = machines.onNodeNamed(nameOf(node));
-    return !machines.hasNode(node) || (!!machine && isAdopted(machine));
-  };
-  const noneRemain = !nodes.all().some((node) => stays(node) && isLastingWorker(node, now));
-  rollout.lastWorkers = { at: now, noneRemain };
-  if (noneRemain && !before?.noneRemain) {
-    services.log.warn(
-      "No schedulable worker remains outside the pools being deleted, so no PodDisruptionBudget can be met. " +
-        "Pods under one are deleted gracefully instead.",
-    );
-  }
-  return noneRemain;
-}
-
-/** Whether pods could move to this Node, now or once what Muster is doing to it is over. */
-function isLastingWorker(node: V1Node, now: number): boolean {
-  if (["control-plane", "master"].some((role) => hasTaint(node, `node-role.kubernetes.io/${role}`))) return false;
-  const { marks } = stateOf(node);
-  if (isTakenOver(node) || marks.includes("deleting") || (node.spec?.unschedulable && !marks.includes("cordoned")))
-    return false;
-  const since = timeOf(conditionOf(node, "Ready")?.lastTransitionTime ?? node.metadata?.creationTimestamp) ?? now;
-  return isReady(node) || now - since < COMEBACK_MS;
 }

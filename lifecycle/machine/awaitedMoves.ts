@@ -1,0 +1,72 @@
+// Which evicted pods must run again before their machine is deleted or changed.
+import { isReady } from "../../kube/nodes.js";
+import { workloadName } from "../drain/controllers.js";
+import type { Drain } from "../drain/drain.js";
+import { beganBefore, keepsPodNames, type Move } from "../drain/moves.js";
+import type { DrainScope, SuccessorScope } from "../drain/scope.js";
+import { awaitedPodOf, isRescheduled } from "../drain/successors.js";
+import type { Action, TrackedMachine } from "../model/machine.js";
+import { isAbandoned } from "../plan/order.js";
+import { isInService } from "../plan/underWay.js";
+import type { MachineSet } from "../state/machineSet.js";
+import { factsOf, isOfTarget } from "../state/poolState.js";
+import { abandonedHostOf, isOfEarlierRun } from "./beforeDrain.js";
+import type { Run } from "./rolloutState.js";
+
+/** Gives, each time that it is called, the moves that keep the drained machine from its step. */
+export function awaitedMoves(
+  run: Run,
+  machine: TrackedMachine,
+  action: Action,
+  scope: DrainScope,
+  drain: Drain,
+): () => Move[] {
+  // A dead Node cannot take its pods back, and those that are stuck on it may be what their successors wait for.
+  const isDead = deathWatch(run, machine);
+  // Until a Node has the new version, where pods start says nothing of it. And they may need one that is bound here.
+  const upgradesFirst = () =>
+    action === "upgrade" &&
+    (drain.moves().some(({ eviction }) => eviction.bound) ||
+      !run.state.machines.serving().some((other) => other !== machine && isOfTarget(run, other)));
+  return () =>
+    upgradesFirst() || isDead()
+      ? []
+      : drain
+          .moves()
+          .flatMap((move) => withEarlierMoves(run.state.machines, scope, move))
+          .filter((move) => keepsMachine(run, machine, scope, action, move));
+}
+
+/** Whether the drained machine stays for the sake of a pod that was evicted from it. */
+function keepsMachine(run: Run, machine: TrackedMachine, scope: DrainScope, action: Action, move: Move): boolean {
+  if (scope.removesAllCapacity && !scope.startsOutsidePool(move)) return false;
+  // A pod that is bound to the Node can only come back to it, which a new taint would prevent for good.
+  if (action !== "taint" && move.eviction.bound) return false;
+  if (move.successor?.spec?.nodeName === scope.nodeName || isRescheduled(scope, move)) return false;
+  const isEarlier = beganBefore(move, machine.stored);
+  if (isEarlier && isAbandoned(factsOf(run, machine))) return false;
+  // A reverted rollout's machine may be unable to go until this one has.
+  if (!abandonedHostOf(run, awaitedPodOf(scope, move))) return true;
+  const wasGivenUp = machine.stored.phase === "deleting" && isOfEarlierRun(run, move);
+  return !isEarlier && !wasGivenUp && isInService(factsOf(run, machine));
+}
+
+/** Tells whether the Node is dead. One that was Ready as its drain began may only be NotReady for a moment. */
+function deathWatch({ config: { spec }, services: { clock } }: Run, { observed }: TrackedMachine): () => boolean {
+  const patience = Math.min(spec.health.unhealthyAfter, spec.drain.timeout / 2);
+  let downSince = isReady(observed.node) ? undefined : -Infinity;
+  return () => {
+    downSince = observed.node && !isReady(observed.node) ? (downSince ?? clock.now()) : undefined;
+    return clock.now() - (downSince ?? Infinity) >= patience;
+  };
+}
+
+/** Until a successor is Ready there is no telling whose it is, so two drains must not both count on the same one. */
+function withEarlierMoves(machines: MachineSet, { disruptions }: SuccessorScope, move: Move): Move[] {
+  if (move.state !== "starting" || keepsPodNames(move.controller) || !disruptions) return [move];
+  const moves = disruptions.movesOf(workloadName(move.controller));
+  const position = moves.findIndex(({ eviction }) => eviction.pod === move.eviction.pod);
+  const isConcurrent = ({ state, eviction: { node } }: Move) =>
+    state === "starting" && node !== move.eviction.node && machines.onNodeNamed(node)?.activity.drain === "evicting";
+  return [move, ...moves.slice(0, position).filter(isConcurrent)];
+}
