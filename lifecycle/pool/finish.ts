@@ -16,6 +16,7 @@ import { describeBlocked, describeDeferred, failsTheRun } from "../plan/guards.j
 import { type BlockedStep, isProgramCause, type Plan } from "../plan/types.js";
 import { relist } from "../state/inventory.js";
 import type { Pool } from "../state/poolState.js";
+import { recallStrayPods } from "./returnPods.js";
 
 /** Every step that could be taken has succeeded, so there is nothing to roll back. */
 export class StepsBlocked extends Error {}
@@ -41,6 +42,8 @@ async function awaitMovedPods(run: Run): Promise<void> {
   const scope = await successorScope(run, rollout.halted);
   const { disruptions } = scope;
   if (!disruptions) return;
+  // An earlier run may have left them crashing on another pool.
+  if (config.purpose === "update") await recallStrayPods(run);
   // A repair is not to blame for what an update left.
   const isOwed = ({ eviction }: Move) => config.purpose !== "repair" || eviction.at >= disruptions.tracker.startedAt;
   const moves = () => disruptions.ownMoves().filter(isOwed);

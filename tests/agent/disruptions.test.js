@@ -87,4 +87,17 @@ describe("a pool beside one on which its pods crash", () => {
         assert.equal(readyOf(it, web), 8);
       }));
   }
+
+  it("gets them back in the revert of a shrink that was killed", () =>
+    withAgentWorld(async (it) => {
+      await it.up({ name: "old", size: 3 });
+      const web = await deploy(it, "web", { replicas: 8 });
+      await it.up({ size: 3, image: "crashing" });
+      it.clock.after(20_000, () => it.world.stack.runs.at(-1).kill());
+      await it.up({ name: "old", size: 1 });
+      await it.clock.sleep(120_000);
+      assert.ok(readyOf(it, web) < 8);
+      assertSucceeded(await it.up({ name: "old", size: 3 }));
+      assert.equal(readyOf(it, web), 8);
+    }));
 });

@@ -133,7 +133,11 @@ describe("a DaemonSet", () => {
   it("that has crashed on another pool for a day holds no delete up", () =>
     alone({ apps: INGRESS }, async (world, spec) => {
       const renamed = { ...spec, name: "renamed", image: "noDaemon" };
-      assert.ok((await world.stack.up(renamed)).error);
+      const beforeDelete = when(
+        () => world.stack.replaced.length > 0,
+        (run) => run.kill(),
+      );
+      assert.ok((await world.stack.up(renamed, beforeDelete)).killed);
       await world.clock.sleep(86_400_000);
       assertSucceeded(await world.stack.up(renamed));
     }));
