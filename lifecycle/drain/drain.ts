@@ -104,7 +104,10 @@ export class Drain {
       }
       this.scope.onProgress(summarise(obstacles, isShortOfRoom));
       const next = Math.min(until, ...obstacles.map(({ retryAt }) => retryAt ?? Infinity));
-      await this.wakeup.wait(Math.min(next - clock.now(), isShortOfRoom ? RECHECK_MS : Infinity), signal);
+      await this.wakeup.wait(
+        Math.min(next - clock.now(), isShortOfRoom || this.scope.isUrgent ? RECHECK_MS : Infinity),
+        signal,
+      );
     }
   }
 

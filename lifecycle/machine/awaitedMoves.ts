@@ -23,13 +23,14 @@ export function awaitedMoves(
 ): () => Move[] {
   // A dead Node cannot take its pods back, and those that are stuck on it may be what their successors wait for.
   const isDead = deathWatch(run, machine);
-  // Until a Node has the new version, where pods start says nothing of it. And they may need one that is bound here.
-  const upgradesFirst = () =>
-    action === "upgrade" &&
-    (drain.moves().some(({ eviction }) => eviction.bound) ||
-      !run.state.machines.serving().some((other) => other !== machine && isOfTarget(run, other)));
+  // Until a Node has the new version, where the pods start says nothing about it.
+  const isFirstUpgrade = () =>
+    action === "upgrade" && !run.state.machines.serving().some((other) => other !== machine && isOfTarget(run, other));
+  // The moved pods may need one that is bound here, and comes back only after the change.
+  const holdsBoundPod = () =>
+    (action === "upgrade" || action === "patch") && drain.moves().some(({ eviction }) => eviction.bound);
   return () =>
-    upgradesFirst() || isDead()
+    isFirstUpgrade() || holdsBoundPod() || isDead()
       ? []
       : drain
           .moves()

@@ -3,7 +3,7 @@ import type { V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
 import { nameOf } from "../../kube/kinds.js";
 import { isUnreachable, versionOf } from "../../kube/nodes.js";
-import type { Move } from "../drain/moves.js";
+import { lacksRoom, type Move } from "../drain/moves.js";
 import { isDaemon, isPinned, isPodReady } from "../drain/podRules.js";
 import { blockingTopologyKeys, hasRestarted } from "../drain/podStatus.js";
 import type { DrainScope, SuccessorScope } from "../drain/scope.js";
@@ -67,7 +67,11 @@ export async function successorScope(run: Run, signal: AbortSignal, machine?: Tr
       );
     },
     startsOutsidePool: ({ state: stage, successor }) =>
-      run.config.purpose !== "delete" && stage === "starting" && !state.machines.onNodeNamed(successor?.spec?.nodeName),
+      run.config.purpose !== "delete" &&
+      stage === "starting" &&
+      !state.machines.onNodeNamed(successor?.spec?.nodeName) &&
+      // It may need one of those that are left with no Node.
+      !disruptions.ownMoves().some((move) => move.state === "stranded" || lacksRoom([move])),
     hasNode: (name) => !!state.nodes.get(name),
     isNodeUnreachable: (name) => isUnreachable(state.nodes.get(name)),
     onNoRoom: () => onNoRoom(run, machine),
@@ -87,6 +91,8 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
   const { name, observed } = machine;
   const startedAt = clock.now();
   const isUrgent = request.cause === "interruption";
+  const endIfFailed = () =>
+    isUrgent && rollout.halted.aborted && !signal.aborted && cancelDrain(machine, "the run has failed");
   const hasLeftovers = state.machines.all().some(({ stored, activity }) => stored.staged && !activity.isNew);
   return {
     ...(await successorScope(run, signal, machine)),
@@ -103,13 +109,13 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
       return rollout.exceedsLimit === machine;
     },
     checkpoint: () => {
-      if (isUrgent && clock.now() - startedAt >= NOTICE_MS) rollout.halted.throwIfAborted();
+      if (clock.now() - startedAt >= NOTICE_MS) endIfFailed();
       requireSpare(run, machine, request);
       if (hasLeftovers && action === "delete") giveWayToCrashingHost(run, machine, nodeName);
     },
     onNoRoom: (moves) => {
       // Only the next run can make room.
-      if (isUrgent) rollout.halted.throwIfAborted();
+      endIfFailed();
       for (const cordoned of machine.isForeign ? state.machines.foreign().filter(isEmptied) : [machine])
         leaveTopology(run, cordoned, moves);
       const policy = onNoRoom(run, machine, moves);

@@ -137,8 +137,7 @@ function unexpectedTaints(
   const suspects = taintsOf(machine).filter((taint) => repelsPods(taint) && !known.has(taintKey(taint)));
   if (suspects.length === 0) return [];
   const ready = [...machines.serving(), ...machines.foreign()].filter(
-    (other) =>
-      other !== machine && !other.activity.isNew && !other.stored.taintsLeft?.length && isReady(other.observed.node),
+    (other) => other !== machine && !other.activity.isNew && !other.stored.readyBefore && isReady(other.observed.node),
   );
   // An old Node that has just come back may carry the same startup taint, which proves nothing.
   const readyFor = (ms: number) => ready.filter((other) => now - readySince(other) >= ms);

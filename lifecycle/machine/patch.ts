@@ -20,7 +20,7 @@ import { cancelDrain } from "./drainScope.js";
 import { awaitFreshNodes } from "./freshness.js";
 import { requireHealth } from "./initialization.js";
 import { markNode, watchNode } from "./node.js";
-import { awaitBackInService, notePassed, noteReadyWorkloads, ownTaints } from "./readyBefore.js";
+import { awaitBackInService, notePassed, noteReadyWorkloads } from "./readyBefore.js";
 import { watchRegistered } from "./registration.js";
 import type { Run } from "./rolloutState.js";
 import { soak } from "./soak.js";
@@ -53,7 +53,6 @@ export async function patchMachine(run: Run, machine: TrackedMachine, step: Step
     await runStep(machine, "patch", signal, () => patcher.check(patch));
   }
   const isPatched = await withDrainedNode(run, machine, step, async () => {
-    const taintsBefore = ownTaints(machine);
     await noteReadyWorkloads(run, machine);
     stored.staged = stored.patchTried = true;
     await state.record.save(services.api);
@@ -62,7 +61,7 @@ export async function patchMachine(run: Run, machine: TrackedMachine, step: Step
     // From here on a failure uncordons it.
     await markNode(run, machine, { ...activity.marks, patching: false });
     await runStep(machine, "patch", signal, async () => {
-      await awaitBackInService(run, machine, taintsBefore, signal);
+      await awaitBackInService(run, machine, signal);
       await requireHealth(run, machine, signal);
     });
     await markNode(run, machine, {}, { annotations: { [PATCH_ANNOTATION]: patchId(patch) } });

@@ -18,36 +18,43 @@ import type { Run } from "./rolloutState.js";
 import { runStep } from "./steps.js";
 
 /** Call just before the change. What an earlier attempt took down is still owed. */
-export async function noteReadyWorkloads(
-  { services, state }: Run,
-  { stored, observed }: TrackedMachine,
-): Promise<void> {
+export async function noteReadyWorkloads({ services, state }: Run, machine: TrackedMachine): Promise<void> {
+  const { stored, observed } = machine;
   const pods = (await state.workloads()).podsOn(nameOf(observed.node ?? {}));
   const ready = pods.filter((pod) => isServing(pod, services.clock.now()) && !runsToCompletion(pod));
   const counts = { ...stored.readyBefore };
   for (const [name, { length }] of Map.groupBy(ready, workloadOf))
     if (name) counts[name] = Math.max(length, counts[name] ?? 0);
   stored.readyBefore = counts;
+  stored.taintsBefore = ownTaints(machine);
 }
 
 export function notePassed({ stored }: TrackedMachine): void {
-  stored.readyBefore = stored.taintsLeft = undefined;
+  stored.readyBefore = stored.taintsBefore = stored.taintsLeft = undefined;
 }
 
-/** The Node's taints, but for those that an earlier attempt has left. */
-export function ownTaints({ stored, observed }: TrackedMachine): V1Taint[] {
-  const taints = observed.node?.spec?.taints ?? [];
-  return [CORDON_TAINT, ...taints.filter((taint) => !stored.taintsLeft?.includes(taintKey(taint)))];
+/** The Node's taints, but for those that a change in place has added. */
+function ownTaints({ stored: { taintsBefore, taintsLeft }, observed }: TrackedMachine): V1Taint[] {
+  const isOwn = (key: string) => (taintsBefore?.map(taintKey).includes(key) ?? true) && !taintsLeft?.includes(key);
+  const own = observed.node?.spec?.taints?.filter((taint) => isOwn(taintKey(taint))) ?? [];
+  return own.map(({ key, effect }) => ({ key, effect }));
 }
 
-/** Waits until the changed Node takes pods again, with no taint beyond the `expected`. */
-export async function awaitBackInService(run: Run, machine: TrackedMachine, expected: V1Taint[], signal: AbortSignal) {
+/** Waits until the changed Node takes pods again, with no taint that it did not have. */
+export async function awaitBackInService(run: Run, machine: TrackedMachine, signal: AbortSignal): Promise<void> {
+  const { stored, observed } = machine;
   const until = run.services.clock.now() + run.config.spec.rollout.joinTimeout;
-  await awaitInitialized(run, machine, until, signal, expected).catch((error: unknown) => {
-    const added = machine.observed.node?.spec?.taints?.filter((taint) => !isPassing(taint)).map(taintKey);
-    machine.stored.taintsLeft = added?.filter((key) => !expected.map(taintKey).includes(key));
-    throw error;
-  });
+  const expected = stored.taintsBefore ?? ownTaints(machine);
+  try {
+    await awaitInitialized(run, machine, until, signal, [CORDON_TAINT, ...expected]);
+  } finally {
+    // A run that was stopped may not have seen them yet.
+    if (!signal.aborted) {
+      const lasting = observed.node?.spec?.taints?.filter((taint) => !isPassing(taint)).map(taintKey);
+      stored.taintsLeft = lasting?.filter((key) => !expected.map(taintKey).includes(key));
+      stored.taintsBefore = undefined;
+    }
+  }
 }
 
 /** Repeats the check of each upgrade that a failed or killed run left unchecked. */
@@ -90,7 +97,7 @@ async function requireReadyAgain(run: Run, machine: TrackedMachine): Promise<voi
     throw new Error(`pods that ran before the change were not Ready within ${formatDuration(timeout)}\n  ${reasons}\n`);
   }
   if (!isReady(observed.node)) return;
-  if (stored.taintsLeft?.length && awaitWorkloads)
-    await awaitBackInService(run, machine, ownTaints(machine), rollout.halted);
+  if (awaitWorkloads && (stored.taintsBefore ?? stored.taintsLeft?.length))
+    await awaitBackInService(run, machine, rollout.halted);
   notePassed(machine);
 }

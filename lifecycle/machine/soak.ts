@@ -83,7 +83,9 @@ export async function passLastChecks(run: Run, plan: Plan | undefined): Promise<
   if (rollout.monitors.length > 0 && !rollout.awaitsChecks) {
     const isLastUnsoaked = rollout.owesSoak || (strategy === "replace" && wantedOf(run).unavailable > 0);
     await awaitChecks(run, { soakMs: isLastUnsoaked ? soakMs : 0 });
-  } else if (config.purpose !== "update" || plan?.deferral) return;
+  } else if (config.purpose !== "update" || (plan?.deferral && (!rollout.hasBegun || rollout.owesSoak))) return;
+  // What it changed before its window closed has had its soak.
+  else if (plan?.deferral) return void (data.unchecked = undefined);
   else if (rollout.monitors.length > 0 && data.unchecked === rolloutName(targetOf(run)) && !rollout.isTargetStable) {
     // An earlier run changed the last machine, and was killed or failed before the checks had passed.
     await awaitChecks(run, { soakMs });

@@ -21,13 +21,7 @@ import { canSpare, isDeferredNow } from "./drainScope.js";
 import { awaitFreshNodes } from "./freshness.js";
 import { requireHealth } from "./initialization.js";
 import { markNode, watchNode } from "./node.js";
-import {
-  awaitBackInService,
-  notePassed,
-  noteReadyWorkloads,
-  ownTaints,
-  requireEarlierUpgrades,
-} from "./readyBefore.js";
+import { awaitBackInService, notePassed, noteReadyWorkloads, requireEarlierUpgrades } from "./readyBefore.js";
 import type { Run } from "./rolloutState.js";
 import { passChecks, soak } from "./soak.js";
 import { recordEvent, runStep, setStatus } from "./steps.js";
@@ -48,16 +42,15 @@ export async function upgradeMachine(run: Run, machine: TrackedMachine, step: St
   const upgrade = (isCalledOff?: () => Promise<boolean>) =>
     runStep(machine, "upgrade", signal, async () => {
       setStatus(rollout, machine, `upgrading ${name} in place`);
-      const { staged, readyBefore } = stored;
-      const taintsBefore = ownTaints(machine);
+      const { staged, readyBefore, taintsBefore } = stored;
       await noteReadyWorkloads(run, machine);
       stored.staged = true;
       await state.record.save(api);
       if (!(await upgradeKubelet(order(signal), isCalledOff))) {
-        Object.assign(stored, { staged, readyBefore });
+        Object.assign(stored, { staged, readyBefore, taintsBefore });
         return false;
       }
-      await awaitBackInService(run, machine, taintsBefore, signal);
+      await awaitBackInService(run, machine, signal);
       await requireHealth(run, machine, signal);
       activity.isNew = rollout.canaryPassed = true;
       recordEvent(run, machine, "Upgraded", `Upgraded in place: ${step.reason}.`);

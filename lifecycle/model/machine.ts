@@ -1,4 +1,4 @@
-import type { V1Node } from "@kubernetes/client-node";
+import type { V1Node, V1Taint } from "@kubernetes/client-node";
 import { hasTaint, isReady, isReporting } from "../../kube/nodes.js";
 import { HOSTNAME_LABEL } from "../../kube/scheduling.js";
 import type { Health, MachineInfo, Notice, Placement, ProviderTraits } from "../../providers/contract.js";
@@ -58,7 +58,9 @@ export interface MachineRecord {
   patchTried?: boolean;
   /** From an upgrade in place or a patch until it has passed its checks: by workload, the pods that were Ready on it. */
   readyBefore?: Record<string, number>;
-  /** The taints that a failed one has left on its Node. */
+  /** Until its Node has been checked: the taints that it had. */
+  taintsBefore?: V1Taint[];
+  /** The taints that a failed check found added. Those that someone adds later are not the change's doing. */
   taintsLeft?: string[];
 }
 

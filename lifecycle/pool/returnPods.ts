@@ -25,7 +25,7 @@ const RETURN_TIMEOUT_MS = 30_000;
 const MOST_RECALLS = 5;
 
 /** Whether working machines are replaced from unchanged settings, which may not give what they once did. */
-const isRenewing = ({ rollout }: Run) =>
+export const isRenewing = ({ rollout }: Run): boolean =>
   [...rollout.drainedFor.values()].some((cause) => cause === "age" || cause === "operator");
 
 /** The moves that have had time enough to show that the new machines cannot run them. */

@@ -22,6 +22,7 @@ import { finish } from "./finish.js";
 import { loadPool } from "./load.js";
 import { prepare } from "./prepare.js";
 import { Reconciler } from "./reconcile.js";
+import { isRenewing } from "./returnPods.js";
 
 const ABORTED = "muster abort was run";
 
@@ -95,6 +96,8 @@ export async function execute(run: Run, postponed?: Plan): Promise<Error | undef
   if (isTargetToBlame && failure && hasTargetFailed(run)) {
     state.record.data.failedCanary = templateName(targetOf(run));
   }
+  // A replacement from the same settings has worked after all.
+  if (!failure && !state.record.data.rollingOut && isRenewing(run)) state.record.data.failedCanary = undefined;
   if (!failure && config.purpose === "update") {
     // A run that only holds the rest back has proved nothing.
     if (!config.rollsBack && !deferral && (rollout.hasBegun || !hasOutdated))

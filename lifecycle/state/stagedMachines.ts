@@ -18,5 +18,11 @@ export function noteRolledOut({ record, machines }: PoolState): void {
     deleteRefusedAt: undefined,
   });
   for (const { stored } of machines.all())
-    Object.assign(stored, { staged: undefined, unproven: undefined, readyBefore: undefined, taintsLeft: undefined });
+    Object.assign(stored, {
+      staged: undefined,
+      unproven: undefined,
+      readyBefore: undefined,
+      taintsBefore: undefined,
+      taintsLeft: undefined,
+    });
 }

@@ -55,6 +55,21 @@ describe("rollout.maxAge", () => {
       );
     }));
 
+  it("goes on once a muster replace that failed has succeeded", () =>
+    withAgentWorld(async (it) => {
+      const { cloud, cluster, clock } = it;
+      await it.up({ size: 3, rollout: { maxAge: "3h" } });
+      await deploy(it, "web", { replicas: 9 });
+      const old = cloud.all().map(({ name }) => name);
+      cluster.workloads.crashes = (pod) => !old.includes(pod.spec.nodeName);
+      const agent = it.startAgent();
+      it.annotate({ name: old[0] }, "muster/replace");
+      await it.until("it fails", () => agent.seen("failed").length > 0);
+      cluster.workloads.crashes = () => false;
+      await clock.sleep(4 * HOUR);
+      assert.ok(!old.some((name) => cloud.machines.has(name)));
+    }));
+
   it("costs no old machine when the same settings now give one on which pods crash", () =>
     withAgentWorld(async (it) => {
       const pool = { size: 3, rollout: { maxAge: "1h" } };
@@ -87,6 +102,18 @@ describe("a pool beside one on which its pods crash", () => {
         assert.equal(readyOf(it, web), 8);
       }));
   }
+
+  it("shrinks to 0 if they crash only for want of a pod that the shrink strands", () =>
+    withAgentWorld(async (it) => {
+      await it.up({ name: "old", size: 2 });
+      await deploy(it, "api", { replicas: 2 });
+      await deploy(it, "db", { kind: "StatefulSet", replicas: 1, pinnedTo: it.cloud.all()[0].name });
+      await it.up({ size: 2 });
+      it.world.delays.podStart = [5000, 5000];
+      it.cluster.workloads.crashes = (pod) =>
+        pod.metadata.labels.app === "api" && !isHealthy(it.cluster.pods.get("db-0"));
+      assertSucceeded(await it.up({ name: "old", size: 0 }));
+    }));
 
   it("gets them back in the revert of a shrink that was killed", () =>
     withAgentWorld(async (it) => {

@@ -183,3 +183,16 @@ describe("a taint whose effect becomes NoExecute", () => {
     );
   });
 });
+
+describe("a soak that outlasts its window", () => {
+  it("is not repeated in the next one", () => {
+    const rollout = { soak: "1h", windows: [{ start: "01:00", duration: "1h" }] };
+    return withPool({ spec: { strategy: "inPlace", rollout } }, async ({ stack, cloud, clock }, spec) => {
+      for (let day = 0; day < 3; day++) {
+        await clock.sleep((3_660_000 - (clock.now() % DAY_MS) + DAY_MS) % DAY_MS);
+        assertSucceeded(await stack.up({ ...spec, version: "1.33.5" }));
+      }
+      assert.deepEqual(new Set(cloud.all().map(({ version }) => version)), new Set(["1.33.5"]));
+    });
+  });
+});

@@ -1,5 +1,6 @@
 // A Node that is upgraded in place must run again what it ran before, and nothing more.
 const assert = require("node:assert/strict");
+const { addPatching } = require("../hosts/simulated.js");
 const { assertSucceeded } = require("./outcome.js");
 const { excuse, withPool } = require("./pools.js");
 const { isHealthy } = require("./world/objects.js");
@@ -78,17 +79,23 @@ describe("an upgrade in place that fails otherwise", () => {
     assert.equal(versionsOf(world).filter((version) => version === spec.version).length, 1);
   }
 
-  it("does not take the taint that it left for normal in a retry", () =>
-    withPool(inPlace(3, { replicas: 3 }), async (world, spec) => {
-      const { cloud, cluster } = world;
-      const upgrade = cloud.upgrade.bind(cloud);
-      cloud.upgrade = (machine, ...rest) => {
-        const { taints = [] } = cluster.nodes.get(machine.name).spec;
-        cluster.nodes.patch(machine.name, { spec: { taints: [...taints, { key: "cni/down", effect: "NoSchedule" }] } });
-        return upgrade(machine, ...rest);
-      };
-      await assertReachesOneNode(world, { ...spec, version: "1.33.5" }, /it has the taint cni\/down/);
-    }));
+  for (const isKilled of [false, true]) {
+    it(`does not take the taint that it left for normal in a retry${isKilled ? ", after a kill" : ""}`, () =>
+      withPool(inPlace(3, { replicas: 3 }), async (world, spec) => {
+        const { cloud, cluster } = world;
+        const upgrade = cloud.upgrade.bind(cloud);
+        cloud.upgrade = (machine, ...rest) => {
+          const { taints = [] } = cluster.nodes.get(machine.name).spec;
+          cluster.nodes.patch(machine.name, {
+            spec: { taints: [...taints, { key: "cni/down", effect: "NoSchedule" }] },
+          });
+          return upgrade(machine, ...rest);
+        };
+        if (isKilled) world.clock.after(20_000, () => world.stack.runs.at(-1).kill());
+        if (isKilled) assert.ok((await world.stack.up({ ...spec, version: "1.33.5" })).killed);
+        await assertReachesOneNode(world, { ...spec, version: "1.33.5" }, /it has the taint cni\/down/);
+      }));
+  }
 
   it("is reverted although someone has tainted the Node since", () =>
     withPool(inPlace(3, { kind: "DaemonSet" }), async (world, spec) => {
@@ -119,22 +126,28 @@ describe("an upgrade in place that fails otherwise", () => {
     }));
 });
 
-describe("a minor upgrade in place, of a Node with a database on a local volume", () => {
-  it("does not wait for the moved pods that need that database", async () => {
-    const apps = { db: { kind: "StatefulSet", replicas: 1, volume: "local" }, api: { replicas: 3 } };
-    for (let seed = 1; seed <= 5; seed++) {
-      await withPool({ ...inPlace(3), apps, seed }, async (world, spec) => {
-        const { cloud, cluster } = world;
-        const { pods, workloads } = cluster;
-        const isUp = () => isHealthy(pods.get("db-0"));
-        workloads.crashes = (pod) => pod.metadata.labels.app === "api" && !isUp();
-        pods.store.watchers.add(({ object }) => {
-          if (object.metadata.name === "db-0" && isUp()) for (const { name } of cloud.all()) pods.resume(name);
+describe("a change in place, of a Node with a database on a local volume", () => {
+  for (const [what, change] of Object.entries({
+    upgrade: { version: "1.34.3" },
+    patch: { inputs: { patch: { script: "true" } } },
+  })) {
+    it(`does not wait for the moved pods that need that database: ${what}`, async () => {
+      const apps = { db: { kind: "StatefulSet", replicas: 1, volume: "local" }, api: { replicas: 3 } };
+      for (let seed = 1; seed <= 5; seed++) {
+        await withPool({ ...inPlace(3), apps, seed }, async (world, spec) => {
+          const { cloud, cluster } = world;
+          const { pods, workloads } = cluster;
+          if (what === "patch") addPatching(world);
+          const isUp = () => isHealthy(pods.get("db-0"));
+          workloads.crashes = (pod) => pod.metadata.labels.app === "api" && !isUp();
+          pods.store.watchers.add(({ object }) => {
+            if (object.metadata.name === "db-0" && isUp()) for (const { name } of cloud.all()) pods.resume(name);
+          });
+          assertSucceeded(await world.stack.up({ ...spec, ...change, drain: { maxUnavailable: "100%" } }));
         });
-        assertSucceeded(await world.stack.up({ ...spec, version: "1.34.3", drain: { maxUnavailable: "100%" } }));
-      });
-    }
-  });
+      }
+    });
+  }
 });
 
 describe("an upgrade in place that was stopped before its check", () => {
