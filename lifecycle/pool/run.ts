@@ -85,7 +85,7 @@ export async function execute(run: Run, postponed?: Plan): Promise<Error | undef
   if (failure && !hasLostLease(run)) await backOut(run);
   if (!hasLostLease(run)) {
     // What stays stored is checked against the pods by whoever reads it next, so a failure here loses nothing.
-    const accepted = !failure && config.purpose !== "repair";
+    const accepted = !failure && config.purpose !== "repair" && !config.rollsBack;
     await rollout.openDisruptions?.close(closingApi(run), { accepted }).catch((error: Error) => {
       // No run comes after a delete.
       if (config.purpose === "delete") failure ??= error;

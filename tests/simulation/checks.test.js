@@ -65,6 +65,21 @@ describe("a rollout with checks", () => {
       await assertUpFinishes(world, { ...spec, rollout });
     }));
 
+  it("leaves the replica that its rollback has stranded to count against later runs", () =>
+    withAlone({ apps: {}, spec: { size: 1, drain: { deleteLocalData: true } } }, async (world, spec) => {
+      const { cluster, stack } = world;
+      cluster.workloads.deploy("web", { replicas: 1 });
+      await world.clock.sleep(5000);
+      const ledger = () => cluster.workloads.deploy("ledger", { kind: "StatefulSet", replicas: 1, volume: "local" });
+      const { error } = await stack.up(
+        checked(spec, { image: "erroring" }),
+        when(() => isDraining(world), ledger),
+      );
+      assert.match(error.message, /was rolled back/);
+      const stored = cluster.store("ConfigMap").get("muster-evictions")?.binaryData["evictions.json.gz"];
+      assert.match(stored ? gunzipSync(Buffer.from(stored, "base64")).toString() : "nothing", /ledger-0/);
+    }));
+
   it("does not let a retry succeed after the last machine has failed the check", () =>
     withAlone({ apps: { api: { replicas: 1 } }, spec: { size: 1, maxSurge: 0 } }, async (world, spec) => {
       const bad = { ...spec, image: "erroring", rollout: { checks: [ERRORS] } };
