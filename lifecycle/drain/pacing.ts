@@ -83,10 +83,12 @@ export function pacePod(scope: DrainScope, pod: V1Pod, budgets: Budget[], wake: 
 /** The other replicas stay where they run until one has lasted on the new template for as long as its controller asks. */
 function isStillProving(scope: DrainScope, disruptions: Disruptions, workload: string): boolean {
   if (scope.removesAllCapacity || scope.isUrgent || scope.spec.force) return false;
-  const started = disruptions.movesOf(workload).filter(({ state }) => state === "ready");
-  if (!started[0] || scope.workloads.minReadyOf(started[0].controller) === 0) return false;
+  const moves = disruptions.movesOf(workload);
+  // Asked from the first move on, so that the answer is there when its successor is Ready.
+  if (!moves[0] || scope.workloads.minReadyOf(moves[0].controller) === 0) return false;
+  const started = moves.filter(({ state }) => state === "ready");
   const byTemplate = Map.groupBy(started, ({ successor }) => scope.templateOf(successor?.spec?.nodeName ?? ""));
-  return [...byTemplate.values()].some((moves) => !moves.some((move) => isRescheduled(scope, move)));
+  return [...byTemplate.values()].some((alike) => !alike.some((move) => isRescheduled(scope, move)));
 }
 
 /** Another drain may be about to delete its machine because this pod is scheduled, so it gets a moment to start. */
