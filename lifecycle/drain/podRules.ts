@@ -1,6 +1,7 @@
 import type { V1OwnerReference, V1Pod } from "@kubernetes/client-node";
 import { timeOf } from "../../kube/kinds.js";
 import { HOSTNAME_LABEL, requiredAffinity, tolerates } from "../../kube/scheduling.js";
+import { CORDON_TAINT } from "../model/taints.js";
 
 export const DRAIN_RULE = "muster/drain";
 export const DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt";
@@ -52,8 +53,7 @@ export function isPodReady(pod: V1Pod): boolean {
 }
 
 export function toleratesCordon(pod: V1Pod): boolean {
-  const cordon = { key: "node.kubernetes.io/unschedulable", effect: "NoSchedule" };
-  return pod.spec?.tolerations?.some((toleration) => tolerates(toleration, cordon)) ?? false;
+  return pod.spec?.tolerations?.some((toleration) => tolerates(toleration, CORDON_TAINT)) ?? false;
 }
 
 /** Whether its own node selector or affinity lets it run on one named Node only. */

@@ -28,6 +28,7 @@ import type { ProviderConfig } from "../model/providerConfig.js";
 import type { HealthSpec, PoolSpec } from "../model/spec.js";
 import { evictingTaints, isPassing, lastingTaints } from "../model/taints.js";
 import { describePlacement, isOnPlacements, type Template } from "../model/template.js";
+import { hasRevision } from "./stableTemplate.js";
 import { isProgramCause, type MachineFacts, type Outdated } from "./types.js";
 
 /** Repairs are counted over this time, and a machine that fails again within it is not restarted again. */
@@ -90,7 +91,7 @@ export function classify(target: Target, machine: TrackedMachine): MachineFacts 
     changesMinor: spec.rollout.strategy === "inPlace" && minorsAhead(spec.version, versionOf(node) ?? "") !== 0,
     drifted: drift?.cause === "platform",
     staged: stored.staged,
-    isOfFailedTemplate: target.failedCanary?.startsWith(`${stored.revision}@`),
+    isOfFailedTemplate: hasRevision(target.failedCanary, stored.revision),
     handsOff:
       (exists || isMaintainedUnlisted) && purpose !== "delete" && (joined || isMaintained(node))
         ? whyHandsOff(observed)
@@ -136,7 +137,7 @@ export function whyOutdated(
   // Its replacement would be of the template that `holdBack` keeps off it.
   const isHeld = spec.rollout.holdBack > 0 && !staged && isProgramCause(differenceFrom(target, machine, drift)?.cause);
   // Only an `up` tries again a template on which pods did not run.
-  const hasFailed = target.failedCanary?.startsWith(`${target.template.revision}@`);
+  const hasFailed = hasRevision(target.failedCanary, target.template.revision);
   return isHeld || hasFailed ? undefined : whyExpired(target, machine);
 }
 

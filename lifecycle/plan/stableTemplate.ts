@@ -25,7 +25,10 @@ export function targetOf({ config: { spec }, state: { template, current } }: Tem
 export const templateName = ({ revision, version, patch }: StoredTemplate): string =>
   `${revision}@${version}${patch ? `@${patchId(patch)}` : ""}`;
 
-/** The same, with the settings, in which a change of size or zone shows. */
+/** Whether the template of this name, if there is one, has this revision at any version. */
+export const hasRevision = (name: string | undefined, revision: string): boolean => !!name?.startsWith(`${revision}@`);
+
+/** A template's name with its settings, in which a change of size or zone shows. */
 export const rolloutName = (template: StoredTemplate): string => `${templateName(template)}@${template.source}`;
 
 export function isBuiltFrom(

@@ -13,6 +13,7 @@ import { stateOf, wasAdmitted } from "../model/nodeState.js";
 import { describeProvider, learnScope, type MachineSettings, type ProviderConfig } from "../model/providerConfig.js";
 import { isTakenOver, takerOf } from "../model/takeOver.js";
 import { templateOf } from "../model/template.js";
+import { hasRevision } from "../plan/stableTemplate.js";
 import { PoolControl } from "../state/control.js";
 import { trackForeignNodes } from "../state/foreignNodes.js";
 import { listMachines, mergeInventory, ProviderUnreachable } from "../state/inventory.js";
@@ -89,8 +90,7 @@ function volumeFacts(owner: string, { machines, record }: PoolState): PoolFacts 
       node.metadata?.labels?.[LABEL.pool] !== owner && stateOf(node).marks.includes("draining"),
     isUnproven: (node) => {
       const stored = machines.onNodeNamed(nameOf(node))?.stored;
-      const hasFailed =
-        stored?.staged && (stored.unproven || record.data.failedCanary?.startsWith(`${stored.revision}@`));
+      const hasFailed = stored?.staged && (stored.unproven || hasRevision(record.data.failedCanary, stored.revision));
       return !!hasFailed || stored?.phase === "starting";
     },
   };
