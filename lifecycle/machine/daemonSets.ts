@@ -36,7 +36,7 @@ export async function unreadyDaemonSets(
   const here = workloads.podsOn(nameOf(node)).filter((pod) => !isTerminating(pod));
   const runs = (pod: V1Pod) => (rollout.canaryPassed ? hasStarted(pod, clock.now()) : workloads.isRunning(pod));
   // On a host that is joined again, the pods of its earlier Node look Ready until the new kubelet reports on them.
-  const { phase, requestedAt, readyBefore } = machine.stored;
+  const { phase, requestedAt, baseline } = machine.stored;
   const hasStaleStatus = (pod: V1Pod) =>
     phase === "starting" &&
     machine.activity.isNew &&
@@ -51,9 +51,9 @@ export async function unreadyDaemonSets(
     const own = here.filter((pod) => workloadOf(pod) === name);
     if (own.some((pod) => runs(pod) && !hasStaleStatus(pod))) continue;
     // A Node that is changed in place is compared with itself.
-    if (readyBefore && !(config.spec.drain.awaitWorkloads && readyBefore[name])) continue;
+    if (baseline && !(config.spec.drain.awaitWorkloads && baseline.ready[name])) continue;
     const elsewhere = workloads.podsOf(name).find((pod) => isPodReady(pod) && isOnOtherMachine(pod));
-    const proof = elsewhere ?? drained?.get(name) ?? (readyBefore && own[0]);
+    const proof = elsewhere ?? drained?.get(name) ?? (baseline && own[0]);
     if (!proof) continue;
     if (!own[0] && !(isOwnedBy(proof, "DaemonSet") && targets(await workloads.daemonSetOf(proof), node))) continue;
     const pod = own[0] ?? workloads.podsOf(name).find((pod) => !pod.spec?.nodeName);
@@ -162,7 +162,9 @@ export async function checkDrainedDaemonSets(run: Run): Promise<void> {
   for (const canary of rollout.hasBegun && state.machines.all().length === 1 ? newMachines(run) : []) {
     await requireDaemonSets(run, [canary], rollout.halted).catch((error: unknown) => {
       // A retry has no old Node to compare it with.
-      canary.stored.readyBefore = Object.fromEntries([...rollout.drainedDaemons.keys()].map((name) => [name, 1]));
+      canary.stored.baseline = {
+        ready: Object.fromEntries([...rollout.drainedDaemons.keys()].map((name) => [name, 1])),
+      };
       throw error;
     });
   }

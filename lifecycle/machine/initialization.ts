@@ -49,7 +49,7 @@ function isFirstOfRollout({ state, rollout }: Run, { stored }: TrackedMachine): 
 
 /** A later `up` drains old Nodes for a canary that it finds in service, and does not check it again. */
 const isCanary = (run: Run, machine: TrackedMachine) =>
-  !!machine.stored.readyBefore || replacesOldNode(run) || isKeptCanary(run, machine) || isFirstOfRollout(run, machine);
+  !!machine.stored.baseline || replacesOldNode(run) || isKeptCanary(run, machine) || isFirstOfRollout(run, machine);
 
 /** Call before a drain. Without surge, a pool's only Node is gone by the time that its canary is compared with it. */
 export function noteTaints({ config, services, state }: Run, machine: TrackedMachine): void {
@@ -137,7 +137,7 @@ function unexpectedTaints(
   const suspects = taintsOf(machine).filter((taint) => repelsPods(taint) && !known.has(taintKey(taint)));
   if (suspects.length === 0) return [];
   const ready = [...machines.serving(), ...machines.foreign()].filter(
-    (other) => other !== machine && !other.activity.isNew && !other.stored.readyBefore && isReady(other.observed.node),
+    (other) => other !== machine && !other.activity.isNew && !other.stored.baseline && isReady(other.observed.node),
   );
   // An old Node that has just come back may carry the same startup taint, which proves nothing.
   const readyFor = (ms: number) => ready.filter((other) => now - readySince(other) >= ms);

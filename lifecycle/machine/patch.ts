@@ -20,7 +20,7 @@ import { cancelDrain } from "./drainScope.js";
 import { awaitFreshNodes } from "./freshness.js";
 import { requireHealth } from "./initialization.js";
 import { markNode, watchNode } from "./node.js";
-import { awaitBackInService, notePassed, noteReadyWorkloads } from "./readyBefore.js";
+import { awaitBackInService, noteBaseline } from "./baseline.js";
 import { watchRegistered } from "./registration.js";
 import type { Run } from "./rolloutState.js";
 import { soak } from "./soak.js";
@@ -53,7 +53,7 @@ export async function patchMachine(run: Run, machine: TrackedMachine, step: Step
     await runStep(machine, "patch", signal, () => patcher.check(patch));
   }
   const isPatched = await withDrainedNode(run, machine, step, async () => {
-    await noteReadyWorkloads(run, machine);
+    await noteBaseline(run, machine);
     stored.staged = stored.patchTried = true;
     await state.record.save(services.api);
     await markNode(run, machine, { ...activity.marks, patching: true }, { annotations: { [PATCH_ANNOTATION]: null } });
@@ -67,8 +67,7 @@ export async function patchMachine(run: Run, machine: TrackedMachine, step: Step
     await markNode(run, machine, {}, { annotations: { [PATCH_ANNOTATION]: patchId(patch) } });
   });
   if (!isPatched) return;
-  stored.patchTried = undefined;
-  notePassed(machine);
+  stored.patchTried = stored.baseline = undefined;
   activity.isNew = true;
   recordEvent(run, machine, "Patched", `Patched: ${step.reason}.`);
   await soak(run, machine, step);

@@ -1,5 +1,4 @@
 import type { V1Node, V1Pod } from "@kubernetes/client-node";
-import { formatDuration } from "../../inputs/fields.js";
 import { nameOf, uidOf } from "../../kube/kinds.js";
 import { isReady } from "../../kube/nodes.js";
 import { repelsPods } from "../../kube/scheduling.js";
@@ -7,7 +6,7 @@ import { sleep } from "../../support/clock.js";
 import { abridged } from "../../support/log.js";
 import { workloadOf } from "../drain/controllers.js";
 import { hasFailed, isFinished, isPodReady, isTerminating, runsToCompletion } from "../drain/podRules.js";
-import { describeUnready, isServing } from "../drain/podStatus.js";
+import { isServing } from "../drain/podStatus.js";
 import type { Workloads } from "../drain/workloads.js";
 import { infoOf, isMaintained, type TrackedMachine } from "../model/machine.js";
 import { backingOff } from "../model/providerCall.js";
@@ -20,8 +19,8 @@ import { withDrainedNode } from "./cordonAndDrain.js";
 import { canSpare, isDeferredNow } from "./drainScope.js";
 import { awaitFreshNodes } from "./freshness.js";
 import { requireHealth } from "./initialization.js";
-import { markNode, watchNode } from "./node.js";
-import { awaitBackInService, notePassed, noteReadyWorkloads, requireEarlierUpgrades } from "./readyBefore.js";
+import { markNode } from "./node.js";
+import { awaitBackInService, awaitReadyAgain, noteBaseline, requireEarlierUpgrades } from "./baseline.js";
 import type { Run } from "./rolloutState.js";
 import { passChecks, soak } from "./soak.js";
 import { recordEvent, runStep, setStatus } from "./steps.js";
@@ -42,12 +41,12 @@ export async function upgradeMachine(run: Run, machine: TrackedMachine, step: St
   const upgrade = (isCalledOff?: () => Promise<boolean>) =>
     runStep(machine, "upgrade", signal, async () => {
       setStatus(rollout, machine, `upgrading ${name} in place`);
-      const { staged, readyBefore, taintsBefore } = stored;
-      await noteReadyWorkloads(run, machine);
+      const { staged, baseline } = stored;
+      await noteBaseline(run, machine);
       stored.staged = true;
       await state.record.save(api);
       if (!(await upgradeKubelet(order(signal), isCalledOff))) {
-        Object.assign(stored, { staged, readyBefore, taintsBefore });
+        Object.assign(stored, { staged, baseline });
         return false;
       }
       await awaitBackInService(run, machine, signal);
@@ -68,7 +67,7 @@ export async function upgradeMachine(run: Run, machine: TrackedMachine, step: St
     if (!isFull) await runStep(machine, "upgrade", rollout.halted, () => prepareUpgrade(order(rollout.halted)));
     await withDrainedNode(run, machine, step, async () => void (await upgrade()));
   }
-  if (activity.isNew) notePassed(machine);
+  if (activity.isNew) stored.baseline = undefined;
   await markNode(run, machine, {});
   if (activity.isNew) await soak(run, machine, step);
 }
@@ -129,7 +128,6 @@ async function restartsUnderPods(
   restart: () => Promise<boolean>,
 ): Promise<boolean> {
   const {
-    config,
     services: { clock, log },
     state,
     rollout,
@@ -173,15 +171,7 @@ async function restartsUnderPods(
       [...staying(), ...[...Map.groupBy(rejected(), workloadOf).values()].flatMap(unreplaced)].filter(isDown);
     // The watch may not show yet what the kubelet has rejected, nor the successors.
     if (serving.length > 0) await sleep(clock, POLL_MS, signal);
-    const { timeout, awaitWorkloads } = config.spec.drain;
-    await runStep(machine, "workloads", signal, async () => {
-      const options = { until: clock.now() + timeout, signal, pollMs: POLL_MS };
-      if (!awaitWorkloads || (await watchNode(run, machine, options, () => down().length === 0))) return;
-      const reasons = abridged(down().map(describeUnready), 10, "\n  ");
-      throw new Error(
-        `pods were not Ready again ${formatDuration(timeout)} after its kubelet was upgraded\n  ${reasons}\n`,
-      );
-    });
+    await runStep(machine, "workloads", signal, () => awaitReadyAgain(run, machine, down));
     return true;
   } finally {
     restartingKubelets.delete(nodeName);

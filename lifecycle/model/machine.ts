@@ -56,12 +56,18 @@ export interface MachineRecord {
   adopted?: boolean;
   /** From the start of a patch until one has succeeded on it. */
   patchTried?: boolean;
-  /** From an upgrade in place or a patch until it has passed its checks: by workload, the pods that were Ready on it. */
-  readyBefore?: Record<string, number>;
-  /** Until its Node has been checked: the taints that it had. */
-  taintsBefore?: V1Taint[];
-  /** The taints that a failed check found added. Those that someone adds later are not the change's doing. */
-  taintsLeft?: string[];
+  /** From an upgrade in place or a patch until it has passed its checks. */
+  baseline?: Baseline;
+}
+
+/** What a Node was like before it was changed. */
+export interface Baseline {
+  /** By workload, how many pods were Ready on it. */
+  ready: Record<string, number>;
+  /** Until its taints have been checked: those that it had. */
+  taints?: V1Taint[];
+  /** Those that a failed check found added. Any that someone adds later are not the change's doing. */
+  addedTaints?: string[];
 }
 
 /** What the provider, the cluster and the health check last said. */

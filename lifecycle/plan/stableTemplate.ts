@@ -56,10 +56,7 @@ function hasCanaryPassed(pool: Templates): boolean {
     .serving()
     .some(
       (machine) =>
-        isBuiltFrom(machine, target) &&
-        !!machine.observed.node &&
-        !machine.stored.unproven &&
-        !machine.stored.readyBefore,
+        isBuiltFrom(machine, target) && !!machine.observed.node && !machine.stored.unproven && !machine.stored.baseline,
     );
 }
 

@@ -5,7 +5,7 @@ import { awaitSuccessors, isBack } from "../drain/successors.js";
 import { machinesToRecheck, updateHealth } from "../health/check.js";
 import { checkDrainedDaemonSets } from "../machine/daemonSets.js";
 import { successorScope } from "../machine/drainScope.js";
-import { requireEarlierUpgrades } from "../machine/readyBefore.js";
+import { requireEarlierUpgrades } from "../machine/baseline.js";
 import type { Run } from "../machine/rolloutState.js";
 import { passLastChecks } from "../machine/soak.js";
 import { REMEDIES } from "../machine/steps.js";

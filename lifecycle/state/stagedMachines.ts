@@ -17,12 +17,5 @@ export function noteRolledOut({ record, machines }: PoolState): void {
     oldTaints: undefined,
     deleteRefusedAt: undefined,
   });
-  for (const { stored } of machines.all())
-    Object.assign(stored, {
-      staged: undefined,
-      unproven: undefined,
-      readyBefore: undefined,
-      taintsBefore: undefined,
-      taintsLeft: undefined,
-    });
+  for (const { stored } of machines.all()) stored.staged = stored.unproven = stored.baseline = undefined;
 }

@@ -206,7 +206,7 @@ describe("an upgrade in place", () => {
       };
       nodes.watchers.add(() => upgraded() && world.clock.after(1, reject));
       const { error } = await world.stack.up({ ...before, version: "1.33.5" });
-      assert.match(error.message, /after its kubelet was upgraded\s+pod default\/api-\S+ is Pending/);
+      assert.match(error.message, /before the change were not Ready within \S+\s+pod default\/api-\S+ is Pending/);
       assert.equal(await readyLater(world, "api"), 2);
     }));
 });

@@ -11,31 +11,28 @@ import { describeUnready, isServing } from "../drain/podStatus.js";
 import type { TrackedMachine } from "../model/machine.js";
 import { taintKey } from "../model/nodeState.js";
 import { CORDON_TAINT, isPassing } from "../model/taints.js";
-import { DAEMON_POLL_MS } from "./daemonSets.js";
 import { awaitInitialized } from "./initialization.js";
 import { watchNode } from "./node.js";
 import type { Run } from "./rolloutState.js";
 import { runStep } from "./steps.js";
 
+const POLL_MS = 500;
+
 /** Call just before the change. What an earlier attempt took down is still owed. */
-export async function noteReadyWorkloads({ services, state }: Run, machine: TrackedMachine): Promise<void> {
+export async function noteBaseline({ services, state }: Run, machine: TrackedMachine): Promise<void> {
   const { stored, observed } = machine;
   const pods = (await state.workloads()).podsOn(nameOf(observed.node ?? {}));
-  const ready = pods.filter((pod) => isServing(pod, services.clock.now()) && !runsToCompletion(pod));
-  const counts = { ...stored.readyBefore };
-  for (const [name, { length }] of Map.groupBy(ready, workloadOf))
-    if (name) counts[name] = Math.max(length, counts[name] ?? 0);
-  stored.readyBefore = counts;
-  stored.taintsBefore = ownTaints(machine);
-}
-
-export function notePassed({ stored }: TrackedMachine): void {
-  stored.readyBefore = stored.taintsBefore = stored.taintsLeft = undefined;
+  const serving = pods.filter((pod) => isServing(pod, services.clock.now()) && !runsToCompletion(pod));
+  const ready = { ...stored.baseline?.ready };
+  for (const [name, { length }] of Map.groupBy(serving, workloadOf))
+    if (name) ready[name] = Math.max(length, ready[name] ?? 0);
+  stored.baseline = { ...stored.baseline, ready, taints: ownTaints(machine) };
 }
 
 /** The Node's taints, but for those that a change in place has added. */
-function ownTaints({ stored: { taintsBefore, taintsLeft }, observed }: TrackedMachine): V1Taint[] {
-  const isOwn = (key: string) => (taintsBefore?.map(taintKey).includes(key) ?? true) && !taintsLeft?.includes(key);
+function ownTaints({ stored: { baseline }, observed }: TrackedMachine): V1Taint[] {
+  const isOwn = (key: string) =>
+    (baseline?.taints?.map(taintKey).includes(key) ?? true) && !baseline?.addedTaints?.includes(key);
   const own = observed.node?.spec?.taints?.filter((taint) => isOwn(taintKey(taint))) ?? [];
   return own.map(({ key, effect }) => ({ key, effect }));
 }
@@ -44,17 +41,29 @@ function ownTaints({ stored: { taintsBefore, taintsLeft }, observed }: TrackedMa
 export async function awaitBackInService(run: Run, machine: TrackedMachine, signal: AbortSignal): Promise<void> {
   const { stored, observed } = machine;
   const until = run.services.clock.now() + run.config.spec.rollout.joinTimeout;
-  const expected = stored.taintsBefore ?? ownTaints(machine);
+  const expected = stored.baseline?.taints ?? ownTaints(machine);
   try {
     await awaitInitialized(run, machine, until, signal, [CORDON_TAINT, ...expected]);
   } finally {
     // A run that was stopped may not have seen them yet.
-    if (!signal.aborted) {
+    if (!signal.aborted && stored.baseline) {
       const lasting = observed.node?.spec?.taints?.filter((taint) => !isPassing(taint)).map(taintKey);
-      stored.taintsLeft = lasting?.filter((key) => !expected.map(taintKey).includes(key));
-      stored.taintsBefore = undefined;
+      const addedTaints = lasting?.filter((key) => !expected.map(taintKey).includes(key));
+      stored.baseline = { ready: stored.baseline.ready, addedTaints };
     }
   }
+}
+
+/** Waits until `down` returns no pod. At `drain.timeout` it throws with each pod's reason. */
+export async function awaitReadyAgain(run: Run, machine: TrackedMachine, down: () => V1Pod[]): Promise<void> {
+  const { config, services, rollout } = run;
+  const { timeout, awaitWorkloads } = config.spec.drain;
+  if (!awaitWorkloads) return;
+  if (down().length > 0) services.log.progress(`waiting for the pods that ran on ${machine.name} before the change`);
+  const options = { until: services.clock.now() + timeout, signal: rollout.halted, pollMs: POLL_MS };
+  if (await watchNode(run, machine, options, () => down().length === 0)) return;
+  const reasons = abridged(down().map(describeUnready), 10, "\n  ");
+  throw new Error(`pods that ran before the change were not Ready within ${formatDuration(timeout)}\n  ${reasons}\n`);
 }
 
 /** Repeats the check of each upgrade that a failed or killed run left unchecked. */
@@ -65,39 +74,30 @@ export async function requireEarlierUpgrades(run: Run): Promise<void> {
   const isAsWanted = ({ stored, observed: { node } }: TrackedMachine) =>
     stored.revision === run.state.template.revision && isAtVersion(versionOf(node, version) ?? "", version);
   const isUnchecked = (machine: TrackedMachine) =>
-    machine.stored.readyBefore && !machine.stored.patchTried && !machine.activity.action && isAsWanted(machine);
+    machine.stored.baseline && !machine.stored.patchTried && !machine.activity.action && isAsWanted(machine);
   for (const machine of run.state.machines.serving().filter(isUnchecked))
-    await runStep(machine, "workloads", run.rollout.halted, () => requireReadyAgain(run, machine));
+    await runStep(machine, "workloads", run.rollout.halted, () => requireBaseline(run, machine));
 }
 
-async function requireReadyAgain(run: Run, machine: TrackedMachine): Promise<void> {
+async function requireBaseline(run: Run, machine: TrackedMachine): Promise<void> {
   const { config, services, state, rollout } = run;
-  const { name, stored, observed } = machine;
-  const { timeout, awaitWorkloads } = config.spec.drain;
+  const { stored, observed } = machine;
+  const { ready = {}, taints, addedTaints } = stored.baseline ?? {};
   const workloads = await state.workloads();
   const serves = (pod: V1Pod) => isServing(pod, services.clock.now());
-  const down = () => {
+  await awaitReadyAgain(run, machine, () => {
     // A Node that is down is left to repair.
-    const here =
-      awaitWorkloads && observed.node && isReady(observed.node) ? workloads.podsOn(nameOf(observed.node)) : [];
+    const here = observed.node && isReady(observed.node) ? workloads.podsOn(nameOf(observed.node)) : [];
     const live = Map.groupBy(
       here.filter((pod) => !isFinished(pod) && !isTerminating(pod)),
       (pod) => workloadOf(pod) ?? "",
     );
     // A replica that is down by itself may have arrived since.
-    const short = [...live].filter(
-      ([workload, pods]) => pods.filter(serves).length < (stored.readyBefore?.[workload] ?? 0),
-    );
+    const short = [...live].filter(([workload, pods]) => pods.filter(serves).length < (ready[workload] ?? 0));
     return short.flatMap(([, pods]) => pods.filter((pod) => !serves(pod)));
-  };
-  const options = { until: services.clock.now() + timeout, signal: rollout.halted, pollMs: DAEMON_POLL_MS };
-  if (down().length > 0) services.log.progress(`waiting for the pods that ran on ${name} before the change`);
-  if (!(await watchNode(run, machine, options, () => down().length === 0))) {
-    const reasons = abridged(down().map(describeUnready), 10, "\n  ");
-    throw new Error(`pods that ran before the change were not Ready within ${formatDuration(timeout)}\n  ${reasons}\n`);
-  }
+  });
   if (!isReady(observed.node)) return;
-  if (awaitWorkloads && (stored.taintsBefore ?? stored.taintsLeft?.length))
+  if (config.spec.drain.awaitWorkloads && (taints ?? addedTaints?.length))
     await awaitBackInService(run, machine, rollout.halted);
-  notePassed(machine);
+  stored.baseline = undefined;
 }
