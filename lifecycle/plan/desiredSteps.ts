@@ -172,7 +172,8 @@ function chooseHeldBack({ holdBack, size }: Wanted, machines: MachineFacts[]): M
 }
 
 // Machines that only look unhealthy count too, or those that became unreachable a moment apart would slip through one by one.
-export function repairBrake({ repair, maxUnhealthy }: Wanted, machines: MachineFacts[]): string | undefined {
+export function repairBrake(wanted: Wanted, machines: MachineFacts[]): string | undefined {
+  const { repair, maxUnhealthy } = wanted;
   if (!repair) return "health.repair is off";
   // One whose delete still waits for its turn is as much a sign of a wider outage as any other.
   const isGoing = ({ busy, drain, deleting, mayHavePods }: MachineFacts) =>
@@ -183,6 +184,8 @@ export function repairBrake({ repair, maxUnhealthy }: Wanted, machines: MachineF
       ({ joined, lost, stopped, handsOff, patching, unhealthy, hasBadCondition, ready }) =>
         joined && !lost && !stopped && !handsOff && !patching && (unhealthy || hasBadCondition || !ready),
     ).length;
-  if (count <= maxUnhealthy) return undefined;
-  return `${count} running machines are unhealthy or NotReady, and health.maxUnhealthy allows ${maxUnhealthy}`;
+  const allowed = `and health.maxUnhealthy allows ${maxUnhealthy}`;
+  if (count > maxUnhealthy) return `${count} running machines are unhealthy or NotReady, ${allowed}`;
+  const withOthers = count > 0 ? count + (wanted.countOutage?.() ?? 0) : 0;
+  return withOthers > maxUnhealthy ? `all ${withOthers} workers of the cluster are unreachable, ${allowed}` : undefined;
 }

@@ -131,6 +131,8 @@ export interface Wanted extends Limits {
   inPlace: boolean;
   repair: boolean;
   maxUnhealthy: number;
+  /** How many workers outside the pool count against that, since the whole cluster has become unreachable. */
+  countOutage?: () => number;
   /** How many more unhealthy machines may be replaced for now. */
   repairsLeft: number;
   /** False where the pool may be larger on purpose. */

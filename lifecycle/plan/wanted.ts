@@ -19,13 +19,14 @@ interface PoolCounts extends RolloutProgress {
   freeNames: number;
   adoptable?: Adoptable[];
   recentRepairs: number;
+  countOutage?: () => number;
   /** Whether the last update or delete did not finish. */
   wasInterrupted: boolean;
 }
 
 /** The size and the limits that apply now. */
 export function resolveWanted({ spec, purpose, backedOff, rollsBack }: PoolConfig, pool: PoolCounts): Wanted {
-  const { size, deferral, awaitsChecks, isTargetStable } = pool;
+  const { size, deferral, awaitsChecks, isTargetStable, countOutage } = pool;
   const maxUnhealthy = resolveAmount(spec.health.maxUnhealthy, size, Math.ceil);
   return {
     ...{ size, backedOff, deferral, awaitsChecks, isTargetStable },
@@ -36,6 +37,7 @@ export function resolveWanted({ spec, purpose, backedOff, rollsBack }: PoolConfi
     inPlace: spec.rollout.strategy === "inPlace",
     repair: spec.health.repair,
     maxUnhealthy,
+    countOutage,
     repairsLeft: REPAIR_ROUNDS * Math.max(1, maxUnhealthy) - pool.recentRepairs,
     // A killed run may have grown the pool to a size that the state never learned of.
     // A shrink that came with a change waits when that is rolled back.

@@ -2,6 +2,7 @@ import type { V1Node } from "@kubernetes/client-node";
 import type { Informer } from "../../kube/informer.js";
 import type { LocalVolumes } from "../drain/localVolumes.js";
 import type { Workloads } from "../drain/workloads.js";
+import { countOutage } from "../health/outage.js";
 import type { ApprovalScope } from "../join/servingCertificates.js";
 import type { JoinTokens } from "../join/token.js";
 import { type PoolRequest, sizeOf } from "../model/config.js";
@@ -132,6 +133,7 @@ export function wantedOf({ config, services: { clock }, state }: Pool, rollout?:
     freeNames: freeNames(state)?.length ?? Infinity,
     adoptable: adoptableHosts(state),
     recentRepairs: repairs.filter((at) => clock.now() - at < REPAIR_WINDOW_MS).length,
+    countOutage: () => countOutage(state.nodes.all(), (node) => state.machines.hasNode(node)),
     wasInterrupted: !!unfinished,
     canaryPassed: !!rollout?.canaryPassed,
     needsAllRoom: !!rollout?.needsAllRoom,

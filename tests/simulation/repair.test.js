@@ -5,7 +5,7 @@ const { withPool } = require("./pools.js");
 const { KubeError } = require("./product.js");
 const { when } = require("./story/faults.js");
 const { Person } = require("./story/person.js");
-const { AGENT_TAINTS, hasTaint, isHealthy } = require("./world/objects.js");
+const { AGENT_TAINTS, hasTaint, isHealthy, OUTSIDER } = require("./world/objects.js");
 const { cloudError } = require("./world/provider.js");
 const { GRANTS } = require("./world/rbac.js");
 
@@ -304,4 +304,20 @@ describe("a stopped machine that a local volume keeps", () => {
     });
     return withStopped({ provider }, (isTainted) => assert.ok(!isTainted));
   });
+});
+
+describe("the repair of a pool of one that has become unreachable", () => {
+  const isRepairedAfter = (outsiderSilentFor) =>
+    withPool({ spec: { size: 1 }, apps: {} }, async ({ cloud, cluster, clock, stack }) => {
+      const [machine] = cloud.all();
+      cluster.kubelets.stop(OUTSIDER);
+      await clock.sleep(outsiderSilentFor);
+      cloud.harm(machine, "silent");
+      await clock.sleep(120_000);
+      assertSucceeded(await stack.repair());
+      return !cloud.machines.has(machine.name);
+    });
+
+  it("is paused if the cluster's other workers went with it", async () => assert.ok(!(await isRepairedAfter(5000))));
+  it("is not paused by a Node that died long before", async () => assert.ok(await isRepairedAfter(3_600_000)));
 });
