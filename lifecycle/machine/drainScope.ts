@@ -3,7 +3,7 @@ import type { V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
 import { nameOf } from "../../kube/kinds.js";
 import { isUnreachable, versionOf } from "../../kube/nodes.js";
-import { lacksRoom, type Move } from "../drain/moves.js";
+import type { Move } from "../drain/moves.js";
 import { isDaemon, isPinned, isPodReady } from "../drain/podRules.js";
 import { blockingTopologyKeys, hasRestarted } from "../drain/podStatus.js";
 import type { DrainScope, SuccessorScope } from "../drain/scope.js";
@@ -71,7 +71,7 @@ export async function successorScope(run: Run, signal: AbortSignal, machine?: Tr
       stage === "starting" &&
       !state.machines.onNodeNamed(successor?.spec?.nodeName) &&
       // It may need one of those that are left with no Node.
-      !disruptions.ownMoves().some((move) => move.state === "stranded" || lacksRoom([move])),
+      !disruptions.leavesPodsWithoutNode(),
     hasNode: (name) => !!state.nodes.get(name),
     isNodeUnreachable: (name) => isUnreachable(state.nodes.get(name)),
     onNoRoom: () => onNoRoom(run, machine),
@@ -172,6 +172,10 @@ export function requireSpare(
   }
   if (machine.isForeign && machine.observed.node && (!awaitsTakeOver(run, machine) || hasOtherTaker(run, machine))) {
     cancelDrain(machine, "it is no longer this pool's to take over");
+  }
+  if (cause === "surplus" && run.rollout.isShort && machine.stored.phase === "serving") {
+    const facts = factsOf(run, machine);
+    if (isInService(facts) && !facts.outdated) cancelDrain(machine, "the pool needs it again");
   }
   if (cause === "lost" || action === "restart") return;
   if (!(action === "taint" ? canSpareOne(run, machine) : canSpare(run, machine))) {

@@ -73,6 +73,8 @@ export interface RolloutState {
   owesSoak: boolean;
   /** Whether the latest plan has old machines to go, be it only once the checks have passed. */
   drainsOldNodes: boolean;
+  /** Whether the latest plan lacks a machine that it cannot create yet. */
+  isShort: boolean;
   /** Once the run has finished: the outdated machines that it had to leave. */
   left: string[];
   /** When the process last woke from being suspended. */
@@ -161,6 +163,7 @@ export function startRollout({ config, services, state: loaded }: Pool, holder: 
     resumedAt,
     canaryPassed: false,
     drainsOldNodes: false,
+    isShort: false,
     needsAllRoom: false,
     enoughAvailableUntil: 0,
     onStatus: () => {},

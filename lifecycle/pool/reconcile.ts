@@ -120,6 +120,7 @@ export class Reconciler {
     if (plan.hasOutdated) state.record.data.rollingOut = true;
     const awaitsChecks = plan.blocked.some(({ by }) => by === "checks");
     rollout.drainsOldNodes = plan.rolling || awaitsChecks || plan.intents.some(isShrink);
+    rollout.isShort = plan.missing > plan.create;
     if (plan.rolling && plan.hasOutdated) {
       rollout.hasBegun = true;
       if (rollout.monitors.length > 0 || run.config.spec.rollout.soak > 0)
