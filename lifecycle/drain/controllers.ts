@@ -1,7 +1,7 @@
 import type { V1Job, V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
 import { defineKind, Jobs } from "../../kube/kinds.js";
-import { hasStatus } from "../../kube/transport.js";
+import { hasStatus, ignoring } from "../../kube/transport.js";
 import { controllerOf, isDisplaced, isMirror, TEMPLATE_HASH } from "./podRules.js";
 
 /** The controller that replaces a pod. For a ReplicaSet's pod it is the Deployment, since that may be in mid-rollout. */
@@ -88,7 +88,7 @@ export async function readReplicas(api: KubeApi, { apiVersion, kind, namespace, 
 /** How long the controller itself wants a pod to stay Ready. */
 export async function readMinReadyMs(api: KubeApi, { apiVersion, kind, namespace, name }: Controller): Promise<number> {
   if (apiVersion === Jobs.apiVersion) return 0;
-  const object = await api.get(defineKind<Scalable>(apiVersion, kind), { namespace, name });
+  const object = await api.get(defineKind<Scalable>(apiVersion, kind), { namespace, name }).catch(ignoring(403));
   return (Number(object?.spec?.minReadySeconds) || 0) * 1000;
 }
 

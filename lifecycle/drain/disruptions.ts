@@ -8,6 +8,7 @@ import {
   evictionOf,
   evictionsAllowed,
   isOpen,
+  lacksRoom,
   type Move,
   podId,
   storedForm,
@@ -20,6 +21,7 @@ import { isPreempted } from "./podStatus.js";
 // A successor that has been Ready stays on watch, in case it crashes.
 const WATCH_SUCCESSOR_MS = 300_000;
 const SUCCESSOR_LAG_MS = 2000;
+const ANSWER_FRESH_MS = 100;
 const FORGET_DELETED_WORKLOAD_MS = 86_400_000;
 // A ConfigMap holds a megabyte. Above the first number only what is needed is stored, and at the second evictions wait.
 const MANY_EVICTIONS = 2000;
@@ -59,6 +61,7 @@ export class Disruptions {
   /** Pods that the scheduler removed to make room for successors. A later run finds them Pending, or back in place. */
   private readonly preempted: StoredEvictions = {};
   private readonly downAt = new Map<string, number>();
+  private withoutNode = { at: -Infinity, any: false };
   private count = 0;
 
   constructor(
@@ -87,6 +90,16 @@ export class Disruptions {
     return moves.filter(({ eviction }) => eviction.pool === this.scope.owner);
   }
 
+  /** Whether any pod that this pool has evicted has no Node to go to. It is asked for each move, so the answer is kept. */
+  leavesPodsWithoutNode(): boolean {
+    const at = this.scope.clock.now();
+    if (at - this.withoutNode.at >= ANSWER_FRESH_MS) {
+      const moves = this.ownMoves();
+      this.withoutNode = { at, any: lacksRoom(moves) || moves.some(({ state }) => state === "stranded") };
+    }
+    return this.withoutNode.any;
+  }
+
   movesFrom(nodeName: string): Move[] {
     const isFrom = ({ node }: Eviction) => node === nodeName;
     return this.followed()
@@ -101,19 +114,20 @@ export class Disruptions {
     if (!controller) return "granted";
     const moves = this.movesOf(workloadName(controller));
     const own = moves.find(({ eviction, state }) => state === "evicting" && eviction.pod === podId(pod));
+    // A stored eviction is judged again, since the write may have taken long.
+    if (paced && this.isAtLimit(pod, own ? 1 : 0)) return "refused";
     if (own && this.scope.clock.now() - own.eviction.at < EVICTION_LAPSES_MS / 3) return "granted";
-    if (!own && paced && this.isAtLimit(pod)) return "refused";
     this.requests.set(podId(pod), { ...request, controller });
     this.writing ??= this.writeRequests();
     return "storing";
   }
 
-  /** Whether the pod's workload has as many pods unavailable as `drain.maxUnavailable` allows. */
-  isAtLimit(pod: V1Pod): boolean {
+  /** Whether the pod's workload has as many pods unavailable as `drain.maxUnavailable` allows, beside its `own` move. */
+  isAtLimit(pod: V1Pod, own = 0): boolean {
     const controller = topControllerOf(pod);
     if (!controller) return false;
     const workload = workloadName(controller);
-    return this.allowed(controller, this.movesOf(workload), this.scope.workloads.podsOf(workload)) <= 0;
+    return this.allowed(controller, this.movesOf(workload), this.scope.workloads.podsOf(workload)) + own <= 0;
   }
 
   /** A pod that is down is being evicted. For a moment neither it nor its successor may be there to show that. */

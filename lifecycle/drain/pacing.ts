@@ -5,7 +5,7 @@ import { type Budget, disruptionsAllowed, explainRefusal } from "./budgets.js";
 import { workloadOf } from "./controllers.js";
 import type { Disruptions } from "./disruptions.js";
 import type { Obstacle } from "./evictions.js";
-import { isOpen, keepsPodNames, lacksRoom, type Move } from "./moves.js";
+import { isOpen, keepsPodNames, lacksRoom, type Move, podId } from "./moves.js";
 import { isDaemon, isFinished, isPodReady } from "./podRules.js";
 import { hasRestarted, hasStoppedContainer, isServing } from "./podStatus.js";
 import type { DrainScope } from "./scope.js";
@@ -69,8 +69,11 @@ export function pacePod(scope: DrainScope, pod: V1Pod, budgets: Budget[], wake: 
     failedSinceFirstEviction(scope, pod) && scope.workloads.unreadySince(pod) <= clock.now() - FALTERING_MS;
   const request = { pod, wake, bound: scope.isBound(pod), paced: budgets.length === 0, doubtful };
   let answer = disruptions.request(request);
-  if (answer === "refused" && cannotRecover(scope, disruptions, workload)) {
-    answer = disruptions.request({ ...request, paced: false });
+  if (answer === "refused") {
+    const open = disruptions.movesOf(workload).filter(isOpen);
+    const others = open.filter(({ eviction }) => eviction.pod !== podId(pod));
+    if (cannotRecover(scope, disruptions, workload, others)) answer = disruptions.request({ ...request, paced: false });
+    else if (others.length < open.length) disruptions.withdraw(pod);
   }
   if (answer === "granted") return undefined;
   const reason =
@@ -100,8 +103,7 @@ function isStartingSuccessor(scope: DrainScope, pod: V1Pod): boolean {
 }
 
 /** Whether waiting for these moves would wait for the end of this very drain, or for room that was given up. */
-function cannotRecover(scope: DrainScope, disruptions: Disruptions, workload: string): boolean {
-  const open = disruptions.movesOf(workload).filter(isOpen);
+function cannotRecover(scope: DrainScope, disruptions: Disruptions, workload: string, open: Move[]): boolean {
   if (open.every(({ eviction }) => eviction.bound && eviction.node === scope.nodeName)) return true;
   if (scope.removesAllCapacity) {
     if (open.some((move) => scope.startsOutsidePool(move))) return false;

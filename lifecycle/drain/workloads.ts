@@ -94,13 +94,14 @@ export class Workloads {
     const name = workloadName(controller);
     if (!this.minReady.has(name)) {
       this.minReady.set(name, Infinity);
-      // A controller that cannot be read must not stall the run.
-      void readMinReadyMs(this.api, controller)
-        .catch(() => 0)
-        .then((ms) => {
+      readMinReadyMs(this.api, controller).then(
+        (ms) => {
           this.minReady.set(name, ms);
           this.changes.emit(`workload ${name}`);
-        });
+        },
+        // It is asked again, and the wait for it is limited by the caller.
+        () => this.minReady.delete(name),
+      );
     }
     return this.minReady.get(name) ?? 0;
   }

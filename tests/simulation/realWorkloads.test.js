@@ -2,6 +2,7 @@
 const assert = require("node:assert/strict");
 const { assertSucceeded } = require("./outcome.js");
 const { excuse, withPool } = require("./pools.js");
+const { KubeError } = require("./product.js");
 const { isHealthy } = require("./world/objects.js");
 
 const podsOf = ({ cluster: { workloads } }, app) => workloads.podsOf(workloads.apps.get(app));
@@ -71,6 +72,17 @@ describe("a Deployment with minReadySeconds", () => {
       world.cluster.store("Deployment").patch("worker", { spec: { minReadySeconds: 40 } });
       await story(world, { ...spec, image: "second" });
     });
+
+  it("is asked for it again if the first read fails", () =>
+    withQueueWorker(async (world, spec) => {
+      let failures = 0;
+      world.sabotage.requests = (request) => {
+        if (request.kind?.kind === "Deployment" && failures++ === 0) throw new KubeError(400, "a proxy's error page");
+        return request;
+      };
+      const { evictions } = await world.stack.up(spec);
+      assert.ok(failures > 0 && evictions[1].at - evictions[0].at >= 40_000);
+    }));
 
   it("keeps the old machine if its pods crash before that time is up", () =>
     withQueueWorker(async (world, spec) => {

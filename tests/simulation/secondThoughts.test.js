@@ -1,0 +1,49 @@
+// Steps that are called off when their reason has gone. The referee judges each of these stories too.
+const assert = require("node:assert/strict");
+const { assertInOrder, assertSucceeded } = require("./outcome.js");
+const { withPool } = require("./pools.js");
+const { when } = require("./story/faults.js");
+const { Person } = require("./story/person.js");
+const { isUnschedulable } = require("./world/objects.js");
+
+describe("a shrink", () => {
+  it("keeps the machine that it is draining once another is marked muster/replace", () =>
+    withPool({ spec: { size: 2, maxSurge: 0, maxUnavailable: 1 } }, async (world, before) => {
+      const { cloud, cluster, delays, stack } = world;
+      const spec = { ...before, size: 1 };
+      const isCordoned = ({ name }) => !!cluster.nodes.get(name).spec.unschedulable;
+      delays.podStop = [5000, 5000];
+      let drained;
+      const mark = () => {
+        drained = cloud.all().find(isCordoned);
+        new Person(world).replace(cloud.all().find((machine) => machine !== drained));
+      };
+      const run = await stack.up(
+        spec,
+        when(() => !drained && cloud.all().some(isCordoned), mark),
+      );
+      assertSucceeded(run);
+      assert.deepEqual([...cloud.machines.keys()], [drained.name]);
+      assertInOrder(world, spec);
+    }));
+});
+
+describe("an eviction beyond drain.maxUnavailable, for lack of room", () => {
+  it("is not sent if room has come while it was being stored", () => {
+    const apps = { db: { kind: "StatefulSet", replicas: 3, ordered: false } };
+    return withPool({ alone: true, apps, spec: { size: 1, strategy: "inPlace" } }, async (world, spec) => {
+      const { cluster, delays, stack } = world;
+      const { promise: isPending, resolve } = Promise.withResolvers();
+      cluster.pods.store.watchers.add(({ object }) => isUnschedulable(object) && resolve());
+      void isPending.then(() => {
+        delays.api = [2000, 2000];
+        delays.podStart = [20_000, 20_000];
+        world.clock.after(1000, () => cluster.addOutsider());
+      });
+      const run = await stack.up({ ...spec, version: "1.34.3" });
+      assertSucceeded(run);
+      const [first, second] = run.evictions;
+      assert.ok(second.at - first.at > 20_000);
+    });
+  });
+});
