@@ -47,7 +47,11 @@ export class DeploymentReader {
   }
 
   /** Nothing for a pod that has no Deployment, or that neither `podSurge` nor `startReplacementFirst` covers. */
-  async factsOf(pod: V1Pod, spec: DrainSpec, podCount = 0): Promise<DeploymentFacts | undefined> {
+  async factsOf(
+    pod: V1Pod,
+    spec: DrainSpec,
+    { podCount = 0, isDisplaced = false } = {},
+  ): Promise<DeploymentFacts | undefined> {
     if (!isOwnedBy(pod, "ReplicaSet") || !pod.metadata?.labels?.[TEMPLATE_HASH]) return undefined;
     const { uid = "" } = controllerOf(pod) ?? {};
     if (!this.replicaSets.has(uid)) this.replicaSets.set(uid, this.readReplicaSet(pod));
@@ -60,7 +64,9 @@ export class DeploymentReader {
 
     const { replicas = 1, strategy } = deployment.spec ?? {};
     const isSingle = spec.startReplacementFirst && replicas === 1;
-    if (deployment.metadata?.deletionTimestamp || (!isSingle && isZero(spec.podSurge))) return undefined;
+    // A single replica that is displaced already may be the only Ready one, however many are wanted by now.
+    const isCovered = isSingle || isDisplaced || !isZero(spec.podSurge);
+    if (deployment.metadata?.deletionTimestamp || !isCovered) return undefined;
     const forbidsSurge = !isSingle && parseInt(`${strategy?.rollingUpdate?.maxSurge}`) === 0;
     const byStrategy =
       strategy?.type === "Recreate" ? "its strategy is Recreate" : forbidsSurge ? "its maxSurge is 0" : undefined;

@@ -83,7 +83,8 @@ export class PodSurge {
       const { length } = workloads
         .podsOf(workloadOf(pod) ?? "")
         .filter((other) => !isTerminating(other) && !isFinished(other));
-      return [uidOf(pod), await workloads.deployments.factsOf(pod, spec, length)] as const;
+      const standing = { podCount: length, isDisplaced: this.members.has(uidOf(pod)) };
+      return [uidOf(pod), await workloads.deployments.factsOf(pod, spec, standing)] as const;
     };
     this.facts = new Map(await Promise.all(originals.map(read)));
   }

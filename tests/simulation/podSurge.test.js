@@ -226,3 +226,21 @@ describe("a pod that gets Ready while its drain waits for the API server", () =>
     });
   });
 });
+
+describe("drain.startReplacementFirst", () => {
+  it("keeps the only Ready pod of a Deployment that is scaled up meanwhile", () =>
+    withPool(
+      { spec: { drain: { startReplacementFirst: true } }, apps: { web: { replicas: 1 } } },
+      async (world, spec) => {
+        const { workloads } = world.cluster;
+        world.delays.podStart = [30_000, 30_000];
+        const ready = watchReady(world);
+        await roll(
+          world,
+          spec,
+          onceDisplaced(world, () => workloads.scale(workloads.apps.get("web"), 2)),
+        );
+        assert.equal(ready.least, 1);
+      },
+    ));
+});
