@@ -110,6 +110,7 @@ function cordonAndDrain(
     const scope = await drainScope(run, machine, request);
     const drain = new Drain(scope);
     const awaited = awaitedMoves(run, machine, action, scope, drain);
+    let hasSoaked = false;
     try {
       for (let round = 0; round < MOST_ROUNDS; round++) {
         if (round > 0) scope.checkpoint();
@@ -124,6 +125,7 @@ function cordonAndDrain(
         );
         const cordonedAt = scope.clock.now();
         const staying = await drain.run();
+        hasSoaked &&= !!staying;
         if (!staying) continue;
         await runStep(machine, "workloads", signal, () => awaitSuccessors(scope, awaited));
         const deferred = awaited().length;
@@ -133,13 +135,17 @@ function cordonAndDrain(
         await awaitLoadBalancers(scope, cordonedAt);
         // Pods that have no room until this machine is replaced must not wait out a soak.
         if (action === "delete" && deferred > 0) postponeSoak(run, machine, request);
+        else if (action === "delete" && hasSoaked) await passChecks(run, machine, request);
         else if (action === "delete") await soak(run, machine, request, () => scope.checkpoint());
         await afterDrain?.();
 
         if (action === "delete") run.state.localVolumes?.leaving.add(nodeName);
-        const isDrained = await isStillDrained(run, machine, request, drain);
+        const { isCordoned, isEmpty } = await lookAgain(run, machine, request, drain);
         scope.checkpoint();
-        if (isDrained && awaited().length <= deferred) return;
+        const hasHeld = isCordoned && awaited().length <= deferred;
+        if (hasHeld && isEmpty) return;
+        // A pod that tolerates the cordon, such as a CronJob's, would otherwise start the soak again each time.
+        hasSoaked = hasHeld && deferred === 0;
       }
       throw new Error(`its Node was uncordoned or given new pods ${MOST_ROUNDS} times during the drain`);
     } finally {
@@ -158,13 +164,13 @@ function recheckingRetries(run: Run, scope: DrainScope): KubeApi {
   });
 }
 
-/** The last look: still cordoned and still empty. What was read before a suspension is read again. */
-async function isStillDrained(
+/** The last look before the step. What was read before a suspension is read again. */
+async function lookAgain(
   run: Run,
   machine: TrackedMachine,
   request: DrainRequest,
   drain: Drain,
-): Promise<boolean> {
+): Promise<{ isCordoned: boolean; isEmpty: boolean }> {
   const { action, nodeName, api, signal } = request;
   for (;;) {
     const isFresh = freshnessFromNow(run);
@@ -173,7 +179,7 @@ async function isStillDrained(
       drain.isEmpty(),
       requireNoLocalData(run, machine, action),
     ]);
-    if (isFresh()) return isEmpty && (!node || !!node.spec?.unschedulable);
+    if (isFresh()) return { isCordoned: !node || !!node.spec?.unschedulable, isEmpty };
     await awaitFreshNodes(run, signal);
   }
 }

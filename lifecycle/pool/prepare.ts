@@ -76,8 +76,10 @@ async function openRecord({ config, services, state }: Pool): Promise<void> {
   const unsaved = providers.filter(({ id }) => !config.providerStore.settings[id]);
   // Should a hand-over fail, the resource that it was to replace still needs what only that one can unseal.
   const isUnclear = machines.all().some((machine) => isOfUnknownSource(state, machine));
+  // A rollback or a refill is given the settings of the run before it, which Pulumi has not stored yet.
+  const keepsSealed = isUnclear || config.rollsBack || config.buildsStable;
   const sealed = unsaved.map(({ id, settings }) => [id, seal(config.providerStore, settings)] as const);
-  data.sealed = { ...(isUnclear && data.sealed), ...Object.fromEntries(sealed) };
+  data.sealed = { ...(keepsSealed && data.sealed), ...Object.fromEntries(sealed) };
   const used = new Set(machines.all().map(({ stored }) => stored.source));
   data.locations = Object.fromEntries([
     ...Object.entries(data.locations ?? {}).filter(([id]) => used.has(id)),

@@ -36,6 +36,34 @@ describe("a rollout with checks", () => {
       assertInOrder(world, spec);
     }));
 
+  it("can be reverted after a kill in the rollback, although only the failed settings find the new machines", () =>
+    withAlone({ spec: { region: "north.example" } }, async (world, spec) => {
+      const isRollingBack = ({ messages }) => messages.some((message) => message.includes("is being rolled back"));
+      const isDrainingBack = (run) => isRollingBack(run) && isDraining(world);
+      const bad = checked(spec, { image: "erroring", region: "south.example" });
+      assert.ok(
+        (
+          await world.stack.up(
+            bad,
+            when(isDrainingBack, (run) => run.kill()),
+          )
+        ).killed,
+      );
+      await world.clock.sleep(30_000);
+      await assertUpFinishes(world, spec);
+    }));
+
+  it("does not soak a Node again for each Job that tolerates its cordon", () =>
+    withAlone({ spec: { size: 1 } }, async (world, spec) => {
+      const [pinnedTo] = namesOf(world);
+      const job = { kind: "Job", replicas: 1, tolerates: "all", runsForMs: 5000, pinnedTo };
+      for (let count = 1; count <= 10; count++) {
+        const deploy = () => world.cluster.nodes.get(pinnedTo) && world.cluster.workloads.deploy(`job${count}`, job);
+        world.clock.after(count * 40_000, deploy);
+      }
+      await assertUpFinishes(world, checked(spec, { image: "second", rollout: { ...CHECKED, soak: "60s" } }));
+    }));
+
   it("rebuilds from the stable template where no machine could be kept", () =>
     withAlone({ spec: { maxSurge: 0 } }, async (world, spec) => {
       assert.match((await world.stack.up(checked(spec, { image: "erroring" }))).error.message, /was rolled back/);
