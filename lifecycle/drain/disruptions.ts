@@ -18,7 +18,7 @@ import { EVICTION_LAPSES_MS, MoveTracker, type TrackerScope } from "./moveTracke
 import { isDaemon, isPodReady } from "./podRules.js";
 import { isPreempted } from "./podStatus.js";
 
-// A successor that has been Ready stays on watch, in case it crashes.
+// A successor that has been Ready stays on watch in case it crashes: for this long, and while its old Node is kept.
 const WATCH_SUCCESSOR_MS = 300_000;
 const SUCCESSOR_LAG_MS = 2000;
 const ANSWER_FRESH_MS = 100;
@@ -37,6 +37,8 @@ const noEvictions = (controller: Controller): WorkloadEvictions => ({
 
 export interface DisruptionScope extends TrackerScope {
   maxUnavailable: (replicas: number) => number;
+  /** Whether drained machines are kept for a `rollout.soak`. */
+  soaks: boolean;
 }
 
 export interface EvictionRequest {
@@ -171,7 +173,7 @@ export class Disruptions {
     const keep = ({ eviction, state }: Move) =>
       eviction.pool !== this.scope.owner ||
       (!accepted && !eviction.doubtful && state !== "ready" && !this.tracker.sparedPod(eviction));
-    await this.store.update(api, (stored) => this.withRequests(stored, [], keep));
+    await this.store.update(api, (stored) => this.withRequests(stored, [], (moves) => moves.filter(keep)));
   }
 
   private followed(): WorkloadEvictions[] {
@@ -215,7 +217,7 @@ export class Disruptions {
   private withRequests(
     stored: StoredEvictions,
     requests: (EvictionRequest & { controller: Controller })[],
-    keep = (move: Move) => this.isWorthKeeping(move),
+    keep = (moves: Move[]) => this.worthKeeping(moves),
   ): StoredEvictions {
     const { clock, workloads, owner } = this.scope;
     const now = clock.now();
@@ -228,7 +230,7 @@ export class Disruptions {
       if (!controller) continue;
       const before = stored[workload] ?? noEvictions(controller);
       const pods = workloads.podsOf(workload);
-      const moves = this.tracker.movesOf(before).filter((move) => move.state !== "over" && keep(move));
+      const moves = keep(this.tracker.movesOf(before).filter(({ state }) => state !== "over"));
       const entry = storedForm(before, moves, pods, now);
       let allowed = wanted.length > 0 ? this.allowed(controller, moves, pods) : 0;
       for (const { pod, paced, bound, doubtful } of wanted) {
@@ -249,9 +251,21 @@ export class Disruptions {
     return result;
   }
 
+  /** One move of a workload is kept until the run ends, since it may take long for all its pods to crash. */
+  private worthKeeping(moves: Move[]): Move[] {
+    const kept = moves.filter((move) => this.isWorthKeeping(move));
+    const last = moves.findLast(({ state, eviction }) => state === "ready" && !eviction.finite);
+    if (kept.length > 0 || !last || this.count > MANY_EVICTIONS / 2) return kept;
+    return [{ ...last, eviction: { ...last.eviction, lasted: true } }];
+  }
+
   private isWorthKeeping({ state, eviction, controller }: Move): boolean {
-    const age = this.scope.clock.now() - eviction.at;
-    if (state === "ready") return age < WATCH_SUCCESSOR_MS && !this.isCrowded;
-    return age < FORGET_DELETED_WORKLOAD_MS || this.scope.workloads.podsOf(workloadName(controller)).length > 0;
+    const { clock, workloads, nodeNamed, soaks } = this.scope;
+    const age = clock.now() - eviction.at;
+    if (state !== "ready")
+      return age < FORGET_DELETED_WORKLOAD_MS || workloads.podsOf(workloadName(controller)).length > 0;
+    const mayReturn = !!nodeNamed(eviction.node)?.spec?.unschedulable;
+    if (this.isCrowded) return mayReturn && soaks && this.count < MOST_EVICTIONS / 2;
+    return mayReturn || age < WATCH_SUCCESSOR_MS;
   }
 }

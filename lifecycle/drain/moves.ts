@@ -31,6 +31,8 @@ export interface Eviction {
   /** Of a Deployment's pod: its `pod-template-hash`. */
   revision?: string;
   successor?: string;
+  /** Whether that successor has run for long. The move is then open again only if it crashes and no replica is Ready. */
+  lasted?: boolean;
 }
 
 export interface WorkloadEvictions {
@@ -148,6 +150,12 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
   const follow = (eviction: Eviction): Omit<Move, "controller" | "eviction"> => {
     if (byId.has(eviction.pod)) return { state: facts.isAbandoned(eviction) ? "over" : "evicting" };
     if (facts.isSettled(eviction)) return { state: "over" };
+    if (eviction.lasted) {
+      const successor = byId.get(eviction.successor ?? "");
+      if (!successor) return { state: "over" };
+      const isDown = isCrashing(successor, facts.now) && !live.some(isPodReady);
+      return { state: isDown ? progressOf(successor) : "ready", successor };
+    }
     const namesake = () => live.find((pod) => nameOf(pod) === eviction.name);
     const successor = eviction.name ? namesake() : (byId.get(eviction.successor ?? "") ?? free.shift());
     const isStranded = eviction.bound && facts.nodeState(eviction.node) === "gone";
@@ -209,10 +217,11 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
 
 /** What to store so that these moves, and no others, are followed from here. */
 export function storedForm(stored: WorkloadEvictions, moves: Move[], pods: V1Pod[], now: number): WorkloadEvictions {
+  const isUnderWay = stored.evictions.some(({ lasted }) => !lasted);
   const awaitsSuccessor = moves.some(({ state }) => ["unscheduled", "starting", "stranded"].includes(state));
   const unready = newcomers(stored, pods.filter(isLive), now).filter((pod) => !hasStarted(pod, now));
   // One that is only down for a moment, as with its Node, must not make up for an evicted one when it is back.
-  const successors = stored.evictions.length > 0 ? unready : [];
+  const successors = isUnderWay ? unready : [];
   const isDueBack = (pod: V1Pod) => !!pod.spec?.nodeName && !hasRestarted(pod) && !successors.includes(pod);
   const ready = pods.filter((pod) => isLive(pod) && (isPodReady(pod) || isFinished(pod) || isDueBack(pod))).length;
   const after = pods.reduce((latest, pod) => Math.max(latest, createdAt(pod)), stored.after);
@@ -227,7 +236,7 @@ export function storedForm(stored: WorkloadEvictions, moves: Move[], pods: V1Pod
     seen: [...new Set([...seen, ...(after === stored.after ? stored.seen : [])])],
     candidates: awaitsSuccessor ? unready.map(podId) : [],
     ready: Math.max(ready, moves.some(isOpen) ? (stored.ready ?? 0) : 0),
-    crashing: stored.evictions.length > 0 ? stored.crashing : crashingRevisions(pods, now),
+    crashing: isUnderWay ? stored.crashing : crashingRevisions(pods, now),
   };
 }
 

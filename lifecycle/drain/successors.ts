@@ -12,8 +12,8 @@ import type { SuccessorScope } from "./scope.js";
 const RECHECK_MS = 500;
 
 /** Whether the successor is scheduled, and Ready too unless its workload already runs on that kind of Node. */
-export function isRescheduled(scope: SuccessorScope, { controller, state, successor }: Move): boolean {
-  if (state === "over" || state === "stranded") return true;
+export function isRescheduled(scope: SuccessorScope, { controller, eviction, state, successor }: Move): boolean {
+  if (state === "over" || state === "stranded" || (state === "ready" && eviction.lasted)) return true;
   if (!successor?.spec?.nodeName) return false;
   const { workloads, clock, spec } = scope;
   // The rest of the timeout is for the pods that wait behind this one.

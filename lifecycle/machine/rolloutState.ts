@@ -18,7 +18,7 @@ import { Placer } from "../plan/placement.js";
 import { isTargetStable } from "../plan/stableTemplate.js";
 import { DrainSlots } from "../state/locks.js";
 import type { Cause } from "../plan/types.js";
-import type { Pool } from "../state/poolState.js";
+import { type Pool, sizeOfPool } from "../state/poolState.js";
 
 // After a failure, other new machines get a moment to end too, so those with the same fault are cleaned up with it.
 const SIBLING_GRACE_MS = 3000;
@@ -41,6 +41,8 @@ export interface RolloutState {
   /** One for each of `rollout.checks`. */
   readonly monitors: Monitor[];
   readonly isTargetStable: boolean;
+  /** The autoscaler may raise it during the run. */
+  readonly sizeAtStart: number;
   /** The Nodes whose kubelet is restarting under its pods. */
   readonly restartingKubelets: Set<string>;
   /** The Nodes that were drained, and whose machines this run has ordered to be deleted. */
@@ -127,7 +129,7 @@ export function startRollout({ config, services, state: loaded }: Pool, holder: 
     disruptions: lazily(async () => {
       const [workloads, store] = await Promise.all([state.workloads(), rollout.evictionStore()]);
       const scope: DisruptionScope = {
-        ...{ api, clock, workloads, owner, drainTimeout: spec.drain.timeout },
+        ...{ api, clock, workloads, owner, drainTimeout: spec.drain.timeout, soaks: spec.rollout.soak > 0 },
         // A pod that is bound to a Node which was taken over comes back no more than if that were gone.
         nodeNamed: (name: string) => (isTakenOver(nodes.get(name)) ? undefined : nodes.get(name)),
         kindOfNode: (name: string) => {
@@ -156,6 +158,7 @@ export function startRollout({ config, services, state: loaded }: Pool, holder: 
     }),
     monitors: checks.map((check) => new Monitor({ ...services, signal: halted }, check, spec.drain.timeout)),
     isTargetStable: isTargetStable({ config, state }),
+    sizeAtStart: sizeOfPool({ config, state }),
     awaitsChecks: checks.length > 0,
     hasBegun: false,
     owesSoak: false,

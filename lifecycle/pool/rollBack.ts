@@ -2,7 +2,7 @@
 import { messageOf } from "../../support/log.js";
 import { CheckFailed, CheckUnavailable } from "../checks/monitor.js";
 import type { Run } from "../machine/rolloutState.js";
-import { storableMessage } from "../machine/steps.js";
+import { StepFailure, storableMessage } from "../machine/steps.js";
 import type { PoolConfig, PoolRequest } from "../model/config.js";
 import { rollbackConfig, targetOf, templateName } from "../plan/stableTemplate.js";
 import { type Pool, sizeOfPool, wantedOf } from "../state/poolState.js";
@@ -28,10 +28,12 @@ export function planRollback(run: Run, failure: Error | undefined): PoolConfig |
   if (!failure || config.spec.rollout.onFailure !== "rollBack" || !data.rollingOut) return undefined;
   const isInDoubt = rollout.failures.length > 0 && rollout.failures.every((error) => error instanceof CheckUnavailable);
   // A repair or a scale-up that fails says nothing about machines that an earlier run has rolled out.
+  const hasGrown = rollout.canaryPassed && sizeOfPool(run) > rollout.sizeAtStart;
+  const isOfScaleUp = (error: unknown) => hasGrown && error instanceof StepFailure && error.step === "create";
   const isOfRollout = (error: unknown) =>
     error instanceof CheckFailed
       ? !wantedOf(run).deferral || rollout.hasBegun
-      : rollout.hasBegun && !(error instanceof StepsBlocked);
+      : rollout.hasBegun && !(error instanceof StepsBlocked) && !isOfScaleUp(error);
   if (services.signal.aborted || hasLostLease(run) || isInDoubt) return undefined;
   if (!wasUnderWay && !rollout.failures.some(isOfRollout)) return undefined;
   const machines = state.machines.all();

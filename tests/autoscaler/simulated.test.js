@@ -37,6 +37,19 @@ describe("an autoscaled pool under the agent", () => {
       await serve(5);
     }));
 
+  it("does not roll back because a scale-up in mid-rollout finds no capacity", () =>
+    withGroups({ autoscaling: { min: 0, max: 10 } }, async ({ it, groups, id, serve }) => {
+      const rollout = { maxSurge: "100%", soak: "10m", onFailure: "rollBack" };
+      const next = { ...POOL, autoscaling: { min: 0, max: 10 }, image: "second", rollout };
+      const up = it.up(next);
+      await serve(6);
+      it.cloud.fullZones.set("a", "early");
+      await groups.increaseSize(id, 1);
+      assert.match((await up).error.message, /the zone is full/);
+      it.cloud.fullZones.clear();
+      assertSucceeded(await it.up(next));
+    }));
+
   it("gives up no Node before the DaemonSets run on those that it has just made", () =>
     withGroups({}, async ({ it, groups, id, names, ref }) => {
       const [old] = names();

@@ -3,6 +3,7 @@ const assert = require("node:assert/strict");
 const { assertSucceeded } = require("./outcome.js");
 const { excuse, withPool } = require("./pools.js");
 const { KubeError } = require("./product.js");
+const { Person } = require("./story/person.js");
 const { isHealthy } = require("./world/objects.js");
 
 const podsOf = ({ cluster: { workloads } }, app) => workloads.podsOf(workloads.apps.get(app));
@@ -173,4 +174,50 @@ describe("a finished pod whose finalizer nobody removes", () => {
       assertSucceeded(await stack.up({ ...spec, image: "second" }));
     });
   });
+});
+
+describe("a workload that crashes on the new machines long after it has moved", () => {
+  const apps = { api: { replicas: 2 }, db: { kind: "StatefulSet", replicas: 12, maxUnavailable: 1 } };
+
+  /** The pods of `db` move one a minute. Once `isDue`, `count` of those of `api` crash for good. */
+  function crashLater(world, isDue, count = 2) {
+    const { clock, cluster, delays } = world;
+    excuse(world, "the promise", "rule 1");
+    delays.podStart = [60_000, 60_000];
+    const look = () => {
+      if (!isDue()) return clock.after(1000, look);
+      cluster.workloads.crashes = (pod) => pod.metadata.labels.app === "api" && isOnNewImage(world, pod);
+      for (const pod of podsOf(world, "api").slice(0, count)) setUnready(world, pod, CRASHED);
+    };
+    look();
+  }
+  const hasMoved = (world, app, count) => podsOf(world, app).filter((pod) => isOnNewImage(world, pod)).length >= count;
+
+  it("goes back to the machines that are soaking", () =>
+    withPool({ alone: true, apps, spec: { size: 2, maxSurge: "100%" } }, async (world, spec) => {
+      const before = [...world.cloud.machines.keys()];
+      crashLater(world, () => hasMoved(world, "db", 12));
+      const { error } = await world.stack.up({ ...spec, image: "second", rollout: { soak: "30m" } });
+      assert.match(error?.message ?? "it succeeded", /default\/api.*CrashLoopBackOff/);
+      assert.deepEqual([...world.cloud.machines.keys()], before);
+    }));
+
+  const afterItsMachinesWent = (count, story) =>
+    withPool({ alone: true, apps: { db: apps.db }, spec: { size: 12 } }, async (world, spec) => {
+      world.cluster.workloads.deploy("api", apps.api);
+      await world.clock.sleep(5000);
+      // Cordoned Nodes are replaced first.
+      for (const { spec } of podsOf(world, "api")) new Person(world).cordon({ name: spec.nodeName });
+      crashLater(world, () => hasMoved(world, "db", 11), count);
+      await story(world, { ...spec, image: "second" });
+    });
+
+  it("fails the run and its retry, although its old machines are gone", () =>
+    afterItsMachinesWent(2, async ({ stack }, spec) => {
+      for (let attempt = 0; attempt < 2; attempt++)
+        assert.match((await stack.up(spec)).error?.message ?? "it succeeded", /default\/api.*CrashLoopBackOff/);
+    }));
+
+  it("stops nothing while another replica is Ready", () =>
+    afterItsMachinesWent(1, async ({ stack }, spec) => assertSucceeded(await stack.up(spec))));
 });
