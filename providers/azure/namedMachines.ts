@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
+import { systemClock, withDeadline } from "../../support/clock.js";
 import { ProviderError } from "../builtIn.js";
 import { identityOf, lostItsTags, TAG, type Tags, tagUpdate } from "../cloud/tags.js";
 import { memoisedWait, pollUntil } from "../cloud/waiting.js";
@@ -31,6 +32,8 @@ export interface Sighting {
   retag(tags: Tags, call: Call): Promise<Operation>;
   /** Present while a disk that was made from its image would outlive it. Likewise conditional. */
   tieDisks?: (call: Call) => Promise<Operation>;
+  /** Deletes those disks, once the machine is gone. */
+  deleteDisks?: (signal: AbortSignal) => Promise<void>;
 }
 
 /** Resources that a PUT to their name creates. Where the name is taken, the same PUT would change what is there. */
@@ -70,15 +73,19 @@ export class NamedMachines {
 
   async delete(target: Target, signal: AbortSignal): Promise<void> {
     const call = { action: `delete machine ${target.name}`, signal };
-    let [tries, races] = [0, 0];
+    const tieDisks = this.tieAttempts();
+    let tries = 0;
+    let deleteDisks: Sighting["deleteDisks"];
     const step = async (): Promise<true | undefined> => {
       const found = await this.find(target, call);
       if (!found) return true;
-      if (found.machine.state === "deleting") return undefined;
+      const isDeleting = found.machine.state === "deleting";
+      if (!isDeleting && tries === 0 && (await tieDisks(found.sighting, call))) return undefined;
+      ({ deleteDisks } = found.sighting);
+      if (isDeleting) return undefined;
       if (tries === MOST_TRIES) {
         throw new ProviderError(`Machine ${target.name} is still there after ${tries} deletes`, "NotDeleted");
       }
-      if (tries === 0 && races++ < MOST_TRIES && !(await this.tieDisks(found.sighting, call))) return undefined;
       const operation = await this.collection.remove(target.name, call).catch(ignoreAbsent);
       tries++;
       const fault = await this.manager.outcomeOf(operation, call);
@@ -87,6 +94,7 @@ export class NamedMachines {
       return undefined;
     };
     await pollUntil(step, PACE, signal);
+    await deleteDisks?.(signal);
   }
 
   async updateTags(target: Target, wanted: Tags, signal: AbortSignal): Promise<void> {
@@ -117,17 +125,31 @@ export class NamedMachines {
     return machine && { machine, sighting };
   }
 
-  /** False if the machine has changed since it was read. One that Azure cannot update must still serve, and still go. */
-  private async tieDisks({ tieDisks }: Sighting, given: Call): Promise<boolean> {
-    if (!tieDisks) return true;
-    const call = { ...given, signal: AbortSignal.any([given.signal, AbortSignal.timeout(TIE_DISKS_MS)]) };
-    try {
-      await this.manager.finish(await tieDisks(call), call);
-    } catch (error) {
-      given.signal.throwIfAborted();
-      if (lostRace(error)) return false;
-    }
-    return true;
+  /**
+   * Gives a function that tries to tie a machine's disks to it, and says whether it did try, which outdates the
+   * sighting. It gives up in the end: a machine that Azure cannot update must still serve, and still go.
+   */
+  private tieAttempts(): (sighting: Sighting, call: Call) => Promise<boolean> {
+    let triesLeft = MOST_TRIES;
+    return async ({ tieDisks }, call) => {
+      if (!tieDisks || triesLeft === 0) return false;
+      const tie = async (signal: AbortSignal) =>
+        this.manager.finish(await tieDisks({ ...call, signal }), { ...call, signal });
+      try {
+        // Node.js 22.12 garbage-collects an `AbortSignal.timeout` that only `AbortSignal.any` holds.
+        await withDeadline(
+          { clock: systemClock, signal: call.signal },
+          TIE_DISKS_MS,
+          () => new Error("timed out"),
+          tie,
+        );
+        triesLeft = 0;
+      } catch (error) {
+        call.signal.throwIfAborted();
+        triesLeft = lostRace(error) ? triesLeft - 1 : 0;
+      }
+      return true;
+    };
   }
 
   private async createOrAdopt(request: MachineRequest, call: Call): ReturnType<Collection["create"]> {
@@ -155,11 +177,12 @@ export class NamedMachines {
 
   private async untilUp(request: MachineRequest, target: Target, operation: Operation, call: Call) {
     await this.manager.finish(operation, call);
+    const tieDisks = this.tieAttempts();
     const look = async () => {
       const found = await this.find(target, call);
       if (found?.sighting.fault) throw this.manager.error(found.sighting.fault, call);
       const state = found?.machine.state ?? "deleting";
-      if (found && state === "running") return (await this.tieDisks(found.sighting, call)) ? found.machine : undefined;
+      if (found && state === "running") return (await tieDisks(found.sighting, call)) ? undefined : found.machine;
       if (state === "creating" || state === "unknown") return undefined;
       const what = `Machine ${target.name} was ${state === "stopped" ? "stopped" : "deleted"} before it came up`;
       if (request.placement?.spot) throw new ProviderError(`${what}, probably by a spot eviction`, "NoCapacity");

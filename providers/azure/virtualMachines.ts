@@ -1,6 +1,7 @@
 import type { DataDisk, VirtualMachine, VirtualMachineInstanceView, VirtualMachineUpdate } from "@azure/arm-compute";
 import { limiter } from "../../support/concurrency.js";
 import { consoleTail } from "../cloud/console.js";
+import { pollUntil } from "../cloud/waiting.js";
 import type { MachineRequest } from "../contract.js";
 import type { Account } from "./account.js";
 import { defineVirtualMachine } from "./definition.js";
@@ -13,6 +14,7 @@ import {
   ignoreAbsent,
   type Operation,
   operationIn,
+  PACE,
   ResourceManager,
 } from "./resourceManager.js";
 import type { AzureSettings } from "./settings.js";
@@ -20,6 +22,7 @@ import { placementOf, providerIdOf } from "./template.js";
 import type * as Operations from "@azure/arm-compute/api/virtualMachines";
 
 const READS_AT_ONCE = 10;
+const DISKS_API_VERSION = "2026-03-02";
 
 const sdk = () => import("../sdks/azure.js");
 
@@ -119,7 +122,27 @@ export class VirtualMachines implements Collection {
       tieDisks: disks.some(outlivesMachine)
         ? (call) => this.update(vm, { storageProfile: { dataDisks: disks.map(tiedToMachine) } }, call)
         : undefined,
+      deleteDisks: (signal) => this.deleteDisks(name, disks.filter(outlivesMachine), signal),
     };
+  }
+
+  private async deleteDisks(machine: string, disks: DataDisk[], signal: AbortSignal): Promise<void> {
+    const ids = disks.flatMap(({ managedDisk }) => managedDisk?.id ?? []);
+    for (const [index, id] of ids.entries()) {
+      // No later run can find them, so an error names all that are left.
+      const action = `delete the disks that machine ${machine} left, so delete ${ids.slice(index).join(" and ")} yourself`;
+      const call = { action, signal };
+      const remove = async () => {
+        const response = await this.manager
+          .call(call, async (client) =>
+            client.pathUnchecked(`${id}?api-version=${DISKS_API_VERSION}`).delete({ abortSignal: signal }),
+          )
+          .catch(ignoreAbsent);
+        await this.manager.finish(operationIn(response?.headers), call);
+        return true;
+      };
+      await pollUntil(remove, PACE, signal);
+    }
   }
 
   private async update(

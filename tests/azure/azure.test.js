@@ -1,7 +1,9 @@
 const assert = require("node:assert/strict");
 const { once } = require("node:events");
 const http = require("node:http");
+const { mock } = require("node:test");
 const { sampleRequest } = require("pulumi-muster/testing");
+const { systemClock } = require("../../dist/support/clock");
 const { FakeCompute, SSH_KEY, SUBNET_ID } = require("./fakeCompute");
 const { GROUP_ID, SUBSCRIPTION } = require("./fakeResourceManager");
 const { failureOf, signal, useFake } = require("./harness");
@@ -203,6 +205,34 @@ describe("the azure provider", () => {
   describe("an image with a data disk", () => {
     const disksOf = ({ name }) => fake.vms.get(name).model.properties.storageProfile.dataDisks;
     const fromImage = () => ({ lun: 0, createOption: "FromImage", deleteOption: "Detach" });
+    const DISK_DELETE = /^DELETE .*\/disks\//;
+    const refuseUpdates = (status, code) => fake.refuse(/^PATCH/, status, code, "No.", { times: 99 });
+
+    /** A machine whose image's disk is not tied to it, with a volume of the CSI driver. */
+    async function createUntied() {
+      const machine = await create();
+      fake.addDisk(machine.name, fromImage());
+      return {
+        machine,
+        volume: fake.addDisk(machine.name, { lun: 1, createOption: "Attach", deleteOption: "Detach" }),
+      };
+    }
+
+    /** The next update gets no answer, and its two minutes end once `meanwhile` has. */
+    function hangNextUpdate(meanwhile = () => {}) {
+      const { after } = systemClock;
+      let expire;
+      mock.method(systemClock, "after", (ms, callback) => {
+        if (ms === 120_000) expire = callback;
+        return after(ms, callback);
+      });
+      fake.intercept(/^PATCH/, async () => {
+        await meanwhile();
+        expire();
+        return new Promise(() => {});
+      });
+    }
+    afterEach(() => mock.restoreAll());
 
     it("has that disk tied to a new machine, which a spot eviction may delete", async () => {
       fake.imageDisks = [fromImage()];
@@ -210,13 +240,84 @@ describe("the azure provider", () => {
     });
 
     it("has it deleted with an older machine, and leaves an attached volume", async () => {
-      const machine = await create();
-      const disks = [fromImage(), { lun: 1, createOption: "Attach", deleteOption: "Detach" }];
-      const { vmId, model } = fake.vms.get(machine.name);
-      model.properties.storageProfile.dataDisks = disks;
-      for (const { lun } of disks) fake.attachments.add(`data/${vmId}/${lun}`);
+      const { machine, volume } = await createUntied();
       await provider().delete(machine, signal);
-      assert.deepEqual([...fake.attachments], [`data/${vmId}/1`]);
+      assert.deepEqual([[...fake.attachments], fake.seen(DISK_DELETE)], [[volume], []]);
+    });
+
+    it("does not detach a volume that is attached between the read and the update", async () => {
+      fake.imageDisks = [fromImage()];
+      const request = sampleRequest();
+      fake.intercept(/^PATCH/, () => void fake.addDisk(request.name, { lun: 1, createOption: "Attach" }));
+      assert.deepEqual(
+        disksOf(await create(request)).map(({ deleteOption }) => deleteOption),
+        ["Delete", undefined],
+      );
+    });
+
+    it("comes up although every update loses a race", async () => {
+      fake.imageDisks = [fromImage()];
+      refuseUpdates(412, "PreconditionFailed");
+      assert.equal((await (await begin()).wait(AbortSignal.timeout(10_000))).state, "running");
+      assert.equal(fake.seen(/^PATCH/).length, 3);
+    });
+
+    it("comes up although the update times out", async () => {
+      fake.imageDisks = [fromImage()];
+      hangNextUpdate();
+      assert.equal((await create()).state, "running");
+    });
+
+    for (const [when, arrange] of Object.entries({
+      "every update loses a race": () => refuseUpdates(412, "PreconditionFailed"),
+      "the update is refused": () => refuseUpdates(409, "OperationNotAllowed"),
+      "the update times out": () => hangNextUpdate(),
+    })) {
+      it(`has it deleted after the machine when ${when}`, async () => {
+        const { machine, volume } = await createUntied();
+        arrange();
+        fake.refuse(DISK_DELETE, 429, "TooManyRequests", "Slow down.");
+        await provider().delete(machine, signal);
+        assert.deepEqual([fake.names(), [...fake.attachments]], [[], [volume]]);
+      });
+    }
+
+    it("has it deleted by the run that finishes a killed delete", async () => {
+      const { machine, volume } = await createUntied();
+      refuseUpdates(409, "OperationNotAllowed");
+      const [release, killed] = [fake.hold(), new AbortController()];
+      fake.intercept(/operations/, () => killed.abort());
+      await failureOf(provider().delete(machine, killed.signal));
+      fake.intercept(/^GET .*sample-/, () => void setTimeout(release, 50));
+      await provider().delete(machine, signal);
+      assert.deepEqual([...fake.attachments], [volume]);
+    });
+
+    it("names a disk that cannot be deleted, and lets the next delete succeed", async () => {
+      const { machine } = await createUntied();
+      const { id } = disksOf(machine)[0].managedDisk;
+      refuseUpdates(409, "OperationNotAllowed");
+      fake.refuse(DISK_DELETE, 409, "ScopeLocked", "It is locked.");
+      assert.ok((await failureOf(provider().delete(machine, signal))).message.includes(id));
+      await provider().delete(machine, signal);
+    });
+
+    it("deletes neither a stranger's machine that takes the name during the update, nor its disk", async () => {
+      const { machine } = await createUntied();
+      hangNextUpdate(async () => {
+        fake.vms.delete(machine.name);
+        await create(sampleRequest({ name: machine.name }));
+        fake.addDisk(machine.name, fromImage());
+      });
+      await provider().delete(machine, signal);
+      assert.deepEqual(fake.seen(/^DELETE/), []);
+    });
+
+    it("sends no delete once the run is stopped during the update", async () => {
+      const [{ machine }, stopping] = [await createUntied(), new AbortController()];
+      fake.intercept(/^PATCH/, () => new Promise(() => stopping.abort(new Error("stopped by the user"))));
+      assert.equal(await failureOf(provider().delete(machine, stopping.signal)), stopping.signal.reason);
+      assert.deepEqual(fake.seen(/^DELETE/), []);
     });
   });
 

@@ -21,7 +21,7 @@ class FakeCompute extends FakeResourceManager {
     super.reset();
     this.vms = new Map();
     this.attachments = new Set();
-    this.imageDisks = undefined;
+    this.imageDisks = [];
   }
 
   /** Settings for `machine.azure` that reach this fake. */
@@ -51,7 +51,19 @@ class FakeCompute extends FakeResourceManager {
     Object.assign(this.vms.get(name), { tags, etag: `"${randomUUID()}"` });
   }
 
+  /** Gives a machine another data disk, and returns the disk's id. */
+  addDisk(name, disk) {
+    const { model, tags } = this.vms.get(name);
+    const { storageProfile } = model.properties;
+    const id = `${GROUP_ID}/providers/Microsoft.Compute/disks/${name}_disk_${randomUUID()}`;
+    storageProfile.dataDisks = [...(storageProfile.dataDisks ?? []), { ...disk, managedDisk: { id } }];
+    this.attachments.add(id);
+    this.setTags(name, tags);
+    return id;
+  }
+
   async route(request) {
+    if (/^DELETE .*\/Microsoft\.Compute\/disks\//.test(request.line)) return this.#deleteDisk(request.path);
     const [known, name, action] = VM_PATH.exec(request.path) ?? [];
     if (!known) throw new Refusal(404, "InvalidResourceType", "No such path.");
     if (!name) return this.#list(request);
@@ -107,9 +119,10 @@ class FakeCompute extends FakeResourceManager {
       power: "stopped",
       view: {},
     };
-    vm.model.properties.storageProfile = { dataDisks: this.imageDisks, ...body.properties.storageProfile };
+    vm.model.properties.storageProfile = { ...body.properties.storageProfile };
     this.vms.set(name.toLowerCase(), vm);
     this.setTags(name.toLowerCase(), body.tags);
+    for (const disk of this.imageDisks) this.addDisk(name.toLowerCase(), disk);
     for (const { id } of attachmentsOf(vm)) this.attachments.add(id);
     const failure = this.lateFailures.shift();
     if (!failure) void this.onBoot?.({ name, userData: userData.toString() });
@@ -147,6 +160,14 @@ class FakeCompute extends FakeResourceManager {
     return { status: 202, headers };
   }
 
+  #deleteDisk(id) {
+    if ([...this.vms.values()].flatMap(attachmentsOf).some((attached) => attached.id === id)) {
+      throw new Refusal(409, "OperationNotAllowed", "The disk is attached to a virtual machine.");
+    }
+    if (!this.attachments.has(id)) return { status: 204 };
+    return { status: 202, headers: this.operation(() => void this.attachments.delete(id)) };
+  }
+
   #power(vm, action) {
     if (action === "restart" && vm.power !== "running") {
       throw new Refusal(409, "OperationNotAllowed", "A virtual machine that is not running cannot be restarted.");
@@ -182,7 +203,10 @@ function attachmentsOf({ vmId, model: { properties } }) {
   const { osDisk, dataDisks = [] } = properties.storageProfile;
   const kinds = { disk: [osDisk], data: dataDisks, nic: interfaces, address: addresses };
   return Object.entries(kinds).flatMap(([kind, all]) =>
-    all.map(({ deleteOption }, index) => ({ id: `${kind}/${vmId}/${index}`, deleteOption })),
+    all.map(({ deleteOption, managedDisk }, index) => ({
+      id: managedDisk?.id ?? `${kind}/${vmId}/${index}`,
+      deleteOption,
+    })),
   );
 }
 

@@ -166,7 +166,7 @@ class FakeResourceManager {
       throw new Refusal(401, "InvalidAuthenticationToken", "The access token is invalid.");
     }
     const isSkuList = path.endsWith("/providers/Microsoft.Compute/skus");
-    const apiVersion = isSkuList ? "2021-07-01" : this.apiVersion;
+    const apiVersion = isSkuList ? "2021-07-01" : path.includes("/disks/") ? "2026-03-02" : this.apiVersion;
     if (url.searchParams.getAll("api-version").join() !== apiVersion) {
       throw new Refusal(400, "InvalidApiVersionParameter", `The api-version must be ${apiVersion}.`);
     }
