@@ -64,7 +64,7 @@ export function createProvider(settings: AksSettings, environment: ProviderEnvir
     // AKS has no health information beyond the list.
     async onHealthCheck({ machine }, next) {
       if (machine.state !== "stopped") return next();
-      const message = "its virtual machine was evicted or deleted, or never started";
+      const message = "its virtual machine was evicted or deleted";
       return { status: "unhealthy", reason: "NoVirtualMachine", message };
     },
   };

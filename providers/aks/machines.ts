@@ -178,9 +178,8 @@ function stateOf({ provisioningState, status }: Properties): MachineInfo["state"
   if (provisioningState === "Deleting") return "deleting";
   if (status?.vmState === "Deleted") return "stopped";
   if (provisioningState === "Succeeded" || provisioningState === "Updating") return "running";
-  if (provisioningState !== "Failed") return "unknown";
-  // A failed update marks a Machine as failed too, while its virtual machine runs on.
-  return status?.vmState === "Running" ? "running" : "stopped";
+  // A failed update or delete marks a Machine as failed too, while its virtual machine runs on. `vmState` is optional.
+  return provisioningState === "Failed" && status?.vmState === "Running" ? "running" : "unknown";
 }
 
 function driftOf({ status }: Properties): string | undefined {

@@ -161,7 +161,7 @@ export class NamedMachines {
       }
       if (machine) {
         // A run that was killed between a failure and its cleanup leaves a machine in the way of the next placement.
-        const failedElsewhere = sighting?.fault && machine.state === "stopped" && !isAt(machine, request);
+        const failedElsewhere = sighting?.fault && machine.state !== "running" && !isAt(machine, request);
         if (machine.state !== "deleting" && !failedElsewhere) {
           return { operation: undefined, instanceId: machine.instanceId };
         }

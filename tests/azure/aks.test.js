@@ -17,7 +17,7 @@ describe("the aks provider", () => {
   const statusOf = ({ name }) => fake.machines.get(name).properties.status;
   const listed = async ({ owner }) => JSON.parse(JSON.stringify((await provider().list(owner, signal))[0]));
 
-  sharedBehaviour(fake, { provider, begin, create });
+  sharedBehaviour(fake, { provider, begin, create, failedState: "unknown" });
 
   it("has room for the pods that the cluster's network allows", async () => {
     const podsWith = async (networkPluginMode) => {
@@ -122,6 +122,16 @@ describe("the aks provider", () => {
       await provider({ tags: { a: "b" } }).update(machine, signal);
       await provider().delete(machine, signal);
       assert.deepEqual([fake.names(), fake.seen(/^PUT/).length], [[], 1]);
+    });
+
+    it("whose update has failed is not taken for stopped, even where AKS leaves out its vmState", async () => {
+      const created = await create();
+      fake.machines.get(created.name).properties.provisioningState = "Failed";
+      assert.equal((await listed(created)).state, "running");
+      delete statusOf(created).vmState;
+      const machine = await listed(created);
+      const health = await provider().onHealthCheck({ machine, signal }, async () => ({ status: "healthy" }));
+      assert.deepEqual([machine.state, health.status], ["unknown", "healthy"]);
     });
 
     it("that vanishes just before its delete is deleted", async () => {

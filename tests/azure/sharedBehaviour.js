@@ -37,7 +37,7 @@ const ERRORS = [
   ["BadImage", 404, "GalleryImageNotFound"],
 ];
 
-function sharedBehaviour(fake, { provider, begin, create, announce }) {
+function sharedBehaviour(fake, { provider, begin, create, announce, failedState = "stopped" }) {
   const at = (zone, spot = false) => ({ zone, size: "Standard_D4s_v5", spot });
   const failed = (promise) => failureOf(promise.then((begun) => begun.wait(signal)));
 
@@ -130,7 +130,7 @@ function sharedBehaviour(fake, { provider, begin, create, announce }) {
       const request = sampleRequest({ placement: at("1") });
       fake.failNextLate();
       assert.equal((await failed(begin(request))).code, "NoCapacity");
-      assert.equal((await provider().list(request.owner, signal))[0].state, "stopped");
+      assert.equal((await provider().list(request.owner, signal))[0].state, failedState);
       const error = await failed(begin(request));
       assert.equal(error.code, "NoCapacity");
       assert.match(error.message, /create machine sample-\w+ .*ZonalAllocationFailed.*Allocation failed in this zone/);
