@@ -251,21 +251,23 @@ export class Disruptions {
     return result;
   }
 
-  /** One move of a workload is kept until the run ends, since it may take long for all its pods to crash. */
+  /** A workload's first move is kept until the run ends, since it may take long for most of its pods to crash. */
   private worthKeeping(moves: Move[]): Move[] {
     const kept = moves.filter((move) => this.isWorthKeeping(move));
-    const last = moves.findLast(({ state, eviction }) => state === "ready" && !eviction.finite);
-    if (kept.length > 0 || !last || this.count > MANY_EVICTIONS / 2) return kept;
-    return [{ ...last, eviction: { ...last.eviction, lasted: true } }];
+    const first = moves.find((move) => move.state === "ready" && !move.eviction.finite && !kept.includes(move));
+    if (!first || this.count > MANY_EVICTIONS / 2) return kept;
+    return [{ ...first, eviction: { ...first.eviction, lasted: true } }, ...kept];
   }
 
-  private isWorthKeeping({ state, eviction, controller }: Move): boolean {
+  private isWorthKeeping({ state, eviction, controller, successor }: Move): boolean {
     const { clock, workloads, nodeNamed, soaks } = this.scope;
-    const age = clock.now() - eviction.at;
-    if (state !== "ready")
-      return age < FORGET_DELETED_WORKLOAD_MS || workloads.podsOf(workloadName(controller)).length > 0;
+    if (state !== "ready" || !successor) {
+      const isRecent = clock.now() - eviction.at < FORGET_DELETED_WORKLOAD_MS;
+      return isRecent || workloads.podsOf(workloadName(controller)).length > 0;
+    }
+    if (eviction.lasted) return false;
     const mayReturn = !!nodeNamed(eviction.node)?.spec?.unschedulable;
     if (this.isCrowded) return mayReturn && soaks && this.count < MOST_EVICTIONS / 2;
-    return mayReturn || age < WATCH_SUCCESSOR_MS;
+    return mayReturn || clock.now() - Math.max(eviction.at, workloads.readySince(successor)) < WATCH_SUCCESSOR_MS;
   }
 }

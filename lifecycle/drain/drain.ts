@@ -51,6 +51,9 @@ export function drainFacts(node: V1Node | undefined, spec: DrainSpec, workloads:
   };
 }
 
+/** Each pod has to be evicted, and then to stop. Either may take most of `drain.timeout`. */
+const workLeft = (obstacles: Obstacle[]) => obstacles.reduce((sum, { pod }) => sum + (isTerminating(pod) ? 1 : 2), 0);
+
 /** Empties a cordoned Node, evicting each pod the moment its budget allows. Call `end` when done with it. */
 export class Drain {
   readonly returning = new ReturningPods();
@@ -81,6 +84,7 @@ export class Drain {
     this.returning.noteCordon(workloads.podsOn(nodeName));
     const startedAt = clock.now();
     let deadline = startedAt + spec.timeout;
+    let leastLeft = Infinity;
     for (;;) {
       const failure = this.evictions.failure ?? disruptions?.failure;
       if (failure) throw failure;
@@ -96,7 +100,9 @@ export class Drain {
       const blocking = this.movesBlocking(obstacles);
       const isShortOfRoom = lacksRoom(blocking);
       if (isShortOfRoom && this.scope.onNoRoom(blocking) === "waitForMachine") deadline = clock.now() + spec.timeout;
-      if (!spec.force && this.hasQueueMoved(obstacles)) deadline = clock.now() + spec.timeout;
+      const left = workLeft(obstacles);
+      if (!spec.force && (this.hasQueueMoved(obstacles) || left < leastLeft)) deadline = clock.now() + spec.timeout;
+      leastLeft = Math.min(leastLeft, left);
       const until = this.isBackInUse(obstacles) ? Math.min(deadline, startedAt + REDRAIN_BLOCKED_MS) : deadline;
       if (clock.now() >= until) {
         if (spec.force) return this.force(obstacles);

@@ -31,7 +31,7 @@ export interface Eviction {
   /** Of a Deployment's pod: its `pod-template-hash`. */
   revision?: string;
   successor?: string;
-  /** Whether that successor has run for long. The move is then open again only if it crashes and no replica is Ready. */
+  /** Whether that successor has run for long. The move is then open again only if it crashes and most replicas are down. */
   lasted?: boolean;
 }
 
@@ -133,12 +133,16 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
   const { controller } = stored;
   const live = pods.filter(isLive);
   const byId = new Map(live.map((pod) => [podId(pod), pod]));
-  // Such a pod stands for one that was down by itself, and is no successor.
-  const crashedBefore = (pod: V1Pod) =>
-    stored.crashing?.includes(templateHashOf(pod) ?? "") &&
-    isCrashing(pod, facts.now) &&
-    !stored.evictions.some(({ revision }) => revision === templateHashOf(pod));
-  const free = newcomers(stored, live, facts.now).filter((pod) => !crashedBefore(pod));
+  const revisions = new Set(stored.evictions.flatMap(({ revision }) => revision ?? []));
+  const isOfEvictedRevision = (pod: V1Pod) => revisions.has(templateHashOf(pod) ?? "");
+  const isRevisionLive = live.some(isOfEvictedRevision);
+  // A pod of another revision that was down by itself, or has been deployed since and does not start, is no successor.
+  const isStranger = (pod: V1Pod) =>
+    !isOfEvictedRevision(pod) &&
+    (isRevisionLive
+      ? !hasStarted(pod, facts.now)
+      : stored.crashing?.includes(templateHashOf(pod) ?? "") && isCrashing(pod, facts.now));
+  const free = newcomers(stored, live, facts.now).filter((pod) => !isStranger(pod));
   // A ReplicaSet that has a pod too many, as after a scale-down, may keep an earlier Pending pod instead of a new one.
   const kept = live.filter((pod) => isUnschedulable(pod) && !free.includes(pod));
   let counted = live.filter((pod) => !isFinished(pod)).length;
@@ -152,8 +156,9 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
     if (facts.isSettled(eviction)) return { state: "over" };
     if (eviction.lasted) {
       const successor = byId.get(eviction.successor ?? "");
-      if (!successor) return { state: "over" };
-      const isDown = isCrashing(successor, facts.now) && !live.some(isPodReady);
+      // What a killed run has left says nothing about a crash days later.
+      if (!successor || eviction.at < facts.startedAt) return { state: "over" };
+      const isDown = isCrashing(successor, facts.now) && live.filter(isPodReady).length < live.length / 2;
       return { state: isDown ? progressOf(successor) : "ready", successor };
     }
     const namesake = () => live.find((pod) => nameOf(pod) === eviction.name);
@@ -230,7 +235,7 @@ export function storedForm(stored: WorkloadEvictions, moves: Move[], pods: V1Pod
     controller: stored.controller,
     evictions: moves.map(({ eviction, state, successor, lost }) => {
       const known = state === "ready" ? successor : lost;
-      return known ? { ...eviction, successor: podId(known) } : eviction;
+      return known ? { ...eviction, successor: podId(known) } : { ...eviction, lasted: undefined };
     }),
     after,
     seen: [...new Set([...seen, ...(after === stored.after ? stored.seen : [])])],

@@ -6,7 +6,7 @@ import { workloadOf } from "./controllers.js";
 import type { Disruptions } from "./disruptions.js";
 import type { Obstacle } from "./evictions.js";
 import { isOpen, keepsPodNames, lacksRoom, type Move, podId } from "./moves.js";
-import { isDaemon, isFinished, isPodReady } from "./podRules.js";
+import { isDaemon, isFinished, isPodReady, runsToCompletion } from "./podRules.js";
 import { hasRestarted, hasStoppedContainer, isServing } from "./podStatus.js";
 import type { DrainScope } from "./scope.js";
 import { isRescheduled } from "./successors.js";
@@ -18,9 +18,18 @@ export const STORING = "its eviction is being recorded";
 
 /** Whether evicting this pod takes anything from its workload, so that its successor is followed. */
 export function isFollowed(scope: DrainScope, pod: V1Pod): boolean {
-  return (
-    (isServing(pod, scope.clock.now()) || isFaltering(scope, pod)) && !isDaemon(pod) && !isUnreachable(scope.node())
-  );
+  const mayServe = isServing(pod, scope.clock.now()) || isFaltering(scope, pod) || isStartingAnew(scope, pod);
+  return mayServe && !isDaemon(pod) && !isUnreachable(scope.node());
+}
+
+/** Whether someone has restarted a workload that was Ready when the run began, and this pod is yet to start. */
+function isStartingAnew(scope: DrainScope, pod: V1Pod): boolean {
+  const { workloads, disruptions } = scope;
+  const workload = workloadOf(pod) ?? "";
+  if (!isReady(scope.node()) || isPodReady(pod) || hasRestarted(pod) || runsToCompletion(pod) || isFinished(pod))
+    return false;
+  const isNew = createdAt(pod) >= (disruptions?.tracker.startedAt ?? Infinity) && movesTo(scope, pod).length === 0;
+  return isNew && workloads.hasGoneDown(workload);
 }
 
 /** Whether it has only just failed its readiness probe, or its Node is only just back, so that it may well be Ready again. */
@@ -66,7 +75,8 @@ export function pacePod(scope: DrainScope, pod: V1Pod, budgets: Budget[], wake: 
   }
 
   const doubtful =
-    failedSinceFirstEviction(scope, pod) && scope.workloads.unreadySince(pod) <= clock.now() - FALTERING_MS;
+    isStartingAnew(scope, pod) ||
+    (failedSinceFirstEviction(scope, pod) && scope.workloads.unreadySince(pod) <= clock.now() - FALTERING_MS);
   const request = { pod, wake, bound: scope.isBound(pod), paced: budgets.length === 0, doubtful };
   let answer = disruptions.request(request);
   if (answer === "refused") {

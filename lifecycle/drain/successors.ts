@@ -62,20 +62,23 @@ function describeStuck({ workloads, isNodeUnreachable }: SuccessorScope, name: s
   return pod ? [`${name}: pod ${keyOf(pod)} is stuck terminating on ${pod.spec?.nodeName}; ${remedy}`] : [];
 }
 
-/** Waits until `awaited` returns no move. At `drain.timeout` it throws with each pod's reason. */
+/** Waits until `awaited` returns no move. After `drain.timeout` with no progress it throws with each pod's reason. */
 export async function awaitSuccessors(scope: SuccessorScope, awaited: () => Move[]): Promise<void> {
   const { clock, spec, workloads, disruptions, signal } = scope;
   const wakeup = new Wakeup(clock);
   const names = new Set(awaited().map(({ controller }) => workloadName(controller)));
   const subscriptions = [...names].map((name) => workloads.onWorkload(name, wakeup.wake));
   let deadline = clock.now() + spec.timeout;
+  let fewest = Infinity;
   try {
     for (let moves; disruptions && (moves = awaited()).length > 0; await wakeup.wait(RECHECK_MS, signal)) {
       scope.checkpoint();
       const policy = lacksRoom(moves) ? scope.onNoRoom(moves) : "wait";
       if (policy === "proceed" && moves.every(({ state }) => state !== "starting")) return;
-      if (policy === "waitForMachine") deadline = clock.now() + spec.timeout;
       const reasons = moves.filter(isOpen).map((move) => disruptions.tracker.describe(move));
+      // An ordered StatefulSet starts its pods one after the other.
+      if (policy === "waitForMachine" || reasons.length < fewest) deadline = clock.now() + spec.timeout;
+      fewest = Math.min(fewest, reasons.length);
       // The moment for which a Ready pod is watched is never a reason to fail.
       if (clock.now() >= deadline && reasons.length > 0) {
         const summary = `${plural(reasons.length, "evicted pod")} not running again after ${formatDuration(spec.timeout)}`;

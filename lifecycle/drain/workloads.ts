@@ -35,7 +35,7 @@ export class Workloads {
   private readonly readyAt = new WeakMap<V1Pod, number>();
   private readonly unreadyAt = new WeakMap<V1Pod, number>();
   private readonly minReady = new Map<string, number>();
-  private readyAtFirst: string[] = [];
+  private readyAtFirst = new Set<string>();
   private loaded = false;
 
   private constructor(private readonly api: KubeApi) {
@@ -53,7 +53,7 @@ export class Workloads {
     const workloads = new Workloads(api);
     await Promise.all([workloads.pods, workloads.budgets].map((cache) => (watch ? cache.start() : cache.load())));
     workloads.loaded = true;
-    workloads.readyAtFirst = workloads.names().filter((name) => workloads.podsOf(name).some(isPodReady));
+    workloads.readyAtFirst = new Set(workloads.names().filter((name) => workloads.podsOf(name).some(isPodReady)));
     return workloads;
   }
 
@@ -106,12 +106,10 @@ export class Workloads {
     return this.minReady.get(name) ?? 0;
   }
 
-  /** The workloads that had a Ready pod when they were first read, and have only unready ones now. */
-  wentDown(): string[] {
-    return this.readyAtFirst.filter((name) => {
-      const pods = this.podsOf(name).filter((pod) => !isTerminating(pod) && !runsToCompletion(pod));
-      return pods.length > 0 && !pods.some(isPodReady);
-    });
+  /** Whether the workload had a Ready pod when it was first read, and has only unready ones now. */
+  hasGoneDown(name: string): boolean {
+    const pods = this.podsOf(name).filter((pod) => !isTerminating(pod) && !runsToCompletion(pod));
+    return this.readyAtFirst.has(name) && pods.length > 0 && !pods.some(isPodReady);
   }
 
   /** Asks the API server, since a watch can fall behind without a sign. */

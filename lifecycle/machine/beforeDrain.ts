@@ -28,6 +28,7 @@ import { isBound, mayStayThrough, successorScope } from "./drainScope.js";
 import { awaitDownSiblings } from "./downSiblings.js";
 import { noteTaints } from "./initialization.js";
 import type { Run } from "./rolloutState.js";
+import { giveWayToInterruption } from "./steps.js";
 
 /** Waits until what earlier steps have moved or started is running. */
 export async function awaitWorkloadsReady(
@@ -121,7 +122,8 @@ export async function awaitEarlierMoves(run: Run, machine: TrackedMachine, cause
     // Replacing what an abandoned rollout left may be the only way to bring that rollout's pods back.
     !(stored.staged && cause !== "taint" && isOfEarlierRun(run, move)) &&
     !isRescheduled(scope, move);
-  await awaitSuccessors(scope, () => disruptions?.ownMoves().filter(isAwaited) ?? []);
+  const checkpoint = () => giveWayToInterruption(machine, cause);
+  await awaitSuccessors({ ...scope, checkpoint }, () => disruptions?.ownMoves().filter(isAwaited) ?? []);
 }
 
 /** Muster leaves another's cordon in place, so a pod that can run only on that Node would stay Pending. */

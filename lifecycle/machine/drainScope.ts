@@ -63,7 +63,7 @@ export async function successorScope(run: Run, signal: AbortSignal, machine?: Tr
       const patch = observed?.node?.metadata?.annotations?.[PATCH_ANNOTATION];
       return (
         stored &&
-        `${stored.revision} ${version} ${stored.placement?.size} ${!!stored.staged || !!activity?.isNew} ${patch}`
+        `${stored.revision} ${version} ${stored.placement?.size} ${!!(stored.staged ?? stored.renews ?? activity?.isNew)} ${patch}`
       );
     },
     startsOutsidePool: ({ state: stage, successor }) =>

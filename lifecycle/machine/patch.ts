@@ -23,7 +23,7 @@ import { markNode, watchNode } from "./node.js";
 import { awaitBackInService, noteBaseline } from "./baseline.js";
 import { watchRegistered } from "./registration.js";
 import type { Run } from "./rolloutState.js";
-import { soak } from "./soak.js";
+import { soakInService } from "./soak.js";
 import { DrainCancelled, recordEvent, runStep, setStatus, unlessSuspended } from "./steps.js";
 import { hasNoPlaceForScript, upgradeOrder } from "./upgrade.js";
 
@@ -70,7 +70,7 @@ export async function patchMachine(run: Run, machine: TrackedMachine, step: Step
   stored.patchTried = stored.baseline = undefined;
   activity.isNew = true;
   recordEvent(run, machine, "Patched", `Patched: ${step.reason}.`);
-  await soak(run, machine, step);
+  await soakInService(run, machine, step);
 }
 
 /** A script may run for minutes. If pods can have come back meanwhile, the next plan drains the Node again. */

@@ -18,7 +18,7 @@ import type { DrainSlots } from "../state/locks.js";
 import { factsOf, learnLocalVolumes } from "../state/poolState.js";
 import { isBound, isDeferredNow, mayStayThrough, successorScope } from "./drainScope.js";
 import type { Run } from "./rolloutState.js";
-import { setStatus } from "./steps.js";
+import { giveWayToInterruption, setStatus } from "./steps.js";
 
 const LOOK_EVERY_MS = 10_000;
 
@@ -27,19 +27,28 @@ export async function takeSlot(run: Run, machine: TrackedMachine, step: Step, sl
   setStatus(rollout, machine, `waiting for a free slot in rollout.budget ${config.spec.rollout.budget?.name}`);
   const taken = new AbortController();
   const signal = anySignal(rollout.halted, taken.signal);
-  const unblock = async () => {
+  const unblock = async (): Promise<never> => {
     // The Node is still open, so a pod may come back to it. To evict that one too would not help.
     const tried = new Set<string>();
     for (;;) {
       await sleep(services.clock, LOOK_EVERY_MS, signal);
+      giveWayToInterruption(machine, step.cause);
       const pods = await blockingPods(run, machine, step);
       for (const pod of pods.filter((pod) => !tried.has(workloadOf(pod) ?? ""))) {
         if (await evictIfDown(services.api, await successorScope(run, signal), pod)) tried.add(workloadOf(pod) ?? "");
       }
     }
   };
-  unblock().catch((error: unknown) => signal.aborted || rollout.fail(error));
-  return slots.take().finally(() => taken.abort(new Error("the wait for a slot has ended")));
+  const taking = slots.take(taken.signal);
+  try {
+    return await Promise.race([taking, unblock()]);
+  } catch (error) {
+    // A request for the slot may still be under way.
+    rollout.background.add(taking.then(({ release }) => release()).catch(() => {}));
+    throw error;
+  } finally {
+    taken.abort(new Error("the wait for a slot has ended"));
+  }
 }
 
 /** The slot's holder may wait for a pod that crashes on a waiting Node: it uses up a budget, or was evicted earlier. */

@@ -9,7 +9,7 @@ import type { Plan, Step } from "../plan/types.js";
 import { isInService } from "../plan/underWay.js";
 import { factsOf, wantedOf } from "../state/poolState.js";
 import type { Run } from "./rolloutState.js";
-import { setStatus } from "./steps.js";
+import { DrainCancelled, giveWayToInterruption, setStatus } from "./steps.js";
 
 const CHECKPOINT_MS = 1000;
 
@@ -57,7 +57,8 @@ export async function passChecks(run: Run, machine: TrackedMachine, step: Pick<S
   setStatus(run.rollout, machine, `running the checks before ${machine.name} is changed`);
   const { rollout } = run;
   const soakMs = rollout.owesSoak ? run.config.spec.rollout.soak : 0;
-  await awaitChecks(run, { soakMs, onWait: (status) => setStatus(rollout, machine, status) });
+  const checkpoint = () => giveWayToInterruption(machine, step.cause);
+  await awaitChecks(run, { soakMs, checkpoint, onWait: (status) => setStatus(rollout, machine, status) });
   if (soakMs > 0) rollout.owesSoak = false;
 }
 
@@ -93,7 +94,15 @@ export async function passLastChecks(run: Run, plan: Plan | undefined): Promise<
   if (config.purpose === "update") data.unchecked = undefined;
 }
 
-/** After its pods have moved, or it was changed under them. */
+/** After a change in place. */
+export async function soakInService(run: Run, machine: TrackedMachine, step: Pick<Step, "cause">): Promise<void> {
+  await soak(run, machine, step, () => giveWayToInterruption(machine, step.cause)).catch((error: unknown) => {
+    if (!(error instanceof DrainCancelled)) throw error;
+    run.rollout.owesSoak = true;
+  });
+}
+
+/** After its pods have moved. */
 export async function soak(
   run: Run,
   machine: TrackedMachine,

@@ -6,6 +6,7 @@ import { messageOf } from "../../support/log.js";
 import { CheckFailed, CheckUnavailable } from "../checks/monitor.js";
 import { nodeForHook } from "../model/hooks.js";
 import { infoOf, type TrackedMachine } from "../model/machine.js";
+import type { Cause } from "../plan/types.js";
 import type { RolloutState, Run } from "./rolloutState.js";
 
 export const REMEDIES = {
@@ -58,6 +59,17 @@ export function storableMessage(error: unknown): string {
 
 /** Ends a drain that is no longer safe or wanted. It is no failure: the planner decides anew. */
 export class DrainCancelled extends Error {}
+
+/** Ends a wait, so that the next plan can drain a machine which the platform is about to take. */
+export function giveWayToInterruption({ observed, activity }: TrackedMachine, cause: Cause): void {
+  const isVoluntary = cause !== "interruption" && cause !== "lost" && cause !== "failedCanary";
+  if (
+    isVoluntary &&
+    observed.notice?.kind === "interruption" &&
+    ["delete", "upgrade", "patch"].includes(activity.action ?? "")
+  )
+    throw new DrainCancelled("the platform is about to take it");
+}
 
 /** Runs one step on a machine. Being stopped is not that step's failure. */
 export async function runStep<T>(

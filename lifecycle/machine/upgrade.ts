@@ -15,14 +15,14 @@ import type { Step } from "../plan/types.js";
 import type { Pool } from "../state/poolState.js";
 import { type KubeletUpgrade, prepareUpgrade, upgradeKubelet } from "../upgrade/inPlace.js";
 import { confinedTo, type Endpoints, endpointsAtRisk, podsHitByRestart } from "../upgrade/readinessGaps.js";
-import { withDrainedNode } from "./cordonAndDrain.js";
+import { unlessCancelled, withDrainedNode } from "./cordonAndDrain.js";
 import { canSpare, isDeferredNow } from "./drainScope.js";
 import { awaitFreshNodes } from "./freshness.js";
 import { requireHealth } from "./initialization.js";
 import { markNode } from "./node.js";
 import { awaitBackInService, awaitReadyAgain, noteBaseline, requireEarlierUpgrades } from "./baseline.js";
 import type { Run } from "./rolloutState.js";
-import { passChecks, soak } from "./soak.js";
+import { passChecks, soakInService } from "./soak.js";
 import { recordEvent, runStep, setStatus } from "./steps.js";
 
 const POLL_MS = 500;
@@ -44,6 +44,8 @@ export async function upgradeMachine(run: Run, machine: TrackedMachine, step: St
       const { staged, baseline } = stored;
       await noteBaseline(run, machine);
       stored.staged = true;
+      // From here on it is the upgrade that a retry has to check.
+      stored.patchTried = undefined;
       await state.record.save(api);
       if (!(await upgradeKubelet(order(signal), isCalledOff))) {
         Object.assign(stored, { staged, baseline });
@@ -57,7 +59,7 @@ export async function upgradeMachine(run: Run, machine: TrackedMachine, step: St
     });
   await requireEarlierUpgrades(run);
   const isFull = hasNoPlaceForScript(machine, await state.workloads());
-  if (step.drain !== true) await passChecks(run, machine, step);
+  if (step.drain !== true && !(await unlessCancelled(run, machine, () => passChecks(run, machine, step)))) return;
   if (
     step.drain === true ||
     isFull ||
@@ -69,7 +71,7 @@ export async function upgradeMachine(run: Run, machine: TrackedMachine, step: St
   }
   if (activity.isNew) stored.baseline = undefined;
   await markNode(run, machine, {});
-  if (activity.isNew) await soak(run, machine, step);
+  if (activity.isNew) await soakInService(run, machine, step);
 }
 
 /** To admit the script's critical pod, a kubelet at its pod limit would kill another, past any PodDisruptionBudget. */

@@ -50,6 +50,8 @@ export interface MachineRecord {
   scope?: string;
   /** Whether it was made or upgraded for a rollout that has not finished. */
   staged?: boolean;
+  /** Whether it replaces a working machine of the same settings, and that has not succeeded yet. */
+  renews?: boolean;
   /** Whether it joined with a fault that would have failed a canary. */
   unproven?: boolean;
   /** Whether it was a Node before the pool had it. */

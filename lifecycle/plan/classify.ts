@@ -34,6 +34,7 @@ import { isProgramCause, type MachineFacts, type Outdated } from "./types.js";
 /** Repairs are counted over this time, and a machine that fails again within it is not restarted again. */
 export const REPAIR_WINDOW_MS = 3_600_000;
 const LEAST_RECOVERY_MS = 20_000;
+const LAST_DAY_MS = 86_400_000;
 
 /** What a machine is compared with. */
 export interface Target {
@@ -129,15 +130,18 @@ export function whyOutdated(
   if ((phase === "starting" && !isWorkingCanary(target.config, machine)) || purpose === "update")
     return differenceFrom(target, machine, drift) ?? whyExpired(target, machine) ?? whyUnpatched(spec, machine);
   if (purpose !== "repair") return undefined;
+  // Only an `up` tries again a template on which pods did not run.
+  const hasFailed = hasRevision(target.failedCanary, target.template.revision);
   // A platform may have set a date by which the machine goes, and no `up` may come before it.
-  if ((spec.health.repair || (isAgent && machine.observed.notice)) && drift?.cause === "platform") return drift;
+  const canWait = hasFailed && (deadlineOf(machine.observed, target.now) ?? 0) - target.now > LAST_DAY_MS;
+  if ((spec.health.repair || (isAgent && machine.observed.notice)) && drift?.cause === "platform" && !canWait)
+    return drift;
   const marked = whyUnwanted(machine.observed);
   if (!isAgent) return undefined;
   if (marked?.cause === "operator") return marked;
   // Its replacement would be of the template that `holdBack` keeps off it.
-  const isHeld = spec.rollout.holdBack > 0 && !staged && isProgramCause(differenceFrom(target, machine, drift)?.cause);
-  // Only an `up` tries again a template on which pods did not run.
-  const hasFailed = hasRevision(target.failedCanary, target.template.revision);
+  const difference = differenceFrom(target, machine, drift) ?? whyUnpatched(spec, machine);
+  const isHeld = spec.rollout.holdBack > 0 && !staged && isProgramCause(difference?.cause);
   return isHeld || hasFailed ? undefined : whyExpired(target, machine);
 }
 

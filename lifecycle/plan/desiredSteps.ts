@@ -148,8 +148,8 @@ export function whatBlocks(
 function chooseHeldBack({ holdBack, size }: Wanted, machines: MachineFacts[]): MachineFacts[] {
   if (holdBack === 0) return [];
   const old = machines.filter(
-    ({ outdated, staged, drifted, joined, lost, busy }) =>
-      isProgramCause(outdated?.cause) &&
+    ({ outdated, dueInPlace, staged, drifted, joined, lost, busy }) =>
+      isProgramCause((outdated?.cause === "age" ? dueInPlace : outdated)?.cause) &&
       !staged &&
       !drifted &&
       joined &&

@@ -22,6 +22,9 @@ export type Cause =
 
 export const isProgramCause = (cause: Cause | undefined): boolean => PROGRAM_CAUSES.some((other) => other === cause);
 
+/** Whether a working machine is replaced from unchanged settings, which may not give what they once did. */
+export const isRenewal = (cause: Cause): boolean => cause === "age" || cause === "operator" || cause === "platform";
+
 /** What the planner knows of a machine. */
 export interface MachineFacts {
   name: string;

@@ -68,7 +68,8 @@ function reportOutages({ config, services, rollout }: Run): void {
       .filter(isOpen)
       .map(({ controller }) => workloadName(controller)),
   );
-  const down = rollout.watchedPods?.wentDown().filter((name) => !followed.has(name)) ?? [];
+  const { watchedPods } = rollout;
+  const down = watchedPods?.names().filter((name) => watchedPods.hasGoneDown(name) && !followed.has(name)) ?? [];
   if (down.length > 0)
     services.log.warn(`These workloads had Ready pods when the run began, and have none now: ${abridged(down, 10)}.`);
 }

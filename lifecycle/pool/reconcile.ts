@@ -25,13 +25,14 @@ import { describeBlocked, describeRepairPause } from "../plan/guards.js";
 import { countZones, isAbandoned, isAvailable } from "../plan/order.js";
 import { hasWork, planPool } from "../plan/planner.js";
 import { lacksProvenTemplate, rolloutName, targetOf, UNPROVEN } from "../plan/stableTemplate.js";
-import { isShrink, type MachineFacts, type Plan, type Step, type Wanted } from "../plan/types.js";
+import { isRenewal, isShrink, type MachineFacts, type Plan, type Step, type Wanted } from "../plan/types.js";
 import { failedNewMachine, isStuck } from "../plan/underWay.js";
 import { foreignFacts } from "../state/foreignNodes.js";
 import { relist } from "../state/inventory.js";
 import { hasNotices, updateNotices } from "../state/notices.js";
 import { allFacts, wantedOf } from "../state/poolState.js";
 import { Progress } from "./progress.js";
+import { hasRenewed } from "./returnPods.js";
 import { Steering } from "./steering.js";
 
 const RECHECK_MS = 5000;
@@ -137,8 +138,10 @@ export class Reconciler {
     rollout.placer.wantedZones = run.config.spec.autoscaling && !plan.rolling ? state.control.data.sizes : undefined;
     if (plan.create > 0)
       rollout.placer.presentZones = countZones(machines.filter(({ busy, lost }) => busy !== "delete" && !lost));
+    const renews = plan.create > 0 && (hasRenewed(run) || plan.intents.some(({ cause }) => isRenewal(cause)));
     for (let made = 0; made < plan.create; made++) {
       const machine = addMachine(run);
+      if (renews) machine.stored.renews = true;
       const reason = "the pool needs another machine";
       this.start(machine, { action: "provision", name: machine.name, cause: "starting", reason, drain: false });
     }

@@ -19,37 +19,52 @@ import type { TrackedMachine } from "../model/machine.js";
 import { chooseWithdrawn } from "../plan/afterFailure.js";
 import { stepFor } from "../plan/desiredSteps.js";
 import { targetOf, templateName } from "../plan/stableTemplate.js";
+import { isRenewal } from "../plan/types.js";
 import { factsOf, sizeOfPool } from "../state/poolState.js";
 
 const RETURN_TIMEOUT_MS = 30_000;
 const MOST_RECALLS = 5;
 
-/** Whether working machines are replaced from unchanged settings, which may not give what they once did. */
-export const isRenewing = ({ rollout }: Run): boolean =>
-  [...rollout.drainedFor.values()].some((cause) => cause === "age" || cause === "operator");
+export const hasRenewed = ({ rollout }: Run): boolean => [...rollout.drainedFor.values()].some(isRenewal);
+
+/** A killed run's take-over counts too, even if the program no longer asks for it. */
+function takesOver({ state, rollout }: Run): boolean {
+  const isForeign = (name: string) => {
+    const machine = state.machines.onNodeNamed(name);
+    return machine ? !!machine.isForeign : !!state.nodes.get(name);
+  };
+  const isTaken = (move: Move) => isOpen(move) && isForeign(move.eviction.node);
+  return !!rollout.poolServes || !!rollout.openDisruptions?.ownMoves().some(isTaken);
+}
 
 /** The moves that have had time enough to show that the new machines cannot run them. */
 export function stuckMoves(run: Run): Move[] {
   const { config, services, state, rollout } = run;
-  const isRollout = config.purpose === "update" && (state.record.data.rollingOut || rollout.poolServes);
-  if (services.signal.aborted || !(isRollout || isRenewing(run))) return [];
+  const isRollout = config.purpose === "update" && (state.record.data.rollingOut || takesOver(run));
+  const isRenewing =
+    hasRenewed(run) || (config.purpose !== "delete" && state.machines.all().some(({ stored }) => stored.renews));
+  if (services.signal.aborted || !(isRollout || isRenewing)) return [];
+  const newest = new Set(newMachines(run));
   const isStuck = (move: Move) =>
-    lacksRoom([move]) || ((move.state === "starting" || !!move.failed) && !!newHostOf(run, move));
+    lacksRoom([move]) || ((move.state === "starting" || !!move.failed) && !!hostAmong(run, newest, move));
   const longAgo = services.clock.now() - config.spec.drain.timeout / 2;
   return rollout.openDisruptions?.ownMoves().filter((move) => move.eviction.at <= longAgo && isStuck(move)) ?? [];
 }
 
 /** To the pods of a take-over, every machine of the pool is new. */
-function isNewMachine(run: Run, machine: TrackedMachine): boolean {
-  const isNew = run.rollout.poolServes
-    ? !machine.isForeign
-    : !!machine.stored.staged || (!!machine.activity.isNew && isRenewing(run));
-  return machine.stored.phase === "serving" && isNew && !factsOf(run, machine).outdated;
+function newMachines(run: Run): TrackedMachine[] {
+  const areAllNew = takesOver(run);
+  const isNew = ({ stored }: TrackedMachine) => areAllNew || stored.staged || stored.renews;
+  return run.state.machines.serving().filter((machine) => isNew(machine) && !factsOf(run, machine).outdated);
 }
 
-function newHostOf(run: Run, { successor, failed }: Move): TrackedMachine | undefined {
-  const host = run.state.machines.onNodeNamed(successor?.spec?.nodeName ?? failed?.spec?.nodeName);
-  return host && isNewMachine(run, host) ? host : undefined;
+function hostAmong(
+  { state }: Run,
+  machines: Set<TrackedMachine>,
+  { successor, failed }: Move,
+): TrackedMachine | undefined {
+  const host = state.machines.onNodeNamed(successor?.spec?.nodeName ?? failed?.spec?.nodeName);
+  return host?.stored.phase === "serving" && machines.has(host) ? host : undefined;
 }
 
 async function sendBack(api: KubeApi, scope: SuccessorScope, pod: V1Pod): Promise<void> {
@@ -89,11 +104,15 @@ export async function withdrawCanary(failed: Run, stuck: Move[]): Promise<void> 
   // Its other members stay the run's own, which change.
   const rollout = Object.assign(Object.create(failed.rollout) as Run["rollout"], { halted: signal, slots: undefined });
   const run = { ...failed, rollout };
-  state.record.data.failedCanary = templateName(targetOf(run));
+  // A repair from the stable template must not make the target's failure forgotten.
+  if (!run.config.buildsStable || !state.record.data.failedCanary)
+    state.record.data.failedCanary = templateName(targetOf(run));
   await state.record.save(api);
-  const hosts = stuck.flatMap((move) => newHostOf(run, move) ?? []);
   const serving = state.machines.serving();
-  const newest = serving.filter((machine) => isNewMachine(run, machine)).reverse();
+  const newest = newMachines(run).reverse();
+  const suspects = new Set(newest);
+  const newHostOf = (move: Move) => hostAmong(run, suspects, move);
+  const hosts = stuck.flatMap((move) => newHostOf(move) ?? []);
   // Pods that were down before the first new machine was requested will not be helped by its removal.
   const isToBlame = stuck.some(({ eviction }) => newest.some(({ stored }) => stored.requestedAt <= eviction.at));
   const surplus = chooseWithdrawn(isToBlame ? serving.length - sizeOfPool(run) : 0, hosts, newest);
@@ -101,7 +120,7 @@ export async function withdrawCanary(failed: Run, stuck: Move[]): Promise<void> 
 
   const scope = await successorScope(run, signal);
   for (const move of stuck) {
-    const host = newHostOf(run, move);
+    const host = newHostOf(move);
     const pod = move.successor;
     if (pod && host && !surplus.includes(host)) await sendBack(api, scope, pod);
   }
@@ -120,7 +139,7 @@ export async function withdrawCanary(failed: Run, stuck: Move[]): Promise<void> 
   await Promise.all(deletions);
 
   // The new Nodes stay second choice until the scheduler has placed the pods again.
-  const isOnItsWay = (move: Move) => isOpen(move) && (!move.successor?.spec?.nodeName || !!newHostOf(run, move));
+  const isOnItsWay = (move: Move) => isOpen(move) && (!move.successor?.spec?.nodeName || !!newHostOf(move));
   const spec = { ...scope.spec, timeout: Math.min(scope.spec.timeout, RETURN_TIMEOUT_MS) };
   await awaitSuccessors({ ...scope, spec }, () => scope.disruptions?.ownMoves().filter(isOnItsWay) ?? []);
 }

@@ -15,14 +15,14 @@ import { PoolControl, wasAborted } from "../state/control.js";
 import { lockPool, Preempted, SUPERVISOR } from "../state/locks.js";
 import { isOfTarget, type Pool } from "../state/poolState.js";
 import { LeaseLost, type Outcome } from "../state/record.js";
-import { noteRolledOut } from "../state/stagedMachines.js";
+import { noteRenewed, noteRolledOut } from "../state/stagedMachines.js";
 import { encodeActivity } from "../state/status.js";
 import { backOut, closingApi, hasLostLease } from "./backOut.js";
 import { finish } from "./finish.js";
 import { loadPool } from "./load.js";
 import { prepare } from "./prepare.js";
 import { Reconciler } from "./reconcile.js";
-import { isRenewing } from "./returnPods.js";
+import { hasRenewed } from "./returnPods.js";
 
 const ABORTED = "muster abort was run";
 
@@ -97,7 +97,7 @@ export async function execute(run: Run, postponed?: Plan): Promise<Error | undef
     state.record.data.failedCanary = templateName(targetOf(run));
   }
   // A replacement from the same settings has worked after all.
-  if (!failure && !state.record.data.rollingOut && isRenewing(run)) state.record.data.failedCanary = undefined;
+  if (!failure && hasRenewed(run)) noteRenewed(state);
   if (!failure && config.purpose === "update") {
     // A run that only holds the rest back has proved nothing.
     if (!config.rollsBack && !deferral && (rollout.hasBegun || !hasOutdated))
@@ -105,6 +105,7 @@ export async function execute(run: Run, postponed?: Plan): Promise<Error | undef
     const serving = state.machines.serving();
     const isUnseen = serving.length > 0 && !serving.some(({ observed }) => observed.node);
     if (!hasOutdated && !isUnseen) noteRolledOut(state);
+    if (!deferral) for (const { stored } of serving) stored.renews = undefined;
   }
   if (config.purpose === "update") state.record.data.outcome = outcomeOf(run, failure, reconciler.plan);
   if (!failure && repairPause) services.log.warn(describeRepairPause(repairPause));

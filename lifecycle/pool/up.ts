@@ -4,8 +4,10 @@ import { StepFailure } from "../machine/steps.js";
 import type { PoolConfig, PoolRequest } from "../model/config.js";
 import type { ProviderConfigStore, StoredTemplate } from "../model/providerConfig.js";
 import { needsRefill, refillLimits } from "../plan/afterFailure.js";
+import { isDeferred } from "../plan/deferral.js";
 import { hasWork } from "../plan/planner.js";
 import { stableConfig, stableOf, targetOf } from "../plan/stableTemplate.js";
+import type { MachineFacts } from "../plan/types.js";
 import { noteUpdate, requireLiveCopy, type StateCopy } from "../state/backends.js";
 import { isOfUnknownSource } from "../state/inventory.js";
 import { allFacts, type Pool, type PoolState, wantedOf } from "../state/poolState.js";
@@ -79,7 +81,9 @@ async function apply(run: Run, holder: Holder) {
   const plan = await validate(run);
   if (!isCreate) Object.assign(data, { holder: id, backend } satisfies Partial<RecordData>);
   // Outside a rollout no machine is made from a template that has passed no canary and no check.
-  const deferred = plan.deferral && hasWork(plan) && stableConfig(run) ? plan : undefined;
+  const isUrgent = (machine: MachineFacts) => machine.drifted && !isDeferred(plan.deferral, machine, "platform");
+  const deferred =
+    plan.deferral && (hasWork(plan) || allFacts(run).some(isUrgent)) && stableConfig(run) ? plan : undefined;
   let failure = (!isCreate && unfinishedRollback(run)) || (await execute(run, deferred));
   if (failure && takesOver) throw failure;
   if (failure && isCreate && machines.all().length === 0 && !hasLostLease(run)) {

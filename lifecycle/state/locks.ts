@@ -62,13 +62,14 @@ export class DrainSlots {
     this.taker = new LeaseTaker(api, holder, keeper);
   }
 
-  /** Waits for a slot. */
-  take(): Promise<{ confirm: () => Promise<void>; release: () => Promise<void> }> {
+  /** Waits for a slot, for as long as it is `wanted`. */
+  take(wanted: AbortSignal): Promise<{ confirm: () => Promise<void>; release: () => Promise<void> }> {
     const { clock, signal } = this.api.options;
     const labels = { "muster/budget": this.budget.name };
     const selection = { namespace: SYSTEM_NAMESPACE, labelSelector: `muster/budget=${this.budget.name}` };
     return this.inTurn(async () => {
       for (;;) {
+        wanted.throwIfAborted();
         const ours = new Set(this.taken);
         const leases = new Map((await this.api.list(Leases, selection)).items.map((lease) => [nameOf(lease), lease]));
         for (let slot = 0; slot < this.budget.maxDraining; slot++) {

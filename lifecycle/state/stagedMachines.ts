@@ -17,5 +17,11 @@ export function noteRolledOut({ record, machines }: PoolState): void {
     oldTaints: undefined,
     deleteRefusedAt: undefined,
   });
-  for (const { stored } of machines.all()) stored.staged = stored.unproven = stored.baseline = undefined;
+  for (const { stored } of machines.all())
+    stored.staged = stored.unproven = stored.baseline = stored.patchTried = undefined;
+}
+
+export function noteRenewed({ record, machines }: PoolState): void {
+  if (!record.data.rollingOut) record.data.failedCanary = undefined;
+  for (const { stored } of machines.all()) stored.renews = undefined;
 }
