@@ -38,6 +38,25 @@ function assertUntouched({ cluster }, names = OLD) {
 }
 
 describe("takeOver", () => {
+  it("sends crashing pods back after a kill, although it has been removed from the program", () =>
+    withOldGroup({ apps: { api: { replicas: 2, fragile: true } } }, async (world, given) => {
+      const spec = { ...given, image: "crashing" };
+      const pods = () => world.cluster.pods.store.all();
+      const hasMoved = () => pods().some(({ spec }) => spec.nodeName?.startsWith("workers"));
+      assertSucceeded(await world.stack.up({ ...spec, inputs: undefined }));
+      assert.ok(
+        (
+          await world.stack.up(
+            spec,
+            when(hasMoved, (run) => run.kill()),
+          )
+        ).killed,
+      );
+      assert.match((await world.stack.up({ ...spec, inputs: undefined })).error.message, /CrashLoopBackOff/);
+      await world.clock.sleep(5000);
+      assert.equal(pods().filter(isHealthy).length, 2);
+    }));
+
   it("names each Node, moves each pod once, leaves the Nodes cordoned, and then has nothing to do", () =>
     withOldGroup({ apps: { ...APPS, agent: { kind: "DaemonSet" } } }, async (world, spec) => {
       const run = await world.stack.up(spec);

@@ -62,6 +62,16 @@ describe("an upgrade in place under which pods crash", () => {
       assert.deepEqual(versionsOf(world).sort(), ["1.33.4", "1.33.4", "1.33.5"]);
     }));
 
+  it("fails its retry too on a machine where a patch once failed", () =>
+    withPool(inPlace(1, { kind: "DaemonSet" }), async (world, spec) => {
+      addPatching(world);
+      assert.ok((await world.stack.up({ ...spec, inputs: { patch: { script: "fail" } } })).error);
+      assertSucceeded(await world.stack.up(spec));
+      crashOn(world, "1.33.5");
+      for (let attempt = 0; attempt < 2; attempt++)
+        assert.ok((await world.stack.up({ ...spec, version: "1.33.5" })).error);
+    }));
+
   it("finishes without drain.awaitWorkloads", () =>
     withPool(inPlace(3, { kind: "DaemonSet" }), async (world, spec) => {
       crashOn(world, "1.34.3");

@@ -3,30 +3,8 @@ const assert = require("node:assert/strict");
 const { assertSucceeded } = require("./outcome.js");
 const { excuse, withPool } = require("./pools.js");
 const { KubeError } = require("./product.js");
-const { Person } = require("./story/person.js");
+const { CRASHED, isOnNewImage, onStartOnNewImage, podsOf, setUnready } = require("./scriptedPods.js");
 const { isHealthy } = require("./world/objects.js");
-
-const podsOf = ({ cluster: { workloads } }, app) => workloads.podsOf(workloads.apps.get(app));
-const isOnNewImage = ({ cloud }, pod) => cloud.machines.get(pod?.spec.nodeName)?.image === "second";
-
-/** @param {object} container */
-function setUnready({ cluster }, pod, container = { state: { running: {} }, restartCount: 0 }) {
-  const conditions = [pod.status.conditions[0], { type: "Ready", status: "False" }];
-  const containerStatuses = [{ name: "main", ready: false, ...container }];
-  cluster.pods.store.put({ ...pod, status: { ...pod.status, conditions, containerStatuses } });
-}
-
-/** Calls back once for each pod that turns Ready on the new image. */
-function onStartOnNewImage(world, act) {
-  const seen = new Set();
-  world.cluster.pods.store.watchers.add(({ object: pod }) => {
-    if (!isHealthy(pod) || !isOnNewImage(world, pod) || seen.has(pod.metadata.uid)) return;
-    seen.add(pod.metadata.uid);
-    act(pod);
-  });
-}
-
-const CRASHED = { state: { waiting: { reason: "CrashLoopBackOff" } }, restartCount: 1 };
 
 describe("a workload that fails once another has moved to the new machines", () => {
   /** The pod that moves first is the database, and `client` runs on another old Node. */
@@ -174,50 +152,4 @@ describe("a finished pod whose finalizer nobody removes", () => {
       assertSucceeded(await stack.up({ ...spec, image: "second" }));
     });
   });
-});
-
-describe("a workload that crashes on the new machines long after it has moved", () => {
-  const apps = { api: { replicas: 2 }, db: { kind: "StatefulSet", replicas: 12, maxUnavailable: 1 } };
-
-  /** The pods of `db` move one a minute. Once `isDue`, `count` of those of `api` crash for good. */
-  function crashLater(world, isDue, count = 2) {
-    const { clock, cluster, delays } = world;
-    excuse(world, "the promise", "rule 1");
-    delays.podStart = [60_000, 60_000];
-    const look = () => {
-      if (!isDue()) return clock.after(1000, look);
-      cluster.workloads.crashes = (pod) => pod.metadata.labels.app === "api" && isOnNewImage(world, pod);
-      for (const pod of podsOf(world, "api").slice(0, count)) setUnready(world, pod, CRASHED);
-    };
-    look();
-  }
-  const hasMoved = (world, app, count) => podsOf(world, app).filter((pod) => isOnNewImage(world, pod)).length >= count;
-
-  it("goes back to the machines that are soaking", () =>
-    withPool({ alone: true, apps, spec: { size: 2, maxSurge: "100%" } }, async (world, spec) => {
-      const before = [...world.cloud.machines.keys()];
-      crashLater(world, () => hasMoved(world, "db", 12));
-      const { error } = await world.stack.up({ ...spec, image: "second", rollout: { soak: "30m" } });
-      assert.match(error?.message ?? "it succeeded", /default\/api.*CrashLoopBackOff/);
-      assert.deepEqual([...world.cloud.machines.keys()], before);
-    }));
-
-  const afterItsMachinesWent = (count, story) =>
-    withPool({ alone: true, apps: { db: apps.db }, spec: { size: 12 } }, async (world, spec) => {
-      world.cluster.workloads.deploy("api", apps.api);
-      await world.clock.sleep(5000);
-      // Cordoned Nodes are replaced first.
-      for (const { spec } of podsOf(world, "api")) new Person(world).cordon({ name: spec.nodeName });
-      crashLater(world, () => hasMoved(world, "db", 11), count);
-      await story(world, { ...spec, image: "second" });
-    });
-
-  it("fails the run and its retry, although its old machines are gone", () =>
-    afterItsMachinesWent(2, async ({ stack }, spec) => {
-      for (let attempt = 0; attempt < 2; attempt++)
-        assert.match((await stack.up(spec)).error?.message ?? "it succeeded", /default\/api.*CrashLoopBackOff/);
-    }));
-
-  it("stops nothing while another replica is Ready", () =>
-    afterItsMachinesWent(1, async ({ stack }, spec) => assertSucceeded(await stack.up(spec))));
 });

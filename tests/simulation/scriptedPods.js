@@ -1,0 +1,26 @@
+// For stories in which pods do what the simulated ones do not.
+const { isHealthy } = require("./world/objects.js");
+
+const podsOf = ({ cluster: { workloads } }, app) => workloads.podsOf(workloads.apps.get(app));
+const isOnNewImage = ({ cloud }, pod) => cloud.machines.get(pod?.spec.nodeName)?.image === "second";
+
+/** @param {object} container */
+function setUnready({ cluster }, pod, container = { state: { running: {} }, restartCount: 0 }) {
+  const conditions = [pod.status.conditions[0], { type: "Ready", status: "False" }];
+  const containerStatuses = [{ name: "main", ready: false, ...container }];
+  cluster.pods.store.put({ ...pod, status: { ...pod.status, conditions, containerStatuses } });
+}
+
+/** Calls back once for each pod that turns Ready on the new image. */
+function onStartOnNewImage(world, act) {
+  const seen = new Set();
+  world.cluster.pods.store.watchers.add(({ object: pod }) => {
+    if (!isHealthy(pod) || !isOnNewImage(world, pod) || seen.has(pod.metadata.uid)) return;
+    seen.add(pod.metadata.uid);
+    act(pod);
+  });
+}
+
+const CRASHED = { state: { waiting: { reason: "CrashLoopBackOff" } }, restartCount: 1 };
+
+module.exports = { CRASHED, isOnNewImage, onStartOnNewImage, podsOf, setUnready };
