@@ -1,7 +1,7 @@
 // What the garbage collector deletes along with a release's objects.
 import type { V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
-import { type Kind, type KubeObject, Pods, refOf, uidOf } from "../../kube/kinds.js";
+import { type Kind, type KubeObject, Pods, refOf, uidOf, VolumeClaims } from "../../kube/kinds.js";
 import { ignoring } from "../../kube/transport.js";
 import { findLive, type Live, type Located, readLive } from "./manifest.js";
 import { notReadyNodes } from "./workers.js";
@@ -45,6 +45,18 @@ export async function dependentsOf<T extends KubeObject>(
     }
   }
   return dependents;
+}
+
+/** The objects, and the claims that go with a StatefulSet or a custom resource among them. */
+export async function withOwnedClaims(api: KubeApi, deleted: Live[]): Promise<KubeObject[]> {
+  const claims = await dependentsOf(api, deleted, VolumeClaims);
+  return [
+    ...deleted.map(({ object }) => object),
+    ...claims
+      // A pod's ephemeral volume is meant to go with it.
+      .filter(({ object }) => object.metadata?.ownerReferences?.[0]?.kind !== "Pod")
+      .map(({ object }) => ({ ...object, apiVersion: VolumeClaims.apiVersion, kind: VolumeClaims.kind })),
+  ];
 }
 
 /** The pods that go when these objects do. Those on a NotReady Node are left out, since no kubelet will stop them. */

@@ -32,6 +32,7 @@ import {
   type Session,
   type WantedRelease,
 } from "./release.js";
+import { forgetTakenOver } from "./takenOver.js";
 import { rollBack, undoInstall } from "./undo.js";
 import { forgetUnservedKinds } from "./unservedKinds.js";
 import { podsCanRun } from "./workers.js";
@@ -123,12 +124,15 @@ async function prepare(session: Session, wanted: WantedRelease, before: History)
   const { clock, signal } = api.options;
   const { spec } = wanted;
   const current = before.find(({ status }) => status === "deployed") ?? before[0];
-  if (current) await forgetUnservedKinds(session, spec, current);
-  else if ((!spec.wait || spec.beforeNodes) && (await helmMajorVersion(signal)) > 3)
+  if (!current && (!spec.wait || spec.beforeNodes) && (await helmMajorVersion(signal)) > 3)
     await establishCrds(session, wanted);
 
   // If the chart is at fault, installing it says so.
   const rendered = objectsOf(await render(wanted, session, current ? ["--is-upgrade"] : [], signal).catch(() => ""));
+  if (current) {
+    const dropped = objectsMissingFrom(rendered, current.objects, spec.namespace);
+    await forgetUnservedKinds(session, spec, await forgetTakenOver(session, spec, current, dropped));
+  }
   const added = objectsMissingFrom(current?.objects ?? [], rendered, spec.namespace).filter((entry) => !isHook(entry));
   // An undo knows the objects that Helm takes over by their age, which Kubernetes records in whole seconds.
   if ((await findLive(api, added, spec.namespace).catch(() => added)).length > 0) await sleep(clock, 1000, signal);

@@ -95,17 +95,17 @@ export async function amend(
   api: KubeApi,
   { record, secret }: Revision,
   changes: Partial<ReleaseRecord>,
-): Promise<void> {
+): Promise<Revision> {
   const amended = { ...record, ...changes };
   const release = Buffer.from(gzipSync(JSON.stringify(amended)).toString("base64")).toString("base64");
   const metadata = { resourceVersion: secret.metadata?.resourceVersion, labels: { status: amended.info.status } };
-  await api.patch(Secrets, refOf(secret), { metadata, data: { release } });
+  return new Revision(await api.patch(Secrets, refOf(secret), { metadata, data: { release } }));
 }
 
 /** Unlocks a release that no Helm is working on any more. */
-export function markFailed(api: KubeApi, revision: Revision): Promise<void> {
+export async function markFailed(api: KubeApi, revision: Revision): Promise<void> {
   const info = { ...revision.record.info, status: "failed", description: `Abandoned while ${revision.status}` };
-  return amend(api, revision, { info });
+  await amend(api, revision, { info });
 }
 
 /** Labels every revision, since a rollback copies the labels of its target. */

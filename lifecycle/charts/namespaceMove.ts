@@ -1,15 +1,20 @@
+import type { KubeApi } from "../../kube/api.js";
 import { abridged } from "../../support/log.js";
+import { withOwnedClaims } from "./dependents.js";
 import { HelmError } from "./helm.js";
-import { readHistory } from "./history.js";
-import { holdsData, locate, type Located, resourcePolicyOf, titleOf } from "./manifest.js";
+import { readHistory, type ReleaseName } from "./history.js";
+import { holdsData, locate, type Located, readLive, resourcePolicyOf, titleOf } from "./manifest.js";
 import { labelOf, type ReleaseSettings, SEQUENCE_LABEL, type Session } from "./release.js";
 import { uninstall } from "./removal.js";
+import { isTakenOver } from "./takenOver.js";
 
 /** Why the old release cannot go first: the install may still fail, and what Helm keeps would be in its way as before. */
-export function obstaclesToMove(objects: Located[], oldNamespace: string): string[] {
-  return objects
-    .filter(({ object, ref }) => (resourcePolicyOf(object) ? ref.namespace !== oldNamespace : holdsData(object)))
-    .map(({ object }) => titleOf(object));
+export async function obstaclesToMove(api: KubeApi, objects: Located[], old: ReleaseName): Promise<string[]> {
+  const own = (await readLive(api, objects)).filter(({ live }) => !isTakenOver(live, old));
+  const orphaned = own.filter(({ object, ref }) => resourcePolicyOf(object) && ref.namespace !== old.namespace);
+  const doomed = own.filter(({ object }) => !resourcePolicyOf(object));
+  const lost = (await withOwnedClaims(api, doomed)).filter(holdsData);
+  return [...lost, ...orphaned.map(({ object }) => object)].map(titleOf);
 }
 
 /**
@@ -29,7 +34,7 @@ export async function clearOldNamespace(
   const [latest] = await readHistory(session.api, old);
   if (!latest || latest.labels[SEQUENCE_LABEL] !== sequence) return false;
 
-  const obstacles = obstaclesToMove(await locate(session.api, latest.objects, namespace), namespace);
+  const obstacles = await obstaclesToMove(session.api, await locate(session.api, latest.objects, namespace), old);
   if (obstacles.length > 0) {
     throw new Error(
       `${labelOf(old)} cannot move to namespace ${release.namespace}: both releases need the same objects, and ` +

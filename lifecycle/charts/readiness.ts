@@ -7,7 +7,7 @@ import { ignoring } from "../../kube/transport.js";
 import { nodeOfDaemon } from "../../kube/scheduling.js";
 import { abridged } from "../../support/log.js";
 import { type Change, change } from "./commands.js";
-import { readHistory } from "./history.js";
+import { labelHistory, readHistory, READY_LABEL } from "./history.js";
 import { titleOf } from "./manifest.js";
 import { labelOf, type ReleaseSettings, type Session } from "./release.js";
 import { notReadyNodes } from "./workers.js";
@@ -32,6 +32,8 @@ export async function changeAndWait(
   await change(session, release, { ...what, flags, wait: helmWaits });
 
   const [latest] = await readHistory(session.api, release);
+  // A rollback has the labels of its target, which was ready in its day.
+  if (latest) await labelHistory(session.api, [latest], { [READY_LABEL]: "false" });
   // Helm allows a workload its `maxUnavailable`, so it calls one with a single pod ready even when that pod is not.
   const isLeftToUs = ({ object, isDown }: Unready) => isDown || !(object.kind === "Job" ? helmWaitsForJobs : helmWaits);
   await untilReady(session, release, latest?.objects ?? [], { deadNodes, counts: isLeftToUs });

@@ -1,5 +1,7 @@
-import { amend, fingerprintOf, type History, lastGood, readHistory } from "./history.js";
-import { locate } from "./manifest.js";
+import { render } from "./commands.js";
+import { amend, fingerprintOf, type History, lastGood, readHistory, READY_LABEL, type Revision } from "./history.js";
+import { hasLeftovers } from "./leftovers.js";
+import { locate, objectsOf } from "./manifest.js";
 import { settledHistory } from "./pending.js";
 import { type Claim, labelOf, SEQUENCE_LABEL, type Session, type WantedRelease } from "./release.js";
 import { uninstall, untilGone } from "./removal.js";
@@ -20,8 +22,7 @@ export async function recover(session: Session, wanted: WantedRelease, claim: Cl
     await untilGone(session, spec, await locate(api, latest.objects, spec.namespace));
     const info = { ...latest.record.info, status: "deployed", description: "Abandoned while uninstalling" };
     await amend(api, latest, { info });
-  } else if (good && fingerprintOf(good, history) === (await wanted.fingerprint())) {
-    // An upgrade would compare the good revision with itself, and leave what the failed one added.
+  } else if (good && (await needsRollback(session, wanted, history, good))) {
     const { failure, spared } = await rollBack(session, spec, good);
     if (failure) log.warn(`${labelOf(spec)}: rolling back to revision ${good.number} failed: ${failure}`);
     else
@@ -31,4 +32,15 @@ export async function recover(session: Session, wanted: WantedRelease, claim: Cl
     await undoInstall(session, spec);
   }
   return readHistory(api, spec);
+}
+
+/** An upgrade starts from the good revision, and so can leave what the failed one added. */
+async function needsRollback(session: Session, wanted: WantedRelease, history: History, good: Revision) {
+  if (fingerprintOf(good, history) === (await wanted.fingerprint())) return true;
+  const [failed] = history;
+  // A revision that failed in someone else's hands may have been in use ever since.
+  if (failed?.labels[READY_LABEL] !== "false" || good.status !== "deployed") return false;
+  const rendered = await render(wanted, session, ["--is-upgrade"], session.api.options.signal).catch(() => undefined);
+  if (rendered === undefined) return false;
+  return hasLeftovers(good.objects, failed.objects, objectsOf(rendered), wanted.spec.namespace);
 }

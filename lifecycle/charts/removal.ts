@@ -9,6 +9,7 @@ import { purge, readHistory, type Revision } from "./history.js";
 import { hookEventsOf, type Live, locate, type Located, readLive, resourcePolicyOf, titleOf } from "./manifest.js";
 import { settledHistory } from "./pending.js";
 import { HOLDER_LABEL, labelOf, type ReleaseSettings, type Session } from "./release.js";
+import { forgetTakenOver } from "./takenOver.js";
 import { forgetUnservedKinds } from "./unservedKinds.js";
 import { podsCanRun } from "./workers.js";
 
@@ -16,7 +17,10 @@ import { podsCanRun } from "./workers.js";
 export async function removeRelease(session: Session, release: ReleaseSettings, holder: string): Promise<void> {
   const history = await readHistory(session.api, release);
   if (!history[0]) return;
-  if ((history[0].labels[HOLDER_LABEL] ?? holder) !== holder) {
+  // An older Helm drops the labels in an upgrade by hand, but only a new install leaves no revision with them.
+  const lastHolder = history.map(({ labels }) => labels[HOLDER_LABEL]).find(Boolean);
+  if (!lastHolder) return session.log.warn(`${labelOf(release)} stays, since it was not installed by Muster.`);
+  if (lastHolder !== holder) {
     return session.log.info(`${labelOf(release)} stays, since another resource has taken it over.`);
   }
   learnValues(session.redactor, history);
@@ -29,13 +33,14 @@ export async function removeRelease(session: Session, release: ReleaseSettings, 
  */
 export async function uninstall(session: Session, release: ReleaseSettings, { hooks = true } = {}): Promise<void> {
   const { api, log } = session;
-  const [latest] = await settledHistory(session, release);
-  if (!latest) return;
+  const [settled] = await settledHistory(session, release);
+  if (!settled) return;
+  const doomedIn = ({ objects }: Revision) => objects.filter((object) => !resourcePolicyOf(object));
+  const latest = await forgetTakenOver(session, release, settled, doomedIn(settled));
   const canWait = await podsCanRun(session, release);
   const wait = canWait && release.wait;
   log.progress(`${labelOf(release)}: uninstalling${canWait ? "" : " without hooks, since the cluster has no worker"}`);
-  const doomed = latest.objects.filter((object) => !resourcePolicyOf(object));
-  const objects = wait ? await locate(api, doomed, release.namespace) : [];
+  const objects = wait ? await locate(api, doomedIn(latest), release.namespace) : [];
   const pods = await dependentPods(api, objects);
   if (latest.status !== "uninstalled") {
     await forgetUnservedKinds(session, release, latest);

@@ -2,7 +2,7 @@
 // the failure can be read. So Helm is told to undo a revision only after what must stay is struck from its list.
 import { abridged, messageOf } from "../../support/log.js";
 import { HelmError } from "./helm.js";
-import { amend, markFailed, readHistory, type Revision } from "./history.js";
+import { amend, labelHistory, markFailed, readHistory, READY_LABEL, type Revision } from "./history.js";
 import { editManifest, findLive, identityOf, objectsMissingFrom, titleOf } from "./manifest.js";
 import { changeAndWait, NotReadyError } from "./readiness.js";
 import { labelOf, type ReleaseSettings, type Session } from "./release.js";
@@ -31,6 +31,8 @@ export async function rollBack(
   try {
     const what = { verb: "rollback", operand: `${target.number}`, hooks, wait: hooks && release.wait } as const;
     await changeAndWait(session, release, target.objects, what);
+    const made = (await readHistory(session.api, release)).slice(0, 1);
+    if (what.wait) await labelHistory(session.api, made, { [READY_LABEL]: "true" });
     return { spared };
   } catch (error) {
     if (!(error instanceof HelmError || error instanceof NotReadyError)) throw error;

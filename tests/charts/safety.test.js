@@ -191,6 +191,95 @@ describe("a release's safety", () => {
     assert.equal((await cluster.get(configMap("made"))).metadata.uid, metadata.uid);
   });
 
+  it("keeps nothing of an interrupted upgrade that the next one no longer asks for", async () => {
+    const subject = release({ timeout: "20s" });
+    const interrupt = async (name, ...objects) => {
+      const stopping = new AbortController();
+      const running = subject.up(holding(...objects, job(name, "slow", "post-upgrade")), stopping.signal);
+      await pods.started(name);
+      stopping.abort(new Error("stopped"));
+      await assert.rejects(running, /stopped/);
+    };
+    await subject.up(holding(deployment("web", "ready")));
+    await interrupt("halting", deployment("web", "ready", { replicas: 0 }), configMap("stray"));
+    await subject.up(holding(deployment("web", "ready"), configMap("new")));
+    assert.equal((await cluster.get(deployment("web"))).spec.replicas, 1);
+    assert.deepEqual(await present(configMap("stray")), [false]);
+
+    await interrupt("resumed", configMap("made", { n: "1" }));
+    await subject.up(holding(configMap("made", { n: "2" })));
+    assert.doesNotMatch(subject.statuses.join(), /rolling back/, "an upgrade that overwrites it all needs no rollback");
+  });
+
+  it("is not taken for ready when the program goes back to a revision whose rollback was not ready", async () => {
+    const lax = (image) => deployment("lax", image, { strategy: { rollingUpdate: { maxUnavailable: 1 } } });
+    const subject = release(holding(lax("once")));
+    const installing = subject.up();
+    const status = { phase: "Running", conditions: [{ type: "Ready", status: "True" }] };
+    await plane.api.patch(Pods, refOf(await pods.started("lax")), { status }, "status");
+    await installing;
+    await assert.rejects(subject.up({ timeout: "7s", ...holding(lax("missing")) }), /failed too: it was not ready/);
+    await assert.rejects(subject.up({ timeout: "1s" }), /Deployment case-\d+\/lax: 0 of 1 pods/);
+  });
+
+  describe("when another release has taken one of its objects over", () => {
+    const [moved, own] = [volumeClaim("moved"), configMap("own")];
+    let subject;
+    beforeEach(async () => {
+      subject = release({ wait: false, ...holding(moved, own) });
+      await subject.up();
+      await cluster.patch(moved, handedTo("heir", namespace, moved));
+    });
+    const isIntact = async () => (await cluster.get(moved))?.metadata.deletionTimestamp === undefined;
+
+    it("leaves it in an uninstall, as after a rename", async () => {
+      await release({ name: "heir", wait: false }).up(holding(moved));
+      await subject.drop();
+      assert.deepEqual([await present(moved, own), await isIntact()], [[true, false], true]);
+    });
+
+    it("leaves it in an upgrade, and warns of no loss", async () => {
+      await release({ name: "heir", wait: false }).up(holding(moved));
+      await subject.preview(holding(own));
+      const { warnings } = subject;
+      await subject.up(holding(own));
+      assert.deepEqual([await present(moved, own), await isIntact(), warnings], [[true, true], true, []]);
+    });
+
+    it("does not take it back in a rollback, nor then pass for the revision that had it", async () => {
+      await assert.rejects(subject.up(holding(own, refused)), /rolled back/);
+      assert.equal((await cluster.get(moved)).metadata.annotations["meta.helm.sh/release-name"], "heir");
+      await assert.rejects(subject.up(), /invalid ownership metadata/);
+    });
+  });
+
+  it("does not uninstall a release that someone else has since installed under its name", async () => {
+    const subject = release(holding(configMap("app")));
+    await subject.up();
+    const byHand = (...args) => box.helm(...args, "--kubeconfig", plane.kubeconfigPath, "-n", namespace);
+    await byHand("uninstall", "app");
+    await byHand("install", "app", chart, `--set-json=objects=${JSON.stringify([configMap("theirs")])}`);
+    await subject.drop();
+    assert.deepEqual([await present(configMap("theirs")), await statuses()], [[true], ["deployed"]]);
+    assert.match(subject.warnings.join(), /stays, since it was not installed by Muster/);
+  });
+
+  it("is not uninstalled to make way for itself in another namespace, if a claim would go with its owner", async () => {
+    const role = { apiVersion: "rbac.authorization.k8s.io/v1", kind: "ClusterRole", metadata: { name: namespace } };
+    const store = deployment("store", "ready", {
+      volumeClaimTemplates: [{ metadata: { name: "data" }, spec: volumeClaim("data").spec }],
+      persistentVolumeClaimRetentionPolicy: { whenDeleted: "Delete" },
+    });
+    const subject = release({ wait: false, ...holding(role, ofKind("StatefulSet", store)) });
+    await subject.up();
+    const claim = volumeClaim("data-store-0");
+    await eventually("it has an owner", async () => (await cluster.get(claim))?.metadata.ownerReferences);
+    await subject.preview({ namespace: "elsewhere" });
+    const { warnings } = subject;
+    await assert.rejects(subject.up({ namespace: "elsewhere" }), /cannot move .* PersistentVolumeClaim .*data-store-0/);
+    assert.match(warnings.join(), /The run then fails/);
+  });
+
   it("keeps its objects when a delete hook has refused and the program still wants it", async () => {
     const subject = release(holding(configMap("data"), hook(refused, "pre-delete")));
     await subject.up();

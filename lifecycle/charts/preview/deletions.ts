@@ -1,12 +1,13 @@
 import type { KubeApi } from "../../../kube/api.js";
-import { type KubeObject, VolumeClaims } from "../../../kube/kinds.js";
+import type { KubeObject } from "../../../kube/kinds.js";
 import { ignoring } from "../../../kube/transport.js";
 import type { Log } from "../../../support/log.js";
-import { dependentsOf } from "../dependents.js";
+import { withOwnedClaims } from "../dependents.js";
 import type { ReleaseName, Revision } from "../history.js";
 import { listInstalled } from "../installed.js";
-import { findLive, holdsData, type Live, resourcePolicyOf, titleOf } from "../manifest.js";
+import { findLive, holdsData, resourcePolicyOf, titleOf } from "../manifest.js";
 import { labelOf, SEQUENCE_LABEL, type Session } from "../release.js";
+import { isTakenOver } from "../takenOver.js";
 import { cut, indent } from "./format.js";
 
 const MOST_DELETIONS = 50;
@@ -33,22 +34,11 @@ export function warnOfDataLoss(log: Log, release: ReleaseName, objects: KubeObje
   if (warning) log.warn(warning);
 }
 
-/** The objects, and the claims that go with a StatefulSet or a custom resource among them. */
-export async function withOwnedClaims(api: KubeApi, deleted: Live[]): Promise<KubeObject[]> {
-  const claims = await dependentsOf(api, deleted, VolumeClaims);
-  return [
-    ...deleted.map(({ object }) => object),
-    ...claims
-      // A pod's ephemeral volume is meant to go with it.
-      .filter(({ object }) => object.metadata?.ownerReferences?.[0]?.kind !== "Pod")
-      .map(({ object }) => ({ ...object, apiVersion: VolumeClaims.apiVersion, kind: VolumeClaims.kind })),
-  ];
-}
-
 /** What an uninstall deletes. It goes by the resource policy in the chart, not in the cluster. */
 export async function findUninstalled(api: KubeApi, release: ReleaseName, latest: Revision): Promise<KubeObject[]> {
   const listed = latest.objects.filter((object) => !resourcePolicyOf(object));
-  return withOwnedClaims(api, await findLive(api, listed, release.namespace));
+  const own = (await findLive(api, listed, release.namespace)).filter(({ live }) => !isTakenOver(live, release));
+  return withOwnedClaims(api, own);
 }
 
 export async function previewUninstall(

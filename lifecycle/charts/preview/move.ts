@@ -26,7 +26,7 @@ export async function warnOfMove(
   if (shared.length === 0) return;
 
   const cause = `${needed ? "since" : "if"} ${labelOf(moved)} needs its ${abridged(shared)}`;
-  const obstacles = obstaclesToMove(olds, old.namespace);
+  const obstacles = await obstaclesToMove(api, olds, old);
   const effect =
     obstacles.length > 0
       ? `The run then fails, because that would delete or orphan ${abridged(obstacles)}.`

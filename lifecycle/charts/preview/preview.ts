@@ -3,6 +3,7 @@ import { InputError } from "../../../inputs/parse.js";
 import type { KubeObject } from "../../../kube/kinds.js";
 import type { Log } from "../../../support/log.js";
 import { learnValues, render, showChart } from "../commands.js";
+import { withOwnedClaims } from "../dependents.js";
 import { HelmError, helmMajorVersion } from "../helm.js";
 import { fingerprintOf, type History, lastGood, READY_LABEL, type Revision } from "../history.js";
 import {
@@ -18,8 +19,9 @@ import {
 } from "../manifest.js";
 import { labelOf, type ReleaseSpec, SEQUENCE_LABEL, type Session, type WantedRelease } from "../release.js";
 import { findSpared } from "../spared.js";
+import { isTakenOver } from "../takenOver.js";
 import { inlineValues, mergeValues, type Path, type Values } from "../values.js";
-import { listDeletions, warnOfDataLoss, withOwnedClaims } from "./deletions.js";
+import { listDeletions, warnOfDataLoss } from "./deletions.js";
 import { type Disclose, disclosureOf, type Side } from "./disclosure.js";
 import { fieldChanges } from "./fieldChanges.js";
 import { cut, formatChange, indent } from "./format.js";
@@ -79,7 +81,7 @@ export async function previewRelease(wanted: WantedRelease, setting: Setting): P
   const changed = listObjects(current?.objects ?? [], objects, spec.namespace, disclose);
   const hooks = rendered.filter((object) => hookEventsOf(object).some((each) => each.endsWith(`-${verb}`)));
   const dropped = [...objectsMissingFrom(objects, current?.objects ?? [], spec.namespace), ...hooks.filter(losesData)];
-  const deleted = session ? await findDeleted(session, dropped, spec.namespace, isUndone ? current : undefined) : [];
+  const deleted = session ? await findDeleted(session, dropped, spec, isUndone ? current : undefined) : [];
   const lines = [
     ...listDeletions(deleted),
     ...(deleted.length + changed.length > 0 ? changed : ["no object changes"]),
@@ -151,11 +153,12 @@ function losesData(hook: KubeObject): boolean {
 }
 
 /** An upgrade goes by the resource policy that an object has in the cluster, not in the chart. A hook has none. */
-async function findDeleted({ api }: Session, dropped: KubeObject[], namespace: string, undone?: Revision) {
-  const found = await findLive(api, dropped, namespace);
+async function findDeleted({ api }: Session, dropped: KubeObject[], release: ReleaseSpec, undone?: Revision) {
+  const found = await findLive(api, dropped, release.namespace);
   const spared = undone ? await findSpared(api, found, undone) : [];
   const deleted = found.filter(
-    ({ object, live }) => isHook(object) || (resourcePolicyOf(live) !== "keep" && !spared.includes(object)),
+    ({ object, live }) =>
+      isHook(object) || (resourcePolicyOf(live) !== "keep" && !isTakenOver(live, release) && !spared.includes(object)),
   );
   return withOwnedClaims(api, deleted);
 }
