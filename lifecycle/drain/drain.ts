@@ -241,12 +241,12 @@ export class Drain {
     return this.workloadsOf(obstacles).flatMap((name) => this.scope.disruptions?.movesOf(name).filter(isOpen) ?? []);
   }
 
-  /** Whether another pod of a workload that this drain waits for has finished its move, from any Node. */
+  /** Whether another pod of a workload that this drain waits for has got further in its move, from any Node. */
   private hasQueueMoved(obstacles: Obstacle[]): boolean {
     const before = this.moved.size;
     for (const name of this.workloadsOf(obstacles)) {
       for (const { state, eviction } of this.scope.disruptions?.movesOf(name) ?? [])
-        if (state === "ready") this.moved.add(eviction.pod);
+        if (state === "starting" || state === "ready") this.moved.add(`${eviction.pod} ${state}`);
     }
     return this.moved.size > before;
   }

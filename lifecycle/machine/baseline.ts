@@ -6,10 +6,12 @@ import { isReady, versionOf } from "../../kube/nodes.js";
 import { abridged } from "../../support/log.js";
 import { isAtVersion } from "../../support/versions.js";
 import { workloadOf } from "../drain/controllers.js";
-import { isFinished, isTerminating, runsToCompletion } from "../drain/podRules.js";
-import { describeUnready, isServing } from "../drain/podStatus.js";
-import type { TrackedMachine } from "../model/machine.js";
+import { isFinished, isPodReady, isTerminating, runsToCompletion } from "../drain/podRules.js";
+import { describeUnready, hasRestarted, isServing } from "../drain/podStatus.js";
+import type { Workloads } from "../drain/workloads.js";
+import type { Baseline, TrackedMachine } from "../model/machine.js";
 import { taintKey } from "../model/nodeState.js";
+import { lacksPatch } from "../model/patch.js";
 import { CORDON_TAINT, isPassing } from "../model/taints.js";
 import { awaitInitialized } from "./initialization.js";
 import { watchNode } from "./node.js";
@@ -66,36 +68,77 @@ export async function awaitReadyAgain(run: Run, machine: TrackedMachine, down: (
   throw new Error(`pods that ran before the change were not Ready within ${formatDuration(timeout)}\n  ${reasons}\n`);
 }
 
-/** Repeats the check of each upgrade that a failed or killed run left unchecked. */
-export async function requireEarlierUpgrades(run: Run): Promise<void> {
-  if (run.config.purpose !== "update") return;
-  const { version } = run.config.spec;
-  // Another version or template may be what mends it. A failed patch is tried again first, and checked then.
+/** Ends a change whose Node is back in service, once the pods that stayed through its drain are Ready too. */
+export async function passBaseline(run: Run, machine: TrackedMachine, { wasDrained = true } = {}): Promise<void> {
+  const { stored } = machine;
+  const { ready = {} } = stored.baseline ?? {};
+  const workloads = await run.state.workloads();
+  const awaitPods = () => awaitReadyAgain(run, machine, () => missingPods(run, workloads, machine, ready));
+  if (wasDrained) await runStep(machine, "workloads", run.rollout.halted, awaitPods);
+  stored.baseline = undefined;
+  run.rollout.changedInPlace.set(machine, ready);
+}
+
+/**
+ * Repeats the check of each change that a failed or killed run left unchecked. Pods may also start and crash later, so
+ * the first Node that this run changed is looked at before each further step, and all of them at its end.
+ */
+export async function requireEarlierChanges(run: Run, before: "upgrade" | "patch" | "end"): Promise<void> {
+  const { config, services, state, rollout } = run;
+  if (config.purpose !== "update") return;
+  for (const [machine, ready] of rollout.changedInPlace) {
+    if (!machine.activity.action && hasRelapsed(run, await state.workloads(), machine, ready)) {
+      machine.stored.baseline = { ready };
+      await state.record.save(services.api);
+    }
+    if (before !== "end") break;
+  }
+  const { version, patch } = config.spec;
+  // Another version, template or patch may be what mends it. A failed patch is tried again first, and checked then.
   const isAsWanted = ({ stored, observed: { node } }: TrackedMachine) =>
-    stored.revision === run.state.template.revision && isAtVersion(versionOf(node, version) ?? "", version);
+    stored.revision === state.template.revision &&
+    isAtVersion(versionOf(node, version) ?? "", version) &&
+    !(before === "patch" && lacksPatch(node, patch));
   const isUnchecked = (machine: TrackedMachine) =>
     machine.stored.baseline && !machine.stored.patchTried && !machine.activity.action && isAsWanted(machine);
-  for (const machine of run.state.machines.serving().filter(isUnchecked))
-    await runStep(machine, "workloads", run.rollout.halted, () => requireBaseline(run, machine));
+  for (const machine of state.machines.serving().filter(isUnchecked))
+    await runStep(machine, "workloads", rollout.halted, () => requireBaseline(run, machine));
+}
+
+/** Whether a pod crashes there, and most of its workload's pods on changed Nodes are down. One alone may fail by itself. */
+function hasRelapsed(run: Run, workloads: Workloads, machine: TrackedMachine, ready: Baseline["ready"]): boolean {
+  const isOnChangedNode = (pod: V1Pod) => run.state.machines.onNodeNamed(pod.spec?.nodeName)?.activity.isNew;
+  return missingPods(run, workloads, machine, ready).some((pod) => {
+    const alike = hasRestarted(pod) ? workloads.podsOf(workloadOf(pod) ?? "").filter(isOnChangedNode) : [];
+    return alike.filter(isPodReady).length < alike.length / 2;
+  });
+}
+
+/** The unready pods of the workloads that have fewer Ready on this Node than they had. */
+function missingPods(
+  { services }: Run,
+  workloads: Workloads,
+  { observed }: TrackedMachine,
+  ready: Baseline["ready"],
+): V1Pod[] {
+  const serves = (pod: V1Pod) => isServing(pod, services.clock.now());
+  // A Node that is down is left to repair.
+  const here = observed.node && isReady(observed.node) ? workloads.podsOn(nameOf(observed.node)) : [];
+  const live = Map.groupBy(
+    here.filter((pod) => !isFinished(pod) && !isTerminating(pod)),
+    (pod) => workloadOf(pod) ?? "",
+  );
+  // A replica that is down by itself may have arrived since.
+  const short = [...live].filter(([workload, pods]) => pods.filter(serves).length < (ready[workload] ?? 0));
+  return short.flatMap(([, pods]) => pods.filter((pod) => !serves(pod)));
 }
 
 async function requireBaseline(run: Run, machine: TrackedMachine): Promise<void> {
-  const { config, services, state, rollout } = run;
+  const { config, state, rollout } = run;
   const { stored, observed } = machine;
   const { ready = {}, taints, addedTaints } = stored.baseline ?? {};
   const workloads = await state.workloads();
-  const serves = (pod: V1Pod) => isServing(pod, services.clock.now());
-  await awaitReadyAgain(run, machine, () => {
-    // A Node that is down is left to repair.
-    const here = observed.node && isReady(observed.node) ? workloads.podsOn(nameOf(observed.node)) : [];
-    const live = Map.groupBy(
-      here.filter((pod) => !isFinished(pod) && !isTerminating(pod)),
-      (pod) => workloadOf(pod) ?? "",
-    );
-    // A replica that is down by itself may have arrived since.
-    const short = [...live].filter(([workload, pods]) => pods.filter(serves).length < (ready[workload] ?? 0));
-    return short.flatMap(([, pods]) => pods.filter((pod) => !serves(pod)));
-  });
+  await awaitReadyAgain(run, machine, () => missingPods(run, workloads, machine, ready));
   if (!isReady(observed.node)) return;
   if (config.spec.drain.awaitWorkloads && (taints ?? addedTaints?.length))
     await awaitBackInService(run, machine, rollout.halted);

@@ -15,7 +15,7 @@ import type { Cause, Step } from "../plan/types.js";
 import { learnLocalVolumes, type Pool } from "../state/poolState.js";
 import { awaitedMoves } from "./awaitedMoves.js";
 import { awaitEarlierMoves, awaitWorkloadsReady, requireBoundPodsCanReturn } from "./beforeDrain.js";
-import { recheckCanary } from "./daemonSets.js";
+import { recheckCanary, requireDaemonSetsOnNewerPools } from "./daemonSets.js";
 import {
   cancelDrain,
   type DrainRequest,
@@ -129,7 +129,10 @@ function cordonAndDrain(
         if (!staying) continue;
         await runStep(machine, "workloads", signal, () => awaitSuccessors(scope, awaited));
         const deferred = awaited().length;
-        await runStep(machine, "workloads", signal, () => recheckCanary(run, machine, cause, signal));
+        await runStep(machine, "workloads", signal, async () => {
+          await recheckCanary(run, machine, cause, signal);
+          await requireDaemonSetsOnNewerPools(run, machine, nodeName);
+        });
         activity.drain = "done";
         await awaitVolumes(scope, await run.rollout.attachments(), staying);
         await awaitLoadBalancers(scope, cordonedAt);

@@ -144,10 +144,12 @@ export async function requireDaemonSetsOnNewerPools(
   for (;;) {
     const reasons = daemonsOn(workloads, nodeName).flatMap((pod) => failing(workloadOf(pod) ?? ""));
     if (reasons.length === 0) return;
-    if (services.clock.now() >= until) {
-      data.deleteRefusedAt ??= services.clock.now();
-      await state.record.save(services.api);
+    if (services.clock.now() >= until)
       throw new Error(`its DaemonSets do not run on a newer pool: ${abridged(reasons, 5, "; ")}`);
+    // Someone may stop the run during this wait.
+    if (data.deleteRefusedAt === undefined) {
+      data.deleteRefusedAt = services.clock.now();
+      await state.record.save(services.api);
     }
     setStatus(rollout, machine, `waiting for ${reasons[0]}`);
     await sleep(services.clock, DAEMON_POLL_MS, rollout.halted);
@@ -158,8 +160,9 @@ export async function requireDaemonSetsOnNewerPools(
 export async function checkDrainedDaemonSets(run: Run): Promise<void> {
   const { config, services, state, rollout } = run;
   if (rollout.drainedDaemons.size === 0 || removesAllCapacity(config)) return;
-  // Without surge, a pool's only machine has gone before its canary came. That one stays, since it runs the other pods.
-  for (const canary of rollout.hasBegun && state.machines.all().length === 1 ? newMachines(run) : []) {
+  // Without surge, the last machines come when no old one is left. They stay, since they run the other pods.
+  const isUnchecked = ({ activity }: TrackedMachine) => activity.isUnchecked || state.machines.all().length === 1;
+  for (const canary of rollout.hasBegun ? newMachines(run).filter(isUnchecked) : []) {
     await requireDaemonSets(run, [canary], rollout.halted).catch((error: unknown) => {
       // A retry has no old Node to compare it with.
       canary.stored.baseline = {

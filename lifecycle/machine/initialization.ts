@@ -110,13 +110,14 @@ async function awaitPodsAdmitted(
 ): Promise<string[]> {
   const { config, services, state, rollout } = run;
   let obstacles: string[] = [];
+  // Even a canary is looked at again, since a DaemonSet may have had no Ready pod yet to compare it with.
+  machine.activity.isUnchecked = !machine.stored.baseline;
   await watchRegistered(run, machine, { ...options, pollMs: DAEMON_POLL_MS }, async (node) => {
     const taints = isReady(node)
       ? unexpectedTaints(config.spec, state.machines, machine, expected, services.clock.now())
       : [];
     obstacles = taints.map((taint) => `it has the taint ${taintKey(taint)}`);
-    machine.activity.isUnchecked = !isCanary(run, machine);
-    if (isReady(node) && obstacles.length === 0 && !machine.activity.isUnchecked)
+    if (isReady(node) && obstacles.length === 0 && isCanary(run, machine))
       obstacles = await unreadyDaemonSets(run, machine, node);
     if (obstacles[0]) setStatus(rollout, machine, `waiting for ${nameOf(node)}: ${obstacles[0]}`);
     return obstacles.length === 0;

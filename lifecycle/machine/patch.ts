@@ -20,7 +20,7 @@ import { cancelDrain } from "./drainScope.js";
 import { awaitFreshNodes } from "./freshness.js";
 import { requireHealth } from "./initialization.js";
 import { markNode, watchNode } from "./node.js";
-import { awaitBackInService, noteBaseline } from "./baseline.js";
+import { awaitBackInService, noteBaseline, passBaseline, requireEarlierChanges } from "./baseline.js";
 import { watchRegistered } from "./registration.js";
 import type { Run } from "./rolloutState.js";
 import { soakInService } from "./soak.js";
@@ -48,6 +48,7 @@ export async function patchMachine(run: Run, machine: TrackedMachine, step: Step
     await keepingCordon(run, machine, () => patcher.awaitIdle());
     return markNode(run, machine, { patching: false });
   }
+  if (!isPatching(observed.node)) await requireEarlierChanges(run, "patch");
   if (!isPatching(observed.node) && !hasNoPlaceForScript(machine, await state.workloads())) {
     setStatus(rollout, machine, `preparing the patch of ${name}`);
     await runStep(machine, "patch", signal, () => patcher.check(patch));
@@ -67,7 +68,8 @@ export async function patchMachine(run: Run, machine: TrackedMachine, step: Step
     await markNode(run, machine, {}, { annotations: { [PATCH_ANNOTATION]: patchId(patch) } });
   });
   if (!isPatched) return;
-  stored.patchTried = stored.baseline = undefined;
+  stored.patchTried = undefined;
+  await passBaseline(run, machine);
   activity.isNew = true;
   recordEvent(run, machine, "Patched", `Patched: ${step.reason}.`);
   await soakInService(run, machine, step);

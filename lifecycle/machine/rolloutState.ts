@@ -10,7 +10,7 @@ import type { Workloads } from "../drain/workloads.js";
 import { discoverEndpoint, type JoinEndpoint } from "../join/discovery.js";
 import { ensureBootstrapRbac } from "../join/rbac.js";
 import type { PoolServices } from "../model/config.js";
-import { isPastSaving, type TrackedMachine } from "../model/machine.js";
+import { type Baseline, isPastSaving, type TrackedMachine } from "../model/machine.js";
 import { isTakenOver } from "../model/takeOver.js";
 import { usesTlsBootstrap } from "../model/template.js";
 import { resolveAmount } from "../plan/limits.js";
@@ -51,6 +51,8 @@ export interface RolloutState {
   readonly drainedFor: Map<TrackedMachine, Cause>;
   /** By name, the DaemonSets that were Ready on a Node before its drain, each with such a pod. */
   readonly drainedDaemons: Map<string, V1Pod>;
+  /** The machines that this run has upgraded or patched, in that order, each with the pods that were Ready before. */
+  readonly changedInPlace: Map<TrackedMachine, Baseline["ready"]>;
   /** Writes that nothing waits for until the run ends. */
   readonly background: Set<Promise<unknown>>;
 
@@ -124,6 +126,7 @@ export function startRollout({ config, services, state: loaded }: Pool, holder: 
     deletedNodes: new Set(),
     drainedFor: new Map(),
     drainedDaemons: new Map(),
+    changedInPlace: new Map(),
     background: new Set(),
     evictionStore: lazily(() => new EvictionStore().read(api)),
     disruptions: lazily(async () => {

@@ -20,7 +20,7 @@ import { canSpare, isDeferredNow } from "./drainScope.js";
 import { awaitFreshNodes } from "./freshness.js";
 import { requireHealth } from "./initialization.js";
 import { markNode } from "./node.js";
-import { awaitBackInService, awaitReadyAgain, noteBaseline, requireEarlierUpgrades } from "./baseline.js";
+import { awaitBackInService, awaitReadyAgain, noteBaseline, passBaseline, requireEarlierChanges } from "./baseline.js";
 import type { Run } from "./rolloutState.js";
 import { passChecks, soakInService } from "./soak.js";
 import { recordEvent, runStep, setStatus } from "./steps.js";
@@ -57,21 +57,22 @@ export async function upgradeMachine(run: Run, machine: TrackedMachine, step: St
       recordEvent(run, machine, "Upgraded", `Upgraded in place: ${step.reason}.`);
       return true;
     });
-  await requireEarlierUpgrades(run);
+  await requireEarlierChanges(run, "upgrade");
   const isFull = hasNoPlaceForScript(machine, await state.workloads());
   if (step.drain !== true && !(await unlessCancelled(run, machine, () => passChecks(run, machine, step)))) return;
-  if (
+  const needsDrain =
     step.drain === true ||
     isFull ||
-    !(await restartsUnderPods(run, machine, nodeName, () => upgrade(() => isUnwanted(run, machine, step))))
-  ) {
+    !(await restartsUnderPods(run, machine, nodeName, () => upgrade(() => isUnwanted(run, machine, step))));
+  if (needsDrain) {
     setStatus(rollout, machine, `preparing the upgrade of ${name}`);
     if (!isFull) await runStep(machine, "upgrade", rollout.halted, () => prepareUpgrade(order(rollout.halted)));
     await withDrainedNode(run, machine, step, async () => void (await upgrade()));
   }
-  if (activity.isNew) stored.baseline = undefined;
   await markNode(run, machine, {});
-  if (activity.isNew) await soakInService(run, machine, step);
+  if (!activity.isNew) return;
+  await passBaseline(run, machine, { wasDrained: needsDrain });
+  await soakInService(run, machine, step);
 }
 
 /** To admit the script's critical pod, a kubelet at its pod limit would kill another, past any PodDisruptionBudget. */

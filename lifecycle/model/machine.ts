@@ -109,7 +109,7 @@ export interface Activity {
   nodeWrite?: Promise<unknown>;
   /** Whether this run created it, upgraded it in place or patched it. */
   isNew?: boolean;
-  /** Whether it joined while no old Node was to be drained, so that its DaemonSets were not waited for. */
+  /** Whether it has joined since the last drain, which has its DaemonSets checked before the next. */
   isUnchecked?: boolean;
   /** Whether evicted pods have found no room on it or crash there, although it runs no others. */
   isUseless?: boolean;

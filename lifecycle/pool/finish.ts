@@ -5,7 +5,7 @@ import { awaitSuccessors, isBack } from "../drain/successors.js";
 import { machinesToRecheck, updateHealth } from "../health/check.js";
 import { checkDrainedDaemonSets } from "../machine/daemonSets.js";
 import { successorScope } from "../machine/drainScope.js";
-import { requireEarlierUpgrades } from "../machine/baseline.js";
+import { requireEarlierChanges } from "../machine/baseline.js";
 import type { Run } from "../machine/rolloutState.js";
 import { passLastChecks } from "../machine/soak.js";
 import { REMEDIES } from "../machine/steps.js";
@@ -25,7 +25,7 @@ export class StepsBlocked extends Error {}
 export async function finish(run: Run, plan: Plan | undefined): Promise<void> {
   const { halted } = run.rollout;
   if (!halted.aborted) await awaitMovedPods(run);
-  if (!halted.aborted) await requireEarlierUpgrades(run);
+  if (!halted.aborted) await requireEarlierChanges(run, "end");
   if (!halted.aborted) await checkDrainedDaemonSets(run);
   if (!halted.aborted) await passLastChecks(run, plan);
   if (!halted.aborted) reportOutages(run);

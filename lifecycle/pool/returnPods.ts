@@ -73,14 +73,15 @@ async function sendBack(api: KubeApi, scope: SuccessorScope, pod: V1Pod): Promis
 }
 
 /** The moves whose successor does not start on a Node outside the pool. */
-export function strayMoves({ config, services, state, rollout }: Run): Move[] {
+export function strayMoves({ config, services, state, rollout }: Run, recalled = new Set<string>()): Move[] {
   const isDelete = config.purpose === "delete";
   if (services.signal.aborted || (isDelete && removesAllCapacity(config)) || state.machines.serving().length === 0)
     return [];
   const longAgo = services.clock.now() - config.spec.drain.timeout / 2;
   const isStray = ({ state: stage, successor, eviction }: Move) => {
     if (stage !== "starting" || !successor || eviction.bound || eviction.at > longAgo) return false;
-    return !state.machines.onNodeNamed(successor.spec?.nodeName) && (isDelete || hasRestarted(successor));
+    const hasFailed = isDelete || hasRestarted(successor) || recalled.has(eviction.pod);
+    return hasFailed && !state.machines.onNodeNamed(successor.spec?.nodeName);
   };
   return rollout.openDisruptions?.ownMoves().filter(isStray) ?? [];
 }
@@ -88,11 +89,28 @@ export function strayMoves({ config, services, state, rollout }: Run): Move[] {
 /** Another pool's Nodes cannot be tainted, so a pod may need a few tries to land on an old one. */
 export async function recallStrayPods(run: Run): Promise<void> {
   const { api, clock, signal } = run.services;
-  for (let attempt = 0; attempt < MOST_RECALLS && strayMoves(run).length > 0; attempt++) {
+  const recalled = new Set<string>();
+  for (let attempt = 0; attempt < MOST_RECALLS; attempt++) {
+    const strays = strayMoves(run, recalled);
+    if (strays.length === 0) return;
     const scope = await successorScope(run, signal);
-    for (const { successor } of strayMoves(run)) if (successor) await sendBack(api, scope, successor);
-    await sleep(clock, RETURN_TIMEOUT_MS / MOST_RECALLS, signal);
+    for (const { eviction, successor } of strays) {
+      recalled.add(eviction.pod);
+      if (successor) await sendBack(api, scope, successor);
+    }
+    // A StatefulSet makes the next pod only once this one has stopped.
+    const isStopping = ({ eviction, state }: Move) => recalled.has(eviction.pod) && state === "absent";
+    const until = clock.now() + timeToStop(scope, strays);
+    do await sleep(clock, RETURN_TIMEOUT_MS / MOST_RECALLS, signal);
+    while (clock.now() < until && scope.disruptions?.ownMoves().some(isStopping));
   }
+}
+
+function timeToStop({ spec }: SuccessorScope, moves: Move[]): number {
+  const seconds = moves.map(({ successor }) =>
+    successor?.spec?.nodeName ? (successor.spec.terminationGracePeriodSeconds ?? 30) : 0,
+  );
+  return Math.min(spec.timeout, Math.max(...seconds) * 1000);
 }
 
 /** With the old Nodes uncordoned, sends the stuck pods back to them and deletes the surge machines. */
@@ -140,6 +158,6 @@ export async function withdrawCanary(failed: Run, stuck: Move[]): Promise<void> 
 
   // The new Nodes stay second choice until the scheduler has placed the pods again.
   const isOnItsWay = (move: Move) => isOpen(move) && (!move.successor?.spec?.nodeName || !!newHostOf(move));
-  const spec = { ...scope.spec, timeout: Math.min(scope.spec.timeout, RETURN_TIMEOUT_MS) };
+  const spec = { ...scope.spec, timeout: Math.min(scope.spec.timeout, RETURN_TIMEOUT_MS + timeToStop(scope, stuck)) };
   await awaitSuccessors({ ...scope, spec }, () => scope.disruptions?.ownMoves().filter(isOnItsWay) ?? []);
 }

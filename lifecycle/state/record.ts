@@ -38,7 +38,7 @@ export interface RecordData {
   copies?: string[];
   /** The UIDs of `local` and `hostPath` volumes that were made for several Nodes. */
   sharedFolders?: string[];
-  /** When a delete was first refused for a newer pool's DaemonSets. That pool stays a newer one from then on. */
+  /** When a delete first had to wait for a newer pool's DaemonSets. That pool stays a newer one from then on. */
   deleteRefusedAt?: number;
   /** A digest of where the holder's stack keeps its state. */
   backend?: string;

@@ -3,6 +3,7 @@ const assert = require("node:assert/strict");
 const { assertSucceeded } = require("./outcome.js");
 const { excuse, withPool } = require("./pools.js");
 const { CRASHED, isOnNewImage, onStartOnNewImage, podsOf, setUnready } = require("./scriptedPods.js");
+const { addPatching } = require("../hosts/simulated.js");
 const { when } = require("./story/faults.js");
 const { Person } = require("./story/person.js");
 const { isHealthy } = require("./world/objects.js");
@@ -10,9 +11,9 @@ const { isHealthy } = require("./world/objects.js");
 const MINUTE = 60_000;
 
 /** The story gets the spec of a new image. `minutes` says how long pods take to start and stop, and machines to boot. */
-function withSlowPool({ size, apps, minutes }, story) {
-  const spec = { size, joinTimeout: "15m", drain: { timeout: "15m" } };
-  return withPool({ alone: true, apps, spec }, async (world, spec) => {
+function withSlowPool({ apps, minutes, traits, ...more }, story) {
+  const spec = { ...more, joinTimeout: "15m", drain: { timeout: "15m" } };
+  return withPool({ alone: true, apps, spec, traits }, async (world, spec) => {
     await world.clock.sleep(MINUTE);
     for (const [name, count] of Object.entries(minutes)) world.delays[name] = [count * MINUTE, count * MINUTE];
     await story(world, { ...spec, image: "second" });
@@ -47,6 +48,104 @@ describe("pods that take minutes", () => {
       assertSucceeded(await world.stack.up(spec));
     });
   });
+});
+
+describe("a StatefulSet whose pods are slow to stop", () => {
+  const apps = { db: { kind: "StatefulSet", replicas: 3, maxUnavailable: 1, fragile: true } };
+
+  it("moves through drains that queue behind each other", () =>
+    withSlowPool({ size: 3, apps, minutes: { podStart: 8, podStop: 7.5 } }, async ({ stack }, spec) =>
+      assertSucceeded(await stack.up({ ...spec, image: "first", size: 1 })),
+    ));
+
+  it("comes back from a renamed pool on which it crashes", () =>
+    withSlowPool(
+      { size: 3, apps: { db: { ...apps.db, replicas: 1 } }, minutes: { podStart: 1, podStop: 0.4 } },
+      async (world, spec) => {
+        assert.ok((await world.stack.up({ ...spec, name: "next", image: "crashing" })).error);
+        await world.clock.sleep(5 * MINUTE);
+        assert.ok(podsOf(world, "db").every(isHealthy));
+      },
+    ));
+});
+
+describe("pods that no drain moves", () => {
+  const logs = { kind: "DaemonSet" };
+  const minutes = { podStart: 4, podStop: 1, boot: 1 };
+  const PATCH = { image: "first", inputs: { patch: { script: "true", reboot: true } } };
+
+  /** The DaemonSet's pod crashes three minutes after it is Ready on a machine that `isChanged`. */
+  function crashLater(world, isChanged) {
+    excuse(world, "the promise", "rule 1", "rule 19");
+    const seen = new Set();
+    const look = () => {
+      for (const pod of podsOf(world, "logs").filter(isHealthy)) {
+        if (seen.has(pod.metadata.uid) || !isChanged(world.cloud.machines.get(pod.spec.nodeName))) continue;
+        seen.add(pod.metadata.uid);
+        world.clock.after(3 * MINUTE, () => setUnready(world, pod, CRASHED));
+      }
+      if (world.stack.runs.at(-1).alive) world.clock.after(10_000, look);
+    };
+    world.clock.after(10_000, look);
+  }
+
+  for (const [what, strategy, change] of [
+    ["an upgrade in place", "inPlace", { image: "first", version: "1.34.3" }],
+    ["a patch", "replace", PATCH],
+    ["a rename", "replace", { name: "next" }],
+  ]) {
+    it(`stop ${what} and its retry if they crash minutes after they were Ready`, () => {
+      const apps = { logs, web: { replicas: 6, maxUnavailable: 1 } };
+      return withSlowPool(
+        { size: 6, apps, minutes, strategy, maxUnavailable: Number(what === "a patch") },
+        async (world, spec) => {
+          const { reboots } = addPatching(world);
+          crashLater(
+            world,
+            ({ name, image, version }) => reboots.includes(name) || image === "second" || version === "1.34.3",
+          );
+          for (let attempt = 0; attempt < 2; attempt++) {
+            const { error } = await world.stack.up({ ...spec, ...change });
+            assert.match(error?.message ?? "it succeeded", /logs-\w+ is not Ready.*CrashLoopBackOff/);
+          }
+        },
+      );
+    });
+  }
+
+  it("are Ready again before the next Node is rebooted", () => {
+    const store = { kind: "StatefulSet", replicas: 3, volume: "local", annotations: { "muster/drain": "skip" } };
+    return withSlowPool(
+      { size: 3, maxUnavailable: 1, apps: { store }, minutes: { podStart: 8 } },
+      async (world, spec) => {
+        excuse(world, "rule 10");
+        addPatching(world);
+        let least = 3;
+        world.cluster.pods.store.watchers.add(
+          () => (least = Math.min(least, podsOf(world, "store").filter(isHealthy).length)),
+        );
+        assertSucceeded(await world.stack.up({ ...spec, ...PATCH }));
+        assert.equal(least, 2);
+      },
+    );
+  });
+
+  it("must run on the last hosts of a rollout without surge too", () =>
+    withSlowPool({ size: 2, apps: { logs }, minutes, traits: { hosts: ["one", "two"] } }, async (world, spec) => {
+      excuse(world, "rule 1");
+      world.cluster.workloads.crashes = (pod) => pod.spec.nodeName === "two" && isOnNewImage(world, pod);
+      for (let attempt = 0; attempt < 2; attempt++)
+        assert.match((await world.stack.up(spec)).error?.message ?? "it succeeded", /not Ready on two/);
+    }));
+
+  it("hold a rename that was stopped and is tried again days later", () =>
+    withSlowPool({ size: 3, apps: { logs }, minutes }, async ({ clock, stack }, spec) => {
+      const renamed = { ...spec, name: "next", image: "noDaemon" };
+      clock.after(10 * MINUTE, () => stack.runs.at(-1).stop());
+      assert.match((await stack.up(renamed)).error.message, /Stopped/);
+      await clock.sleep(2 * 1440 * MINUTE);
+      assert.match((await stack.up(renamed)).error?.message ?? "it succeeded", /do not run on a newer pool/);
+    }));
 });
 
 describe("a team at work during a rollout", () => {

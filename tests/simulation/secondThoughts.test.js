@@ -13,17 +13,22 @@ describe("a shrink", () => {
       const spec = { ...before, size: 1 };
       const isCordoned = ({ name }) => !!cluster.nodes.get(name).spec.unschedulable;
       delays.podStop = [5000, 5000];
-      let drained;
+      const drained = [];
       const mark = () => {
-        drained = cloud.all().find(isCordoned);
-        new Person(world).replace(cloud.all().find((machine) => machine !== drained));
+        drained.push(
+          ...cloud
+            .all()
+            .filter(isCordoned)
+            .map(({ name }) => name),
+        );
+        new Person(world).replace(cloud.all().find((machine) => !isCordoned(machine)));
       };
       const run = await stack.up(
         spec,
-        when(() => !drained && cloud.all().some(isCordoned), mark),
+        when(() => cloud.all().some(isCordoned), mark),
       );
       assertSucceeded(run);
-      assert.deepEqual([...cloud.machines.keys()], [drained.name]);
+      assert.deepEqual([...cloud.machines.keys()], drained);
       assertInOrder(world, spec);
     }));
 });
