@@ -165,14 +165,21 @@ export class Disruptions {
     this.tracker.forgetAnswers();
   }
 
-  /** Ends a run. Moves that it left open stay stored for the next one, unless it has accepted them. */
-  async close(api: KubeApi, { accepted }: { accepted: boolean }): Promise<void> {
+  /**
+   * Ends a run. Moves that it left open stay stored for the next one, unless it has accepted them. If the next one
+   * `goesOn` with Nodes that are empty by now, it also needs the moves that emptied them.
+   */
+  async close(api: KubeApi, { accepted, goesOn }: { accepted: boolean; goesOn: boolean }): Promise<void> {
     await this.writing;
     if (this.ownMoves().length === 0) return;
+    const isWatched = ({ node, lasted }: Eviction) => goesOn && (lasted ?? !!this.scope.nodeNamed(node));
     // The watch may not show yet that a displaced pod has been handed back.
     const keep = ({ eviction, state }: Move) =>
       eviction.pool !== this.scope.owner ||
-      (!accepted && !eviction.doubtful && state !== "ready" && !this.tracker.sparedPod(eviction));
+      (!accepted &&
+        !eviction.doubtful &&
+        (state !== "ready" || isWatched(eviction)) &&
+        !this.tracker.sparedPod(eviction));
     await this.store.update(api, (stored) => this.withRequests(stored, [], (moves) => moves.filter(keep)));
   }
 
@@ -260,13 +267,13 @@ export class Disruptions {
   }
 
   private isWorthKeeping({ state, eviction, controller, successor }: Move): boolean {
-    const { clock, workloads, nodeNamed, soaks } = this.scope;
+    const { clock, workloads, nodeNamed, isLeaving, soaks } = this.scope;
     if (state !== "ready" || !successor) {
       const isRecent = clock.now() - eviction.at < FORGET_DELETED_WORKLOAD_MS;
       return isRecent || workloads.podsOf(workloadName(controller)).length > 0;
     }
     if (eviction.lasted) return false;
-    const mayReturn = !!nodeNamed(eviction.node)?.spec?.unschedulable;
+    const mayReturn = !!nodeNamed(eviction.node)?.spec?.unschedulable || isLeaving(eviction.node);
     if (this.isCrowded) return mayReturn && soaks && this.count < MOST_EVICTIONS / 2;
     return mayReturn || clock.now() - Math.max(eviction.at, workloads.readySince(successor)) < WATCH_SUCCESSOR_MS;
   }

@@ -148,6 +148,7 @@ export class MoveTracker {
         this.abandoned.has(pod) || now - at > EVICTION_LAPSES_MS || (pool === owner && at < this.startedAt),
       expectsSuccessor: (eviction, others) => this.expectsSuccessor(stored.controller, eviction, others, pods),
       isLost: (eviction, successor) => this.isLost(eviction, successor),
+      hasRecovered: ({ pod, successor, at }) => this.recovered.has(pod) || (!!successor && at < this.startedAt),
       isSettled: ({ pod }) => this.settled.has(pod),
       wasPlaced: (pod) => this.placed.has(podId(pod)),
       unschedulableBefore: this.unschedulableBefore.get(workloadName(stored.controller)) ?? [],

@@ -13,6 +13,8 @@ import {
 } from "./podRules.js";
 import { hasRestarted, hasStarted, isServing, isUnschedulable } from "./podStatus.js";
 
+const LASTED_MOVE_MS = 86_400_000;
+
 /** A Ready pod that a drain is about to evict, or has evicted. */
 export interface Eviction {
   pod: string;
@@ -81,6 +83,8 @@ export interface MoveFacts {
   isAbandoned(eviction: Eviction): boolean;
   /** When this run began. */
   startedAt: number;
+  /** Whether it has had a Ready successor. */
+  hasRecovered(eviction: Eviction): boolean;
   /** Whether its workload is as well off without a successor. */
   isSettled(eviction: Eviction): boolean;
   /** Whether a successor may still be created, given how many pods the workload has or is owed already. */
@@ -135,14 +139,16 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
   const byId = new Map(live.map((pod) => [podId(pod), pod]));
   const revisions = new Set(stored.evictions.flatMap(({ revision }) => revision ?? []));
   const isOfEvictedRevision = (pod: V1Pod) => revisions.has(templateHashOf(pod) ?? "");
-  const isRevisionLive = live.some(isOfEvictedRevision);
-  // A pod of another revision that was down by itself, or has been deployed since and does not start, is no successor.
-  const isStranger = (pod: V1Pod) =>
-    !isOfEvictedRevision(pod) &&
-    (isRevisionLive
-      ? !hasStarted(pod, facts.now)
-      : stored.crashing?.includes(templateHashOf(pod) ?? "") && isCrashing(pod, facts.now));
-  const free = newcomers(stored, live, facts.now).filter((pod) => !isStranger(pod));
+  // Such a pod stands for one that was down by itself, and is no successor.
+  const crashedBefore = (pod: V1Pod) =>
+    stored.crashing?.includes(templateHashOf(pod) ?? "") && isCrashing(pod, facts.now) && !isOfEvictedRevision(pod);
+  const free = newcomers(stored, live, facts.now).filter((pod) => !crashedBefore(pod));
+  // A successor that was Ready may have been scaled away for a new revision, whose faults are not the move's.
+  const takeNewcomer = (eviction: Eviction) => {
+    const isChoosy = facts.hasRecovered(eviction) && live.some(isOfEvictedRevision);
+    const index = free.findIndex((pod) => !isChoosy || isOfEvictedRevision(pod) || hasStarted(pod, facts.now));
+    return index < 0 ? undefined : free.splice(index, 1)[0];
+  };
   // A ReplicaSet that has a pod too many, as after a scale-down, may keep an earlier Pending pod instead of a new one.
   const kept = live.filter((pod) => isUnschedulable(pod) && !free.includes(pod));
   let counted = live.filter((pod) => !isFinished(pod)).length;
@@ -157,12 +163,12 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
     if (eviction.lasted) {
       const successor = byId.get(eviction.successor ?? "");
       // What a killed run has left says nothing about a crash days later.
-      if (!successor || eviction.at < facts.startedAt) return { state: "over" };
+      if (!successor || facts.startedAt - eviction.at > LASTED_MOVE_MS) return { state: "over" };
       const isDown = isCrashing(successor, facts.now) && live.filter(isPodReady).length < live.length / 2;
       return { state: isDown ? progressOf(successor) : "ready", successor };
     }
     const namesake = () => live.find((pod) => nameOf(pod) === eviction.name);
-    const successor = eviction.name ? namesake() : (byId.get(eviction.successor ?? "") ?? free.shift());
+    const successor = eviction.name ? namesake() : (byId.get(eviction.successor ?? "") ?? takeNewcomer(eviction));
     const isStranded = eviction.bound && facts.nodeState(eviction.node) === "gone";
     if (!successor) {
       // A StatefulSet replaces no pod that is stuck on a dead Node, until that Node is deleted.

@@ -7,7 +7,7 @@ import type { Disruptions } from "./disruptions.js";
 import type { Obstacle } from "./evictions.js";
 import { isOpen, keepsPodNames, lacksRoom, type Move, podId } from "./moves.js";
 import { isDaemon, isFinished, isPodReady, runsToCompletion } from "./podRules.js";
-import { hasRestarted, hasStoppedContainer, isServing } from "./podStatus.js";
+import { cannotStart, hasRestarted, hasStoppedContainer, isServing } from "./podStatus.js";
 import type { DrainScope } from "./scope.js";
 import { isRescheduled } from "./successors.js";
 
@@ -29,7 +29,7 @@ function isStartingAnew(scope: DrainScope, pod: V1Pod): boolean {
   if (!isReady(scope.node()) || isPodReady(pod) || hasRestarted(pod) || runsToCompletion(pod) || isFinished(pod))
     return false;
   const isNew = createdAt(pod) >= (disruptions?.tracker.startedAt ?? Infinity) && movesTo(scope, pod).length === 0;
-  return isNew && workloads.hasGoneDown(workload);
+  return isNew && !cannotStart(pod) && workloads.hasGoneDown(workload);
 }
 
 /** Whether it has only just failed its readiness probe, or its Node is only just back, so that it may well be Ready again. */

@@ -27,6 +27,12 @@ export const hasStoppedContainer = (pod: V1Pod): boolean =>
     ({ state, restartCount }) => !state?.running || restartCount >= CRASH_LOOP_RESTARTS,
   ) ?? false;
 
+const START_ERRORS = /ImagePull|InvalidImageName|CreateContainer.*Error/;
+
+/** Whether a container cannot even be created, as for a mistyped image. */
+export const cannotStart = ({ status }: V1Pod): boolean =>
+  status?.containerStatuses?.some(({ state }) => START_ERRORS.test(state?.waiting?.reason ?? "")) ?? false;
+
 export const hasProbe = (pod: V1Pod): boolean =>
   pod.spec?.containers.some(({ readinessProbe, startupProbe }) => readinessProbe ?? startupProbe) ?? false;
 

@@ -11,7 +11,7 @@ import { describeUnready, hasStarted, reportedReadyAt } from "../drain/podStatus
 import type { Workloads } from "../drain/workloads.js";
 import { removesAllCapacity } from "../model/config.js";
 import { LABEL } from "../model/labels.js";
-import type { TrackedMachine } from "../model/machine.js";
+import type { Baseline, TrackedMachine } from "../model/machine.js";
 import { stateOf } from "../model/nodeState.js";
 import { isConditionTaint } from "../model/taints.js";
 import { type Cause, isProgramCause } from "../plan/types.js";
@@ -111,6 +111,20 @@ const daemonsOn = (workloads: Workloads, nodeName: string) =>
 export async function noteDaemonSets({ state, rollout }: Run, nodeName: string): Promise<void> {
   for (const pod of daemonsOn(await state.workloads(), nodeName))
     rollout.drainedDaemons.set(workloadOf(pod) ?? "", pod);
+  const { data } = state.record;
+  if (data.rollingOut && state.machines.all().length === 1) data.oldDaemonSets = [...rollout.drainedDaemons.keys()];
+}
+
+const oneOfEach = (names: Iterable<string>): Baseline => ({
+  ready: Object.fromEntries([...names].map((name) => [name, 1])),
+});
+
+/** For a pool whose only Node an interrupted run has deleted, so that nothing else shows what ran there. */
+export function inheritDaemonSets(run: Run): void {
+  const { oldDaemonSets } = run.state.record.data;
+  if (!oldDaemonSets || run.config.purpose !== "update" || run.rollout.drainedDaemons.size > 0) return;
+  for (const machine of run.state.machines.serving())
+    if (isOfTarget(run, machine)) machine.stored.baseline ??= oneOfEach(oldDaemonSets);
 }
 
 /** The new pool of a rename had no canary, so the old one waits for each of its own DaemonSets to run there. */
@@ -165,9 +179,7 @@ export async function checkDrainedDaemonSets(run: Run): Promise<void> {
   for (const canary of rollout.hasBegun ? newMachines(run).filter(isUnchecked) : []) {
     await requireDaemonSets(run, [canary], rollout.halted).catch((error: unknown) => {
       // A retry has no old Node to compare it with.
-      canary.stored.baseline = {
-        ready: Object.fromEntries([...rollout.drainedDaemons.keys()].map((name) => [name, 1])),
-      };
+      canary.stored.baseline = oneOfEach(rollout.drainedDaemons.keys());
       throw error;
     });
   }

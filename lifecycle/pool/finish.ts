@@ -3,7 +3,7 @@ import { workloadName } from "../drain/controllers.js";
 import { isOpen, type Move } from "../drain/moves.js";
 import { awaitSuccessors, isBack } from "../drain/successors.js";
 import { machinesToRecheck, updateHealth } from "../health/check.js";
-import { checkDrainedDaemonSets } from "../machine/daemonSets.js";
+import { checkDrainedDaemonSets, inheritDaemonSets } from "../machine/daemonSets.js";
 import { successorScope } from "../machine/drainScope.js";
 import { requireEarlierChanges } from "../machine/baseline.js";
 import type { Run } from "../machine/rolloutState.js";
@@ -25,6 +25,7 @@ export class StepsBlocked extends Error {}
 export async function finish(run: Run, plan: Plan | undefined): Promise<void> {
   const { halted } = run.rollout;
   if (!halted.aborted) await awaitMovedPods(run);
+  if (!halted.aborted) inheritDaemonSets(run);
   if (!halted.aborted) await requireEarlierChanges(run, "end");
   if (!halted.aborted) await checkDrainedDaemonSets(run);
   if (!halted.aborted) await passLastChecks(run, plan);

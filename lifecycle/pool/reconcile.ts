@@ -31,6 +31,7 @@ import { foreignFacts } from "../state/foreignNodes.js";
 import { relist } from "../state/inventory.js";
 import { hasNotices, updateNotices } from "../state/notices.js";
 import { allFacts, wantedOf } from "../state/poolState.js";
+import { noteRenewed } from "../state/stagedMachines.js";
 import { Progress } from "./progress.js";
 import { hasRenewed } from "./returnPods.js";
 import { Steering } from "./steering.js";
@@ -139,6 +140,9 @@ export class Reconciler {
     if (plan.create > 0)
       rollout.placer.presentZones = countZones(machines.filter(({ busy, lost }) => busy !== "delete" && !lost));
     const renews = plan.create > 0 && (hasRenewed(run) || plan.intents.some(({ cause }) => isRenewal(cause)));
+    // A run that was killed as its last old machine went has left its marks.
+    if (renews && machines.length <= wanted.size)
+      noteRenewed(state.machines.serving().filter(({ activity }) => !activity.isNew));
     for (let made = 0; made < plan.create; made++) {
       const machine = addMachine(run);
       if (renews) machine.stored.renews = true;

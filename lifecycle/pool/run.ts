@@ -86,7 +86,8 @@ export async function execute(run: Run, postponed?: Plan): Promise<Error | undef
   if (!hasLostLease(run)) {
     // What stays stored is checked against the pods by whoever reads it next, so a failure here loses nothing.
     const accepted = !failure && config.purpose !== "repair" && !config.rollsBack;
-    await rollout.openDisruptions?.close(closingApi(run), { accepted }).catch((error: Error) => {
+    const goesOn = !!failure && (services.signal.aborted || config.spec.rollout.soak > 0);
+    await rollout.openDisruptions?.close(closingApi(run), { accepted, goesOn }).catch((error: Error) => {
       // No run comes after a delete.
       if (config.purpose === "delete") failure ??= error;
     });
@@ -97,7 +98,8 @@ export async function execute(run: Run, postponed?: Plan): Promise<Error | undef
     state.record.data.failedCanary = templateName(targetOf(run));
   }
   // A replacement from the same settings has worked after all.
-  if (!failure && hasRenewed(run)) noteRenewed(state);
+  if (!failure && !state.record.data.rollingOut && hasRenewed(run)) state.record.data.failedCanary = undefined;
+  if (!failure && !deferral && (config.purpose === "update" || hasRenewed(run))) noteRenewed(state.machines.all());
   if (!failure && config.purpose === "update") {
     // A run that only holds the rest back has proved nothing.
     if (!config.rollsBack && !deferral && (rollout.hasBegun || !hasOutdated))
@@ -105,7 +107,6 @@ export async function execute(run: Run, postponed?: Plan): Promise<Error | undef
     const serving = state.machines.serving();
     const isUnseen = serving.length > 0 && !serving.some(({ observed }) => observed.node);
     if (!hasOutdated && !isUnseen) noteRolledOut(state);
-    if (!deferral) for (const { stored } of serving) stored.renews = undefined;
   }
   if (config.purpose === "update") state.record.data.outcome = outcomeOf(run, failure, reconciler.plan);
   if (!failure && repairPause) services.log.warn(describeRepairPause(repairPause));

@@ -48,6 +48,8 @@ export interface RecordData {
   rollingOut?: boolean;
   /** During a rollout: the lasting taints of the pool's only Node, which without surge goes before its canary comes. */
   oldTaints?: V1Taint[];
+  /** Likewise, the DaemonSets that were Ready on it. */
+  oldDaemonSets?: string[];
   /** The template and version on which evicted pods did not run. */
   failedCanary?: string;
   /** A kubelet whose Node is deleted registers again with the labels and taints that the pool had when it was made. */

@@ -1,4 +1,5 @@
 // Records which machines belong to a rollout that has not finished.
+import type { TrackedMachine } from "../model/machine.js";
 import { isBuiltFrom, stableOf } from "../plan/stableTemplate.js";
 import type { Pool, PoolState } from "./poolState.js";
 
@@ -15,13 +16,13 @@ export function noteRolledOut({ record, machines }: PoolState): void {
     rollingOut: undefined,
     failedCanary: undefined,
     oldTaints: undefined,
+    oldDaemonSets: undefined,
     deleteRefusedAt: undefined,
   });
   for (const { stored } of machines.all())
     stored.staged = stored.unproven = stored.baseline = stored.patchTried = undefined;
 }
 
-export function noteRenewed({ record, machines }: PoolState): void {
-  if (!record.data.rollingOut) record.data.failedCanary = undefined;
-  for (const { stored } of machines.all()) stored.renews = undefined;
+export function noteRenewed(machines: TrackedMachine[]): void {
+  for (const { stored } of machines) stored.renews = undefined;
 }

@@ -11,6 +11,7 @@ describe("following evicted pods", () => {
     nodeState: () => "reporting",
     expectsSuccessor: no,
     isSettled: no,
+    hasRecovered: no,
     wasPlaced: no,
   };
 

@@ -23,6 +23,18 @@ function withPool({ seed = 1, spec: given, apps = APPS, alone, ...options }, sto
   });
 }
 
+const MINUTE = 60_000;
+
+/** The story gets the spec of a new image. `minutes` says how long pods take to start and stop, and machines to boot. */
+function withSlowPool({ apps, minutes, traits, ...more }, story) {
+  const spec = { ...more, joinTimeout: "15m", drain: { timeout: "15m" } };
+  return withPool({ alone: true, apps, spec, traits }, async (world, spec) => {
+    await world.clock.sleep(MINUTE);
+    for (const [name, count] of Object.entries(minutes)) world.delays[name] = [count * MINUTE, count * MINUTE];
+    await story(world, { ...spec, image: "second" });
+  });
+}
+
 /** For a story in which a pod goes down with its machine, or a list is wrong for a whole run. */
 function excuse(world, ...excused) {
   for (const rules of world.referee.rules) {
@@ -40,4 +52,4 @@ function refusingDeletes() {
   return { provider, allowDeletes: () => void (isRefusing = false) };
 }
 
-module.exports = { excuse, refusingDeletes, SPEC, withPool };
+module.exports = { excuse, MINUTE, refusingDeletes, SPEC, withPool, withSlowPool };

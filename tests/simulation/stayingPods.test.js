@@ -1,0 +1,85 @@
+const assert = require("node:assert/strict");
+const { addPatching } = require("../hosts/simulated.js");
+const { assertSucceeded } = require("./outcome.js");
+const { excuse, MINUTE, withSlowPool } = require("./pools.js");
+const { CRASHED, isOnNewImage, podsOf, setUnready } = require("./scriptedPods.js");
+const { isHealthy } = require("./world/objects.js");
+
+describe("pods that no drain moves", () => {
+  const logs = { kind: "DaemonSet" };
+  const minutes = { podStart: 4, podStop: 1, boot: 1 };
+  const PATCH = { image: "first", inputs: { patch: { script: "true", reboot: true } } };
+
+  /** The DaemonSet's pod crashes three minutes after it is Ready on a machine that `isChanged`. */
+  function crashLater(world, isChanged) {
+    excuse(world, "the promise", "rule 1", "rule 19");
+    const seen = new Set();
+    const look = () => {
+      for (const pod of podsOf(world, "logs").filter(isHealthy)) {
+        if (seen.has(pod.metadata.uid) || !isChanged(world.cloud.machines.get(pod.spec.nodeName))) continue;
+        seen.add(pod.metadata.uid);
+        world.clock.after(3 * MINUTE, () => setUnready(world, pod, CRASHED));
+      }
+      if (world.stack.runs.at(-1).alive) world.clock.after(10_000, look);
+    };
+    world.clock.after(10_000, look);
+  }
+
+  for (const [what, strategy, change] of [
+    ["an upgrade in place", "inPlace", { image: "first", version: "1.34.3" }],
+    ["a patch", "replace", PATCH],
+    ["a rename", "replace", { name: "next" }],
+  ]) {
+    it(`stop ${what} and its retry if they crash minutes after they were Ready`, () => {
+      const apps = { logs, web: { replicas: 6, maxUnavailable: 1 } };
+      return withSlowPool(
+        { size: 6, apps, minutes, strategy, maxUnavailable: Number(what === "a patch") },
+        async (world, spec) => {
+          const { reboots } = addPatching(world);
+          crashLater(
+            world,
+            ({ name, image, version }) => reboots.includes(name) || image === "second" || version === "1.34.3",
+          );
+          for (let attempt = 0; attempt < 2; attempt++) {
+            const { error } = await world.stack.up({ ...spec, ...change });
+            assert.match(error?.message ?? "it succeeded", /logs-\w+ is not Ready.*CrashLoopBackOff/);
+          }
+        },
+      );
+    });
+  }
+
+  it("are Ready again before the next Node is rebooted", () => {
+    const store = { kind: "StatefulSet", replicas: 3, volume: "local", annotations: { "muster/drain": "skip" } };
+    return withSlowPool(
+      { size: 3, maxUnavailable: 1, apps: { store }, minutes: { podStart: 8 } },
+      async (world, spec) => {
+        excuse(world, "rule 10");
+        addPatching(world);
+        let least = 3;
+        world.cluster.pods.store.watchers.add(
+          () => (least = Math.min(least, podsOf(world, "store").filter(isHealthy).length)),
+        );
+        assertSucceeded(await world.stack.up({ ...spec, ...PATCH }));
+        assert.equal(least, 2);
+      },
+    );
+  });
+
+  it("must run on the last hosts of a rollout without surge too", () =>
+    withSlowPool({ size: 2, apps: { logs }, minutes, traits: { hosts: ["one", "two"] } }, async (world, spec) => {
+      excuse(world, "rule 1");
+      world.cluster.workloads.crashes = (pod) => pod.spec.nodeName === "two" && isOnNewImage(world, pod);
+      for (let attempt = 0; attempt < 2; attempt++)
+        assert.match((await world.stack.up(spec)).error?.message ?? "it succeeded", /not Ready on two/);
+    }));
+
+  it("hold a rename that was stopped and is tried again days later", () =>
+    withSlowPool({ size: 3, apps: { logs }, minutes }, async ({ clock, stack }, spec) => {
+      const renamed = { ...spec, name: "next", image: "noDaemon" };
+      clock.after(10 * MINUTE, () => stack.runs.at(-1).stop());
+      assert.match((await stack.up(renamed)).error.message, /Stopped/);
+      await clock.sleep(2 * 1440 * MINUTE);
+      assert.match((await stack.up(renamed)).error?.message ?? "it succeeded", /do not run on a newer pool/);
+    }));
+});
