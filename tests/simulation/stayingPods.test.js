@@ -7,7 +7,7 @@ const { isHealthy } = require("./world/objects.js");
 
 describe("pods that no drain moves", () => {
   const logs = { kind: "DaemonSet" };
-  const minutes = { podStart: 4, podStop: 1, boot: 1 };
+  const minutes = { podStart: 1, podStop: 1, boot: 1 };
   const PATCH = { image: "first", inputs: { patch: { script: "true", reboot: true } } };
 
   /** The DaemonSet's pod crashes three minutes after it is Ready on a machine that `isChanged`. */
@@ -33,7 +33,7 @@ describe("pods that no drain moves", () => {
     it(`stop ${what} and its retry if they crash minutes after they were Ready`, () => {
       const apps = { logs, web: { replicas: 6, maxUnavailable: 1 } };
       return withSlowPool(
-        { size: 6, apps, minutes, strategy, maxUnavailable: Number(what === "a patch") },
+        { size: 6, apps, minutes, strategy, maxUnavailable: Number(what !== "a rename") },
         async (world, spec) => {
           const { reboots } = addPatching(world);
           crashLater(
