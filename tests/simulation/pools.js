@@ -26,7 +26,7 @@ function withPool({ seed = 1, spec: given, apps = APPS, alone, ...options }, sto
 const MINUTE = 60_000;
 
 /** The story gets the spec of a new image. `minutes` says how long pods take to start and stop, and machines to boot. */
-function withSlowPool({ apps, minutes, traits, ...more }, story) {
+function withSlowPool({ apps, minutes, traits = {}, ...more }, story) {
   const spec = { ...more, joinTimeout: "15m", drain: { timeout: "15m" } };
   return withPool({ alone: true, apps, spec, traits }, async (world, spec) => {
     await world.clock.sleep(MINUTE);

@@ -16,7 +16,8 @@ describe("pods that no drain moves", () => {
     const seen = new Set();
     const look = () => {
       for (const pod of podsOf(world, "logs").filter(isHealthy)) {
-        if (seen.has(pod.metadata.uid) || !isChanged(world.cloud.machines.get(pod.spec.nodeName))) continue;
+        const machine = world.cloud.machines.get(pod.spec.nodeName);
+        if (seen.has(pod.metadata.uid) || !machine || !isChanged(machine)) continue;
         seen.add(pod.metadata.uid);
         world.clock.after(3 * MINUTE, () => setUnready(world, pod, CRASHED));
       }
@@ -25,27 +26,24 @@ describe("pods that no drain moves", () => {
     world.clock.after(10_000, look);
   }
 
-  for (const [what, strategy, change] of [
-    ["an upgrade in place", "inPlace", { image: "first", version: "1.34.3" }],
-    ["a patch", "replace", PATCH],
-    ["a rename", "replace", { name: "next" }],
+  for (const { what, limits, change } of [
+    { what: "an upgrade in place", limits: { strategy: "inPlace" }, change: { image: "first", version: "1.34.3" } },
+    { what: "a patch", limits: { maxUnavailable: 1 }, change: PATCH },
+    { what: "a rename", limits: {}, change: { name: "next" } },
   ]) {
     it(`stop ${what} and its retry if they crash minutes after they were Ready`, () => {
-      const apps = { logs, web: { replicas: 6, maxUnavailable: 1 } };
-      return withSlowPool(
-        { size: 6, apps, minutes, strategy, maxUnavailable: Number(what !== "a rename") },
-        async (world, spec) => {
-          const { reboots } = addPatching(world);
-          crashLater(
-            world,
-            ({ name, image, version }) => reboots.includes(name) || image === "second" || version === "1.34.3",
-          );
-          for (let attempt = 0; attempt < 2; attempt++) {
-            const { error } = await world.stack.up({ ...spec, ...change });
-            assert.match(error?.message ?? "it succeeded", /logs-\w+ is not Ready.*CrashLoopBackOff/);
-          }
-        },
-      );
+      const apps = { logs, web: { replicas: 12, maxUnavailable: 1 } };
+      return withSlowPool({ size: 6, apps, minutes, ...limits }, async (world, spec) => {
+        const { reboots } = addPatching(world);
+        crashLater(
+          world,
+          ({ name, image, version }) => reboots.includes(name) || image === "second" || version === "1.34.3",
+        );
+        for (let attempt = 0; attempt < 2; attempt++) {
+          const { error } = await world.stack.up({ ...spec, ...change });
+          assert.match(error?.message ?? "it succeeded", /logs-\w+ is not Ready.*CrashLoopBackOff/);
+        }
+      });
     });
   }
 
