@@ -128,9 +128,10 @@ async function prepare(session: Session, wanted: WantedRelease, before: History)
     await establishCrds(session, wanted);
 
   // If the chart is at fault, installing it says so.
-  const rendered = objectsOf(await render(wanted, session, current ? ["--is-upgrade"] : [], signal).catch(() => ""));
+  const manifest = await render(wanted, session, current ? ["--is-upgrade"] : [], signal).catch(() => undefined);
+  const rendered = objectsOf(manifest ?? "");
   if (current) {
-    const dropped = objectsMissingFrom(rendered, current.objects, spec.namespace);
+    const dropped = manifest === undefined ? [] : objectsMissingFrom(rendered, current.objects, spec.namespace);
     await forgetUnservedKinds(session, spec, await forgetTakenOver(session, spec, current, dropped));
   }
   const added = objectsMissingFrom(current?.objects ?? [], rendered, spec.namespace).filter((entry) => !isHook(entry));

@@ -13,7 +13,7 @@ import {
 } from "./podRules.js";
 import { hasRestarted, hasStarted, isServing, isUnschedulable } from "./podStatus.js";
 
-const LASTED_MOVE_MS = 86_400_000;
+const FORGET_READY_MS = 86_400_000;
 
 /** A Ready pod that a drain is about to evict, or has evicted. */
 export interface Eviction {
@@ -33,6 +33,8 @@ export interface Eviction {
   /** Of a Deployment's pod: its `pod-template-hash`. */
   revision?: string;
   successor?: string;
+  /** Whether that successor was Ready when this was last stored. */
+  wasReady?: boolean;
   /** Whether that successor has run for long. The move is then open again only if it crashes and most replicas are down. */
   lasted?: boolean;
 }
@@ -160,10 +162,11 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
   const follow = (eviction: Eviction): Omit<Move, "controller" | "eviction"> => {
     if (byId.has(eviction.pod)) return { state: facts.isAbandoned(eviction) ? "over" : "evicting" };
     if (facts.isSettled(eviction)) return { state: "over" };
+    // What an interrupted run has left says nothing about a crash days later.
+    if (eviction.wasReady && facts.startedAt - eviction.at > FORGET_READY_MS) return { state: "over" };
     if (eviction.lasted) {
       const successor = byId.get(eviction.successor ?? "");
-      // What a killed run has left says nothing about a crash days later.
-      if (!successor || facts.startedAt - eviction.at > LASTED_MOVE_MS) return { state: "over" };
+      if (!successor) return { state: "over" };
       const isDown = isCrashing(successor, facts.now) && live.filter(isPodReady).length < live.length / 2;
       return { state: isDown ? progressOf(successor) : "ready", successor };
     }
@@ -240,8 +243,8 @@ export function storedForm(stored: WorkloadEvictions, moves: Move[], pods: V1Pod
   return {
     controller: stored.controller,
     evictions: moves.map(({ eviction, state, successor, lost }) => {
-      const known = state === "ready" ? successor : lost;
-      return known ? { ...eviction, successor: podId(known) } : { ...eviction, lasted: undefined };
+      if (state === "ready" && successor) return { ...eviction, successor: podId(successor), wasReady: true };
+      return { ...eviction, ...(lost && { successor: podId(lost) }), wasReady: undefined, lasted: undefined };
     }),
     after,
     seen: [...new Set([...seen, ...(after === stored.after ? stored.seen : [])])],

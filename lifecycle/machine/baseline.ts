@@ -6,11 +6,11 @@ import { isReady, versionOf } from "../../kube/nodes.js";
 import { abridged } from "../../support/log.js";
 import { isAtVersion } from "../../support/versions.js";
 import { workloadOf } from "../drain/controllers.js";
-import { isFinished, isPodReady, isTerminating, runsToCompletion } from "../drain/podRules.js";
+import { isDaemon, isFinished, isPodReady, isTerminating, runsToCompletion } from "../drain/podRules.js";
 import { describeUnready, hasRestarted, isServing } from "../drain/podStatus.js";
 import type { Workloads } from "../drain/workloads.js";
 import type { Baseline, TrackedMachine } from "../model/machine.js";
-import { taintKey } from "../model/nodeState.js";
+import { CLOSED_TAINT, taintKey } from "../model/nodeState.js";
 import { lacksPatch } from "../model/patch.js";
 import { CORDON_TAINT, isPassing } from "../model/taints.js";
 import { awaitInitialized } from "./initialization.js";
@@ -45,7 +45,7 @@ export async function awaitBackInService(run: Run, machine: TrackedMachine, sign
   const until = run.services.clock.now() + run.config.spec.rollout.joinTimeout;
   const expected = stored.baseline?.taints ?? ownTaints(machine);
   try {
-    await awaitInitialized(run, machine, until, signal, [CORDON_TAINT, ...expected]);
+    await awaitInitialized(run, machine, until, signal, [CORDON_TAINT, CLOSED_TAINT, ...expected]);
   } finally {
     // A run that was stopped may not have seen them yet.
     if (!signal.aborted && stored.baseline) {
@@ -109,7 +109,9 @@ export async function requireEarlierChanges(run: Run, before: "upgrade" | "patch
 function hasRelapsed(run: Run, workloads: Workloads, machine: TrackedMachine, ready: Baseline["ready"]): boolean {
   const isOnChangedNode = (pod: V1Pod) => run.state.machines.onNodeNamed(pod.spec?.nodeName)?.activity.isNew;
   return missingPods(run, workloads, machine, ready).some((pod) => {
-    const alike = hasRestarted(pod) ? workloads.podsOf(workloadOf(pod) ?? "").filter(isOnChangedNode) : [];
+    const all = hasRestarted(pod) ? workloads.podsOf(workloadOf(pod) ?? "") : [];
+    const changed = all.filter(isOnChangedNode);
+    const alike = changed.length > 1 || isDaemon(pod) ? changed : all;
     return alike.filter(isPodReady).length < alike.length / 2;
   });
 }

@@ -7,7 +7,7 @@ import { sleep } from "../../support/clock.js";
 import { abridged } from "../../support/log.js";
 import { workloadOf } from "../drain/controllers.js";
 import { isDaemon, isOwnedBy, isPodReady, isTerminating } from "../drain/podRules.js";
-import { describeUnready, hasStarted, reportedReadyAt } from "../drain/podStatus.js";
+import { describeUnready, hasRestarted, hasStarted, reportedReadyAt } from "../drain/podStatus.js";
 import type { Workloads } from "../drain/workloads.js";
 import { removesAllCapacity } from "../model/config.js";
 import { LABEL } from "../model/labels.js";
@@ -50,6 +50,7 @@ export async function unreadyDaemonSets(
   ])) {
     const own = here.filter((pod) => workloadOf(pod) === name);
     if (own.some((pod) => runs(pod) && !hasStaleStatus(pod))) continue;
+    if (rollout.downDaemons.get(nameOf(node))?.includes(name)) continue;
     // A Node that is changed in place is compared with itself.
     if (baseline && !(config.spec.drain.awaitWorkloads && baseline.ready[name])) continue;
     const elsewhere = workloads.podsOf(name).find((pod) => isPodReady(pod) && isOnOtherMachine(pod));
@@ -109,8 +110,15 @@ const daemonsOn = (workloads: Workloads, nodeName: string) =>
 
 /** Call before a drain, since the Node's own pods may be the last sign that a DaemonSet worked. */
 export async function noteDaemonSets({ state, rollout }: Run, nodeName: string): Promise<void> {
-  for (const pod of daemonsOn(await state.workloads(), nodeName))
-    rollout.drainedDaemons.set(workloadOf(pod) ?? "", pod);
+  const workloads = await state.workloads();
+  for (const pod of daemonsOn(workloads, nodeName)) rollout.drainedDaemons.set(workloadOf(pod) ?? "", pod);
+  const down = workloads.podsOn(nodeName).filter((pod) => isDaemon(pod) && !isPodReady(pod) && hasRestarted(pod));
+  // Where the template may be to blame, its successor has to do better.
+  if (down.length > 0 && !state.machines.onNodeNamed(nodeName)?.stored.staged)
+    rollout.downDaemons.set(
+      nodeName,
+      down.flatMap((pod) => workloadOf(pod) ?? []),
+    );
   const { data } = state.record;
   if (data.rollingOut && state.machines.all().length === 1) data.oldDaemonSets = [...rollout.drainedDaemons.keys()];
 }
@@ -179,7 +187,8 @@ export async function checkDrainedDaemonSets(run: Run): Promise<void> {
   for (const canary of rollout.hasBegun ? newMachines(run).filter(isUnchecked) : []) {
     await requireDaemonSets(run, [canary], rollout.halted).catch((error: unknown) => {
       // A retry has no old Node to compare it with.
-      canary.stored.baseline = oneOfEach(rollout.drainedDaemons.keys());
+      const down = rollout.downDaemons.get(nameOf(canary.observed.node ?? {}));
+      canary.stored.baseline = oneOfEach([...rollout.drainedDaemons.keys()].filter((name) => !down?.includes(name)));
       throw error;
     });
   }

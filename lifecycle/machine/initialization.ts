@@ -62,7 +62,7 @@ export function noteTaints({ config, services, state }: Run, machine: TrackedMac
   data.oldTaints = node?.spec?.taints?.filter(lasts).map(({ key, effect }) => ({ key, effect })) ?? [];
 }
 
-const readySince = ({ observed }: TrackedMachine) =>
+export const readySince = ({ observed }: TrackedMachine): number =>
   timeOf(conditionOf(observed.node, "Ready")?.lastTransitionTime) ?? 0;
 
 /** Waits until the Node takes pods and has been Ready for `rollout.minReady`. It may keep the `expected` taints. */

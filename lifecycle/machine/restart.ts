@@ -1,5 +1,5 @@
 import { nameOf } from "../../kube/kinds.js";
-import { isReady } from "../../kube/nodes.js";
+import { isReady, isUnreachable } from "../../kube/nodes.js";
 import type { MachineInfo } from "../../providers/contract.js";
 import { messageOf } from "../../support/log.js";
 import { displacesPods } from "../drain/replaceFirst.js";
@@ -11,10 +11,12 @@ import { lookFor } from "../state/inventory.js";
 import { handBackPods, withDrainedNode } from "./cordonAndDrain.js";
 import { isRepairPausedNow } from "./drainScope.js";
 import { awaitFreshNodes } from "./freshness.js";
-import { awaitHealth } from "./initialization.js";
+import { awaitHealth, readySince } from "./initialization.js";
 import { markNode } from "./node.js";
 import type { Run } from "./rolloutState.js";
 import { recordEvent, setStatus, StepFailure } from "./steps.js";
+
+const RECONNECT_MS = 60_000;
 
 /** The first attempt at a repair. If the machine stays unhealthy, the planner has it replaced. */
 export async function restartMachine(run: Run, machine: TrackedMachine, step: Step): Promise<void> {
@@ -64,9 +66,22 @@ export async function restartMachine(run: Run, machine: TrackedMachine, step: St
     setStatus(rollout, machine, `waiting for ${name} to recover from its restart`);
     await awaitRecovery(stored.restartedAt);
   } else if (step.drain) await withDrainedNode(run, machine, step, restart).catch(escalate);
-  else await restart();
+  else if (!(await reconnects(run, machine))) await restart();
   stored.recovering = undefined;
   await markNode(run, machine, {});
+}
+
+/** After a network failure the kubelets come back one by one, and the first of them ends the pause of repair. */
+async function reconnects(run: Run, machine: TrackedMachine): Promise<boolean> {
+  const { node, info } = machine.observed;
+  if (!isUnreachable(node) || info?.state === "stopped") return false;
+  const isBack = ({ observed, activity }: TrackedMachine) => isReady(observed.node) && !activity.isNew;
+  const latest = Math.max(...run.state.machines.serving().filter(isBack).map(readySince));
+  const now = run.services.clock.now();
+  const until = Math.min(latest, now) + Math.min(RECONNECT_MS, run.config.spec.health.unhealthyAfter);
+  if (now >= until) return false;
+  setStatus(run.rollout, machine, `waiting for ${machine.name} to reconnect, as another Node just has`);
+  return awaitHealth(run, machine, until, run.rollout.halted);
 }
 
 /** A throttled restart is sent again after a pause, in which someone may have started the machine. */

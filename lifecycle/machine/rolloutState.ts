@@ -51,6 +51,8 @@ export interface RolloutState {
   readonly drainedFor: Map<TrackedMachine, Cause>;
   /** By name, the DaemonSets that were Ready on a Node before its drain, each with such a pod. */
   readonly drainedDaemons: Map<string, V1Pod>;
+  /** By Node, those that were crashing there. They are not asked of a host that joins again under that name. */
+  readonly downDaemons: Map<string, string[]>;
   /** The machines that this run has upgraded or patched, in that order, each with the pods that were Ready before. */
   readonly changedInPlace: Map<TrackedMachine, Baseline["ready"]>;
   /** Writes that nothing waits for until the run ends. */
@@ -126,6 +128,7 @@ export function startRollout({ config, services, state: loaded }: Pool, holder: 
     deletedNodes: new Set(),
     drainedFor: new Map(),
     drainedDaemons: new Map(),
+    downDaemons: new Map(),
     changedInPlace: new Map(),
     background: new Set(),
     evictionStore: lazily(() => new EvictionStore().read(api)),

@@ -1,3 +1,4 @@
+import { sleep } from "../../support/clock.js";
 import { anySignal } from "../../support/concurrency.js";
 import { infoOf, type TrackedMachine } from "../model/machine.js";
 import { changeMachine } from "../model/providerCall.js";
@@ -5,6 +6,8 @@ import { lookFor } from "../state/inventory.js";
 import { awaitFreshNodes } from "./freshness.js";
 import type { Run } from "./rolloutState.js";
 import { DrainCancelled } from "./steps.js";
+
+const HALTED_PATIENCE_MS = 30_000;
 
 /**
  * Has the provider delete a machine. A throttled delete can take minutes, so it is given up once the Node is back in
@@ -18,6 +21,11 @@ export async function sendDelete(run: Run, machine: TrackedMachine, whyInUse: ()
     const reason = whyInUse();
     if (reason) callOff.abort(new DrainCancelled(reason));
   });
+  // An agent whose run has failed must be free for the next notice. Its next run resumes the delete.
+  const leaveToNextRun = () => callOff.abort(new Error("the run failed while the provider was still deleting it"));
+  const wait = () => sleep(services.clock, HALTED_PATIENCE_MS, callOff.signal).then(leaveToNextRun, () => {});
+  if (config.isAgent && rollout.halted.aborted) void wait();
+  else if (config.isAgent) rollout.halted.addEventListener("abort", () => void wait(), { signal: callOff.signal });
   let attempts = 0;
   const attempt = async (signal: AbortSignal) => {
     if (attempts++ > 0) await awaitFreshNodes(run, signal);
@@ -33,5 +41,6 @@ export async function sendDelete(run: Run, machine: TrackedMachine, whyInUse: ()
     throw error;
   } finally {
     unsubscribe();
+    callOff.abort(new Error("the delete has ended"));
   }
 }

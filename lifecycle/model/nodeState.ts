@@ -8,7 +8,7 @@ export const STATE = "muster/state";
 const FORMAT = 1;
 const EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers";
 const AVOIDED_TAINT = { key: "muster/outdated", effect: "PreferNoSchedule" };
-const CLOSED_TAINT = { ...AVOIDED_TAINT, effect: "NoSchedule" };
+export const CLOSED_TAINT = { ...AVOIDED_TAINT, effect: "NoSchedule" };
 export const OUT_OF_SERVICE = { key: "node.kubernetes.io/out-of-service", value: "nodeshutdown", effect: "NoExecute" };
 
 /** What a run puts on a Node temporarily. */

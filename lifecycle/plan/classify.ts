@@ -107,7 +107,7 @@ export function classify(target: Target, machine: TrackedMachine): MachineFacts 
     deadline: deadlineOf(observed, now),
     scaledDown: !!spec.autoscaling && target.removals?.[name] === stored.requestedAt,
     patching: isPatching(node),
-    patchTried: stored.patchTried,
+    patchTried: stored.patchTried ?? !!stored.baseline,
     adopted,
     isOffList: adopted && !template.traits.names?.includes(name),
   };

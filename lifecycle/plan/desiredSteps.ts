@@ -148,11 +148,12 @@ export function whatBlocks(
 function chooseHeldBack({ holdBack, size }: Wanted, machines: MachineFacts[]): MachineFacts[] {
   if (holdBack === 0) return [];
   const old = machines.filter(
-    ({ outdated, dueInPlace, staged, drifted, joined, lost, busy }) =>
+    ({ outdated, dueInPlace, staged, drifted, joined, lost, busy, localClaims, handsOff }) =>
       isProgramCause((outdated?.cause === "age" ? dueInPlace : outdated)?.cause) &&
       !staged &&
       !drifted &&
-      joined &&
+      // One that cannot be deleted is going to join.
+      (joined || localClaims || handsOff) &&
       !lost &&
       busy !== "upgrade" &&
       busy !== "patch",

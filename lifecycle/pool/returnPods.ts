@@ -40,13 +40,13 @@ function takesOver({ state, rollout }: Run): boolean {
 /** The moves that have had time enough to show that the new machines cannot run them. */
 export function stuckMoves(run: Run): Move[] {
   const { config, services, state, rollout } = run;
-  const isRollout = config.purpose === "update" && (state.record.data.rollingOut || takesOver(run));
-  const isRenewing =
-    hasRenewed(run) || (config.purpose !== "delete" && state.machines.all().some(({ stored }) => stored.renews));
-  if (services.signal.aborted || !(isRollout || isRenewing)) return [];
-  const newest = new Set(newMachines(run));
+  const isReplacing =
+    hasRenewed(run) || (config.purpose === "update" && (state.record.data.rollingOut || takesOver(run)));
+  if (services.signal.aborted || config.purpose === "delete") return [];
+  const newest = new Set(newMachines(run).filter(({ stored }) => isReplacing || stored.renews));
   const isStuck = (move: Move) =>
-    lacksRoom([move]) || ((move.state === "starting" || !!move.failed) && !!hostAmong(run, newest, move));
+    (isReplacing && lacksRoom([move])) ||
+    ((move.state === "starting" || !!move.failed) && !!hostAmong(run, newest, move));
   const longAgo = services.clock.now() - config.spec.drain.timeout / 2;
   return rollout.openDisruptions?.ownMoves().filter((move) => move.eviction.at <= longAgo && isStuck(move)) ?? [];
 }

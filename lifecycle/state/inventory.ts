@@ -8,7 +8,7 @@ import type { PoolServices } from "../model/config.js";
 import { LABEL } from "../model/labels.js";
 import { type MachineRecord, type Observation, setPhase, type TrackedMachine, trackMachine } from "../model/machine.js";
 import { wasAdmitted } from "../model/nodeState.js";
-import { callProvider, READ_TIMEOUT_MS } from "../model/providerCall.js";
+import { callProvider, READ_TIMEOUT_MS, WRITE_TIMEOUT_MS } from "../model/providerCall.js";
 import type { ProviderConfig } from "../model/providerConfig.js";
 import { describePlacement } from "../model/template.js";
 import { relocate, relocatedId } from "./locations.js";
@@ -132,7 +132,8 @@ export function applyInventory(state: PoolState, inventory: Inventory, machines:
     const via = chooseProvider(state, inventory, machine);
     if (!via)
       requireAnswered(inventory, isOfUnknownSource(state, machine) ? standInsFor(state, machine) : [observed.via]);
-    observed.listed = via !== undefined;
+    // A list that lags must not be remembered until the kubelet falls silent for a moment, hours later.
+    observed.listed = via !== undefined || (observed.listed && !observed.mayBeCopy && isReporting(observed.node));
     // A delete must not be aimed at what has turned out to be a copy.
     if (!via && observed.mayBeCopy) Object.assign(observed, { info: undefined, mayBeCopy: false });
     if (!via) continue;
@@ -212,9 +213,10 @@ function isCopyOf(machine: TrackedMachine, info: MachineInfo, namesakes: Machine
 
 /** Whether it is another machine than the one that joined, and a later one. A provider's restart may make it anew. */
 function isSuccessorOf({ stored, observed: { node } }: TrackedMachine, info: MachineInfo): boolean {
-  if (!stored.providerId || stored.phase === "starting" || stored.restartedAt !== undefined) return false;
+  if (!stored.providerId || stored.phase === "starting") return false;
   if (!info.providerId || info.providerId === stored.providerId) return false;
-  return Date.parse(info.createdAt ?? "") > (node ? createdAt(node) : stored.requestedAt);
+  const restartEnd = (stored.restartedAt ?? -Infinity) + WRITE_TIMEOUT_MS;
+  return Date.parse(info.createdAt ?? "") > Math.max(restartEnd, node ? createdAt(node) : stored.requestedAt);
 }
 
 /** Lists again, for the machines that no step is working on. */

@@ -1,7 +1,7 @@
 // What a run must leave for the next one when it is stopped, killed or deferred.
 const assert = require("node:assert/strict");
 const { assertSucceeded } = require("../simulation/outcome.js");
-const { CRASHED, onStartOnNewImage, podsOf, setUnready } = require("../simulation/scriptedPods.js");
+const { CRASHED, isOnNewImage, onStartOnNewImage, podsOf, setUnready } = require("../simulation/scriptedPods.js");
 const { isHealthy } = require("../simulation/world/objects.js");
 const { withAgentWorld } = require("./simulated.js");
 
@@ -34,6 +34,21 @@ describe("the retry of a run that was stopped", () => {
       await stop(it, up);
       assert.match(failureOf(await it.up({ ...pool, image: "second" })), /CrashLoopBackOff/);
       assert.deepEqual(namesOf(it), old);
+    }));
+
+  it("a week before is not failed by a moved pod that has crashed since", () =>
+    withAgentWorld(async (it) => {
+      const pool = { size: 3, rollout: { soak: "30m" } };
+      await it.up(pool);
+      await deploy(it, "db", { kind: "StatefulSet", replicas: 3 });
+      const up = it.up({ ...pool, image: "second" });
+      await it.clock.sleep(2 * MINUTE);
+      await stop(it, up);
+      await it.clock.sleep(7 * 24 * HOUR);
+      const moved = podsOf(it, "db").find((pod) => isOnNewImage(it, pod));
+      it.cluster.workloads.crashes = (pod) => pod.metadata.name === moved.metadata.name;
+      setUnready(it.world, moved, CRASHED);
+      assertSucceeded(await it.up(pool));
     }));
 
   it("after the only Node went still knows its DaemonSets", () =>
@@ -82,4 +97,24 @@ describe("a replacement for rollout.maxAge on which pods crash", () => {
       await it.clock.sleep(MINUTE);
       assert.equal(readyOf(it, "db"), 1);
     }));
+});
+
+describe("a shrink that has no room, after a renewal was paused", () => {
+  it("is not taken for a failed canary", () =>
+    withAgentWorld(
+      async (it) => {
+        await it.up({ size: 4 });
+        await deploy(it, "web", { replicas: 8 });
+        await it.clock.sleep(2 * HOUR);
+        const up = it.up({ size: 4, rollout: { maxAge: "1h" } });
+        await it.until("a second machine is renewed", () => it.cloud.made === 6);
+        it.world.operator.pause();
+        assertSucceeded(await up);
+        it.world.operator.resume();
+        const { error, messages } = await it.up({ size: 2 });
+        assert.match(error.message, /Pending/);
+        assert.doesNotMatch(messages.join("\n"), /do not run on the new machines/);
+      },
+      { traits: { room: 2 } },
+    ));
 });

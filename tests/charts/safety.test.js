@@ -246,6 +246,12 @@ describe("a release's safety", () => {
       assert.deepEqual([await present(moved, own), await isIntact(), warnings], [[true, true], true, []]);
     });
 
+    it("is left as it is by a chart that does not render", async () => {
+      await assert.rejects(subject.up({ values: { objects: "no list" } }));
+      await subject.up();
+      assert.deepEqual(await statuses(), ["deployed"]);
+    });
+
     it("does not take it back in a rollback, nor then pass for the revision that had it", async () => {
       await assert.rejects(subject.up(holding(own, refused)), /rolled back/);
       assert.equal((await cluster.get(moved)).metadata.annotations["meta.helm.sh/release-name"], "heir");

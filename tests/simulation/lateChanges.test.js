@@ -22,6 +22,15 @@ const withHalfJoined = (traits, story) =>
   });
 
 describe("a machine that a killed run left half joined", () => {
+  it("takes its place under holdBack from the start if it cannot be deleted, so that inPlace replaces no other", () =>
+    withHalfJoined({}, async (world, spec, machine) => {
+      new Person(world).maintain(machine);
+      const before = [...world.cloud.machines.keys()];
+      const { error } = await world.stack.up({ ...spec, strategy: "inPlace", holdBack: 1, image: "second" });
+      assert.match(error?.message ?? "it succeeded", /inPlace changes only the version/);
+      assert.deepEqual([...world.cloud.machines.keys()], before);
+    }));
+
   for (const [what, image, harm] of [
     ["is outdated", "second"],
     ["has gone silent", "first", "silent"],

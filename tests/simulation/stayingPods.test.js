@@ -7,6 +7,7 @@ const { isHealthy } = require("./world/objects.js");
 
 describe("pods that no drain moves", () => {
   const logs = { kind: "DaemonSet" };
+  const store = { kind: "StatefulSet", replicas: 3, volume: "local", annotations: { "muster/drain": "skip" } };
   const minutes = { podStart: 1, podStop: 1, boot: 1 };
   const PATCH = { image: "first", inputs: { patch: { script: "true", reboot: true } } };
 
@@ -48,7 +49,6 @@ describe("pods that no drain moves", () => {
   }
 
   it("are Ready again before the next Node is rebooted", () => {
-    const store = { kind: "StatefulSet", replicas: 3, volume: "local", annotations: { "muster/drain": "skip" } };
     return withSlowPool(
       { size: 3, maxUnavailable: 1, apps: { store }, minutes: { podStart: 8 } },
       async (world, spec) => {
@@ -70,6 +70,31 @@ describe("pods that no drain moves", () => {
       world.cluster.workloads.crashes = (pod) => pod.spec.nodeName === "two" && isOnNewImage(world, pod);
       for (let attempt = 0; attempt < 2; attempt++)
         assert.match((await world.stack.up(spec)).error?.message ?? "it succeeded", /not Ready on two/);
+    }));
+
+  it("do not stop an upgrade in place where one replica of many crashes", () =>
+    withSlowPool({ size: 3, strategy: "inPlace", apps: { web: { replicas: 3 } }, minutes: {} }, async (world, spec) => {
+      const isUpgraded = ({ spec }) => world.cloud.machines.get(spec.nodeName).version === "1.33.5";
+      world.clock.after(5 * MINUTE, () => setUnready(world, podsOf(world, "web").find(isUpgraded), CRASHED));
+      assertSucceeded(await world.stack.up({ ...spec, image: "first", version: "1.33.5", rollout: { soak: "10m" } }));
+    }));
+
+  it("have the next script tried on the machine where the last one broke them", () =>
+    withSlowPool({ size: 3, maxUnavailable: 1, apps: { store }, minutes: {} }, async (world, spec) => {
+      excuse(world, "rule 10");
+      const { reboots } = addPatching(world);
+      world.cluster.workloads.crashes = (pod) => reboots.slice(1).includes(pod.spec.nodeName);
+      for (const script of ["one", "two"])
+        assert.ok((await world.stack.up({ ...spec, ...PATCH, inputs: { patch: { script, reboot: true } } })).error);
+      assert.equal(podsOf(world, "store").filter(isHealthy).length, 2);
+    }));
+
+  it("need not run on a host where they crashed before", () =>
+    withSlowPool({ size: 2, apps: { logs }, minutes, traits: { hosts: ["one", "two"] } }, async (world, spec) => {
+      const isOnLast = (pod) => pod.spec.nodeName === "two";
+      world.cluster.workloads.crashes = isOnLast;
+      setUnready(world, podsOf(world, "logs").find(isOnLast), CRASHED);
+      assertSucceeded(await world.stack.up(spec));
     }));
 
   it("hold a rename that was stopped and is tried again days later", () =>
