@@ -111,7 +111,7 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
     checkpoint: () => {
       if (clock.now() - startedAt >= NOTICE_MS) endIfFailed();
       requireSpare(run, machine, request);
-      if (hasLeftovers && action === "delete") giveWayToCrashingHost(run, machine, nodeName);
+      if (hasLeftovers && action === "delete") giveWayToCrashingHost(run, machine, nodeName, startedAt);
     },
     onNoRoom: (moves) => {
       // Only the next run can make room.
@@ -220,16 +220,22 @@ function noRoomFacts(run: Run, asking: TrackedMachine | undefined): NoRoomFacts 
 }
 
 /** What a reverted rollout has left goes first, once this drain's pods crash there and it runs no others. */
-function giveWayToCrashingHost(run: Run, asking: TrackedMachine, nodeName: string): void {
+function giveWayToCrashingHost(run: Run, asking: TrackedMachine, nodeName: string, startedAt: number): void {
   const { state, rollout } = run;
   const moves = rollout.openDisruptions?.movesFrom(nodeName).filter(crashes) ?? [];
   if (moves.length === 0 || asking.stored.phase !== "serving" || asking.activity.drain !== "evicting") return;
+  const hosts = moves.flatMap(({ successor }) => state.machines.onNodeNamed(successor?.spec?.nodeName) ?? []);
+  // To evict the pods from there has not helped by now, so that machine gets this drain's slot.
+  const isLate = run.services.clock.now() - startedAt >= run.config.spec.drain.timeout / 3;
+  const queued = isLate && hosts.find((host) => host.activity.awaitsSlot && isAbandoned(factsOf(run, host)));
+  if (queued) cancelDrain(asking, `its pods crash on ${queued.name}, which goes first`);
   const { others, halted, runsPods } = noRoomFacts(run, asking);
   // Another step may yet let both go.
   if (halted || others.some(({ busy }) => busy)) return;
-  const hosts = moves.map(({ successor }) => state.machines.onNodeNamed(successor?.spec?.nodeName)?.name);
   const mayGo = (host: MachineFacts) => isAbandoned(host) && !host.isUseless && !host.handsOff && !host.localClaims;
-  const host = others.find((other) => hosts.includes(other.name) && mayGo(other) && !runsPods(other.name));
+  const host = others.find(
+    (other) => hosts.some(({ name }) => name === other.name) && mayGo(other) && !runsPods(other.name),
+  );
   const useless = host && state.machines.get(host.name);
   if (!useless) return;
   useless.activity.isUseless = true;

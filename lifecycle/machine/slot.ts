@@ -39,6 +39,7 @@ export async function takeSlot(run: Run, machine: TrackedMachine, step: Step, sl
       }
     }
   };
+  machine.activity.awaitsSlot = true;
   const taking = slots.take(taken.signal);
   try {
     return await Promise.race([taking, unblock()]);
@@ -47,6 +48,7 @@ export async function takeSlot(run: Run, machine: TrackedMachine, step: Step, sl
     rollout.background.add(taking.then(({ release }) => release()).catch(() => {}));
     throw error;
   } finally {
+    machine.activity.awaitsSlot = false;
     taken.abort(new Error("the wait for a slot has ended"));
   }
 }

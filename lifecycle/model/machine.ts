@@ -109,6 +109,8 @@ export interface Activity {
   nodeWrite?: Promise<unknown>;
   /** Whether this run created it, upgraded it in place or patched it. */
   isNew?: boolean;
+  /** Whether its step is waiting for a slot in `rollout.budget`. */
+  awaitsSlot?: boolean;
   /** Whether it has joined since the last drain, which has its DaemonSets checked before the next. */
   isUnchecked?: boolean;
   /** Whether evicted pods have found no room on it or crash there, although it runs no others. */

@@ -12,7 +12,7 @@ interface Templates {
   state: {
     template: Template;
     current: ProviderConfig;
-    record: { data: { failedCanary?: string; rolledOut?: string } };
+    record: { data: { passedCanary?: string; failedCanary?: string; rolledOut?: string } };
     machines: { serving(): TrackedMachine[] };
   };
 }
@@ -52,12 +52,11 @@ function hasCanaryPassed(pool: Templates): boolean {
   const target = targetOf(pool);
   const { record, machines } = pool.state;
   if (record.data.failedCanary === templateName(target)) return false;
-  return machines
-    .serving()
-    .some(
-      (machine) =>
-        isBuiltFrom(machine, target) && !!machine.observed.node && !machine.stored.unproven && !machine.stored.baseline,
-    );
+  // Without its Node, a machine does not show its version.
+  const isKnown = ({ observed }: TrackedMachine) =>
+    !!observed.node || record.data.passedCanary === templateName(target);
+  const hasPassed = ({ stored }: TrackedMachine) => !stored.unproven && !stored.baseline;
+  return machines.serving().some((machine) => isBuiltFrom(machine, target) && isKnown(machine) && hasPassed(machine));
 }
 
 export const UNPROVEN = "the template last applied has not passed its canary; run pulumi up";

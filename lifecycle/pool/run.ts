@@ -1,28 +1,22 @@
 // The order of every run: lock, load, validate, prepare, reconcile, and then finish or back out.
 import { anySignal, giveWay, isLarge } from "../../support/concurrency.js";
 import { abridged, messageOf } from "../../support/log.js";
-import { CheckFailed } from "../checks/monitor.js";
-import type { Move } from "../drain/moves.js";
-import { hasRestarted } from "../drain/podStatus.js";
 import { type Run, startRollout } from "../machine/rolloutState.js";
-import { StepFailure, storableMessage } from "../machine/steps.js";
+import { storableMessage } from "../machine/steps.js";
 import type { PoolRequest } from "../model/config.js";
-import type { TrackedMachine } from "../model/machine.js";
 import { describeDeferred, describeRepairPause } from "../plan/guards.js";
-import { targetOf, templateName } from "../plan/stableTemplate.js";
 import type { Plan } from "../plan/types.js";
 import { PoolControl, wasAborted } from "../state/control.js";
 import { lockPool, Preempted, SUPERVISOR } from "../state/locks.js";
-import { isOfTarget, type Pool } from "../state/poolState.js";
+import type { Pool } from "../state/poolState.js";
 import { LeaseLost, type Outcome } from "../state/record.js";
-import { noteRenewed, noteRolledOut } from "../state/stagedMachines.js";
 import { encodeActivity } from "../state/status.js";
 import { backOut, closingApi, hasLostLease } from "./backOut.js";
 import { finish } from "./finish.js";
 import { loadPool } from "./load.js";
 import { prepare } from "./prepare.js";
 import { Reconciler } from "./reconcile.js";
-import { hasRenewed } from "./returnPods.js";
+import { noteVerdict } from "./verdict.js";
 
 const ABORTED = "muster abort was run";
 
@@ -92,43 +86,12 @@ export async function execute(run: Run, postponed?: Plan): Promise<Error | undef
       if (config.purpose === "delete") failure ??= error;
     });
   }
-  const { hasOutdated, repairPause, deferral } = reconciler.plan ?? {};
-  const isTargetToBlame = config.purpose === "update" && state.record.data.rollingOut && !rollout.isTargetStable;
-  if (isTargetToBlame && failure && hasTargetFailed(run)) {
-    state.record.data.failedCanary = templateName(targetOf(run));
-  }
-  // A replacement from the same settings has worked after all.
-  if (!failure && !state.record.data.rollingOut && hasRenewed(run)) state.record.data.failedCanary = undefined;
-  if (!failure && !deferral && (config.purpose === "update" || hasRenewed(run))) noteRenewed(state.machines.all());
-  if (!failure && config.purpose === "update") {
-    // A run that only holds the rest back has proved nothing.
-    if (!config.rollsBack && !deferral && (rollout.hasBegun || !hasOutdated))
-      state.record.data.failedCanary = undefined;
-    const serving = state.machines.serving();
-    const isUnseen = serving.length > 0 && !serving.some(({ observed }) => observed.node);
-    if (!hasOutdated && !isUnseen) noteRolledOut(state);
-  }
+  noteVerdict(run, failure, reconciler.plan);
   if (config.purpose === "update") state.record.data.outcome = outcomeOf(run, failure, reconciler.plan);
+  const { repairPause } = reconciler.plan ?? {};
   if (!failure && repairPause) services.log.warn(describeRepairPause(repairPause));
   await Promise.all(rollout.background);
   return failure;
-}
-
-/** Whether a run that failed or was stopped has seen a check fail, a new machine fall ill, or moved pods crash on one. */
-function hasTargetFailed(run: Run): boolean {
-  const { state, rollout } = run;
-  const serves = (machine?: TrackedMachine) => machine?.stored.phase === "serving" && isOfTarget(run, machine);
-  const isIllness = (error: unknown) =>
-    error instanceof StepFailure && error.step === "join" && serves(state.machines.get(error.machineName));
-  const crashesThere = ({ state: stage, successor }: Move) =>
-    stage === "starting" &&
-    !!successor &&
-    hasRestarted(successor) &&
-    serves(state.machines.onNodeNamed(successor.spec?.nodeName));
-  return (
-    rollout.failures.some((error) => error instanceof CheckFailed || isIllness(error)) ||
-    !!rollout.openDisruptions?.ownMoves().some(crashesThere)
-  );
 }
 
 function outcomeOf({ services }: Run, failure: Error | undefined, plan: Plan | undefined): Outcome | undefined {

@@ -50,6 +50,8 @@ export interface RecordData {
   oldTaints?: V1Taint[];
   /** Likewise, the DaemonSets that were Ready on it. */
   oldDaemonSets?: string[];
+  /** The template and version whose canary has passed, in the last run of a rollout that has not ended. */
+  passedCanary?: string;
   /** The template and version on which evicted pods did not run. */
   failedCanary?: string;
   /** A kubelet whose Node is deleted registers again with the labels and taints that the pool had when it was made. */

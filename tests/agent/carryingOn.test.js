@@ -98,23 +98,3 @@ describe("a replacement for rollout.maxAge on which pods crash", () => {
       assert.equal(readyOf(it, "db"), 1);
     }));
 });
-
-describe("a shrink that has no room, after a renewal was paused", () => {
-  it("is not taken for a failed canary", () =>
-    withAgentWorld(
-      async (it) => {
-        await it.up({ size: 4 });
-        await deploy(it, "web", { replicas: 8 });
-        await it.clock.sleep(2 * HOUR);
-        const up = it.up({ size: 4, rollout: { maxAge: "1h" } });
-        await it.until("a second machine is renewed", () => it.cloud.made === 6);
-        it.world.operator.pause();
-        assertSucceeded(await up);
-        it.world.operator.resume();
-        const { error, messages } = await it.up({ size: 2 });
-        assert.match(error.message, /Pending/);
-        assert.doesNotMatch(messages.join("\n"), /do not run on the new machines/);
-      },
-      { traits: { room: 2 } },
-    ));
-});

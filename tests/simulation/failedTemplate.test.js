@@ -73,3 +73,19 @@ describe("a template on which a DaemonSet does not run", () => {
       }
     }));
 });
+
+describe("a canary that has passed under holdBack", () => {
+  it("still counts while its Node is deleted", () =>
+    withPool({ apps: { web } }, async ({ cloud, stack }, spec) => {
+      assertSucceeded(await stack.up({ ...spec, image: "second", holdBack: 2 }));
+      cloud.harm(
+        cloud.all().find(({ image }) => image === "second"),
+        "nodeDeleted",
+      );
+      assertSucceeded(await stack.repair());
+      assert.deepEqual(
+        cloud.all().map(({ image }) => image),
+        ["first", "first", "second"],
+      );
+    }));
+});

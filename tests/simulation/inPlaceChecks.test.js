@@ -108,10 +108,10 @@ describe("an upgrade in place that fails otherwise", () => {
   }
 
   it("does not take the taint of rollout.closeOldNodes for one that it left", () =>
-    withPool(inPlace(3, { replicas: 3 }), async (world, given) => {
+    withPool(inPlace(1, { replicas: 3 }), async (world, given) => {
       const spec = { ...given, rollout: { closeOldNodes: true } };
       assert.ok((await world.stack.up({ ...spec, version: "1.34.99" })).error);
-      assertSucceeded(await world.stack.up({ ...spec, version: "1.34.3", size: 4 }));
+      assertSucceeded(await world.stack.up({ ...spec, version: "1.34.3", size: 2 }));
     }));
 
   it("is reverted although someone has tainted the Node since", () =>

@@ -4,9 +4,27 @@ const { assertInOrder, assertSucceeded } = require("./outcome.js");
 const { withPool } = require("./pools.js");
 const { when } = require("./story/faults.js");
 const { Person } = require("./story/person.js");
-const { isUnschedulable } = require("./world/objects.js");
+const { DEDICATED, isUnschedulable } = require("./world/objects.js");
 
 describe("a shrink", () => {
+  it("that has no room is not taken for the failed canary of a renewal that was paused", () =>
+    withPool(
+      { alone: true, spec: { size: 4 }, traits: { room: 2 }, apps: { web: { replicas: 8 } } },
+      async (world, spec) => {
+        const { cloud, clock, operator, stack } = world;
+        await clock.sleep(7_200_000);
+        const pause = when(
+          () => cloud.made === 6,
+          () => operator.pause(),
+        );
+        assertSucceeded(await stack.up({ ...spec, rollout: { maxAge: "1h" } }, pause));
+        operator.resume();
+        const { error, messages } = await stack.up({ ...spec, size: 2 });
+        assert.match(error.message, /Pending/);
+        assert.doesNotMatch(messages.join("\n"), /do not run on the new machines/);
+      },
+    ));
+
   it("keeps the machine that it is draining once another is marked muster/replace", () =>
     withPool({ spec: { size: 2, maxSurge: 0, maxUnavailable: 1 } }, async (world, before) => {
       const { cloud, cluster, delays, stack } = world;
@@ -31,6 +49,20 @@ describe("a shrink", () => {
       assert.deepEqual([...cloud.machines.keys()], drained);
       assertInOrder(world, spec);
     }));
+});
+
+describe("a drain whose pods keep crashing on an abandoned machine", () => {
+  it("gives its slot in rollout.budget up to that machine", () =>
+    withPool(
+      { spec: { size: 1, maxSurge: "100%" }, apps: { api: { replicas: 1, fragile: true, tolerates: "none" } } },
+      async (world, given) => {
+        const spec = { ...given, size: 2, budget: { name: "shared", maxDraining: 1 } };
+        assertSucceeded(await world.stack.up({ ...spec, image: "crashing", holdBack: 1 }));
+        // Its pod shuns the new machines, and the scheduler prefers the pool's Nodes to the outsider.
+        const taints = [{ key: DEDICATED, effect: "NoExecute" }];
+        assertSucceeded(await world.stack.up({ ...spec, image: "second", taints }));
+      },
+    ));
 });
 
 describe("an eviction beyond drain.maxUnavailable, for lack of room", () => {
