@@ -60,7 +60,13 @@ describe("a drain whose pods keep crashing on an abandoned machine", () => {
         assertSucceeded(await world.stack.up({ ...spec, image: "crashing", holdBack: 1 }));
         // Its pod shuns the new machines, and the scheduler prefers the pool's Nodes to the outsider.
         const taints = [{ key: DEDICATED, effect: "NoExecute" }];
-        assertSucceeded(await world.stack.up({ ...spec, image: "second", taints }));
+        const person = new Person(world);
+        person.maintain(world.cloud.all()[1]);
+        const release = when(
+          ({ evictions }) => evictions.length > 0,
+          () => person.finish(),
+        );
+        assertSucceeded(await world.stack.up({ ...spec, image: "second", taints, maxUnavailable: 1 }, release));
       },
     ));
 });
