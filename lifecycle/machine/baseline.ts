@@ -6,7 +6,7 @@ import { isReady, versionOf } from "../../kube/nodes.js";
 import { abridged } from "../../support/log.js";
 import { isAtVersion } from "../../support/versions.js";
 import { workloadOf } from "../drain/controllers.js";
-import { isDaemon, isFinished, isPodReady, isTerminating, runsToCompletion } from "../drain/podRules.js";
+import { isFinished, isPodReady, isTerminating, runsToCompletion } from "../drain/podRules.js";
 import { describeUnready, hasRestarted, isServing } from "../drain/podStatus.js";
 import type { Workloads } from "../drain/workloads.js";
 import type { Baseline, TrackedMachine } from "../model/machine.js";
@@ -105,13 +105,11 @@ export async function requireEarlierChanges(run: Run, before: "upgrade" | "patch
     await runStep(machine, "workloads", rollout.halted, () => requireBaseline(run, machine));
 }
 
-/** Whether a pod crashes there, and most of its workload's pods on changed Nodes are down. One alone may fail by itself. */
+/** Whether a pod crashes there, and most of its workload's pods on changed Nodes are down, be it the only one. */
 function hasRelapsed(run: Run, workloads: Workloads, machine: TrackedMachine, ready: Baseline["ready"]): boolean {
   const isOnChangedNode = (pod: V1Pod) => run.state.machines.onNodeNamed(pod.spec?.nodeName)?.activity.isNew;
   return missingPods(run, workloads, machine, ready).some((pod) => {
-    const all = hasRestarted(pod) ? workloads.podsOf(workloadOf(pod) ?? "") : [];
-    const changed = all.filter(isOnChangedNode);
-    const alike = changed.length > 1 || isDaemon(pod) ? changed : all;
+    const alike = hasRestarted(pod) ? workloads.podsOf(workloadOf(pod) ?? "").filter(isOnChangedNode) : [];
     return alike.filter(isPodReady).length < alike.length / 2;
   });
 }

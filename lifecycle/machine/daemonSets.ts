@@ -43,7 +43,8 @@ export async function unreadyDaemonSets(
     Math.max(createdAt(pod), reportedReadyAt(pod)) < createdAt(node) &&
     workloads.readySince(pod) < requestedAt;
   const reasons: string[] = [];
-  const drained = state.machines.all().length === 1 ? rollout.drainedDaemons : undefined;
+  // Without surge, the last Node on which it was Ready may have gone.
+  const drained = state.machines.all().length === 1 || state.template.traits.names ? rollout.drainedDaemons : undefined;
   for (const name of new Set([
     ...workloads.names().filter((name) => name.includes("DaemonSet")),
     ...(drained?.keys() ?? []),

@@ -224,12 +224,14 @@ function giveWayToCrashingHost(run: Run, asking: TrackedMachine, nodeName: strin
   const { state, rollout } = run;
   const moves = rollout.openDisruptions?.movesFrom(nodeName).filter(crashes) ?? [];
   if (moves.length === 0 || asking.stored.phase !== "serving" || asking.activity.drain !== "evicting") return;
+  const { others, halted, runsPods } = noRoomFacts(run, asking);
   const hosts = moves.flatMap(({ successor }) => state.machines.onNodeNamed(successor?.spec?.nodeName) ?? []);
   // To evict the pods from there has not helped by now, so that machine gets this drain's slot.
   const isLate = run.services.clock.now() - startedAt >= run.config.spec.drain.timeout / 3;
-  const queued = isLate && hosts.find((host) => host.activity.awaitsSlot && isAbandoned(factsOf(run, host)));
+  const isQueued = (host: TrackedMachine) =>
+    host.activity.awaitsSlot && isAbandoned(factsOf(run, host)) && !runsPods(host.name);
+  const queued = isLate && hosts.find(isQueued);
   if (queued) cancelDrain(asking, `its pods crash on ${queued.name}, which goes first`);
-  const { others, halted, runsPods } = noRoomFacts(run, asking);
   // Another step may yet let both go.
   if (halted || others.some(({ busy }) => busy)) return;
   const mayGo = (host: MachineFacts) => isAbandoned(host) && !host.isUseless && !host.handsOff && !host.localClaims;

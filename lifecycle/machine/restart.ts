@@ -76,12 +76,16 @@ async function reconnects(run: Run, machine: TrackedMachine): Promise<boolean> {
   const { node, info } = machine.observed;
   if (!isUnreachable(node) || info?.state === "stopped") return false;
   const isBack = ({ observed, activity }: TrackedMachine) => isReady(observed.node) && !activity.isNew;
-  const latest = Math.max(...run.state.machines.serving().filter(isBack).map(readySince));
-  const now = run.services.clock.now();
-  const until = Math.min(latest, now) + Math.min(RECONNECT_MS, run.config.spec.health.unhealthyAfter);
-  if (now >= until) return false;
-  setStatus(run.rollout, machine, `waiting for ${machine.name} to reconnect, as another Node just has`);
-  return awaitHealth(run, machine, until, run.rollout.halted);
+  const { clock } = run.services;
+  // A Node that keeps flapping must not hold off the repair for good.
+  const limit = clock.now() + run.config.spec.health.unhealthyAfter;
+  for (;;) {
+    const latest = Math.max(...run.state.machines.serving().filter(isBack).map(readySince));
+    const until = Math.min(latest + Math.min(RECONNECT_MS, run.config.spec.health.unhealthyAfter), limit);
+    if (clock.now() >= until) return false;
+    setStatus(run.rollout, machine, `waiting for ${machine.name} to reconnect, as another Node just has`);
+    if (await awaitHealth(run, machine, until, run.rollout.halted)) return true;
+  }
 }
 
 /** A throttled restart is sent again after a pause, in which someone may have started the machine. */

@@ -56,9 +56,9 @@ describe("a provider that restarts machines", () => {
   it("is not asked to reset those whose kubelets are the last to reconnect after an outage", () =>
     withRestarts(async (it) => {
       const { kubelets } = it.cluster;
-      await it.up({ ...DEFAULTS, size: 6 });
+      await it.up({ ...DEFAULTS, size: 10 });
       it.startAgent();
-      const cutOff = it.cloud.all().slice(0, 3);
+      const cutOff = it.cloud.all().slice(0, 5);
       for (const { name } of cutOff) kubelets.stop(name);
       await it.clock.sleep(60 * MINUTE);
       const boots = () => cutOff.map((machine) => machine.boots);
@@ -66,7 +66,7 @@ describe("a provider that restarts machines", () => {
       for (const { name, version } of cutOff) {
         kubelets.register({ name, version, labels: {}, taints: [], room: 100 });
         kubelets.reportReady(name);
-        await it.clock.sleep(7000);
+        await it.clock.sleep(25_000);
       }
       await it.clock.sleep(10 * MINUTE);
       assert.deepEqual(boots(), before);

@@ -1,7 +1,7 @@
 // Steps that are called off when their reason has gone. The referee judges each of these stories too.
 const assert = require("node:assert/strict");
 const { assertInOrder, assertSucceeded } = require("./outcome.js");
-const { withPool } = require("./pools.js");
+const { excuse, withPool } = require("./pools.js");
 const { when } = require("./story/faults.js");
 const { Person } = require("./story/person.js");
 const { DEDICATED, isUnschedulable } = require("./world/objects.js");
@@ -52,6 +52,20 @@ describe("a shrink", () => {
 });
 
 describe("a drain whose pods keep crashing on an abandoned machine", () => {
+  it("does not pass its slot to and fro with one that still runs pods", () =>
+    withPool({ alone: true, apps: {} }, async (world, spec) => {
+      const { cloud, cluster, clock, stack } = world;
+      excuse(world, "rule 1");
+      assertSucceeded(await stack.up({ ...spec, image: "second", holdBack: 1 }));
+      cluster.nodes.patch(cloud.all()[0].name, { status: { allocatable: { cpu: "500m" } } });
+      for (const name of ["a", "b", "c", "d"]) cluster.workloads.deploy(name, { replicas: 1 });
+      await clock.sleep(60_000);
+      cluster.workloads.crashes = () => true;
+      clock.after(600_000, () => stack.runs.at(-1).kill());
+      const { error } = await stack.up({ ...spec, size: 1, budget: { name: "shared", maxDraining: 1 } });
+      assert.match(error?.message ?? "it did not end", /CrashLoopBackOff/);
+    }));
+
   it("gives its slot in rollout.budget up to that machine", () =>
     withPool(
       { spec: { size: 1, maxSurge: "100%" }, apps: { api: { replicas: 1, fragile: true, tolerates: "none" } } },

@@ -72,11 +72,13 @@ describe("pods that no drain moves", () => {
         assert.match((await world.stack.up(spec)).error?.message ?? "it succeeded", /not Ready on two/);
     }));
 
-  it("do not stop an upgrade in place where one replica of many crashes", () =>
+  it("stop an upgrade in place at its first Node, even if only one replica is there", () =>
     withSlowPool({ size: 3, strategy: "inPlace", apps: { web: { replicas: 3 } }, minutes: {} }, async (world, spec) => {
       const isUpgraded = ({ spec }) => world.cloud.machines.get(spec.nodeName).version === "1.33.5";
       world.clock.after(5 * MINUTE, () => setUnready(world, podsOf(world, "web").find(isUpgraded), CRASHED));
-      assertSucceeded(await world.stack.up({ ...spec, image: "first", version: "1.33.5", rollout: { soak: "10m" } }));
+      excuse(world, "rule 1");
+      assert.ok((await world.stack.up({ ...spec, image: "first", version: "1.33.5", rollout: { soak: "10m" } })).error);
+      assert.equal(podsOf(world, "web").filter(isUpgraded).length, 1);
     }));
 
   it("have the next script tried on the machine where the last one broke them", () =>
@@ -95,6 +97,15 @@ describe("pods that no drain moves", () => {
       world.cluster.workloads.crashes = isOnLast;
       setUnready(world, podsOf(world, "logs").find(isOnLast), CRASHED);
       assertSucceeded(await world.stack.up(spec));
+    }));
+
+  it("must run on the other hosts if they crashed before on the first", () =>
+    withSlowPool({ size: 2, apps: { logs }, minutes, traits: { hosts: ["one", "two"] } }, async (world, spec) => {
+      excuse(world, "rule 1", "rule 19");
+      const isOnFirst = (pod) => pod.spec.nodeName === "one";
+      world.cluster.workloads.crashes = (pod) => isOnFirst(pod) || isOnNewImage(world, pod);
+      setUnready(world, podsOf(world, "logs").find(isOnFirst), CRASHED);
+      assert.match((await world.stack.up(spec)).error?.message ?? "it succeeded", /not Ready on two/);
     }));
 
   it("hold a rename that was stopped and is tried again days later", () =>
