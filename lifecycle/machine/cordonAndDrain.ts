@@ -110,18 +110,21 @@ function cordonAndDrain(
     const scope = await drainScope(run, machine, request);
     const drain = new Drain(scope);
     const awaited = awaitedMoves(run, machine, action, scope, drain);
+    const recheck = () => {
+      scope.checkpoint();
+      if (isRepairPausedNow(run, machine, request)) cancelDrain(machine, "repair is paused");
+    };
     let hasSoaked = false;
     try {
       for (let round = 0; round < MOST_ROUNDS; round++) {
-        if (round > 0) scope.checkpoint();
-        if (round > 0 && isRepairPausedNow(run, machine, request)) cancelDrain(machine, "repair is paused");
+        if (round > 0) recheck();
         activity.drain = "evicting";
         setStatus(run.rollout, machine, `draining ${name}`);
         await markNode(
           run,
           machine,
           { ...activity.marks, draining: true },
-          { api: recheckingRetries(run, scope), reread: round > 0 },
+          { api: recheckingRetries(run, signal, recheck), reread: round > 0 },
         );
         const cordonedAt = scope.clock.now();
         const staying = await drain.run();
@@ -157,13 +160,13 @@ function cordonAndDrain(
   });
 }
 
-/** A cordon may be sent again long after it was decided on, when its Node can no longer be spared. */
-function recheckingRetries(run: Run, scope: DrainScope): KubeApi {
+/** A cordon may be sent again long after it was decided on, when its Node can no longer be spared or repaired. */
+function recheckingRetries(run: Run, signal: AbortSignal, recheck: () => void): KubeApi {
   let attempts = 0;
   return run.services.api.guardedBy(async () => {
     if (attempts++ === 0) return;
-    await awaitFreshNodes(run, scope.signal);
-    scope.checkpoint();
+    await awaitFreshNodes(run, signal);
+    recheck();
   });
 }
 

@@ -104,3 +104,22 @@ describe("an eviction beyond drain.maxUnavailable, for lack of room", () => {
     });
   });
 });
+
+describe("the cordon of a repair", () => {
+  it("is not sent again after an outage in which another machine has fallen ill", () => {
+    let onCordon = () => {};
+    const sabotage = { requests: (request) => (request.body?.spec?.unschedulable && onCordon(), request) };
+    return withPool({ spec: { maxUnhealthy: 1 }, sabotage }, async ({ cloud, cluster, clock, stack }) => {
+      const [first, second] = cloud.all();
+      cloud.harm(first, "pressure");
+      await clock.sleep(30_000);
+      onCordon = () => {
+        onCordon = () => {};
+        cluster.goDown(20_000);
+        cloud.harm(second, "notReady");
+      };
+      const { messages } = await stack.repair();
+      assert.ok(messages.includes(`${first.name} is uncordoned, since repair is paused.`));
+    });
+  });
+});
