@@ -51,5 +51,7 @@ export function isDeferred(deferral: Deferral | undefined, machine: MachineFacts
 
 /** Whether the checks and the soak apply. They never hold up a return to the stable template. */
 export function isChecked(isTargetStable: boolean, machine: MachineFacts, cause: Cause): boolean {
-  return isRolloutCause(cause) && machine.joined && !machine.patching && !(isTargetStable && machine.staged);
+  // An old machine that an interrupted run left half joined may have pods too.
+  const serves = machine.joined || (machine.ready && !machine.staged);
+  return isRolloutCause(cause) && serves && !machine.patching && !(isTargetStable && machine.staged);
 }

@@ -22,6 +22,15 @@ const withHalfJoined = (traits, story) =>
   });
 
 describe("a machine that a killed run left half joined", () => {
+  it("is not drained for a new template while a check fails", () =>
+    withHalfJoined({}, async (world, spec, machine) => {
+      world.monitoring.failingUntil = Infinity;
+      const rollout = { checks: [{ name: "url", http: { url: "http://shop.invalid/" } }] };
+      const { error } = await world.stack.up({ ...spec, image: "second", maxUnavailable: 1, rollout });
+      assert.match(error.message, /The check "url"/);
+      assert.equal(machine.state, "running");
+    }));
+
   it("takes its place under holdBack from the start if it cannot be deleted, so that inPlace replaces no other", () =>
     withHalfJoined({}, async (world, spec, machine) => {
       new Person(world).maintain(machine);
