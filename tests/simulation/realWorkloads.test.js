@@ -84,8 +84,11 @@ describe("a Deployment with minReadySeconds", () => {
         clock.after(20_000, () => setUnready(world, pod, CRASHED));
       });
       await stack.up(spec);
+      // The checker knows of no scripted crash, and so of no reason to withdraw the canary.
+      excuse(world, "rule 1");
       assert.match((await stack.up(spec)).error?.message ?? "it succeeded", /CrashLoopBackOff/);
-      assert.ok(cloud.machines.has(old.name));
+      assert.deepEqual([...cloud.machines.keys()], [old.name]);
+      assert.equal(podsOf(world, "worker").filter(isHealthy).length, 2);
     }));
 
   it("holds the evictions of a rename back only once", () =>
