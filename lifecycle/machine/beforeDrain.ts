@@ -17,16 +17,12 @@ import { isAbandoned } from "../plan/order.js";
 import { type Cause, isProgramCause, type Step } from "../plan/types.js";
 import { isInService } from "../plan/underWay.js";
 import { factsOf, type Pool } from "../state/poolState.js";
-import {
-  newMachines,
-  noteDaemonSets,
-  recheckCanary,
-  requireDaemonSets,
-  requireDaemonSetsOnNewerPools,
-} from "./daemonSets.js";
+import { newMachines, recheckCanary, requireDaemonSets } from "./daemonSets.js";
+import { noteDaemonSets } from "./drainedDaemonSets.js";
 import { isBound, mayStayThrough, successorScope } from "./drainScope.js";
 import { awaitDownSiblings } from "./downSiblings.js";
 import { noteTaints } from "./initialization.js";
+import { requireDaemonSetsOnNewerPools } from "./newerPools.js";
 import type { Run } from "./rolloutState.js";
 import { giveWayToInterruption } from "./steps.js";
 

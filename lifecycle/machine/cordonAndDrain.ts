@@ -15,7 +15,7 @@ import type { Cause, Step } from "../plan/types.js";
 import { learnLocalVolumes, type Pool } from "../state/poolState.js";
 import { awaitedMoves } from "./awaitedMoves.js";
 import { awaitEarlierMoves, awaitWorkloadsReady, requireBoundPodsCanReturn } from "./beforeDrain.js";
-import { recheckCanary, requireDaemonSetsOnNewerPools } from "./daemonSets.js";
+import { recheckCanary } from "./daemonSets.js";
 import {
   cancelDrain,
   type DrainRequest,
@@ -25,6 +25,7 @@ import {
   requireSpare,
 } from "./drainScope.js";
 import { awaitFreshNodes, freshnessFromNow } from "./freshness.js";
+import { requireDaemonSetsOnNewerPools } from "./newerPools.js";
 import { markNode } from "./node.js";
 import type { Run } from "./rolloutState.js";
 import { takeSlot } from "./slot.js";

@@ -6,7 +6,8 @@ import { handBackPods } from "../machine/cordonAndDrain.js";
 import { markNode } from "../machine/node.js";
 import type { Run } from "../machine/rolloutState.js";
 import { LeaseLost } from "../state/record.js";
-import { recallStrayPods, strayMoves, stuckMoves, withdrawCanary } from "./returnPods.js";
+import { stuckMoves, withdrawCanary } from "./returnPods.js";
+import { recallStrayPods, strayMoves } from "./strayPods.js";
 
 const CLEANUP_RETRY_MS = 15_000;
 

@@ -3,7 +3,7 @@ import { workloadName } from "../drain/controllers.js";
 import { isOpen, type Move } from "../drain/moves.js";
 import { awaitSuccessors, isBack } from "../drain/successors.js";
 import { machinesToRecheck, updateHealth } from "../health/check.js";
-import { checkDrainedDaemonSets, inheritDaemonSets } from "../machine/daemonSets.js";
+import { checkDrainedDaemonSets, inheritDaemonSets } from "../machine/drainedDaemonSets.js";
 import { successorScope } from "../machine/drainScope.js";
 import { requireEarlierChanges } from "../machine/baseline.js";
 import type { Run } from "../machine/rolloutState.js";
@@ -16,7 +16,7 @@ import { describeBlocked, describeDeferred, failsTheRun } from "../plan/guards.j
 import { type BlockedStep, isProgramCause, type Plan } from "../plan/types.js";
 import { relist } from "../state/inventory.js";
 import type { Pool } from "../state/poolState.js";
-import { recallStrayPods } from "./returnPods.js";
+import { recallStrayPods } from "./strayPods.js";
 
 /** Every step that could be taken has succeeded, so there is nothing to roll back. */
 export class StepsBlocked extends Error {}

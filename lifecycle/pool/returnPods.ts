@@ -1,30 +1,21 @@
-// After a failure, brings the pods that do not run where they moved back to the old Nodes.
-import type { V1Pod } from "@kubernetes/client-node";
-import type { KubeApi } from "../../kube/api.js";
-import { Pods, refOf, uidOf } from "../../kube/kinds.js";
-import { ignoring } from "../../kube/transport.js";
-import { sleep } from "../../support/clock.js";
-import { evictIfDown } from "../drain/downPods.js";
+// After a failure, brings the pods that do not run on the new machines back to the old Nodes.
 import { isOpen, lacksRoom, type Move } from "../drain/moves.js";
-import { isStuckSuccessor } from "../drain/pacing.js";
-import { hasRestarted } from "../drain/podStatus.js";
-import type { SuccessorScope } from "../drain/scope.js";
 import { awaitSuccessors } from "../drain/successors.js";
 import { deleteMachine } from "../machine/delete.js";
 import { successorScope } from "../machine/drainScope.js";
 import { markNode } from "../machine/node.js";
 import type { Run } from "../machine/rolloutState.js";
-import { removesAllCapacity } from "../model/config.js";
 import type { TrackedMachine } from "../model/machine.js";
 import { chooseWithdrawn } from "../plan/afterFailure.js";
 import { stepFor } from "../plan/desiredSteps.js";
 import { targetOf, templateName } from "../plan/stableTemplate.js";
 import { isRenewal } from "../plan/types.js";
 import { factsOf, sizeOfPool } from "../state/poolState.js";
+import { sendBack, timeToStop } from "./strayPods.js";
 
 const RETURN_TIMEOUT_MS = 30_000;
-const MOST_RECALLS = 5;
 
+/** Whether this run has drained a working machine for another of the same settings. */
 export const hasRenewed = ({ rollout }: Run): boolean => [...rollout.drainedFor.values()].some(isRenewal);
 
 /** A killed run's take-over counts too, even if the program no longer asks for it. */
@@ -65,52 +56,6 @@ function hostAmong(
 ): TrackedMachine | undefined {
   const host = state.machines.onNodeNamed(successor?.spec?.nodeName ?? failed?.spec?.nodeName);
   return host?.stored.phase === "serving" && machines.has(host) ? host : undefined;
-}
-
-async function sendBack(api: KubeApi, scope: SuccessorScope, pod: V1Pod): Promise<void> {
-  if (!isStuckSuccessor(scope, pod, scope.workloads.budgetsOf(pod))) await evictIfDown(api, scope, pod);
-  else await api.delete(Pods, refOf(pod), { uid: uidOf(pod) }).catch(ignoring(409));
-}
-
-/** The moves whose successor does not start on a Node outside the pool. */
-export function strayMoves({ config, services, state, rollout }: Run, recalled = new Set<string>()): Move[] {
-  const isDelete = config.purpose === "delete";
-  if (services.signal.aborted || (isDelete && removesAllCapacity(config)) || state.machines.serving().length === 0)
-    return [];
-  const longAgo = services.clock.now() - config.spec.drain.timeout / 2;
-  const isStray = ({ state: stage, successor, eviction }: Move) => {
-    if (stage !== "starting" || !successor || eviction.bound || eviction.at > longAgo) return false;
-    const hasFailed = isDelete || hasRestarted(successor) || recalled.has(eviction.pod);
-    return hasFailed && !state.machines.onNodeNamed(successor.spec?.nodeName);
-  };
-  return rollout.openDisruptions?.ownMoves().filter(isStray) ?? [];
-}
-
-/** Another pool's Nodes cannot be tainted, so a pod may need a few tries to land on an old one. */
-export async function recallStrayPods(run: Run): Promise<void> {
-  const { api, clock, signal } = run.services;
-  const recalled = new Set<string>();
-  for (let attempt = 0; attempt < MOST_RECALLS; attempt++) {
-    const strays = strayMoves(run, recalled);
-    if (strays.length === 0) return;
-    const scope = await successorScope(run, signal);
-    for (const { eviction, successor } of strays) {
-      recalled.add(eviction.pod);
-      if (successor) await sendBack(api, scope, successor);
-    }
-    // A StatefulSet makes the next pod only once this one has stopped.
-    const isStopping = ({ eviction, state }: Move) => recalled.has(eviction.pod) && state === "absent";
-    const until = clock.now() + timeToStop(scope, strays);
-    do await sleep(clock, RETURN_TIMEOUT_MS / MOST_RECALLS, signal);
-    while (clock.now() < until && scope.disruptions?.ownMoves().some(isStopping));
-  }
-}
-
-function timeToStop({ spec }: SuccessorScope, moves: Move[]): number {
-  const seconds = moves.map(({ successor }) =>
-    successor?.spec?.nodeName ? (successor.spec.terminationGracePeriodSeconds ?? 30) : 0,
-  );
-  return Math.min(spec.timeout, Math.max(...seconds) * 1000);
 }
 
 /** With the old Nodes uncordoned, sends the stuck pods back to them and deletes the surge machines. */
