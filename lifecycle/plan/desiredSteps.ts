@@ -53,7 +53,8 @@ export function desiredSteps(wanted: Wanted, all: MachineFacts[]): DesiredSteps 
     else if (machine.adopted && !machine.joined && !machine.isOffList) {
       if (!machine.busy) intend(machine, "adopt", "adoption", "its adoption was interrupted");
     } else if (outdated && outdated !== inPlace && intend(machine, "delete", outdated.cause, outdated.reason)) continue;
-    else if (machine.busy) continue;
+    // A half-joined one that goes once the checks have passed is not resumed, since a failed join would delete it.
+    else if (machine.busy || (!machine.joined && blocked.get(machine)?.by === "checks")) continue;
     else if (!machine.joined) intend(machine, "provision", "starting", "it is still starting");
     // It may be down for the patch's own reboot, which a repair would repeat.
     else if (machine.patching && !machine.stopped)

@@ -22,8 +22,9 @@ const withHalfJoined = (traits, story) =>
   });
 
 describe("a machine that a killed run left half joined", () => {
-  it("is not drained for a new template while a check fails", () =>
+  it("is not drained for a new template while a check fails, even if someone has cordoned it", () =>
     withHalfJoined({}, async (world, spec, machine) => {
+      new Person(world).cordon(machine);
       world.monitoring.failingUntil = Infinity;
       const rollout = { checks: [{ name: "url", http: { url: "http://shop.invalid/" } }] };
       const { error } = await world.stack.up({ ...spec, image: "second", maxUnavailable: 1, rollout });
