@@ -43,7 +43,11 @@ function keepsMachine(run: Run, machine: TrackedMachine, scope: DrainScope, acti
   if (scope.removesAllCapacity && !scope.startsOutsidePool(move)) return false;
   // A pod that is bound to the Node can only come back to it, which a new taint would prevent for good.
   if (action !== "taint" && move.eviction.bound) return false;
-  if (move.successor?.spec?.nodeName === scope.nodeName || isRescheduled(scope, move)) return false;
+  const nodeName = move.successor?.spec?.nodeName;
+  // One that is starting on a Node under drain is about to be evicted again, and may then have no room.
+  const mustMoveOn =
+    move.state === "starting" && run.state.machines.onNodeNamed(nodeName)?.activity.drain === "evicting";
+  if (nodeName === scope.nodeName || (isRescheduled(scope, move) && !mustMoveOn)) return false;
   const isEarlier = beganBefore(move, machine.stored);
   if (isEarlier && isAbandoned(factsOf(run, machine))) return false;
   // A reverted rollout's machine may be unable to go until this one has.

@@ -123,3 +123,23 @@ describe("the cordon of a repair", () => {
     });
   });
 });
+
+describe("a pod that lands on another Node under drain, while someone has lifted that cordon", () => {
+  it("keeps its first machine for as long as it is only starting there", () => {
+    const apps = { db: { kind: "StatefulSet", replicas: 3, maxUnavailable: 1 } };
+    return withPool({ alone: true, apps }, async (world, spec) => {
+      const { cloud, cluster, clock, delays, stack } = world;
+      const [first, second, full] = cloud.all();
+      cluster.nodes.patch(full.name, { status: { allocatable: { cpu: "500m" } } });
+      const person = new Person(world);
+      for (const machine of [first, second]) person.replace(machine);
+      delays.podStart = [30_000, 30_000];
+      const isStillFull = ({ name }) => cluster.pods.on(name).length > 0;
+      clock.after(5000, () => person.uncordon([first, second].find(isStillFull)));
+      const up = stack.up({ ...spec, size: 1 });
+      await clock.sleep(25_000);
+      assert.deepEqual([first.state, second.state], ["running", "running"]);
+      assert.ok((await up).error);
+    });
+  });
+});
