@@ -1,5 +1,6 @@
 import type { V1Node } from "@kubernetes/client-node";
 import { comparableVersion } from "../support/versions.js";
+import { timeOf } from "./kinds.js";
 
 export function conditionOf(node: V1Node | undefined, type: string) {
   return node?.status?.conditions?.find((condition) => condition.type === type);
@@ -17,6 +18,11 @@ export function isUnreachable(node: V1Node | undefined): boolean {
 /** Kubernetes turns `Ready` to Unknown within a minute of a kubelet's last heartbeat. */
 export function isReporting(node: V1Node | undefined): boolean {
   return ["True", "False"].includes(conditionOf(node, "Ready")?.status ?? "");
+}
+
+/** When its `Ready` condition last changed. */
+export function readinessChangedAt(node: V1Node | undefined): number | undefined {
+  return timeOf(conditionOf(node, "Ready")?.lastTransitionTime);
 }
 
 export function describeReadiness(node: V1Node | undefined): string {

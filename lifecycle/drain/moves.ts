@@ -110,6 +110,10 @@ export const isOpen = ({ state }: Move): boolean => state !== "ready" && state !
 export const beganBefore = ({ eviction }: Move, machine: { requestedAt: number }): boolean =>
   eviction.at < machine.requestedAt;
 
+/** Whether the successor has a Node, and has crashed there. */
+export const crashes = ({ state, successor }: Move): boolean =>
+  state === "starting" && !!successor && hasRestarted(successor);
+
 export function lacksRoom(moves: Move[]): boolean {
   return moves.some(({ state, successor }) => state === "unscheduled" && successor && isUnschedulable(successor));
 }

@@ -1,6 +1,6 @@
 import type { V1Pod } from "@kubernetes/client-node";
-import { createdAt, timeOf, uidOf } from "../../kube/kinds.js";
-import { conditionOf, isReady, isUnreachable } from "../../kube/nodes.js";
+import { createdAt, uidOf } from "../../kube/kinds.js";
+import { isReady, isUnreachable, readinessChangedAt } from "../../kube/nodes.js";
 import { type Budget, disruptionsAllowed, explainRefusal } from "./budgets.js";
 import { workloadOf } from "./controllers.js";
 import type { Disruptions } from "./disruptions.js";
@@ -37,7 +37,7 @@ function isFaltering(scope: DrainScope, pod: V1Pod): boolean {
   if (!isReady(scope.node()) || isFinished(pod) || hasStoppedContainer(pod)) return false;
   const since = scope.clock.now() - FALTERING_MS;
   if (scope.workloads.unreadySince(pod) > since || failedSinceFirstEviction(scope, pod)) return true;
-  const nodeReadyAt = timeOf(conditionOf(scope.node(), "Ready")?.lastTransitionTime) ?? -Infinity;
+  const nodeReadyAt = readinessChangedAt(scope.node()) ?? -Infinity;
   if (nodeReadyAt <= since || createdAt(pod) >= nodeReadyAt || pod.status?.phase !== "Running") return false;
   return movesTo(scope, pod).length === 0;
 }

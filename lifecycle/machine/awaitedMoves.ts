@@ -45,8 +45,7 @@ function keepsMachine(run: Run, machine: TrackedMachine, scope: DrainScope, acti
   if (action !== "taint" && move.eviction.bound) return false;
   const nodeName = move.successor?.spec?.nodeName;
   // One that is starting on a Node under drain is about to be evicted again, and may then have no room.
-  const mustMoveOn =
-    move.state === "starting" && run.state.machines.onNodeNamed(nodeName)?.activity.drain === "evicting";
+  const mustMoveOn = move.state === "starting" && run.state.machines.isUnderDrain(nodeName);
   if (nodeName === scope.nodeName || (isRescheduled(scope, move) && !mustMoveOn)) return false;
   const isEarlier = beganBefore(move, machine.stored);
   if (isEarlier && isAbandoned(factsOf(run, machine))) return false;
@@ -72,6 +71,6 @@ function withEarlierMoves(machines: MachineSet, { disruptions }: SuccessorScope,
   const moves = disruptions.movesOf(workloadName(move.controller));
   const position = moves.findIndex(({ eviction }) => eviction.pod === move.eviction.pod);
   const isConcurrent = ({ state, eviction: { node } }: Move) =>
-    state === "starting" && node !== move.eviction.node && machines.onNodeNamed(node)?.activity.drain === "evicting";
+    state === "starting" && node !== move.eviction.node && machines.isUnderDrain(node);
   return [move, ...moves.slice(0, position).filter(isConcurrent)];
 }

@@ -112,7 +112,7 @@ export async function awaitEarlierMoves(run: Run, machine: TrackedMachine, cause
     return isReplaced && isOfEarlierRun(run, move) && host.stored.revision === stored.revision && host !== machine;
   };
   const isAwaited = (move: Move) =>
-    run.state.machines.onNodeNamed(move.eviction.node)?.activity.drain !== "evicting" &&
+    !run.state.machines.isUnderDrain(move.eviction.node) &&
     !isStuckHere(move) &&
     !isStuckOnOutdated(move) &&
     // Replacing what an abandoned rollout left may be the only way to bring that rollout's pods back.

@@ -3,9 +3,9 @@ import type { V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
 import { nameOf } from "../../kube/kinds.js";
 import { isUnreachable, versionOf } from "../../kube/nodes.js";
-import type { Move } from "../drain/moves.js";
+import { crashes, type Move } from "../drain/moves.js";
 import { isDaemon, isPinned, isPodReady } from "../drain/podRules.js";
-import { blockingTopologyKeys, hasRestarted } from "../drain/podStatus.js";
+import { blockingTopologyKeys } from "../drain/podStatus.js";
 import type { DrainScope, SuccessorScope } from "../drain/scope.js";
 import { removesAllCapacity } from "../model/config.js";
 import { type Action, hostOf, isGone, isMaintained, isPastSaving, type TrackedMachine } from "../model/machine.js";
@@ -201,8 +201,6 @@ export function canSpare(run: Run, machine: TrackedMachine): boolean {
   rollout.enoughAvailableUntil = now + Math.floor(machines.length / MACHINES_PER_MS);
   return true;
 }
-
-const crashes = ({ state, successor }: Move) => state === "starting" && !!successor && hasRestarted(successor);
 
 function noRoomFacts(run: Run, asking: TrackedMachine | undefined): NoRoomFacts {
   const { state, rollout } = run;

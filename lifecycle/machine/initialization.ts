@@ -1,8 +1,8 @@
 // What a registered Node needs before old machines are given up for it: the canary's checks.
 import type { V1Node, V1Taint } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
-import { nameOf, timeOf } from "../../kube/kinds.js";
-import { conditionOf, describeReadiness, hasTaint, isReady } from "../../kube/nodes.js";
+import { nameOf } from "../../kube/kinds.js";
+import { describeReadiness, hasTaint, isReady, readinessChangedAt } from "../../kube/nodes.js";
 import { repelsPods } from "../../kube/scheduling.js";
 import { abridged } from "../../support/log.js";
 import { noteHealth } from "../health/check.js";
@@ -62,8 +62,7 @@ export function noteTaints({ config, services, state }: Run, machine: TrackedMac
   data.oldTaints = node?.spec?.taints?.filter(lasts).map(({ key, effect }) => ({ key, effect })) ?? [];
 }
 
-export const readySince = ({ observed }: TrackedMachine): number =>
-  timeOf(conditionOf(observed.node, "Ready")?.lastTransitionTime) ?? 0;
+export const readySince = ({ observed }: TrackedMachine): number => readinessChangedAt(observed.node) ?? 0;
 
 /** Waits until the Node takes pods and has been Ready for `rollout.minReady`. It may keep the `expected` taints. */
 export async function awaitInitialized(

@@ -41,14 +41,14 @@ export async function upgradeMachine(run: Run, machine: TrackedMachine, step: St
   const upgrade = (isCalledOff?: () => Promise<boolean>) =>
     runStep(machine, "upgrade", signal, async () => {
       setStatus(rollout, machine, `upgrading ${name} in place`);
-      const { staged, baseline } = stored;
+      const { staged, baseline, patchTried } = stored;
       await noteBaseline(run, machine);
       stored.staged = true;
       // From here on it is the upgrade that a retry has to check.
       stored.patchTried = undefined;
       await state.record.save(api);
       if (!(await upgradeKubelet(order(signal), isCalledOff))) {
-        Object.assign(stored, { staged, baseline });
+        Object.assign(stored, { staged, baseline, patchTried });
         return false;
       }
       await awaitBackInService(run, machine, signal);

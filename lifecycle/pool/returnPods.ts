@@ -31,10 +31,10 @@ function takesOver({ state, rollout }: Run): boolean {
 /** The moves that have had time enough to show that the new machines cannot run them. */
 export function stuckMoves(run: Run): Move[] {
   const { config, services, state, rollout } = run;
+  if (services.signal.aborted || config.purpose === "delete") return [];
   const isReplacing =
     hasRenewed(run) || (config.purpose === "update" && (state.record.data.rollingOut || takesOver(run)));
-  if (services.signal.aborted || config.purpose === "delete") return [];
-  const newest = new Set(newMachines(run).filter(({ stored }) => isReplacing || stored.renews));
+  const newest = new Set(suspectMachines(run).filter(({ stored }) => isReplacing || stored.renews));
   const isStuck = (move: Move) =>
     (isReplacing && lacksRoom([move])) ||
     ((move.state === "starting" || !!move.failed) && !!hostAmong(run, newest, move));
@@ -42,8 +42,8 @@ export function stuckMoves(run: Run): Move[] {
   return rollout.openDisruptions?.ownMoves().filter((move) => move.eviction.at <= longAgo && isStuck(move)) ?? [];
 }
 
-/** To the pods of a take-over, every machine of the pool is new. */
-function newMachines(run: Run): TrackedMachine[] {
+/** The machines that are new to the moved pods. In a take-over that is all of the pool's. */
+function suspectMachines(run: Run): TrackedMachine[] {
   const areAllNew = takesOver(run);
   const isNew = ({ stored }: TrackedMachine) => areAllNew || stored.staged || stored.renews;
   return run.state.machines.serving().filter((machine) => isNew(machine) && !factsOf(run, machine).outdated);
@@ -72,7 +72,7 @@ export async function withdrawCanary(failed: Run, stuck: Move[]): Promise<void> 
     state.record.data.failedCanary = templateName(targetOf(run));
   await state.record.save(api);
   const serving = state.machines.serving();
-  const newest = newMachines(run).reverse();
+  const newest = suspectMachines(run).reverse();
   const suspects = new Set(newest);
   const newHostOf = (move: Move) => hostAmong(run, suspects, move);
   const hosts = stuck.flatMap((move) => newHostOf(move) ?? []);

@@ -1,7 +1,6 @@
 // What a run has shown about its template, which decides what repair builds from.
 import { CheckFailed } from "../checks/monitor.js";
-import type { Move } from "../drain/moves.js";
-import { hasRestarted } from "../drain/podStatus.js";
+import { crashes, type Move } from "../drain/moves.js";
 import type { Run } from "../machine/rolloutState.js";
 import { StepFailure } from "../machine/steps.js";
 import type { TrackedMachine } from "../model/machine.js";
@@ -46,11 +45,8 @@ function hasTargetFailed(run: Run): boolean {
   const serves = (machine?: TrackedMachine) => machine?.stored.phase === "serving" && isOfTarget(run, machine);
   const isIllness = (error: unknown) =>
     error instanceof StepFailure && error.step === "join" && serves(state.machines.get(error.machineName));
-  const crashesThere = ({ state: stage, successor }: Move) =>
-    stage === "starting" &&
-    !!successor &&
-    hasRestarted(successor) &&
-    serves(state.machines.onNodeNamed(successor.spec?.nodeName));
+  const crashesThere = (move: Move) =>
+    crashes(move) && serves(state.machines.onNodeNamed(move.successor?.spec?.nodeName));
   return (
     rollout.failures.some((error) => error instanceof CheckFailed || isIllness(error)) ||
     !!rollout.openDisruptions?.ownMoves().some(crashesThere)

@@ -81,6 +81,11 @@ export class MachineSet {
     return node && (this.byNode.get(uidOf(node)) ?? this.foreignByNode.get(uidOf(node)));
   }
 
+  /** Whether this run is evicting the pods of the Node, or waiting for their successors. */
+  isUnderDrain(nodeName: string | undefined): boolean {
+    return this.onNodeNamed(nodeName)?.activity.drain === "evicting";
+  }
+
   hasNode(node: V1Node): boolean {
     return this.byNode.has(uidOf(node)) || this.removedNodes.has(uidOf(node));
   }
