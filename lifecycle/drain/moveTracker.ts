@@ -142,6 +142,7 @@ export class MoveTracker {
     const moves = followMoves(stored, [...pods, ...handedBack], {
       now,
       startedAt: this.startedAt,
+      isLeaving: this.scope.isLeaving,
       turnOf: (eviction) => this.turnOf(eviction),
       nodeState: (name) => (!nodeNamed(name) ? "gone" : isUnreachable(nodeNamed(name)) ? "unreachable" : "reporting"),
       isAbandoned: ({ pod, pool, at }) =>

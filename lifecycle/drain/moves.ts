@@ -79,6 +79,8 @@ export interface Move {
 export interface MoveFacts {
   now: number;
   nodeState(name: string): "gone" | "unreachable" | "reporting";
+  /** Whether this run is going to drain the Node. */
+  isLeaving(nodeName: string): boolean;
   /** Its place among the evictions as they happened, which is not the order in which they were stored. */
   turnOf(eviction: Eviction): number;
   /** Whether the drain gave this eviction up. */
@@ -148,7 +150,11 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
   // Such a pod stands for one that was down by itself, and is no successor.
   const crashedBefore = (pod: V1Pod) =>
     stored.crashing?.includes(templateHashOf(pod) ?? "") && isCrashing(pod, facts.now) && !isOfEvictedRevision(pod);
-  const free = newcomers(stored, live, facts.now).filter((pod) => !crashedBefore(pod));
+  // A crash on a Node that is yet to be drained may be that of a replica which was down by itself, so it is taken last.
+  const crashesOnOldNode = (pod: V1Pod) => isCrashing(pod, facts.now) && facts.isLeaving(pod.spec?.nodeName ?? "");
+  const free = newcomers(stored, live, facts.now)
+    .filter((pod) => !crashedBefore(pod))
+    .sort((a, b) => Number(crashesOnOldNode(a)) - Number(crashesOnOldNode(b)));
   // A successor that was Ready may have been scaled away for a new revision, whose faults are not the move's.
   const takeNewcomer = (eviction: Eviction) => {
     const isChoosy = facts.hasRecovered(eviction) && live.some(isOfEvictedRevision);

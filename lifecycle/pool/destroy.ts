@@ -13,8 +13,10 @@ import { describeCopies, validate } from "./validate.js";
 const MOST_DELETES_AT_ONCE = 100;
 
 /** Drains and deletes every machine, as long as `holder` still holds the pool. */
-export function deletePool(request: PoolRequest, holder: string): Promise<void> {
-  return withRun(request, async (run) => {
+export function deletePool({ config, services }: PoolRequest, holder: string): Promise<void> {
+  // The pool may be why a check fails, and its checks can no longer be changed once it has left the program.
+  const spec = { ...config.spec, rollout: { ...config.spec.rollout, checks: undefined, soak: 0 } };
+  return withRun({ config: { ...config, spec }, services }, async (run) => {
     const { record } = run.state;
     const { data } = record;
     if (data.holder !== undefined && data.holder !== holder) throw new LeaseLost();

@@ -35,6 +35,24 @@ describe("following evicted pods", () => {
     assert.deepEqual([follow(true), follow(false)], ["absent", "over"]);
   });
 
+  it("takes a pod with no room for the successor, before one that crashes on a Node that is yet to be drained", () => {
+    const metadata = (uid) => ({ uid, creationTimestamp: new Date(1000).toISOString() });
+    const pods = [
+      { metadata: metadata("crashing"), spec: { nodeName: "n" }, status: { containerStatuses: [{ restartCount: 1 }] } },
+      { metadata: metadata("pending") },
+    ];
+    const stored = {
+      controller: { kind: "Deployment" },
+      evictions: [{ pod: "gone" }],
+      after: 0,
+      seen: [],
+      candidates: [],
+    };
+    const more = { isLost: no, unschedulableBefore: [], scheduledSince: 0 };
+    const follow = (isLeaving) => followMoves(stored, pods, { ...facts, ...more, isLeaving: () => isLeaving })[0].state;
+    assert.deepEqual([follow(true), follow(false)], ["unscheduled", "starting"]);
+  });
+
   it("forgets what an earlier run left once as many pods are Ready as before", () => {
     const podOf = (uid, status) => ({
       metadata: { uid, creationTimestamp: new Date(1000).toISOString() },

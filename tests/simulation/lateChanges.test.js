@@ -32,6 +32,15 @@ describe("a machine that a killed run left half joined", () => {
       assert.equal(machine.state, "running");
     }));
 
+  it("goes with its pool although a check fails", () =>
+    withHalfJoined({}, async (world, spec) => {
+      world.monitoring.failingUntil = Infinity;
+      const rollout = { checks: [{ name: "url", http: { url: "http://shop.invalid/" } }] };
+      const { error } = await world.stack.up({ ...spec, image: "second", rollout });
+      assert.match(error.message, /The check "url"/);
+      assertSucceeded(await world.stack.destroy());
+    }));
+
   it("takes its place under holdBack from the start if it cannot be deleted, so that inPlace replaces no other", () =>
     withHalfJoined({}, async (world, spec, machine) => {
       new Person(world).maintain(machine);

@@ -97,6 +97,21 @@ describe("drain.podSurge", () => {
       assert.equal(ready.least, 3);
     }));
 
+  it("does not wait for a replacement whose place a pod that a killed run displaced has taken", async () => {
+    const options = { spec: { ...spec, maxSurge: 3 }, apps: { api: { replicas: 3, limping: true } } };
+    for (let seed = 1; seed <= 10; seed++) {
+      await withPool({ ...options, seed }, async (world, spec) => {
+        await world.stack.up(
+          { ...spec, image: "second" },
+          onceDisplaced(world, (run) => run.kill()),
+        );
+        await world.clock.sleep(30_000);
+        world.delays.controller = [900, 900];
+        assertSucceeded(await world.stack.up({ ...spec, name: "renamed", image: "second" }));
+      });
+    }
+  });
+
   it("takes a pod that is handed back for no replacement, when a failed restart turns into a replacement", () =>
     withPool(
       { spec: { size: 1, drain: { podSurge: 1 } }, traits: { restarts: true }, apps: {} },
