@@ -47,16 +47,14 @@ function whyEvictedFirst(workloads: Workloads, pod: V1Pod, facts: DeploymentFact
   return toleratesCordon(pod) ? "they tolerate the cordon, so a replacement may start on the same Node" : undefined;
 }
 
-type Stall = "room" | "degraded" | "full";
-
 /** A pod that this drain replaces first. */
 interface Member {
   /** As it was in its ReplicaSet. */
   pod: V1Pod;
   workload: string;
   admittedAt: number;
-  /** Since when its Deployment has had no room, only as many Ready pods as before, or no pod to add. */
-  stalled?: { by: Stall; since: number };
+  /** Since when its Deployment has had no room, or only as many Ready pods as before. */
+  stalled?: { by: "room" | "degraded"; since: number };
 }
 
 /**
@@ -187,14 +185,11 @@ export class PodSurge {
   }
 
   /** A replacement that is scheduled and does not start is no reason: eviction would only take the workload down. */
-  private whyGiveUp(member: Member, { roomless, settled }: Standing, { replicas, replicaFailure }: DeploymentFacts) {
+  private whyGiveUp(member: Member, { roomless }: Standing, { replicaFailure }: DeploymentFacts) {
     const { clock, spec, disruptions, removesAllCapacity } = this.scope;
     if (removesAllCapacity && clock.now() - member.admittedAt >= spec.timeout / 4) {
       return { cause: "a replacement is not Ready, and the pool is to have no machines" };
     }
-    // It had a pod too many when this one was displaced, as just after a scale-down.
-    if (settled >= replicas && !roomless)
-      return this.hasStalled(member, "full") ? { cause: "it has all its replicas, and starts no other" } : undefined;
     const moves = roomless && disruptions?.movesOf(member.workload).filter(isOpen);
     if (!(roomless ?? replicaFailure) || (moves && this.scope.onNoRoom(moves) === "waitForMachine")) {
       return (member.stalled = undefined);
@@ -203,7 +198,7 @@ export class PodSurge {
     return { cause: "a replacement has no room", detail: roomless ? describeUnready(roomless) : replicaFailure };
   }
 
-  private hasStalled(member: Member, by: Stall): boolean {
+  private hasStalled(member: Member, by: "room" | "degraded"): boolean {
     const { clock, spec } = this.scope;
     if (member.stalled?.by !== by) member.stalled = { by, since: clock.now() };
     return clock.now() - member.stalled.since >= Math.min(PATIENCE_MS, spec.timeout / 8);

@@ -3,13 +3,16 @@ import type { V1OwnerReference, V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
 import { Pods, refOf } from "../../kube/kinds.js";
 import { ignoring } from "../../kube/transport.js";
+import { sleep } from "../../support/clock.js";
 import type { DrainSpec } from "../model/spec.js";
 import { isZero } from "../plan/limits.js";
-import { controllerOf, DISPLACED, TEMPLATE_HASH } from "./podRules.js";
+import { awaitsAdoption, controllerOf, DISPLACED, isTerminating, TEMPLATE_HASH } from "./podRules.js";
 
 const DISPLACED_HASH = "muster/pod-template-hash";
 /** The name and the UID of the ReplicaSet that a displaced pod came from, with a slash between. */
 const DISPLACED_FROM = "muster/replica-set";
+const ADOPTION_TIMEOUT_MS = 10_000;
+const ADOPTION_POLL_MS = 200;
 
 export const displacesPods = (spec: DrainSpec): boolean => spec.startReplacementFirst || !isZero(spec.podSurge);
 
@@ -42,12 +45,28 @@ export function restore(api: KubeApi, pod: V1Pod): Promise<boolean> {
   });
 }
 
-/** Hands a pool's displaced pods back to their ReplicaSets. */
-export async function restoreDisplaced(api: KubeApi, owner: string, nodeName?: string): Promise<void> {
+/** Hands a pool's displaced pods back to their ReplicaSets, and resolves to them. */
+export async function restoreDisplaced(api: KubeApi, owner: string, nodeName?: string): Promise<V1Pod[]> {
   const selection = { labelSelector: `${DISPLACED}=${owner}`, fieldSelector: nodeName && `spec.nodeName=${nodeName}` };
+  const found: V1Pod[] = [];
   for (let isDone = false; !isDone;) {
     const { items } = await api.list(Pods, selection);
+    found.push(...items);
     isDone = (await Promise.all(items.map((pod) => restore(api, pod)))).every(Boolean);
+  }
+  return found;
+}
+
+/** Until then a ReplicaSet may take one of these for the replacement of a pod that is displaced next. */
+export async function awaitAdoption(api: KubeApi, pods: V1Pod[]): Promise<void> {
+  const { clock, signal } = api.options;
+  const deadline = clock.now() + ADOPTION_TIMEOUT_MS;
+  for (const nodeName of new Set(pods.map(({ spec }) => spec?.nodeName))) {
+    while (clock.now() < deadline) {
+      const { items } = await api.list(Pods, { fieldSelector: `spec.nodeName=${nodeName}` });
+      if (!items.some((pod) => awaitsAdoption(pod) && !isTerminating(pod))) break;
+      await sleep(clock, ADOPTION_POLL_MS, signal);
+    }
   }
 }
 

@@ -1,7 +1,7 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import { createdAt, keyOf, uidOf } from "../../kube/kinds.js";
 import { awaitsAdoption, isDisplaced, isFinished, isPodReady, isTerminating } from "./podRules.js";
-import { hasRestarted, hasStarted, isUnschedulable } from "./podStatus.js";
+import { hasStarted, isUnschedulable } from "./podStatus.js";
 import type { SuccessorScope } from "./scope.js";
 
 type LedgerScope = Pick<SuccessorScope, "clock" | "workloads" | "templateOf" | "hasNode">;
@@ -19,8 +19,6 @@ export interface Standing {
   ready: number;
   /** How many of the pods that it had when the surge began would be Ready, had none been evicted. */
   readyBefore: number;
-  /** Its own pods that serve, and as many that crash as were down before. If those are all its replicas, no other comes. */
-  settled: number;
   /** A new pod that the scheduler refuses. */
   roomless?: V1Pod;
 }
@@ -102,11 +100,9 @@ export class SurgeLedger {
     const isSurplus = ([uid, wasReady]: [string, boolean]) =>
       wasReady && !this.admitted.has(uid) && !pods.some((other) => uidOf(other) === uid);
     const gained = handedBack.length && Math.max(0, handedBack.length - [...this.before].filter(isSurplus).length);
-    const crashing = pods.filter((other) => !isPodReady(other) && hasRestarted(other));
     return {
       ready: serving.length + staying.length,
       readyBefore: this.readyBefore - failed.length + recovered.length + gained,
-      settled: serving.length + Math.min(crashing.length, this.before.size - this.readyBefore),
       roomless: pods.find((other) => isUnschedulable(other) && !this.before.has(uidOf(other))),
     };
   }

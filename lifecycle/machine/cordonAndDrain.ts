@@ -1,3 +1,4 @@
+import type { V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
 import { nameOf, Nodes } from "../../kube/kinds.js";
 import { isUnreachable } from "../../kube/nodes.js";
@@ -214,11 +215,12 @@ export async function unlessCancelled(
 }
 
 /** A webhook that is down can refuse this. A displaced pod goes on serving, so that stops nothing else. */
-export function handBackPods({ config, services }: PoolRequest, api: KubeApi, nodeName?: string): Promise<void> {
+export function handBackPods({ config, services }: PoolRequest, api: KubeApi, nodeName?: string): Promise<V1Pod[]> {
   return restoreDisplaced(api, config.owner, nodeName).catch((error: unknown) => {
     api.options.signal.throwIfAborted();
     const pods = `The pods labelled ${DISPLACED}=${config.owner}`;
     services.log.warn(`${pods} are not back in their ReplicaSets, so the next run will do it: ${messageOf(error)}`);
+    return [];
   });
 }
 

@@ -1,6 +1,6 @@
 import { giveWay, LARGE_POOL } from "../../support/concurrency.js";
 import { abridged } from "../../support/log.js";
-import { displacesPods } from "../drain/replaceFirst.js";
+import { awaitAdoption, displacesPods } from "../drain/replaceFirst.js";
 import { approveRequests } from "../join/servingCertificates.js";
 import { handBackPods } from "../machine/cordonAndDrain.js";
 import { markNode } from "../machine/node.js";
@@ -49,7 +49,7 @@ export async function prepare(run: Run): Promise<void> {
     await giveWay(run.services);
     await Promise.all(left.splice(0, LARGE_POOL).map(reset));
   }
-  if (wasDraining || displacesPods(spec.drain)) await handBackPods(run, api);
+  if (wasDraining || displacesPods(spec.drain)) await awaitAdoption(api, await handBackPods(run, api));
   if (purpose !== "delete" && spec.kubelet?.approveServingCertificates) {
     await approveRequests(
       approvalScope(run),
