@@ -15,7 +15,7 @@ import {
   type WorkloadEvictions,
 } from "./moves.js";
 import { EVICTION_LAPSES_MS, MoveTracker, type TrackerScope } from "./moveTracker.js";
-import { isDaemon, isPodReady } from "./podRules.js";
+import { isDaemon, isPodReady, isTerminating } from "./podRules.js";
 import { isPreempted } from "./podStatus.js";
 
 // A successor that has been Ready stays on watch in case it crashes: for this long, and while its old Node is kept.
@@ -60,10 +60,11 @@ export class Disruptions {
   private requests = new Map<string, EvictionRequest & { controller: Controller }>();
   private writing: Promise<void> | undefined;
   private readonly pace = new Throttle();
-  /** Pods that the scheduler removed to make room for successors. A later run finds them Pending, or back in place. */
+  /** Pods that the scheduler removed to make room for successors. They are stored, unless their workload already is. */
   private readonly preempted: StoredEvictions = {};
   private readonly downAt = new Map<string, number>();
   private withoutNode = { at: -Infinity, any: false };
+  private highestPriority = 0;
   private count = 0;
 
   constructor(
@@ -72,8 +73,8 @@ export class Disruptions {
   ) {
     this.tracker = new MoveTracker(scope, store.workloads);
     scope.workloads.pods.subscribe((pod, previous) => {
-      if (pod && previous && isPreempted(pod) && !isPreempted(previous) && isPodReady(previous))
-        this.notePreempted(pod);
+      if (!previous || !isPodReady(previous) || isPreempted(previous)) return;
+      if (pod ? isPreempted(pod) : this.mayHaveBeenPreempted(previous)) this.notePreempted(pod ?? previous);
     });
   }
 
@@ -114,6 +115,7 @@ export class Disruptions {
     const { pod, paced } = request;
     const controller = topControllerOf(pod);
     if (!controller) return "granted";
+    this.highestPriority = Math.max(this.highestPriority, pod.spec?.priority ?? 0);
     const moves = this.movesOf(workloadName(controller));
     const own = moves.find(({ eviction, state }) => state === "evicting" && eviction.pod === podId(pod));
     // A stored eviction is judged again, since the write may have taken long.
@@ -187,6 +189,12 @@ export class Disruptions {
     return [...Object.values(this.store.workloads), ...Object.values(this.preempted)];
   }
 
+  /** For a Ready pod that is gone. If the watch was broken meanwhile, nothing shows why. */
+  private mayHaveBeenPreempted(pod: V1Pod): boolean {
+    const isUnexplained = !this.scope.workloads.pods.live && !isTerminating(pod) && !this.tracker.sent.has(podId(pod));
+    return isUnexplained && (pod.spec?.priority ?? 0) < this.highestPriority;
+  }
+
   private notePreempted(pod: V1Pod): void {
     const { clock, owner, workloads } = this.scope;
     const controller = topControllerOf(pod);
@@ -198,6 +206,7 @@ export class Disruptions {
     const entry = storedForm(before, this.tracker.movesOf(before), workloads.podsOf(workload), clock.now());
     entry.evictions.push(evictionOf(pod, controller, { node: cause.eviction.node, pool: owner, at: clock.now() }));
     this.preempted[workload] = entry;
+    this.writing ??= this.writeRequests();
   }
 
   private allowed(controller: Controller, moves: Move[], pods: V1Pod[]): number {
@@ -212,9 +221,12 @@ export class Disruptions {
       await this.pace.turn(api.options, this.count).catch(() => {});
       const requests = [...this.requests.values()];
       this.requests = new Map();
+      const preempted = Object.entries(this.preempted).filter(([workload]) => !this.store.workloads[workload]);
       await this.store
-        .update(api, (stored) => this.withRequests(stored, requests))
+        .update(api, (stored) => this.withRequests({ ...Object.fromEntries(preempted), ...stored }, requests))
         .catch((error: Error) => void (this.failure ??= error));
+      for (const [workload, entry] of preempted)
+        if (this.preempted[workload] === entry) delete this.preempted[workload];
       this.firstStoredAt ??= this.scope.clock.now();
       for (const { wake } of requests) wake();
     } while (this.requests.size > 0 && !this.failure);

@@ -212,6 +212,8 @@ export class Drain {
     if (workload && (budgets.length === 0 || displacesPods(spec)))
       this.subscribe(workload, (wake) => workloads.onWorkload(workload, wake));
 
+    if (this.scope.mayReconnect())
+      return { pod, reason: "its Node may be about to reconnect", retryAt: clock.now() + RECHECK_MS };
     const node = this.scope.node();
     const unordered = isUnreachable(node) ? undefined : await this.ordered.whyNotRecreated(pod);
     if (unordered) return { pod, reason: unordered, retryAt: clock.now() + RECHECK_MS };

@@ -3,6 +3,7 @@ import { keyOf, Pods, refOf, uidOf } from "../../kube/kinds.js";
 import { ignoring } from "../../kube/transport.js";
 import { type Budget, explainRefusal, PROBE_MS } from "./budgets.js";
 import { type Answer, requestEviction } from "./evictionApi.js";
+import { podId } from "./moves.js";
 import { isStuckSuccessor, pacePod } from "./pacing.js";
 import { isPodReady } from "./podRules.js";
 import type { DrainScope } from "./scope.js";
@@ -105,8 +106,11 @@ export class Evictions {
 
   private ask(pod: V1Pod, attempt: Attempt, claimed: Budget | undefined, request: () => Promise<Answer>): void {
     attempt.asking = true;
+    const sent = this.scope.disruptions?.tracker.sent;
+    sent?.add(podId(pod));
     const asked = request()
       .then((answer) => {
+        if (answer.outcome === "budget") sent?.delete(podId(pod));
         const backOff = () => Math.min(250 * 2 ** attempt.failures++, PROBE_MS);
         const pause = answer.outcome === "later" ? Math.max(answer.afterMs ?? 0, backOff()) : PROBE_MS;
         Object.assign(attempt, { answer, asking: false, retryAt: this.scope.clock.now() + pause });

@@ -43,6 +43,8 @@ export interface TrackerScope {
 export class MoveTracker {
   /** Pods that this run's drains have stopped trying to evict. */
   readonly abandoned = new Set<string>();
+  /** Pods whose eviction may have been accepted, whatever the watch shows. */
+  readonly sent = new Set<string>();
   /** Pods that are owed no successor. */
   readonly settled = new Set<string>();
   readonly startedAt: number;
@@ -128,7 +130,7 @@ export class MoveTracker {
   }
 
   private follow(stored: WorkloadEvictions, pods: V1Pod[]): Move[] {
-    const { clock, owner, nodeNamed } = this.scope;
+    const { clock, nodeNamed } = this.scope;
     const now = clock.now();
     const staying = new Set(pods.filter((pod) => !isTerminating(pod)).map(podId));
     for (const { pod, node } of stored.evictions) {
@@ -145,8 +147,7 @@ export class MoveTracker {
       isLeaving: this.scope.isLeaving,
       turnOf: (eviction) => this.turnOf(eviction),
       nodeState: (name) => (!nodeNamed(name) ? "gone" : isUnreachable(nodeNamed(name)) ? "unreachable" : "reporting"),
-      isAbandoned: ({ pod, pool, at }) =>
-        this.abandoned.has(pod) || now - at > EVICTION_LAPSES_MS || (pool === owner && at < this.startedAt),
+      isAbandoned: (eviction) => this.isAbandoned(eviction),
       expectsSuccessor: (eviction, others) => this.expectsSuccessor(stored.controller, eviction, others, pods),
       isLost: (eviction, successor) => this.isLost(eviction, successor),
       hasRecovered: ({ pod, successor, at }) => this.recovered.has(pod) || (!!successor && at < this.startedAt),
@@ -160,6 +161,13 @@ export class MoveTracker {
       if (state === "ready") this.recovered.add(eviction.pod);
     }
     return moves;
+  }
+
+  /** For a pod that the watch still shows, which after an outage says nothing. */
+  private isAbandoned({ pod, pool, at }: Eviction): boolean {
+    const { clock, owner, workloads } = this.scope;
+    const hasLapsed = clock.now() - at > EVICTION_LAPSES_MS && workloads.pods.live && !this.sent.has(pod);
+    return this.abandoned.has(pod) || hasLapsed || (pool === owner && at < this.startedAt);
   }
 
   /** What an earlier run left with no successor may have been scaled away, so it must not take one of this run's. */

@@ -14,6 +14,8 @@ import { isRescheduled } from "./successors.js";
 const RECHECK_MS = 1000;
 const SUCCESSOR_START_MS = 10_000;
 const FALTERING_MS = 60_000;
+// The kubelet's five minutes, and time to start.
+const LONGEST_BACK_OFF_MS = 360_000;
 export const STORING = "its eviction is being recorded";
 
 /** Whether evicting this pod takes anything from its workload, so that its successor is followed. */
@@ -34,12 +36,21 @@ function isStartingAnew(scope: DrainScope, pod: V1Pod): boolean {
 
 /** Whether it has only just failed its readiness probe, or its Node is only just back, so that it may well be Ready again. */
 function isFaltering(scope: DrainScope, pod: V1Pod): boolean {
-  if (!isReady(scope.node()) || isFinished(pod) || hasStoppedContainer(pod)) return false;
+  if (!isReady(scope.node()) || isFinished(pod)) return false;
+  if (hasStoppedContainer(pod)) return stoppedInOutage(scope, pod);
   const since = scope.clock.now() - FALTERING_MS;
   if (scope.workloads.unreadySince(pod) > since || failedSinceFirstEviction(scope, pod)) return true;
   const nodeReadyAt = readinessChangedAt(scope.node()) ?? -Infinity;
   if (nodeReadyAt <= since || createdAt(pod) >= nodeReadyAt || pod.status?.phase !== "Running") return false;
   return movesTo(scope, pod).length === 0;
+}
+
+/** A controller exits when it cannot renew its leader's lease, and is back after its back-off. */
+function stoppedInOutage({ workloads, clock }: DrainScope, pod: V1Pod): boolean {
+  const { resumedAt } = workloads;
+  return (
+    clock.now() - resumedAt < LONGEST_BACK_OFF_MS && Math.abs(workloads.unreadySince(pod) - resumedAt) < FALTERING_MS
+  );
 }
 
 /** A whole workload that fails its probes once others have moved may need one that the new machines cut off. */

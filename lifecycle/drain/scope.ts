@@ -43,6 +43,8 @@ export interface DrainScope extends SuccessorScope {
   isUrgent: boolean;
   /** The Node as it is now. */
   node(): V1Node | undefined;
+  /** Whether it is unreachable in an outage that may be about to end, so that its pods are not down for good. */
+  mayReconnect(): boolean;
   onNodeChange(listener: () => void): () => void;
   /** Whether the pod can run on this Node only. */
   isBound(pod: V1Pod): boolean;

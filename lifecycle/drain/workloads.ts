@@ -23,6 +23,8 @@ export class Workloads {
   readonly pods: Informer<V1Pod>;
   readonly allowances = new Allowances();
   readonly deployments: DeploymentReader;
+  /** When the pods were last listed again, as after an outage of the API server. */
+  resumedAt = -Infinity;
   private readonly surges = new Map<string, SurgeLedger>();
   private readonly budgets: Informer<Budget>;
   private readonly changes = new EventEmitter().setMaxListeners(0);
@@ -42,6 +44,7 @@ export class Workloads {
     this.deployments = new DeploymentReader(api);
     this.pods = new Informer(api, Pods, { trim: trimPod, index: (pod) => pod.spec?.nodeName });
     this.budgets = new Informer(api, Budgets, { trim: trimBudget, index: (budget) => budget.metadata?.namespace });
+    this.pods.onResume = () => (this.resumedAt = api.options.clock.now());
     this.pods.subscribe((pod, previous) => this.onPod(pod, previous));
     this.budgets.subscribe((budget, previous) => {
       if (!isDeepStrictEqual(budget?.spec?.selector, previous?.spec?.selector)) this.budgetKeys.clear();
@@ -118,6 +121,12 @@ export class Workloads {
     if (!nodeName) throw new Error("a drain needs the name of its Node");
     const resourceVersion = this.pods.size > MOST_PODS_FOR_CONSISTENT_LIST ? "0" : undefined;
     return (await this.api.list(Pods, { fieldSelector: `spec.nodeName=${nodeName}`, resourceVersion }, trimPod)).items;
+  }
+
+  /** Whether the watch agrees with the API server on which of the Node's pods are Ready. */
+  async isCurrentOn(nodeName: string): Promise<boolean> {
+    const ready = (pods: V1Pod[]) => pods.filter(isPodReady).map(uidOf).sort();
+    return isDeepStrictEqual(ready(await this.listPodsOn(nodeName)), ready(this.podsOn(nodeName)));
   }
 
   budgetsOf(pod: V1Pod): Budget[] {

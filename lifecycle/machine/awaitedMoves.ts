@@ -1,5 +1,4 @@
 // Which evicted pods must run again before their machine is deleted or changed.
-import { isReady } from "../../kube/nodes.js";
 import { workloadName } from "../drain/controllers.js";
 import type { Drain } from "../drain/drain.js";
 import { beganBefore, keepsPodNames, type Move } from "../drain/moves.js";
@@ -11,6 +10,7 @@ import { isInService } from "../plan/underWay.js";
 import type { MachineSet } from "../state/machineSet.js";
 import { factsOf, isOfTarget } from "../state/poolState.js";
 import { abandonedHostOf, isOfEarlierRun } from "./beforeDrain.js";
+import { deathWatch } from "./reconnect.js";
 import type { Run } from "./rolloutState.js";
 
 /** Gives, each time that it is called, the moves that keep the drained machine from its step. */
@@ -53,16 +53,6 @@ function keepsMachine(run: Run, machine: TrackedMachine, scope: DrainScope, acti
   if (!abandonedHostOf(run, awaitedPodOf(scope, move))) return true;
   const wasGivenUp = machine.stored.phase === "deleting" && isOfEarlierRun(run, move);
   return !isEarlier && !wasGivenUp && isInService(factsOf(run, machine));
-}
-
-/** Tells whether the Node is dead. One that was Ready as its drain began may only be NotReady for a moment. */
-function deathWatch({ config: { spec }, services: { clock } }: Run, { observed }: TrackedMachine): () => boolean {
-  const patience = Math.min(spec.health.unhealthyAfter, spec.drain.timeout / 2);
-  let downSince = isReady(observed.node) ? undefined : -Infinity;
-  return () => {
-    downSince = observed.node && !isReady(observed.node) ? (downSince ?? clock.now()) : undefined;
-    return clock.now() - (downSince ?? Infinity) >= patience;
-  };
 }
 
 /** Until a successor is Ready there is no telling whose it is, so two drains must not both count on the same one. */

@@ -1,5 +1,5 @@
 // A Node that was changed in place counts as up to date at once, so the record says what it has yet to run again.
-import type { V1Pod, V1Taint } from "@kubernetes/client-node";
+import type { V1Node, V1Pod, V1Taint } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
 import { nameOf } from "../../kube/kinds.js";
 import { isReady, versionOf } from "../../kube/nodes.js";
@@ -63,8 +63,12 @@ export async function awaitReadyAgain(run: Run, machine: TrackedMachine, down: (
   if (!awaitWorkloads) return;
   if (down().length > 0) services.log.progress(`waiting for the pods that ran on ${machine.name} before the change`);
   const options = { until: services.clock.now() + timeout, signal: rollout.halted, pollMs: POLL_MS };
-  if (await watchNode(run, machine, options, () => down().length === 0)) return;
-  const reasons = abridged(down().map(describeUnready), 10, "\n  ");
+  const workloads = await run.state.workloads();
+  // A watch that has fallen behind shows no pod down either.
+  const arePodsUp = async (node: V1Node | undefined) =>
+    down().length === 0 && (!node || (await workloads.isCurrentOn(nameOf(node)))) && down().length === 0;
+  if (await watchNode(run, machine, options, arePodsUp)) return;
+  const reasons = abridged(down().map(describeUnready), 10, "\n  ") || "the watch on Pods has not caught up";
   throw new Error(`pods that ran before the change were not Ready within ${formatDuration(timeout)}\n  ${reasons}\n`);
 }
 

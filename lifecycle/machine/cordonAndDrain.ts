@@ -25,7 +25,7 @@ import {
   isRepairPausedNow,
   requireSpare,
 } from "./drainScope.js";
-import { awaitFreshNodes, freshnessFromNow } from "./freshness.js";
+import { awaitFreshWatches, freshnessFromNow } from "./freshness.js";
 import { requireDaemonSetsOnNewerPools } from "./newerPools.js";
 import { markNode } from "./node.js";
 import type { Run } from "./rolloutState.js";
@@ -65,7 +65,7 @@ export async function withDrainedNode(
     await passChecks(run, machine, step);
     if (isDeferredNow(run, machine, step)) cancelDrain(machine, "the rollout is deferred");
     await callHook(run, machine, "beforeDrain", signal);
-    await awaitFreshNodes(run, signal);
+    await awaitFreshWatches(run, signal);
     if (isRepairPausedNow(run, machine, step)) cancelDrain(machine, "repair is paused");
     requireSpare(run, machine, step);
     if (step.cause !== "lost") rollout.drainedFor.set(machine, step.cause);
@@ -167,7 +167,7 @@ function recheckingRetries(run: Run, signal: AbortSignal, recheck: () => void): 
   let attempts = 0;
   return run.services.api.guardedBy(async () => {
     if (attempts++ === 0) return;
-    await awaitFreshNodes(run, signal);
+    await awaitFreshWatches(run, signal);
     recheck();
   });
 }
@@ -188,7 +188,7 @@ async function lookAgain(
       requireNoLocalData(run, machine, action),
     ]);
     if (isFresh()) return { isCordoned: !node || !!node.spec?.unschedulable, isEmpty };
-    await awaitFreshNodes(run, signal);
+    await awaitFreshWatches(run, signal);
   }
 }
 

@@ -17,7 +17,7 @@ import { factsOf, learnLocalVolumes, type Pool } from "../state/poolState.js";
 import { releaseHost } from "./adopt.js";
 import { drainLeftovers, unlessCancelled, withDrainedNode } from "./cordonAndDrain.js";
 import { cancelDrain } from "./drainScope.js";
-import { awaitFreshNodes, freshnessFromNow } from "./freshness.js";
+import { awaitFreshWatches, freshnessFromNow } from "./freshness.js";
 import { markNode, watchNode } from "./node.js";
 import type { Run } from "./rolloutState.js";
 import { sendDelete } from "./sendDelete.js";
@@ -46,7 +46,7 @@ export async function deleteMachine(run: Run, machine: TrackedMachine, step: Ste
     };
     const confirm = async () => {
       const wasFresh = isFresh();
-      await awaitFreshNodes(run, services.signal);
+      await awaitFreshWatches(run, services.signal);
       if (!isLost && !(wasFresh && isFresh())) cancelDrain(machine, "the cluster may have changed");
       const reason = whyInUse();
       if (reason) cancelDrain(machine, reason);

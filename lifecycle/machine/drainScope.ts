@@ -28,9 +28,10 @@ import {
 } from "../plan/underWay.js";
 import { awaitsTakeOver, hasOtherTaker } from "../state/foreignNodes.js";
 import { allFacts, factsOf, type Pool, wantedOf } from "../state/poolState.js";
-import { hasFreshNodes } from "./freshness.js";
+import { hasFreshWatches } from "./freshness.js";
 import { noWorkersRemain } from "./lastWorkers.js";
 import { markNode } from "./node.js";
+import { mayReconnect } from "./reconnect.js";
 import type { Run } from "./rolloutState.js";
 import { DrainCancelled, setStatus } from "./steps.js";
 
@@ -99,8 +100,9 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
     ...{ log, owner: config.owner, nodeName, startedAt, isUrgent, removesAllCapacity: removesAllCapacity(config) },
     api: request.api.with({ signal }),
     resumedAt: rollout.resumedAt,
-    isFresh: () => hasFreshNodes(run),
+    isFresh: () => hasFreshWatches(run),
     node: () => observed.node,
+    mayReconnect: () => !isUrgent && mayReconnect(run, machine, startedAt),
     onNodeChange: (listener) => state.machines.onChange(machine, listener),
     isBound: (pod) => isBound(run, machine, pod),
     mayStay: (pod) => mayStayThrough(action, run, machine, pod),

@@ -17,7 +17,7 @@ import { type PatchOrder, type PatchReport, patchScript, readReport } from "../u
 import { CannotStart } from "../upgrade/privilegedPod.js";
 import { withDrainedNode } from "./cordonAndDrain.js";
 import { cancelDrain } from "./drainScope.js";
-import { awaitFreshNodes } from "./freshness.js";
+import { awaitFreshWatches } from "./freshness.js";
 import { requireHealth } from "./initialization.js";
 import { markNode, watchNode } from "./node.js";
 import { awaitBackInService, noteBaseline, passBaseline, requireEarlierChanges } from "./baseline.js";
@@ -77,7 +77,7 @@ export async function patchMachine(run: Run, machine: TrackedMachine, step: Step
 
 /** A script may run for minutes. If pods can have come back meanwhile, the next plan drains the Node again. */
 async function requireCordon(run: Run, machine: TrackedMachine): Promise<void> {
-  await awaitFreshNodes(run, run.services.signal);
+  await awaitFreshWatches(run, run.services.signal);
   const { node } = machine.observed;
   if (node && !node.spec?.unschedulable) cancelDrain(machine, "it was put back into service before its reboot");
 }

@@ -3,6 +3,7 @@ import { isReady, isUnreachable } from "../../kube/nodes.js";
 import type { MachineInfo } from "../../providers/contract.js";
 import { messageOf } from "../../support/log.js";
 import { displacesPods } from "../drain/replaceFirst.js";
+import { RECONNECT_MS } from "../health/outage.js";
 import { infoOf, isMaintained, type TrackedMachine } from "../model/machine.js";
 import { changeMachine } from "../model/providerCall.js";
 import { recoveryDeadline } from "../plan/classify.js";
@@ -10,13 +11,11 @@ import type { Step } from "../plan/types.js";
 import { lookFor } from "../state/inventory.js";
 import { handBackPods, withDrainedNode } from "./cordonAndDrain.js";
 import { isRepairPausedNow } from "./drainScope.js";
-import { awaitFreshNodes } from "./freshness.js";
+import { awaitFreshWatches } from "./freshness.js";
 import { awaitHealth, readySince } from "./initialization.js";
 import { markNode } from "./node.js";
 import type { Run } from "./rolloutState.js";
 import { recordEvent, setStatus, StepFailure } from "./steps.js";
-
-const RECONNECT_MS = 60_000;
 
 /** The first attempt at a repair. If the machine stays unhealthy, the planner has it replaced. */
 export async function restartMachine(run: Run, machine: TrackedMachine, step: Step): Promise<void> {
@@ -33,7 +32,7 @@ export async function restartMachine(run: Run, machine: TrackedMachine, step: St
     stored.recovering = true;
     // This lifts the `out-of-service` taint, which would keep pods off the restarted Node.
     await Promise.all([state.record.save(api), markNode(run, machine, activity.marks)]);
-    await awaitFreshNodes(run, services.signal);
+    await awaitFreshWatches(run, services.signal);
     if (!step.drain && isRepairPausedNow(run, machine, step)) return void (stored.restartedAt = restartedAt);
     const info = infoOf(config.owner, machine);
     let [attempts, isSent] = [0, false];
@@ -91,7 +90,7 @@ async function reconnects(run: Run, machine: TrackedMachine): Promise<boolean> {
 /** A throttled restart is sent again after a pause, in which someone may have started the machine. */
 async function lookAgain(run: Run, machine: TrackedMachine, signal: AbortSignal): Promise<void> {
   if (machine.observed.info?.state === "stopped") await lookFor(run, machine);
-  await awaitFreshNodes(run, signal);
+  await awaitFreshWatches(run, signal);
 }
 
 /** A provider resets a machine that runs, whatever pods it has by then. */

@@ -3,7 +3,7 @@ import { anySignal } from "../../support/concurrency.js";
 import { infoOf, type TrackedMachine } from "../model/machine.js";
 import { changeMachine } from "../model/providerCall.js";
 import { lookFor } from "../state/inventory.js";
-import { awaitFreshNodes } from "./freshness.js";
+import { awaitFreshWatches } from "./freshness.js";
 import type { Run } from "./rolloutState.js";
 import { DrainCancelled } from "./steps.js";
 
@@ -28,7 +28,7 @@ export async function sendDelete(run: Run, machine: TrackedMachine, whyInUse: ()
   else if (config.isAgent) rollout.halted.addEventListener("abort", () => void wait(), { signal: callOff.signal });
   let attempts = 0;
   const attempt = async (signal: AbortSignal) => {
-    if (attempts++ > 0) await awaitFreshNodes(run, signal);
+    if (attempts++ > 0) await awaitFreshWatches(run, signal);
     signal.throwIfAborted();
     await machine.observed.via.provider.delete(info, signal);
   };

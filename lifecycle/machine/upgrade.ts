@@ -17,7 +17,7 @@ import { type KubeletUpgrade, prepareUpgrade, upgradeKubelet } from "../upgrade/
 import { confinedTo, type Endpoints, endpointsAtRisk, podsHitByRestart } from "../upgrade/readinessGaps.js";
 import { unlessCancelled, withDrainedNode } from "./cordonAndDrain.js";
 import { canSpare, isDeferredNow } from "./drainScope.js";
-import { awaitFreshNodes } from "./freshness.js";
+import { awaitFreshWatches } from "./freshness.js";
 import { requireHealth } from "./initialization.js";
 import { markNode } from "./node.js";
 import { awaitBackInService, awaitReadyAgain, noteBaseline, passBaseline, requireEarlierChanges } from "./baseline.js";
@@ -84,7 +84,7 @@ export function hasNoPlaceForScript({ observed: { node, via } }: TrackedMachine,
 
 /** A drain makes these checks too. The step may have waited, or its process been suspended, since it was planned. */
 async function isUnwanted(run: Run, machine: TrackedMachine, step: Step): Promise<boolean> {
-  await awaitFreshNodes(run, run.services.signal);
+  await awaitFreshWatches(run, run.services.signal);
   return isDeferredNow(run, machine, step) || isMaintained(machine.observed.node) || !canSpare(run, machine);
 }
 

@@ -11,7 +11,7 @@ import { addAdopted, adoptHost, releaseHost } from "../machine/adopt.js";
 import { drainAndTaint } from "../machine/cordonAndDrain.js";
 import { deleteMachine } from "../machine/delete.js";
 import { evacuateMachine } from "../machine/evacuate.js";
-import { awaitFreshNodes, hasFreshNodes } from "../machine/freshness.js";
+import { awaitFreshWatches, hasFreshWatches } from "../machine/freshness.js";
 import { patchMachine } from "../machine/patch.js";
 import { addMachine, provisionMachine } from "../machine/provision.js";
 import { restartMachine } from "../machine/restart.js";
@@ -89,9 +89,9 @@ export class Reconciler {
       const unjudged = doubtful.filter(({ observed }) => observed.health.status !== "unhealthy");
       if (config.purpose !== "delete") await updateHealth(this.run, unjudged);
       // A cache that is catching up is no ground for any decision.
-      while (!hasFreshNodes(this.run) || !(await this.advance())) {
-        if (hasFreshNodes(this.run)) await this.wakeup.wait(RECHECK_MS, rollout.halted);
-        else await awaitFreshNodes(this.run, rollout.halted);
+      while (!hasFreshWatches(this.run) || !(await this.advance())) {
+        if (hasFreshWatches(this.run)) await this.wakeup.wait(RECHECK_MS, rollout.halted);
+        else await awaitFreshWatches(this.run, rollout.halted);
         await throttle.turn({ clock: services.clock, signal: rollout.halted }, state.machines.all().length);
         this.recheckHealth();
         this.pollNotices();

@@ -39,7 +39,7 @@ function inputsOf(spec) {
     autoscaling: spec.autoscaling,
     ...spec.inputs,
     drain: { timeout: "90s", ...spec.drain },
-    health: { unhealthyAfter: "15s", maxUnhealthy, conditions: ["Ready", "DiskPressure"] },
+    health: spec.health ?? { unhealthyAfter: "15s", maxUnhealthy, conditions: ["Ready", "DiskPressure"] },
   };
 }
 
