@@ -1,6 +1,5 @@
 // Outages that are longer than any that a seed draws.
 const assert = require("node:assert/strict");
-const { isDraining } = require("./controlled.js");
 const { assertSucceeded } = require("./outcome.js");
 const { MINUTE, withPool } = require("./pools.js");
 const { CRASHED, podsOf, setUnready } = require("./scriptedPods.js");
@@ -10,7 +9,7 @@ const { isHealthy } = require("./world/objects.js");
 
 const PATIENT = { joinTimeout: "15m", drain: { timeout: "15m" }, health: { unhealthyAfter: "5m" } };
 
-function withPatientPool({ spec, ...options }, story) {
+function withPatientPool({ spec = {}, ...options }, story) {
   return withPool({ alone: true, spec: { ...PATIENT, ...spec }, ...options }, async (world, spec) => {
     await world.clock.sleep(10 * MINUTE);
     world.delays.podStart = [10_000, 15_000];
@@ -62,33 +61,32 @@ function upWithLatePods(world, spec, condition, ms) {
 
 describe("Nodes that are all unreachable for a while", () => {
   const apps = { web: { replicas: 6 } };
-  const changes = {
-    "a rename to a template that crashes them": [{ size: 3 }, { name: "other", image: "crashing" }, /CrashLoopBackOff/],
-    "a rollout to a template that crashes them": [{ size: 1 }, { image: "crashing" }, /CrashLoopBackOff/],
-    "a shrink that leaves them no room": [{ size: 6 }, { size: 2 }, /Insufficient cpu/, { room: 1 }],
-  };
-  const orders = {
-    "the new ones": ({ image }) => (image === "first" ? 45_000 : 20_000),
-    "the old ones": ({ image }) => (image === "first" ? 20_000 : 45_000),
-  };
-  for (const [title, [spec, change, cause, traits]] of Object.entries(changes)) {
-    for (const [first, delayOf] of Object.entries(orders).slice(0, change.image ? 2 : 1)) {
-      it(`keep their pods in ${title}${change.image ? `, if ${first} reconnect first` : ""}`, () =>
-        withPatientPool({ spec, apps, traits }, async (world, spec) => {
-          const { cluster, clock, stack } = world;
-          const next = { ...spec, ...change };
-          const fail = (run) => ((run.mayFail = true), cluster.goDown(10 * MINUTE));
-          await stack.up(
-            next,
-            when(() => evictionsOf(world, "web") > 0, fail),
-          );
-          await clock.sleep(cluster.outage.until - clock.now());
-          cutOffKubelets(world, delayOf);
-          const { error } = await stack.up(next);
-          assert.match(error?.message ?? "it succeeded", cause);
-          assert.ok((await readyLater(world, "web")) >= 4);
-        }));
-    }
+  const crashing = { cause: /CrashLoopBackOff/, room: 100 };
+  const rename = { ...crashing, size: 3, change: { name: "other", image: "crashing" } };
+  const rollout = { ...crashing, size: 1, change: { image: "crashing" } };
+  const shrink = { cause: /Insufficient cpu/, room: 1, size: 6, change: { size: 2 } };
+  for (const [title, { cause, room, size, change, oldAfter }] of Object.entries({
+    "a rename to a template that crashes them": { ...rename, oldAfter: 45_000 },
+    "that rename, if the old Nodes reconnect first": { ...rename, oldAfter: 20_000 },
+    "a rollout to a template that crashes them": { ...rollout, oldAfter: 45_000 },
+    "that rollout, if the old Node reconnects first": { ...rollout, oldAfter: 20_000 },
+    "a shrink that leaves them no room": { ...shrink, oldAfter: 45_000 },
+  })) {
+    it(`keep their pods in ${title}`, () =>
+      withPatientPool({ spec: { size }, apps, traits: { room } }, async (world, spec) => {
+        const { cluster, clock, stack } = world;
+        const next = { ...spec, ...change };
+        const fail = (run) => ((run.mayFail = true), cluster.goDown(10 * MINUTE));
+        await stack.up(
+          next,
+          when(() => evictionsOf(world, "web") > 0, fail),
+        );
+        await clock.sleep(cluster.outage.until - clock.now());
+        cutOffKubelets(world, ({ image }) => (image === "first" ? oldAfter : 30_000));
+        const { error } = await stack.up(next);
+        assert.match(error?.message ?? "it succeeded", cause);
+        assert.ok((await readyLater(world, "web")) >= 4);
+      }));
   }
 
   it("are drained after health.unhealthyAfter if none reconnects", () =>
