@@ -1,6 +1,7 @@
 import { setMaxListeners } from "node:events";
 import { type Clock, sleep, systemClock, untilAborted } from "../support/clock.js";
 import { type Limiter, limiter } from "../support/concurrency.js";
+import { clusterClock } from "./clusterClock.js";
 import { httpTransport } from "./httpTransport.js";
 import { type Kind, type KubeObject, Namespaces, Pods, type Ref, refOf, uidOf } from "./kinds.js";
 import type { Kubeconfig } from "./kubeconfig.js";
@@ -48,7 +49,8 @@ export function connect(kubeconfig: Kubeconfig, options: Partial<ApiOptions> & {
 }
 
 export function connectOver(transport: Transport, options: Partial<ApiOptions> & { signal: AbortSignal }): KubeApi {
-  return new KubeApi(allowingWarmUp(transport, options.clock ?? systemClock), options);
+  const dated = clusterClock(options.clock ?? systemClock, transport);
+  return new KubeApi(allowingWarmUp(dated.transport, dated.clock), { ...options, clock: dated.clock });
 }
 
 /** The Kubernetes API, with bounded concurrency and retries. A retried write may conflict with its first attempt. */

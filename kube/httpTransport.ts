@@ -80,9 +80,12 @@ export function httpTransport(kubeconfig: Kubeconfig): Transport {
   }
 
   return {
-    async request(request, signal) {
+    async request(request, signal, onDate) {
       try {
-        const body = await text(await send(request, SILENCE_MS, signal));
+        const response = await send(request, SILENCE_MS, signal);
+        const date = Date.parse(response.headers.date ?? "");
+        if (date) onDate?.(date);
+        const body = await text(response);
         return request.subresource === "log" ? body : (JSON.parse(body) as unknown);
       } catch (error) {
         throw failure(error, signal);

@@ -109,7 +109,8 @@ export class HeldLease {
   readonly resumedAt = (): number => {
     const now = this.api.options.clock.now();
     if (now - this.awakeAt >= RENEW_DEADLINE_MS) this.wokeAt = this.awakeAt = now;
-    return this.wokeAt;
+    // What looked like a suspension may have been a wrong step of the clock, since corrected.
+    return (this.wokeAt = Math.min(this.wokeAt, now));
   };
 
   /** Never fails, since a lease that is left behind just expires. */

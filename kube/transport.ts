@@ -20,7 +20,8 @@ export interface WatchEvent<T extends KubeObject = KubeObject> {
 
 /** One attempt at a request, with no retries. After a 401, the next one logs in again. A simulated cluster stands in here. */
 export interface Transport {
-  request(request: KubeRequest, signal: AbortSignal): Promise<unknown>;
+  /** `onDate` gets the server's time, if the answer has it. */
+  request(request: KubeRequest, signal: AbortSignal, onDate?: (date: number) => void): Promise<unknown>;
   /** Resolves when the server ends the stream. */
   watch(request: KubeRequest, onEvent: (event: WatchEvent) => void, signal: AbortSignal): Promise<void>;
   close(): void;

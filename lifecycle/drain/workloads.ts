@@ -9,6 +9,7 @@ import { type Controller, displacedFrom, readMinReadyMs, workloadName, workloadO
 import { DeploymentReader } from "./deployments.js";
 import { controllerOf, isOwnedBy, isPodReady, isTerminating, runsToCompletion } from "./podRules.js";
 import { hasProbe, hasStarted, trimPod } from "./podStatus.js";
+import { dateRestarts } from "./restartTimes.js";
 import { SurgeLedger } from "./surgeLedger.js";
 
 // Up to this many pods, a consistent list is cheap even where the API server answers it by reading them all from etcd.
@@ -42,7 +43,7 @@ export class Workloads {
 
   private constructor(private readonly api: KubeApi) {
     this.deployments = new DeploymentReader(api);
-    this.pods = new Informer(api, Pods, { trim: trimPod, index: (pod) => pod.spec?.nodeName });
+    this.pods = new Informer(api, Pods, { trim: (pod) => this.trim(pod), index: (pod) => pod.spec?.nodeName });
     this.budgets = new Informer(api, Budgets, { trim: trimBudget, index: (budget) => budget.metadata?.namespace });
     this.pods.onResume = () => (this.resumedAt = api.options.clock.now());
     this.pods.subscribe((pod, previous) => this.onPod(pod, previous));
@@ -120,7 +121,8 @@ export class Workloads {
     // An empty name would select every unscheduled pod of the cluster.
     if (!nodeName) throw new Error("a drain needs the name of its Node");
     const resourceVersion = this.pods.size > MOST_PODS_FOR_CONSISTENT_LIST ? "0" : undefined;
-    return (await this.api.list(Pods, { fieldSelector: `spec.nodeName=${nodeName}`, resourceVersion }, trimPod)).items;
+    const selection = { fieldSelector: `spec.nodeName=${nodeName}`, resourceVersion };
+    return (await this.api.list(Pods, selection, (pod) => this.trim(pod))).items;
   }
 
   /** Whether the watch agrees with the API server on which of the Node's pods are Ready. */
@@ -180,6 +182,10 @@ export class Workloads {
   /** When this run saw the pod turn unready. */
   unreadySince(pod: V1Pod): number {
     return this.unreadyAt.get(this.pods.get(keyOf(pod)) ?? pod) ?? -Infinity;
+  }
+
+  private trim(pod: V1Pod): V1Pod {
+    return dateRestarts(trimPod(pod), this.pods.get(keyOf(pod)), this.api.options.clock.now(), !this.loaded);
   }
 
   private onPod(pod: V1Pod | undefined, previous: V1Pod | undefined): void {

@@ -120,7 +120,7 @@ export async function poolRequest(
     },
     services: {
       api: cluster.api,
-      clock: world.clock,
+      clock: cluster.api.options.clock,
       signal: cluster.api.options.signal,
       log: operation.log,
       openProvider: (settings) => world.openProvider(settings, environment, world.folder),

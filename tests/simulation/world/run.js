@@ -11,6 +11,7 @@ const MOST_CLOCK_READS_IN_AN_INSTANT = 2_000_000;
  * @property {Record<string, number>} [rates] The chance of each fault on a request.
  * @property {{ get(boundary: number): ((run: Run) => unknown) | undefined }} [at]
  * @property {string} [account]
+ * @property {number} [skew] How many milliseconds the process's clock is ahead of the cluster's.
  * @property {string} [lists] Makes the provider's lists `empty`, or name each machine `twice`.
  */
 
@@ -70,7 +71,10 @@ class Run {
    * @param {import("./index.js").World} world
    * @param {{ purpose: string, spec: any } & Faults} options
    */
-  constructor(world, { purpose, spec, rates = {}, at = new Map(), account = HOME_ACCOUNT, lists = undefined }) {
+  constructor(
+    world,
+    { purpose, spec, rates = {}, at = new Map(), account = HOME_ACCOUNT, lists = undefined, skew = 0 },
+  ) {
     this.world = world;
     this.purpose = purpose;
     this.isDestroy = purpose === "delete";
@@ -79,6 +83,7 @@ class Run {
     this.at = at;
     this.account = account;
     this.lists = lists;
+    this.skew = skew;
     this.startedAt = world.clock.now();
     const { provider = (real) => real } = world.sabotage;
     /** @type {import("../product.js").Surroundings} */
@@ -87,7 +92,7 @@ class Run {
       randomText: (length) => world.random.text(length),
       loadKubeconfig: (choice) => (kubeconfig ??= loadKubeconfig(choice)),
       transport: () => ({
-        request: (request, signal) => this.#request(request, signal),
+        request: (request, signal, onDate) => this.#request(request, signal, onDate),
         watch: (request, onEvent, signal) => this.#watch(request, onEvent, signal),
         close() {},
       }),
@@ -179,7 +184,7 @@ class Run {
   }
 
   /** @param {import("../product.js").KubeRequest} sent */
-  #request(sent, signal) {
+  #request(sent, signal, onDate) {
     const { world } = this;
     const request = world.sabotage.requests?.(sent) ?? sent;
     const kind = request.kind?.kind;
@@ -197,6 +202,7 @@ class Run {
       if (this.suffers("apiThrottling")) throw new KubeError(429, "too many requests");
       const result = world.referee.watchRequest(this, request, () => world.cluster.serve(request));
       if (this.suffers("lostApiReply")) throw new KubeError(0, "connection reset");
+      onDate?.(Math.floor(world.clock.now() / 1000) * 1000);
       const { sight } = world.sabotage;
       if (!sight || !result?.metadata) return result;
       return result.items ? { ...result, items: result.items.map((item) => sight(item, kind)) } : sight(result, kind);
@@ -303,7 +309,7 @@ class Run {
       this.world.referee.violation("liveness", "a busy loop");
       throw new Error("a busy loop");
     }
-    return time;
+    return time + this.skew;
   }
 
   #after(ms, callback) {
