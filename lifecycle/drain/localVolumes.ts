@@ -47,6 +47,7 @@ export class LocalVolumes {
   /** Nodes whose machines are about to be deleted, so that a volume with a copy on each keeps the last one. */
   readonly leaving = new Set<string>();
   private readonly volumes = new Map<string, V1PersistentVolume>();
+  private readonly boundClaims = new Set<string>();
   /** By claim, the `local` and `hostPath` volumes. */
   private readonly hostFolders = new Map<string, V1PersistentVolume>();
   /** By driver and name, those with no affinity that says where their data is. */
@@ -60,13 +61,14 @@ export class LocalVolumes {
 
   private constructor(
     private readonly api: KubeApi,
+    private readonly isWatched: boolean,
     private readonly nodes: () => V1Node[],
     private readonly workloads: () => Promise<Workloads>,
     private readonly pool?: PoolFacts,
   ) {}
 
   static async read(api: KubeApi, { watch, nodes, workloads, pool }: Sources): Promise<LocalVolumes> {
-    const local = new LocalVolumes(api, nodes, workloads, pool);
+    const local = new LocalVolumes(api, watch, nodes, workloads, pool);
     const informer = new Informer(api, Volumes, { trim: trimVolume });
     informer.subscribe((volume, previous) => local.store(volume, previous));
     local.isComplete = !!(await (watch ? informer.start() : informer.load()).catch(ignoring(403)));
@@ -76,18 +78,20 @@ export class LocalVolumes {
 
   /** Brings what `claimsOn` says of these Nodes up to date. */
   async refresh(hosts: V1Node[]): Promise<void> {
-    if (!this.isComplete) {
+    if (!this.isComplete || this.isWatched) {
       const workloads = await this.workloads();
-      const unscheduled = workloads.pods.all().filter((pod) => !pod.spec?.nodeName);
+      const unscheduled = this.isComplete ? [] : workloads.pods.all().filter((pod) => !pod.spec?.nodeName);
       const pods = [...unscheduled, ...hosts.flatMap((host) => workloads.podsOn(nameOf(host)))];
       const departed = (this.departed ??= followDepartures(workloads));
       const used = [...pods.flatMap(claimsOf), ...hosts.flatMap((host) => [...(departed.get(nameOf(host)) ?? [])])];
-      await Promise.all([...new Set(used)].map((claim) => this.readVolumeOf(claim)));
+      // A watch that is behind shows no volume for a claim that was bound just now.
+      const unknown = [...new Set(used)].filter((claim) => !this.isComplete || !this.boundClaims.has(claim));
+      await Promise.all(unknown.map((claim) => this.readVolumeOf(claim)));
     }
-    const boundClaims = (volumes: V1PersistentVolume[]) => [...new Set(volumes.filter(isBound).map(claimOf))];
+    const claimsBoundTo = (volumes: V1PersistentVolume[]) => [...new Set(volumes.filter(isBound).map(claimOf))];
     const unread = () =>
-      boundClaims(hosts.flatMap((host) => this.volumesOn(host))).filter((claim) => !this.lasting.has(claim));
-    const tied = boundClaims(hosts.flatMap((host) => this.tiedTo(host)));
+      claimsBoundTo(hosts.flatMap((host) => this.volumesOn(host))).filter((claim) => !this.lasting.has(claim));
+    const tied = claimsBoundTo(hosts.flatMap((host) => this.tiedTo(host)));
     // A volume may be bound while the others are read.
     for (let claims = [...new Set([...tied, ...unread()])]; claims.length > 0; claims = unread()) {
       await Promise.all(claims.map((claim) => this.classify(claim)));
@@ -122,7 +126,9 @@ export class LocalVolumes {
   }
 
   private store(volume: V1PersistentVolume | undefined, previous?: V1PersistentVolume): void {
-    if (previous && isBound(previous)) this.hostFolders.delete(claimOf(previous));
+    if (previous && isBound(previous))
+      for (const claims of [this.hostFolders, this.boundClaims]) claims.delete(claimOf(previous));
+    if (volume && isBound(volume)) this.boundClaims.add(claimOf(volume));
     if (volume && isBound(volume) && isHostFolder(volume)) this.hostFolders.set(claimOf(volume), volume);
     const name = nameOf(volume ?? previous ?? {});
     for (const volumes of this.onStorageNodes.values()) volumes.delete(name);

@@ -37,6 +37,8 @@ export interface TrackerScope {
   kindOfNode: (name: string) => "own" | "deleted" | "takenOver" | "other";
   /** Whether this run is going to drain the Node. */
   isLeaving: (name: string) => boolean;
+  /** Whether the pod is waited for although its Node is unreachable. */
+  isStillAwaited: (pod: V1Pod) => boolean;
 }
 
 /** Supplies `followMoves` with what it needs from the cluster, and remembers its answers until something changes. */
@@ -145,6 +147,7 @@ export class MoveTracker {
       now,
       startedAt: this.startedAt,
       isLeaving: this.scope.isLeaving,
+      isStillAwaited: this.scope.isStillAwaited,
       turnOf: (eviction) => this.turnOf(eviction),
       nodeState: (name) => (!nodeNamed(name) ? "gone" : isUnreachable(nodeNamed(name)) ? "unreachable" : "reporting"),
       isAbandoned: (eviction) => this.isAbandoned(eviction),

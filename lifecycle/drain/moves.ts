@@ -79,6 +79,8 @@ export interface Move {
 export interface MoveFacts {
   now: number;
   nodeState(name: string): "gone" | "unreachable" | "reporting";
+  /** Whether the pod is waited for although its Node is unreachable. */
+  isStillAwaited(pod: V1Pod): boolean;
   /** Whether this run is going to drain the Node. */
   isLeaving(nodeName: string): boolean;
   /** Its place among the evictions as they happened, which is not the order in which they were stored. */
@@ -166,7 +168,8 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
   let counted = live.filter((pod) => !isFinished(pod)).length;
 
   const progressOf = (pod: V1Pod): MoveState => {
-    if (facts.nodeState(pod.spec?.nodeName ?? "") !== "reporting") return "over";
+    if (facts.nodeState(pod.spec?.nodeName ?? "") !== "reporting")
+      return facts.isStillAwaited(pod) ? "starting" : "over";
     return hasStarted(pod, facts.now) ? "ready" : "starting";
   };
   const follow = (eviction: Eviction): Omit<Move, "controller" | "eviction"> => {

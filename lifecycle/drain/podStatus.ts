@@ -47,6 +47,11 @@ const readinessOf = (status: V1PodStatus | undefined) => status?.conditions?.fin
 const closedGateOf = (status: V1PodStatus | undefined) =>
   status?.conditions?.find(({ type, reason }) => type === "Ready" && reason === "ReadinessGatesNotReady");
 
+const CONTAINERS_READY = { type: "ContainersReady", status: "True" };
+
+/** For a DaemonSet's pod. The node controller clears its Ready condition, and leaves its containers as last reported. */
+export const wasMarkedUnready = (pod: V1Pod): boolean => !!pod.status?.conditions?.includes(CONTAINERS_READY);
+
 /** When a DaemonSet's pod turned Ready, by its kubelet's clock. */
 export const reportedReadyAt = (pod: V1Pod): number => timeOf(readinessOf(pod.status)?.lastTransitionTime) ?? 0;
 
@@ -134,6 +139,9 @@ function trimStatus(pod: V1Pod): V1PodStatus {
   const { status } = pod;
   const ready = isDaemon(pod) ? readinessOf(status) : READY;
   const failing = (container: V1ContainerStatus) => container.state?.waiting ?? container.state?.terminated?.exitCode;
+  const isMarked =
+    isDaemon(pod) && status?.phase === "Running" && status.containerStatuses?.every(({ ready }) => ready);
+  const unready = refusalOf(status) ?? closedGateOf(status) ?? (isMarked ? CONTAINERS_READY : undefined);
   const troubled = [
     // A sidecar is an init container that keeps running.
     ...(status?.initContainerStatuses ?? []).filter(
@@ -144,9 +152,7 @@ function trimStatus(pod: V1Pod): V1PodStatus {
   return {
     phase: status?.phase,
     message: status?.message?.slice(0, LONGEST_QUOTE),
-    conditions: [isPodReady(pod) ? ready : (refusalOf(status) ?? closedGateOf(status)), preemptionOf(status)].filter(
-      (condition) => !!condition,
-    ),
+    conditions: [isPodReady(pod) ? ready : unready, preemptionOf(status)].filter((condition) => !!condition),
     containerStatuses: troubled.length > 0 ? troubled.map(trimContainer) : undefined,
   };
 }

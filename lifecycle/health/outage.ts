@@ -21,15 +21,15 @@ export function countOutage(nodes: V1Node[], isOwn: (node: V1Node) => boolean): 
 }
 
 /**
- * Until when a Node that became unreachable along with others may yet come back, with its pods still running. It gets
- * `patience`, more while the others reconnect, and no end while no worker has.
+ * Until when a Node that stopped being Ready along with others may yet come back, with its pods still running. It gets
+ * `patience`, more while the others reconnect, and no end while no worker posts status.
  */
 export function reconnectsBy(nodes: V1Node[], node: V1Node, patience: number): number {
   const since = changedAt(node);
   const others = nodes.filter((other) => other !== node && createdAt(other) < since);
   const returns = others.filter((other) => isReady(other) && changedAt(other) > since).map(changedAt);
-  const isSilentToo = (other: V1Node) => isUnreachable(other) && Math.abs(changedAt(other) - since) <= RECONNECT_MS;
-  if (returns.length === 0 && !others.some(isSilentToo)) return -Infinity;
+  const isDownToo = (other: V1Node) => !isReady(other) && Math.abs(changedAt(other) - since) <= RECONNECT_MS;
+  if (returns.length === 0 && !others.some(isDownToo)) return -Infinity;
   if (!nodes.some((other) => !isControlPlane(other) && isReporting(other))) return Infinity;
   return Math.max(since + patience, ...returns.map((at) => at + RECONNECT_MS));
 }

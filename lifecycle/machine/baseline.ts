@@ -15,6 +15,7 @@ import { lacksPatch } from "../model/patch.js";
 import { CORDON_TAINT, isPassing } from "../model/taints.js";
 import { awaitInitialized } from "./initialization.js";
 import { watchNode } from "./node.js";
+import { isUnsettled } from "./reconnect.js";
 import type { Run } from "./rolloutState.js";
 import { runStep } from "./steps.js";
 
@@ -119,15 +120,13 @@ function hasRelapsed(run: Run, workloads: Workloads, machine: TrackedMachine, re
 }
 
 /** The unready pods of the workloads that have fewer Ready on this Node than they had. */
-function missingPods(
-  { services }: Run,
-  workloads: Workloads,
-  { observed }: TrackedMachine,
-  ready: Baseline["ready"],
-): V1Pod[] {
-  const serves = (pod: V1Pod) => isServing(pod, services.clock.now());
-  // A Node that is down is left to repair.
-  const here = observed.node && isReady(observed.node) ? workloads.podsOn(nameOf(observed.node)) : [];
+function missingPods(run: Run, workloads: Workloads, { observed }: TrackedMachine, ready: Baseline["ready"]): V1Pod[] {
+  const serves = (pod: V1Pod) => isServing(pod, run.services.clock.now());
+  // A Node that stays down is left to repair.
+  const here =
+    observed.node && (isReady(observed.node) || isUnsettled(run, observed.node))
+      ? workloads.podsOn(nameOf(observed.node))
+      : [];
   const live = Map.groupBy(
     here.filter((pod) => !isFinished(pod) && !isTerminating(pod)),
     (pod) => workloadOf(pod) ?? "",

@@ -6,23 +6,26 @@ import { repelsPods, targetsNode, tolerates } from "../../kube/scheduling.js";
 import { abridged } from "../../support/log.js";
 import { workloadOf } from "../drain/controllers.js";
 import { isDaemon, isOwnedBy, isPodReady, isTerminating } from "../drain/podRules.js";
-import { describeUnready, hasStarted, reportedReadyAt } from "../drain/podStatus.js";
+import { describeUnready, hasStarted, reportedReadyAt, wasMarkedUnready } from "../drain/podStatus.js";
 import type { Workloads } from "../drain/workloads.js";
 import type { TrackedMachine } from "../model/machine.js";
 import { isConditionTaint } from "../model/taints.js";
 import { type Cause, isProgramCause } from "../plan/types.js";
 import { isOfTarget, type Pool } from "../state/poolState.js";
 import { watchNode } from "./node.js";
+import { isUnsettled } from "./reconnect.js";
 import type { Run } from "./rolloutState.js";
 
 export const DAEMON_POLL_MS = 500;
 
 /** Why, for each DaemonSet that is or was Ready on the pool's other Nodes and targets this one, it is not Ready here. */
-export async function unreadyDaemonSets(
-  { config, services: { clock }, state, rollout }: Run,
-  machine: TrackedMachine,
-  node: V1Node,
-): Promise<string[]> {
+export async function unreadyDaemonSets(run: Run, machine: TrackedMachine, node: V1Node): Promise<string[]> {
+  const {
+    config,
+    services: { clock },
+    state,
+    rollout,
+  } = run;
   const workloads = await state.workloads();
   const isOnOtherMachine = (pod: V1Pod) =>
     ![undefined, machine].includes(state.machines.onNodeNamed(pod.spec?.nodeName));
@@ -47,7 +50,7 @@ export async function unreadyDaemonSets(
     if (rollout.downDaemons.get(nameOf(node))?.includes(name)) continue;
     // A Node that is changed in place is compared with itself.
     if (baseline && !(config.spec.drain.awaitWorkloads && baseline.ready[name])) continue;
-    const elsewhere = workloads.podsOf(name).find((pod) => isPodReady(pod) && isOnOtherMachine(pod));
+    const elsewhere = workloads.podsOf(name).find((pod) => isRunning(run, pod) && isOnOtherMachine(pod));
     const proof = elsewhere ?? drained?.get(name) ?? (baseline && own[0]);
     if (!proof) continue;
     if (!own[0] && !(isOwnedBy(proof, "DaemonSet") && targets(await workloads.daemonSetOf(proof), node))) continue;
@@ -58,7 +61,14 @@ export async function unreadyDaemonSets(
   return reasons;
 }
 
-function targets(daemonSet: V1DaemonSet | undefined, node: V1Node): boolean {
+/** Ready, or unready only since its Node has just gone down or come back. */
+function isRunning(pool: Pool, pod: V1Pod): boolean {
+  return (
+    isPodReady(pod) || (wasMarkedUnready(pod) && isUnsettled(pool, pool.state.nodes.get(pod.spec?.nodeName ?? "")))
+  );
+}
+
+export function targets(daemonSet: V1DaemonSet | undefined, node: V1Node): boolean {
   const spec = daemonSet?.spec?.template.spec;
   const taints = node.spec?.taints?.filter((taint) => repelsPods(taint) && !isConditionTaint(taint)) ?? [];
   return (
@@ -92,6 +102,8 @@ export async function requireDaemonSets(run: Run, machines: TrackedMachine[], si
   for (const machine of machines) {
     let reasons: string[] = [];
     await watchNode(run, machine, options, async (node) => {
+      // What did not run before the Node went down does not run now.
+      if (reasons.length > 0 && node && !isReady(node) && isUnsettled(run, node)) return false;
       reasons = node && isReady(node) && !machine.activity.action ? await unreadyDaemonSets(run, machine, node) : [];
       return reasons.length === 0;
     });
@@ -99,5 +111,5 @@ export async function requireDaemonSets(run: Run, machines: TrackedMachine[], si
   }
 }
 
-export const daemonsOn = (workloads: Workloads, nodeName: string): V1Pod[] =>
-  workloads.podsOn(nodeName).filter((pod) => isDaemon(pod) && isPodReady(pod) && !isTerminating(pod));
+export const daemonsOn = (pool: Pool, workloads: Workloads, nodeName: string): V1Pod[] =>
+  workloads.podsOn(nodeName).filter((pod) => isDaemon(pod) && isRunning(pool, pod) && !isTerminating(pod));

@@ -12,9 +12,10 @@ import { daemonsOn, newMachines, requireDaemonSets } from "./daemonSets.js";
 import type { Run } from "./rolloutState.js";
 
 /** Call before a drain, since the Node's own pods may be the last sign that a DaemonSet worked. */
-export async function noteDaemonSets({ state, rollout }: Run, nodeName: string): Promise<void> {
+export async function noteDaemonSets(run: Run, nodeName: string): Promise<void> {
+  const { state, rollout } = run;
   const workloads = await state.workloads();
-  for (const pod of daemonsOn(workloads, nodeName)) rollout.drainedDaemons.set(workloadOf(pod) ?? "", pod);
+  for (const pod of daemonsOn(run, workloads, nodeName)) rollout.drainedDaemons.set(workloadOf(pod) ?? "", pod);
   const down = workloads.podsOn(nodeName).filter((pod) => isDaemon(pod) && !isPodReady(pod) && hasRestarted(pod));
   // Where the template may be to blame, its successor has to do better.
   if (down.length > 0 && !state.machines.onNodeNamed(nodeName)?.stored.staged)

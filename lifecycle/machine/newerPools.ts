@@ -5,13 +5,14 @@ import { nodeOfDaemon } from "../../kube/scheduling.js";
 import { sleep } from "../../support/clock.js";
 import { abridged } from "../../support/log.js";
 import { workloadOf } from "../drain/controllers.js";
-import { isTerminating } from "../drain/podRules.js";
+import { isOwnedBy, isTerminating } from "../drain/podRules.js";
 import { describeUnready, hasStarted } from "../drain/podStatus.js";
 import { removesAllCapacity } from "../model/config.js";
 import { LABEL } from "../model/labels.js";
 import type { TrackedMachine } from "../model/machine.js";
 import { stateOf } from "../model/nodeState.js";
-import { DAEMON_POLL_MS, daemonsOn } from "./daemonSets.js";
+import { DAEMON_POLL_MS, daemonsOn, targets } from "./daemonSets.js";
+import { isUnsettled } from "./reconnect.js";
 import type { Run } from "./rolloutState.js";
 import { setStatus } from "./steps.js";
 
@@ -34,20 +35,28 @@ export async function requireDaemonSetsOnNewerPools(
     (data.deleteRefusedAt ?? services.clock.now()) - NEW_POOL_MS,
   );
   const older = new Set(state.nodes.all().flatMap((node) => (createdAt(node) < born ? [poolOf(node)] : [])));
-  const isOnNewerPool = (pod: V1Pod) => {
-    const node = state.nodes.get(nodeOfDaemon(pod));
+  const isOfNewerPool = (node: V1Node | undefined) => {
     const pool = poolOf(node);
-    const stays = node && isReady(node) && !stateOf(node).marks.includes("deleting");
-    return pool && pool !== config.owner && !older.has(pool) && stays && !isTerminating(pod);
+    const stays = node && (isReady(node) || isUnsettled(run, node)) && !stateOf(node).marks.includes("deleting");
+    return pool && pool !== config.owner && !older.has(pool) && stays;
   };
-  const failing = (name: string) => {
-    const pods = workloads.podsOf(name).filter(isOnNewerPool);
-    const runs = pods.some((pod) => hasStarted(pod, services.clock.now()));
-    return runs ? [] : pods.slice(0, 1).map((pod) => `${name}: ${describeUnready(pod)}`);
+  const whyFailing = async (own: V1Pod): Promise<string | undefined> => {
+    const name = workloadOf(own) ?? "";
+    const pods = workloads
+      .podsOf(name)
+      .filter((pod) => isOfNewerPool(state.nodes.get(nodeOfDaemon(pod))) && !isTerminating(pod));
+    if (pods.some((pod) => hasStarted(pod, services.clock.now()))) return undefined;
+    if (pods[0]) return `${name}: ${describeUnready(pods[0])}`;
+    // Its controller may be down.
+    const nodes = isOwnedBy(own, "DaemonSet") ? state.nodes.all().filter(isOfNewerPool) : [];
+    const daemonSet = nodes.length > 0 ? await workloads.daemonSetOf(own) : undefined;
+    return nodes.some((node) => targets(daemonSet, node)) ? `${name} has no pod there` : undefined;
   };
   const until = services.clock.now() + config.spec.drain.timeout;
   for (;;) {
-    const reasons = daemonsOn(workloads, nodeName).flatMap((pod) => failing(workloadOf(pod) ?? ""));
+    const reasons = (await Promise.all(daemonsOn(run, workloads, nodeName).map(whyFailing))).filter(
+      (why) => why !== undefined,
+    );
     if (reasons.length === 0) return;
     if (services.clock.now() >= until)
       throw new Error(`its DaemonSets do not run on a newer pool: ${abridged(reasons, 5, "; ")}`);

@@ -1,18 +1,33 @@
-// When a drain takes a Node that is not Ready for dead, so that its pods are neither paced nor waited for.
-import { isReady, isUnreachable } from "../../kube/nodes.js";
+// When a Node that is not Ready counts as dead, so that its pods are no longer paced or waited for.
+import type { V1Node, V1Pod } from "@kubernetes/client-node";
+import { isReady, readinessChangedAt } from "../../kube/nodes.js";
+import { cannotStart, hasRestarted } from "../drain/podStatus.js";
 import { reconnectsBy } from "../health/outage.js";
-import { removesAllCapacity } from "../model/config.js";
+import { type PoolRequest, removesAllCapacity } from "../model/config.js";
 import type { TrackedMachine } from "../model/machine.js";
 import type { PoolSpec } from "../model/spec.js";
 import type { Pool } from "../state/poolState.js";
 
 const patienceOf = ({ health, drain }: PoolSpec) => Math.min(health.unhealthyAfter, drain.timeout / 2);
 
-/** Whether the machine runs, and its Node is unreachable in an outage that a drain begun at `startedAt` waits out. */
+/** Whether the Node has stopped being Ready, or become so, too lately for its pods' readiness to say anything. */
+export function isUnsettled({ config, services }: PoolRequest, node: V1Node | undefined): boolean {
+  return services.clock.now() - (readinessChangedAt(node) ?? -Infinity) < patienceOf(config.spec);
+}
+
+/** Whether a pod whose Node has only just become unreachable is still waited for: it fails, or other Nodes are down too. */
+export function isStillAwaited(pool: Pool, pod: V1Pod): boolean {
+  const { nodes } = pool.state;
+  const node = nodes.get(pod.spec?.nodeName ?? "");
+  if (!node || !isUnsettled(pool, node)) return false;
+  return hasRestarted(pod) || cannotStart(pod) || reconnectsBy(nodes.all(), node, 0) > -Infinity;
+}
+
+/** Whether the machine runs, and its Node is down in an outage that a drain begun at `startedAt` waits out. */
 export function mayReconnect({ config, services, state }: Pool, machine: TrackedMachine, startedAt: number): boolean {
   const { node, listed, info } = machine.observed;
   const mayRun = machine.isForeign || (listed && info?.state !== "stopped" && info?.state !== "deleting");
-  if (!node || !isUnreachable(node) || !mayRun || removesAllCapacity(config)) return false;
+  if (!node || isReady(node) || !mayRun || removesAllCapacity(config)) return false;
   const patience = patienceOf(config.spec);
   return services.clock.now() < Math.min(startedAt + patience, reconnectsBy(state.nodes.all(), node, patience));
 }

@@ -1,5 +1,5 @@
 import { nameOf } from "../../kube/kinds.js";
-import { isReady, isUnreachable } from "../../kube/nodes.js";
+import { isReady } from "../../kube/nodes.js";
 import type { MachineInfo } from "../../providers/contract.js";
 import { messageOf } from "../../support/log.js";
 import { displacesPods } from "../drain/replaceFirst.js";
@@ -73,7 +73,7 @@ export async function restartMachine(run: Run, machine: TrackedMachine, step: St
 /** After a network failure the kubelets come back one by one, and the first of them ends the pause of repair. */
 async function reconnects(run: Run, machine: TrackedMachine): Promise<boolean> {
   const { node, info } = machine.observed;
-  if (!isUnreachable(node) || info?.state === "stopped") return false;
+  if (!node || isReady(node) || info?.state === "stopped") return false;
   const isBack = ({ observed, activity }: TrackedMachine) => isReady(observed.node) && !activity.isNew;
   const { clock } = run.services;
   // A Node that keeps flapping must not hold off the repair for good.

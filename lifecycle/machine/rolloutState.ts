@@ -19,6 +19,7 @@ import { isTargetStable } from "../plan/stableTemplate.js";
 import { DrainSlots } from "../state/locks.js";
 import type { Cause } from "../plan/types.js";
 import { type Pool, sizeOfPool } from "../state/poolState.js";
+import { isStillAwaited } from "./reconnect.js";
 
 // After a failure, other new machines get a moment to end too, so those with the same fault are cleaned up with it.
 const SIBLING_GRACE_MS = 3000;
@@ -148,6 +149,7 @@ export function startRollout({ config, services, state: loaded }: Pool, holder: 
           return machine && !machine.isForeign ? "own" : "other";
         },
         isLeaving: (name: string) => !!machines.onNodeNamed(name)?.activity.marks.avoided,
+        isStillAwaited: (pod) => isStillAwaited({ config, services, state }, pod),
         maxUnavailable: (replicas: number) => resolveAmount(spec.drain.maxUnavailable, replicas, Math.ceil),
       };
       return (rollout.openDisruptions = new Disruptions(scope, store));

@@ -26,6 +26,8 @@ export type PoolConfig = Readonly<{
   backedOff?: ReadonlySet<string>;
   /** The template last applied, whether or not it was rolled out. */
   previous?: StoredTemplate;
+  /** As the stack's state has them. One with a `version` had a Node. */
+  machinesInState?: { name: string; version?: string }[];
   /** What machine names start with. */
   name: string;
   owner: string;

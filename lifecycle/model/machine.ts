@@ -119,6 +119,8 @@ export interface Activity {
   isEvacuated?: boolean;
   /** Whether an earlier run began to delete it, and this one keeps it for its local volume. */
   isTakenBack?: boolean;
+  /** Whether only a provider's list knew of it when the run began. */
+  wasUnrecorded?: boolean;
   /** The UID of a live Node that had its name before it was requested. */
   earlierNode?: string;
   /** Whether the provider has confirmed its deletion. */

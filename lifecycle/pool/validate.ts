@@ -18,6 +18,7 @@ import { describeLocation, relocate } from "../state/locations.js";
 import { hasNotices, updateNotices } from "../state/notices.js";
 import { allFacts, learnLocalVolumes, type Pool, wantedOf } from "../state/poolState.js";
 import { recordName } from "../state/record.js";
+import { requireRemembered } from "../state/unrecorded.js";
 import { confirmTakenBack, GONE_SHOWS_MS } from "../state/unsentDeletes.js";
 
 const RELIST_MS = 3000;
@@ -61,6 +62,7 @@ export async function validate(pool: Pool): Promise<Plan> {
 /** The plan for a pool as it stands, or an error if its inputs forbid it. */
 export async function firstPlan(pool: Pool): Promise<Plan> {
   const { config, state } = pool;
+  requireRemembered(pool);
   const wanted = wantedOf(pool);
   let machines = allFacts(pool);
   let plan = planPool(wanted, machines, foreignFacts(pool));

@@ -93,6 +93,7 @@ export function mergeInventory({ config, services, state }: Pool, inventory: Inv
 
   for (const machine of unrecorded) {
     const { node, info } = machine.observed;
+    machine.activity.wasUnrecorded = true;
     // A provider of fixed hosts also lists those that it cannot reach, whoever they belong to.
     if (!node && info?.state === "unknown" && template.traits.names) {
       machines.remove(machine);

@@ -101,6 +101,7 @@ export async function poolRequest(
   inputs: Properties,
   pool: Pick<PoolConfig, "purpose" | "owner" | "previous"> & {
     vault: ProviderConfigStore;
+    machines?: PoolConfig["machinesInState"];
     settingsAsApplied?: boolean;
   },
 ): Promise<PoolRequest> {
@@ -115,6 +116,7 @@ export async function poolRequest(
       urn: operation.componentUrn,
       settings: applied ?? (await pinSettings(inputs.machine as Properties, environment)),
       providerStore: vault,
+      machinesInState: pool.machines,
       hooks: await loadHooks(spec.hooks.module, hookCode, world.folder),
       cluster: cluster.asApplied ?? cluster.kubeconfig.cluster,
     },

@@ -13,6 +13,7 @@ describe("following evicted pods", () => {
     isSettled: no,
     hasRecovered: no,
     wasPlaced: no,
+    isStillAwaited: no,
   };
 
   it("waits for another successor if the scheduler put one on the Node that is being deleted", () => {

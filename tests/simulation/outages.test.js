@@ -1,121 +1,18 @@
-// Outages that are longer than any that a seed draws.
+// An API server, a watch or a controller that is away for longer than any seed draws.
 const assert = require("node:assert/strict");
+const { evictionsOf, readyLater, upWithLateWatch, withPatientPool } = require("./outages.js");
 const { assertSucceeded } = require("./outcome.js");
-const { MINUTE, withPool } = require("./pools.js");
-const { CRASHED, podsOf, setUnready } = require("./scriptedPods.js");
+const { excuse, MINUTE } = require("./pools.js");
+const { CRASHED, crashOnVersion, podsOf, setUnready } = require("./scriptedPods.js");
 const { when } = require("./story/faults.js");
 const { Person } = require("./story/person.js");
 const { isHealthy } = require("./world/objects.js");
-
-const PATIENT = { joinTimeout: "15m", drain: { timeout: "15m" }, health: { unhealthyAfter: "5m" } };
-
-function withPatientPool({ spec = {}, ...options }, story) {
-  return withPool({ alone: true, spec: { ...PATIENT, ...spec }, ...options }, async (world, spec) => {
-    await world.clock.sleep(10 * MINUTE);
-    world.delays.podStart = [10_000, 15_000];
-    await story(world, spec);
-  });
-}
-
-async function readyLater(world, app) {
-  await world.clock.sleep(MINUTE);
-  return podsOf(world, app).filter(isHealthy).length;
-}
-
-const evictionsOf = ({ cluster }, app) => cluster.workloads.apps.get(app).evictions;
-
-/** Every Node turns Unknown while its pods run on, and reconnects after the time that `delayOf` gives its machine. */
-function cutOffKubelets({ cluster: { kubelets, nodes }, cloud, clock }, delayOf) {
-  for (const machine of cloud.all().filter(({ name }) => nodes.get(name))) {
-    const { name, version } = machine;
-    kubelets.stop(name);
-    kubelets.setCondition(name, "Ready", "Unknown");
-    clock.after(delayOf(machine), () => {
-      if (!nodes.get(name)) return;
-      kubelets.register({ name, version, labels: {}, taints: [], room: cloud.traits.room });
-      kubelets.reportReady(name);
-    });
-  }
-}
-
-/** An `up` whose watch on Pods holds its events back for `ms`, from when the condition holds. */
-function upWithLatePods(world, spec, condition, ms) {
-  let late;
-  const holdBack = () => {
-    late = [];
-    world.clock.after(ms, () => {
-      for (const deliver of late) deliver();
-      late = undefined;
-    });
-  };
-  const up = world.stack.up(spec, when(condition, holdBack));
-  const { surroundings } = world.stack.runs.at(-1);
-  const real = surroundings.transport();
-  const watch = (request, onEvent, signal) => {
-    const deliver = (event) => (late && request.kind.kind === "Pod" ? late.push(() => onEvent(event)) : onEvent(event));
-    return real.watch(request, deliver, signal);
-  };
-  surroundings.transport = () => ({ ...real, watch });
-  return up;
-}
-
-describe("Nodes that are all unreachable for a while", () => {
-  const apps = { web: { replicas: 6 } };
-  const crashing = { cause: /CrashLoopBackOff/, room: 100 };
-  const rename = { ...crashing, size: 3, change: { name: "other", image: "crashing" } };
-  const rollout = { ...crashing, size: 1, change: { image: "crashing" } };
-  const shrink = { cause: /Insufficient cpu/, room: 1, size: 6, change: { size: 2 } };
-  for (const [title, { cause, room, size, change, oldAfter }] of Object.entries({
-    "a rename to a template that crashes them": { ...rename, oldAfter: 45_000 },
-    "that rename, if the old Nodes reconnect first": { ...rename, oldAfter: 20_000 },
-    "a rollout to a template that crashes them": { ...rollout, oldAfter: 45_000 },
-    "that rollout, if the old Node reconnects first": { ...rollout, oldAfter: 20_000 },
-    "a shrink that leaves them no room": { ...shrink, oldAfter: 45_000 },
-  })) {
-    it(`keep their pods in ${title}`, () =>
-      withPatientPool({ spec: { size }, apps, traits: { room } }, async (world, spec) => {
-        const { cluster, clock, stack } = world;
-        const next = { ...spec, ...change };
-        const fail = (run) => ((run.mayFail = true), cluster.goDown(10 * MINUTE));
-        await stack.up(
-          next,
-          when(() => evictionsOf(world, "web") > 0, fail),
-        );
-        await clock.sleep(cluster.outage.until - clock.now());
-        cutOffKubelets(world, ({ image }) => (image === "first" ? oldAfter : 30_000));
-        const { error } = await stack.up(next);
-        assert.match(error?.message ?? "it succeeded", cause);
-        assert.ok((await readyLater(world, "web")) >= 4);
-      }));
-  }
-
-  it("are drained after health.unhealthyAfter if none reconnects", () =>
-    withPatientPool({ apps }, async (world, spec) => {
-      for (const machine of world.cloud.all()) world.cloud.harm(machine, "silent");
-      await world.clock.sleep(20_000);
-      const startedAt = world.clock.now();
-      assertSucceeded(await world.stack.up({ ...spec, name: "other" }));
-      assert.ok(world.clock.now() - startedAt > 4 * MINUTE);
-      assert.equal(await readyLater(world, "web"), 6);
-    }));
-
-  it("hold up no destroy, and neither does a single one hold up a rename", async () => {
-    for (const count of [1, 3]) {
-      await withPatientPool({ apps }, async (world, spec) => {
-        for (const machine of world.cloud.all().slice(0, count)) world.cloud.harm(machine, "silent");
-        await world.clock.sleep(20_000);
-        const startedAt = world.clock.now();
-        assertSucceeded(await (count === 1 ? world.stack.up({ ...spec, name: "other" }) : world.stack.destroy()));
-        assert.ok(world.clock.now() - startedAt < 3 * MINUTE);
-      });
-    }
-  });
-});
+const { GRANTS } = require("./world/rbac.js");
 
 describe("a watch on Pods that is over a minute behind", () => {
   const options = { spec: { size: 1 }, apps: { api: { replicas: 1 }, web: { replicas: 3, fragile: false } } };
   const ways = {
-    "is silent": (world, spec, condition) => upWithLatePods(world, spec, condition, 85_000),
+    "is silent": (world, spec, condition) => upWithLateWatch(world, spec, "Pod", condition),
     "is broken by an outage": (world, spec, condition) =>
       world.stack.up(
         spec,
@@ -136,14 +33,10 @@ describe("a watch on Pods that is over a minute behind", () => {
 
   it("lets no upgrade in place pass for one that its pods survive", () =>
     withPatientPool({ spec: { strategy: "inPlace" }, apps: { web: { replicas: 6 } } }, async (world, spec) => {
-      const { cluster, cloud } = world;
-      cluster.nodes.watchers.add(({ object: node }) => {
-        if (node.status.nodeInfo.kubeletVersion !== "v1.33.5") return;
-        for (const pod of cluster.pods.on(node.metadata.name)) setUnready(world, pod, CRASHED);
-      });
-      cluster.workloads.crashes = (pod) => cloud.machines.get(pod.spec.nodeName).version === "1.33.5";
+      const { cluster } = world;
+      crashOnVersion(world, "1.33.5");
       const isUpgrading = () => Object.values(cluster.recorded).some(({ staged }) => staged);
-      const { error } = await upWithLatePods(world, { ...spec, version: "1.33.5" }, isUpgrading, 85_000);
+      const { error } = await upWithLateWatch(world, { ...spec, version: "1.33.5" }, "Pod", isUpgrading);
       assert.match(error?.message ?? "it succeeded", /CrashLoopBackOff/);
       assert.equal(await readyLater(world, "web"), 4);
     }));
@@ -205,4 +98,65 @@ describe("a pod that the scheduler preempts for an evicted one", () => {
         assert.equal(cloud.all().length, 2);
       }));
   }
+});
+
+describe("a watch on PersistentVolumes that is over a minute behind", () => {
+  it("lets no machine go on which a local volume has just been bound", () =>
+    withPatientPool({ spec: { size: 1 }, apps: { web: { replicas: 1 } } }, async (world, spec) => {
+      const { cluster, cloud, clock } = world;
+      const [old] = cloud.all();
+      cluster.grants = GRANTS.current;
+      const ledger = { kind: "StatefulSet", replicas: 1, volume: "local" };
+      const hasCanary = () => cloud.all().length > 1 && clock.after(10, () => cluster.workloads.deploy("db", ledger));
+      const { error } = await upWithLateWatch(world, { ...spec, image: "second" }, "PersistentVolume", hasCanary);
+      assert.match(error?.message ?? "it succeeded", /data-db-0/);
+      assert.ok(cloud.machines.has(old.name));
+    }));
+});
+
+describe("a rename while the DaemonSet controller is down", () => {
+  it("keeps the old machines", () =>
+    withPatientPool({ apps: { ingress: { kind: "DaemonSet" } } }, async (world, spec) => {
+      excuse(world, "rule 1");
+      world.cluster.workloads.daemonSets.length = 0;
+      const { error } = await world.stack.up({ ...spec, name: "other" });
+      assert.match(error?.message ?? "it succeeded", /DaemonSet default\/ingress has no pod there/);
+      assert.equal(world.cloud.all().length, 6);
+    }));
+});
+
+describe("machines that were made after the backup from which etcd is restored", () => {
+  const withRestore = (story) =>
+    withPatientPool({ apps: {} }, async (world, spec) => {
+      const { cluster, cloud, clock, stack } = world;
+      const [record] = cluster.store("ConfigMap").all();
+      const grown = { ...spec, size: 5 };
+      const { made } = await stack.up(grown);
+      await clock.sleep(60 * MINUTE);
+      world.referee.rules.length = 0;
+      for (const { name } of made) cluster.nodes.remove(name);
+      cluster.store("ConfigMap").patch(record.metadata.name, { binaryData: record.binaryData });
+      await story(world, grown, () => made.every(({ name }) => cloud.machines.has(name)));
+    });
+
+  it("are not taken for ones that never joined", () =>
+    withRestore(async ({ stack }, spec, areKept) => {
+      assert.match((await stack.up(spec)).error?.message ?? "it succeeded", /as after a restore of etcd: workers-/);
+      await stack.repair();
+      assert.ok(areKept());
+    }));
+
+  it("rejoin the pool once their kubelets are restarted", () =>
+    withRestore(async ({ stack, cluster, cloud, clock }, spec, areKept) => {
+      for (const machine of cloud.all().filter(({ name }) => !cluster.nodes.get(name))) cloud.heal(machine);
+      await clock.sleep(MINUTE);
+      assertSucceeded(await stack.up(spec));
+      assert.ok(areKept());
+    }));
+
+  it("go with a destroy", () =>
+    withRestore(async ({ stack, cloud }) => {
+      assertSucceeded(await stack.destroy());
+      assert.equal(cloud.all().length, 0);
+    }));
 });

@@ -23,4 +23,15 @@ function onStartOnNewImage(world, act) {
 
 const CRASHED = { state: { waiting: { reason: "CrashLoopBackOff" } }, restartCount: 1 };
 
-module.exports = { CRASHED, isOnNewImage, onStartOnNewImage, podsOf, setUnready };
+/** Pods crash under a kubelet of this version, also those that ran before its upgrade. */
+function crashOnVersion(world, version) {
+  const { cluster, cloud } = world;
+  const isAt = (node) => node?.status.nodeInfo.kubeletVersion === `v${version}`;
+  cluster.workloads.crashes = (pod) => cloud.machines.get(pod.spec.nodeName).version === version;
+  cluster.nodes.watchers.add(({ object: node, previous }) => {
+    if (isAt(node) && !isAt(previous))
+      for (const pod of cluster.pods.on(node.metadata.name)) setUnready(world, pod, CRASHED);
+  });
+}
+
+module.exports = { CRASHED, crashOnVersion, isOnNewImage, onStartOnNewImage, podsOf, setUnready };

@@ -1,0 +1,92 @@
+// Nodes that stop being Ready together, as after an outage or a restart of the network agent.
+const assert = require("node:assert/strict");
+const { evictionsOf, flapNodes, readyLater, withPatientPool } = require("./outages.js");
+const { assertSucceeded } = require("./outcome.js");
+const { excuse, MINUTE } = require("./pools.js");
+const { crashOnVersion } = require("./scriptedPods.js");
+const { when } = require("./story/faults.js");
+
+describe("Nodes that are all down for a while", () => {
+  const apps = { web: { replicas: 6 } };
+  const crashing = { status: "Unknown", cause: /CrashLoopBackOff/, room: 100 };
+  const rename = { ...crashing, size: 3, change: { name: "other", image: "crashing" } };
+  const rollout = { ...crashing, size: 1, change: { image: "crashing" } };
+  const shrink = { status: "Unknown", cause: /Insufficient cpu/, room: 1, size: 6, change: { size: 2 } };
+  for (const [title, { cause, room, size, change, oldAfter, status }] of Object.entries({
+    "a rename to a template that crashes them": { ...rename, oldAfter: 45_000 },
+    "that rename, if the old Nodes reconnect first": { ...rename, oldAfter: 20_000 },
+    "a rollout to a template that crashes them": { ...rollout, oldAfter: 45_000 },
+    "that rollout, if the old Node reconnects first": { ...rollout, oldAfter: 20_000 },
+    "a shrink that leaves them no room": { ...shrink, oldAfter: 45_000 },
+    "that shrink, if the Nodes are NotReady": { ...shrink, oldAfter: 45_000, status: "False" },
+  })) {
+    it(`keep their pods in ${title}`, () =>
+      withPatientPool({ spec: { size }, apps, traits: { room } }, async (world, spec) => {
+        const { cluster, clock, stack } = world;
+        const next = { ...spec, ...change };
+        const fail = (run) => ((run.mayFail = true), cluster.goDown(10 * MINUTE));
+        await stack.up(
+          next,
+          when(() => evictionsOf(world, "web") > 0, fail),
+        );
+        await clock.sleep(cluster.outage.until - clock.now());
+        flapNodes(world, status, ({ image }) => (image === "first" ? oldAfter : 30_000));
+        const { error } = await stack.up(next);
+        assert.match(error?.message ?? "it succeeded", cause);
+        assert.ok((await readyLater(world, "web")) >= 4);
+      }));
+  }
+
+  it("are drained after health.unhealthyAfter if none reconnects", () =>
+    withPatientPool({ apps }, async (world, spec) => {
+      for (const machine of world.cloud.all()) world.cloud.harm(machine, "silent");
+      await world.clock.sleep(20_000);
+      const startedAt = world.clock.now();
+      assertSucceeded(await world.stack.up({ ...spec, name: "other" }));
+      assert.ok(world.clock.now() - startedAt > 4 * MINUTE);
+      assert.equal(await readyLater(world, "web"), 6);
+    }));
+
+  it("hold up no destroy, and neither does a single one hold up a rename", async () => {
+    for (const count of [1, 3]) {
+      await withPatientPool({ apps }, async (world, spec) => {
+        for (const machine of world.cloud.all().slice(0, count)) world.cloud.harm(machine, "silent");
+        await world.clock.sleep(20_000);
+        const startedAt = world.clock.now();
+        assertSucceeded(await (count === 1 ? world.stack.up({ ...spec, name: "other" }) : world.stack.destroy()));
+        assert.ok(world.clock.now() - startedAt < 3 * MINUTE);
+      });
+    }
+  });
+});
+
+describe("a flap of every Node while a run waits for pods that crash", () => {
+  const ingress = { ingress: { kind: "DaemonSet" } };
+  const web = { web: { replicas: 1 } };
+  const staying = { web: { replicas: 1, annotations: { "muster/drain": "skip" } } };
+  for (const [title, { apps, spec, change }] of Object.entries({
+    "a canary's DaemonSet": { apps: ingress, spec: {}, change: { image: "noDaemon" } },
+    "a DaemonSet on a renamed pool": { apps: ingress, spec: {}, change: { name: "other", image: "noDaemon" } },
+    "the last pod of a rollout without surge": { apps: web, spec: { maxSurge: 0 }, change: { image: "crashing" } },
+    "a pod that stayed through an upgrade in place": {
+      apps: staying,
+      spec: { strategy: "inPlace" },
+      change: { version: "1.34.1" },
+    },
+  })) {
+    it(`does not end the wait for ${title}`, () =>
+      withPatientPool({ spec: { size: 1, ...spec }, apps }, async (world, spec) => {
+        const { cluster, cloud, clock, stack } = world;
+        const [old] = cloud.all();
+        if (spec.strategy) crashOnVersion(world, "1.34.1");
+        if (spec.strategy) excuse(world, "rule 10");
+        const crashes = () => cluster.pods.store.all().some(({ status }) => status.containerStatuses?.[0].restartCount);
+        const up = stack.up({ ...spec, ...change });
+        while (!crashes()) await clock.sleep(1000);
+        await clock.sleep(30_000);
+        flapNodes(world, "Unknown", (machine) => (machine === old ? 45_000 : 20_000));
+        const { error } = await up;
+        assert.match(error?.message ?? "it succeeded", /CrashLoopBackOff/);
+      }));
+  }
+});
