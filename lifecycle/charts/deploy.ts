@@ -3,6 +3,7 @@ import { sleep } from "../../support/clock.js";
 import { type KubeObject, Namespaces } from "../../kube/kinds.js";
 import { ignoring } from "../../kube/transport.js";
 import { messageOf } from "../../support/log.js";
+import { BACKEND_LABEL, checkClaim, type Claim, HOLDER_LABEL } from "./claim.js";
 import { learnValues, render } from "./commands.js";
 import { establishCrds } from "./crds.js";
 import { hooksRunPods, startHooks } from "./deferredHooks.js";
@@ -22,16 +23,7 @@ import { findLive, isHook, objectsMissingFrom, objectsOf } from "./manifest.js";
 import { clearOldNamespace } from "./namespaceMove.js";
 import { changeAndWait, NotReadyError, untilReady } from "./readiness.js";
 import { recover } from "./recovery.js";
-import {
-  checkClaim,
-  type Claim,
-  HOLDER_LABEL,
-  labelOf,
-  type ReleaseSpec,
-  SEQUENCE_LABEL,
-  type Session,
-  type WantedRelease,
-} from "./release.js";
+import { labelOf, type ReleaseSpec, SEQUENCE_LABEL, type Session, type WantedRelease } from "./release.js";
 import { forgetTakenOver } from "./takenOver.js";
 import { rollBack, undoInstall } from "./undo.js";
 import { forgetUnservedKinds } from "./unservedKinds.js";
@@ -49,38 +41,45 @@ export async function deployRelease(session: Session, wanted: WantedRelease, cla
   let history = await readHistory(api, spec);
   checkClaim(spec, history, claim);
   learnValues(session.redactor, history);
-  const labels = { [SEQUENCE_LABEL]: claim.sequence, [HOLDER_LABEL]: claim.holder };
 
   history = await recover(session, wanted, claim);
   if (!(await wanted.isDeployedIn(history))) {
-    await applyAtomically(session, wanted, history, labels);
+    await applyAtomically(session, wanted, history, claim);
     history = await readHistory(api, spec);
   } else if (history[0]?.labels[READY_LABEL] === "false") await finishWaiting(session, spec, history[0]);
   if (!history[0]) throw new Error(`${labelOf(spec)} was uninstalled while it was being installed. Run again.`);
-  await labelHistory(api, history, { ...labels, [READY_LABEL]: "true" });
+  await labelHistory(api, history, {
+    ...labelsOf(claim),
+    [BACKEND_LABEL]: claim.backend ?? null,
+    [READY_LABEL]: "true",
+  });
   return history[0];
 }
 
-async function applyAtomically(
-  session: Session,
-  wanted: WantedRelease,
-  before: History,
-  labels: Record<string, string>,
-): Promise<void> {
+/** A stack that has moved names its new backend only once it has succeeded there, so until then the old copy works. */
+function labelsOf({ sequence, holder, isKnown, backend }: Claim): Record<string, string> {
+  return {
+    [SEQUENCE_LABEL]: sequence,
+    [HOLDER_LABEL]: holder,
+    ...(!isKnown && backend && { [BACKEND_LABEL]: backend }),
+  };
+}
+
+async function applyAtomically(session: Session, wanted: WantedRelease, before: History, claim: Claim): Promise<void> {
   const { api } = session;
   const { spec } = wanted;
   const run = randomBytes(8).toString("hex");
   const verb = before.length > 0 ? "upgrade" : "install";
   try {
-    await apply(session, wanted, before, { ...labels, [RUN_LABEL]: run, [READY_LABEL]: "false" });
+    await apply(session, wanted, before, { ...labelsOf(claim), [RUN_LABEL]: run, [READY_LABEL]: "false" });
   } catch (error) {
     api.options.signal.throwIfAborted();
     const [latest] = await readHistory(api, spec);
     const lines = [`The ${verb} of ${labelOf(spec)} failed: ${messageOf(error)}`];
     if (latest?.labels[RUN_LABEL] === run) {
       lines.push(...(await explain(session, spec, latest, error)), await undo(session, spec, latest, before));
-    } else if (verb === "install" && (await clearOldNamespace(session, spec, labels[SEQUENCE_LABEL], error))) {
-      return applyAtomically(session, wanted, before, labels);
+    } else if (verb === "install" && (await clearOldNamespace(session, spec, claim, error))) {
+      return applyAtomically(session, wanted, before, claim);
     } else lines.push("The release is unchanged.");
     throw new Error(lines.join("\n"), { cause: error });
   }

@@ -108,10 +108,14 @@ export async function markFailed(api: KubeApi, revision: Revision): Promise<void
   await amend(api, revision, { info });
 }
 
-/** Labels every revision, since a rollback copies the labels of its target. */
-export async function labelHistory(api: KubeApi, history: History, labels: Record<string, string>): Promise<void> {
+/** Labels every revision, since a rollback copies the labels of its target. `null` removes a label. */
+export async function labelHistory(
+  api: KubeApi,
+  history: History,
+  labels: Record<string, string | null>,
+): Promise<void> {
   for (const revision of history) {
-    if (Object.entries(labels).every(([key, value]) => revision.labels[key] === value)) continue;
+    if (Object.entries(labels).every(([key, value]) => (revision.labels[key] ?? null) === value)) continue;
     await api.patch(Secrets, refOf(revision.secret), { metadata: { labels } }).catch(ignoring(404));
   }
 }

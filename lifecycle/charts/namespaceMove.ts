@@ -1,10 +1,11 @@
 import type { KubeApi } from "../../kube/api.js";
 import { abridged } from "../../support/log.js";
+import { type Claim, isOfSequence } from "./claim.js";
 import { withOwnedClaims } from "./dependents.js";
 import { HelmError } from "./helm.js";
 import { readHistory, type ReleaseName } from "./history.js";
 import { holdsData, locate, type Located, readLive, resourcePolicyOf, titleOf } from "./manifest.js";
-import { labelOf, type ReleaseSettings, SEQUENCE_LABEL, type Session } from "./release.js";
+import { labelOf, type ReleaseSettings, type Session } from "./release.js";
 import { uninstall } from "./removal.js";
 import { isTakenOver } from "./takenOver.js";
 
@@ -24,7 +25,7 @@ export async function obstaclesToMove(api: KubeApi, objects: Located[], old: Rel
 export async function clearOldNamespace(
   session: Session,
   release: ReleaseSettings,
-  sequence: string | undefined,
+  claim: Claim,
   failure: unknown,
 ): Promise<boolean> {
   const conflict = /release-namespace" must equal "[^"]*": current value is "([a-z0-9-]+)"/;
@@ -32,7 +33,7 @@ export async function clearOldNamespace(
   if (!namespace) return false;
   const old = { ...release, namespace };
   const [latest] = await readHistory(session.api, old);
-  if (!latest || latest.labels[SEQUENCE_LABEL] !== sequence) return false;
+  if (!latest || !isOfSequence(latest, claim)) return false;
 
   const obstacles = await obstaclesToMove(session.api, await locate(session.api, latest.objects, namespace), old);
   if (obstacles.length > 0) {

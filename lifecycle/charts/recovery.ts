@@ -1,9 +1,10 @@
+import { type Claim, isOfSequence } from "./claim.js";
 import { render } from "./commands.js";
 import { amend, fingerprintOf, type History, lastGood, readHistory, READY_LABEL, type Revision } from "./history.js";
 import { hasLeftovers } from "./leftovers.js";
 import { locate, objectsOf } from "./manifest.js";
 import { settledHistory } from "./pending.js";
-import { type Claim, labelOf, SEQUENCE_LABEL, type Session, type WantedRelease } from "./release.js";
+import { labelOf, type Session, type WantedRelease } from "./release.js";
 import { uninstall, untilGone } from "./removal.js";
 import { rollBack, undoInstall } from "./undo.js";
 
@@ -27,7 +28,7 @@ export async function recover(session: Session, wanted: WantedRelease, claim: Cl
     if (failure) log.warn(`${labelOf(spec)}: rolling back to revision ${good.number} failed: ${failure}`);
     else
       log.info(`${labelOf(spec)}: revision ${latest.number} had failed, so it went back to ${good.number}.${spared}`);
-  } else if (latest.number === 1 && latest.labels[SEQUENCE_LABEL] === claim.sequence) {
+  } else if (latest.number === 1 && isOfSequence(latest, claim)) {
     // An upgrade would skip the install hooks. Someone else's release may be in use although it was never deployed.
     await undoInstall(session, spec);
   }

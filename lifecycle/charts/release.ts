@@ -75,24 +75,5 @@ export const labelOf = ({ namespace, name }: ReleaseName) => `${namespace}/${nam
 
 /** Which sequence installed a release. It lets a run take up what an interrupted one left. */
 export const SEQUENCE_LABEL = "muster/sequence";
-/** Which Pulumi resource has it now. After a replacement or an adoption, the old one's delete leaves it alone. */
-export const HOLDER_LABEL = "muster/holder";
-
-export interface Claim {
-  sequence: string;
-  holder: string;
-  /** Whether Pulumi's state already has this release. */
-  isKnown: boolean;
-}
 
 export const sequenceOf = (urn: string) => createHash("sha256").update(urn).digest("hex").slice(0, 16);
-
-export function checkClaim(spec: ReleaseSpec, [latest]: History, claim: Claim): void {
-  if (!latest || latest.status === "uninstalled" || spec.adopt) return;
-  const { [SEQUENCE_LABEL]: sequence, [HOLDER_LABEL]: holder } = latest.labels;
-  if (sequence === claim.sequence || holder === claim.holder || (claim.isKnown && !sequence)) return;
-  const { name, version } = latest.record.chart.metadata;
-  const whose = sequence ? "belongs to another ChartSequence" : "was not installed by Muster";
-  const reason = `release ${labelOf(spec)} (${name} ${version}) already exists and ${whose}. Set adopt to true to take it over, or choose another name`;
-  throw new InputError([{ property: "adopt", reason }]);
-}

@@ -1,6 +1,7 @@
 import { formatDuration } from "../../inputs/fields.js";
 import { sleep } from "../../support/clock.js";
 import { abridged } from "../../support/log.js";
+import { type Claim, HOLDER_LABEL, requireLiveCopy } from "./claim.js";
 import { change, learnValues } from "./commands.js";
 import { dependentPods } from "./dependents.js";
 import { explainUnready } from "./diagnosis.js";
@@ -8,21 +9,22 @@ import { HelmError } from "./helm.js";
 import { purge, readHistory, type Revision } from "./history.js";
 import { hookEventsOf, type Live, locate, type Located, readLive, resourcePolicyOf, titleOf } from "./manifest.js";
 import { settledHistory } from "./pending.js";
-import { HOLDER_LABEL, labelOf, type ReleaseSettings, type Session } from "./release.js";
+import { labelOf, type ReleaseSettings, type Session } from "./release.js";
 import { forgetTakenOver } from "./takenOver.js";
 import { forgetUnservedKinds } from "./unservedKinds.js";
 import { podsCanRun } from "./workers.js";
 
 /** Uninstalls a release, unless it has passed to another holder. */
-export async function removeRelease(session: Session, release: ReleaseSettings, holder: string): Promise<void> {
+export async function removeRelease(session: Session, release: ReleaseSettings, claim: Claim): Promise<void> {
   const history = await readHistory(session.api, release);
   if (!history[0]) return;
   // An older Helm drops the labels in an upgrade by hand, but only a new install leaves no revision with them.
-  const lastHolder = history.map(({ labels }) => labels[HOLDER_LABEL]).find(Boolean);
-  if (!lastHolder) return session.log.warn(`${labelOf(release)} stays, since it was not installed by Muster.`);
-  if (lastHolder !== holder) {
+  const held = history.find(({ labels }) => labels[HOLDER_LABEL]);
+  if (!held) return session.log.warn(`${labelOf(release)} stays, since it was not installed by Muster.`);
+  if (held.labels[HOLDER_LABEL] !== claim.holder) {
     return session.log.info(`${labelOf(release)} stays, since another resource has taken it over.`);
   }
+  requireLiveCopy(release, held, claim);
   learnValues(session.redactor, history);
   await uninstall(session, release);
 }

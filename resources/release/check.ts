@@ -1,12 +1,13 @@
 import { checkInputs, hasUnknowns, type InputFailure } from "../../inputs/parse.js";
 import { isTransient } from "../../kube/transport.js";
+import { checkClaim } from "../../lifecycle/charts/claim.js";
 import { helmMajorVersion } from "../../lifecycle/charts/helm.js";
 import { readHistory, type ReleaseName } from "../../lifecycle/charts/history.js";
 import type { Installed } from "../../lifecycle/charts/installed.js";
 import { previewDropped, previewUninstall } from "../../lifecycle/charts/preview/deletions.js";
 import { warnOfMove } from "../../lifecycle/charts/preview/move.js";
 import { previewRelease } from "../../lifecycle/charts/preview/preview.js";
-import { checkClaim, labelOf, SEQUENCE_LABEL, sequenceOf } from "../../lifecycle/charts/release.js";
+import { labelOf, SEQUENCE_LABEL, sequenceOf } from "../../lifecycle/charts/release.js";
 import type { Connection } from "../clusterIdentity.js";
 import type { Operation, Properties } from "../handler.js";
 import { withPresentAccess } from "./access.js";
@@ -59,7 +60,7 @@ function previewKnown(inputs: Properties, olds: Properties | undefined, operatio
     const { signal } = operation;
     if (!connection) return void (await previewRelease(wanted, { history: [], log, signal }));
     const history = await readHistory(connection.api, wanted.spec);
-    const claim = claimOf(operation, "", false);
+    const claim = claimOf(operation, "");
     const isMoving = applied && labelOf(applied) !== labelOf(wanted.spec);
     if (!applied || isMoving) checkClaim(wanted.spec, history, claim);
     const holder = history[0]?.labels[SEQUENCE_LABEL];

@@ -1,9 +1,10 @@
 import { randomBytes } from "node:crypto";
 import { hasUnknowns } from "../../inputs/parse.js";
 import { hasStatus, isNetworkFailure } from "../../kube/transport.js";
+import { BACKEND_LABEL, checkClaim, type Claim, HOLDER_LABEL } from "../../lifecycle/charts/claim.js";
 import { deployRelease } from "../../lifecycle/charts/deploy.js";
 import { type History, readHistory, READY_LABEL, type Revision } from "../../lifecycle/charts/history.js";
-import { checkClaim, type Claim, HOLDER_LABEL, labelOf, type ReleaseSpec } from "../../lifecycle/charts/release.js";
+import { labelOf, type ReleaseSpec } from "../../lifecycle/charts/release.js";
 import { removeRelease } from "../../lifecycle/charts/removal.js";
 import { messageOf } from "../../support/log.js";
 import { type Connection, isSameCluster, LOOKING_RETRY_MS, withCluster } from "../clusterIdentity.js";
@@ -17,7 +18,7 @@ import { redactorFor } from "./secrets.js";
 import { specOf } from "./spec.js";
 
 export const handler: ResourceHandler = {
-  outputKeys: ["release", "tie"],
+  outputKeys: ["release", "tie", "backend"],
 
   check: checkRelease,
 
@@ -29,9 +30,12 @@ export const handler: ResourceHandler = {
       return { changes: true, replaces: changed.filter((key) => key === "namespace" || key === "bootstrap") };
     }
     const isHeld = (history: History) => {
-      checkClaim(spec, history, claimOf(operation, stored.id, true));
+      const claim = claimOf(operation, stored);
+      checkClaim(spec, history, claim);
       return (
         history[0]?.labels[HOLDER_LABEL] === stored.id &&
+        // Both have to learn of a new backend, or a later `up --replace` would look like another stack's create.
+        [history[0].labels[BACKEND_LABEL], claim.storedBackend].every((known) => known === (claim.backend ?? known)) &&
         history[0].labels[READY_LABEL] !== "false" &&
         history[0].number === (stored.outputs.release as ReleaseSummary | undefined)?.revision
       );
@@ -53,15 +57,16 @@ export const handler: ResourceHandler = {
   create(inputs, operation) {
     const id = randomBytes(8).toString("hex");
     const spec = specOf(inputs);
+    const claim = claimOf(operation, id);
     return withPresentAccess(inputs, operation, async (connection) => {
       try {
-        return { id, outputs: await deploy(connection, spec, undefined, operation, claimOf(operation, id, false)) };
+        return { id, outputs: await deploy(connection, spec, undefined, operation, claim) };
       } catch (error) {
         // What could not be undone goes into the state, so that a destroy removes it.
         const api = connection.api.with({ signal: AbortSignal.timeout(1000) });
         const history = await readHistory(api, spec).catch(() => []);
         const isOurs = history.length > 0 && history.every((revision) => revision.labels[HOLDER_LABEL] === id);
-        throw isOurs ? new PartialFailure(id, outputsOf(connection, spec, history[0]), error) : error;
+        throw isOurs ? new PartialFailure(id, outputsOf(connection, spec, history[0], claim.backend), error) : error;
       }
     });
   },
@@ -71,7 +76,7 @@ export const handler: ResourceHandler = {
     const look = async (connection: Connection) => {
       if (!isSameCluster(stored, stored.inputs, connection.tie)) return undefined;
       const [latest] = await readHistory(connection.api, spec);
-      return latest && outputsOf(connection, spec, latest);
+      return latest && outputsOf(connection, spec, latest, claimOf(operation, stored).storedBackend);
     };
     // The update or delete that follows a refresh has other credentials, and its own way out.
     return withCluster(stored.inputs, operation, look, LOOKING_RETRY_MS).catch((error: unknown) => {
@@ -83,14 +88,15 @@ export const handler: ResourceHandler = {
 
   update: (stored, inputs, operation) =>
     withPresentAccess(inputs, operation, (connection) =>
-      deploy(connection, specOf(inputs), specOf(stored.inputs), operation, claimOf(operation, stored.id, true)),
+      deploy(connection, specOf(inputs), specOf(stored.inputs), operation, claimOf(operation, stored)),
     ),
 
   delete(stored, operation) {
     const spec = specOf(stored.inputs);
     const redactor = redactorFor(spec);
+    const claim = claimOf(operation, stored);
     return withAccessToDelete(stored, labelOf(spec), operation, (connection) =>
-      withRedaction(redactor, operation.log, (log) => removeRelease({ ...connection, log, redactor }, spec, stored.id)),
+      withRedaction(redactor, operation.log, (log) => removeRelease({ ...connection, log, redactor }, spec, claim)),
     );
   },
 };
@@ -104,13 +110,18 @@ function deploy(
 ): Promise<Properties> {
   return withRelease(spec, applied, operation, async (wanted, log) => {
     const session = { ...connection, log, redactor: wanted.redactor };
-    return outputsOf(connection, spec, await deployRelease(session, wanted, claim));
+    return outputsOf(connection, spec, await deployRelease(session, wanted, claim), claim.backend);
   });
 }
 
-function outputsOf({ tie }: Connection, { name, namespace }: ReleaseSpec, revision: Revision | undefined): Properties {
-  if (!revision) return { tie };
+function outputsOf(
+  { tie }: Connection,
+  { name, namespace }: ReleaseSpec,
+  revision: Revision | undefined,
+  backend: string | undefined,
+): Properties {
+  if (!revision) return { tie, backend };
   const { name: chart, version, appVersion } = revision.record.chart.metadata;
   const release = { name, namespace, chart, version, appVersion, revision: revision.number, status: revision.status };
-  return { tie, release: release satisfies ReleaseSummary };
+  return { tie, backend, release: release satisfies ReleaseSummary };
 }

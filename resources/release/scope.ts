@@ -1,12 +1,21 @@
 import { InputError } from "../../inputs/parse.js";
+import type { Claim } from "../../lifecycle/charts/claim.js";
 import type { Redactor } from "../../lifecycle/charts/redaction.js";
-import { type Claim, type ReleaseSpec, sequenceOf, WantedRelease } from "../../lifecycle/charts/release.js";
+import { type ReleaseSpec, sequenceOf, WantedRelease } from "../../lifecycle/charts/release.js";
 import { type Log, messageOf } from "../../support/log.js";
-import type { Operation } from "../handler.js";
+import type { Operation, Stored } from "../handler.js";
 import { redactorFor } from "./secrets.js";
 
-export function claimOf({ componentUrn }: Operation, holder: string, isKnown: boolean): Claim {
-  return { sequence: sequenceOf(componentUrn), holder, isKnown };
+/** `resource` is the stored one, or the id of a new one. */
+export function claimOf(operation: Operation, resource: Stored | string): Claim {
+  const stack = { sequence: sequenceOf(operation.componentUrn), backend: operation.backend() };
+  if (typeof resource === "string") return { ...stack, holder: resource, isKnown: false };
+  return {
+    ...stack,
+    holder: resource.id,
+    isKnown: true,
+    storedBackend: resource.outputs.backend as string | undefined,
+  };
 }
 
 /** Runs work on a release so that no secret leaves it, by the log or in an error. */

@@ -5,6 +5,8 @@ const { PartialFailure } = require("../../dist/resources/handler");
 function drive(handler, baseInputs, componentUrn = "urn:pulumi:test::muster::muster:index:Any::any") {
   const resource = {
     stored: undefined,
+    /** The digest of where the stack's state lives. */
+    backend: "home",
     /** What the last call left in the output, and the statuses that it showed. */
     output: [],
     statuses: [],
@@ -54,7 +56,8 @@ function drive(handler, baseInputs, componentUrn = "urn:pulumi:test::muster::mus
     const warnings = (resource.warnings = []);
     const warn = (message) => (warnings.push(message), keep(message));
     const log = { progress: (message) => statuses.push(message), info: keep, warn };
-    return { signal, log, componentUrn, deployment: {}, stackSetting: () => undefined, programRan: async () => true };
+    const run = { deployment: {}, programRan: async () => true, backend: () => resource.backend };
+    return { signal, log, componentUrn, stackSetting: () => undefined, ...run };
   }
   return resource;
 }
