@@ -19,6 +19,15 @@ import {
   READY_LABEL,
   type Revision,
 } from "./history.js";
+import {
+  ATTEMPT_LABEL,
+  attemptIn,
+  attemptLabelFor,
+  explainLostWorkers,
+  findLostWorkers,
+  settleAttempt,
+  untilWorkersReturn,
+} from "./lostWorkers.js";
 import { findLive, isHook, objectsMissingFrom, objectsOf } from "./manifest.js";
 import { clearOldNamespace } from "./namespaceMove.js";
 import { changeAndWait, NotReadyError, untilReady } from "./readiness.js";
@@ -42,17 +51,18 @@ export async function deployRelease(session: Session, wanted: WantedRelease, cla
   checkClaim(spec, history, claim);
   learnValues(session.redactor, history);
 
+  const found = history;
   history = await recover(session, wanted, claim);
+  const attempt = await attemptLabelFor(session, wanted, found);
   if (!(await wanted.isDeployedIn(history))) {
-    await applyAtomically(session, wanted, history, claim);
+    await applyAtomically(session, wanted, history, claim, attempt);
     history = await readHistory(api, spec);
-  } else if (history[0]?.labels[READY_LABEL] === "false") await finishWaiting(session, spec, history[0]);
+  } else if (history[0]?.labels[READY_LABEL] === "false") {
+    await finishWaiting(session, spec, history[0], attempt ? found : []);
+  }
   if (!history[0]) throw new Error(`${labelOf(spec)} was uninstalled while it was being installed. Run again.`);
-  await labelHistory(api, history, {
-    ...labelsOf(claim),
-    [BACKEND_LABEL]: claim.backend ?? null,
-    [READY_LABEL]: "true",
-  });
+  const finished = { [BACKEND_LABEL]: claim.backend ?? null, [ATTEMPT_LABEL]: null, [READY_LABEL]: "true" };
+  await labelHistory(api, history, { ...labelsOf(claim), ...finished });
   return history[0];
 }
 
@@ -65,21 +75,29 @@ function labelsOf({ sequence, holder, isKnown, backend }: Claim): Record<string,
   };
 }
 
-async function applyAtomically(session: Session, wanted: WantedRelease, before: History, claim: Claim): Promise<void> {
+async function applyAtomically(
+  session: Session,
+  wanted: WantedRelease,
+  before: History,
+  claim: Claim,
+  attempt: string | undefined,
+): Promise<void> {
   const { api } = session;
   const { spec } = wanted;
   const run = randomBytes(8).toString("hex");
   const verb = before.length > 0 ? "upgrade" : "install";
+  const unfinished = { [RUN_LABEL]: run, [READY_LABEL]: "false", ...(attempt && { [ATTEMPT_LABEL]: attempt }) };
   try {
-    await apply(session, wanted, before, { ...labelsOf(claim), [RUN_LABEL]: run, [READY_LABEL]: "false" });
+    await apply(session, wanted, before, { ...labelsOf(claim), ...unfinished });
   } catch (error) {
     api.options.signal.throwIfAborted();
     const [latest] = await readHistory(api, spec);
     const lines = [`The ${verb} of ${labelOf(spec)} failed: ${messageOf(error)}`];
     if (latest?.labels[RUN_LABEL] === run) {
       lines.push(...(await explain(session, spec, latest, error)), await undo(session, spec, latest, before));
+      lines.push(...explainLostWorkers(await settleAttempt(api, spec).catch(() => [])));
     } else if (verb === "install" && (await clearOldNamespace(session, spec, claim, error))) {
-      return applyAtomically(session, wanted, before, claim);
+      return applyAtomically(session, wanted, before, claim, attempt);
     } else lines.push("The release is unchanged.");
     throw new Error(lines.join("\n"), { cause: error });
   }
@@ -115,6 +133,10 @@ async function apply(
   const objects = rendered.filter((object) => !isHook(object));
   await changeAndWait(session, spec, objects, what);
   if (!hooks) await startHooks(session, spec, (await readHistory(api, spec))[0]?.hooks ?? [], verb);
+  const attempt = labels[ATTEMPT_LABEL] && attemptIn(await readHistory(api, spec));
+  if (!attempt) return;
+  await untilWorkersReturn(session, spec, attempt);
+  if (!canWait) await untilReady(session, spec, objects);
 }
 
 /** Clears Helm's way, and resolves with the objects and hooks that it is about to apply. */
@@ -139,13 +161,21 @@ async function prepare(session: Session, wanted: WantedRelease, before: History)
   return rendered;
 }
 
-/** For a revision whose run was stopped while it was waiting. */
-async function finishWaiting(session: Session, spec: ReleaseSpec, revision: Revision): Promise<void> {
-  if (!spec.wait || !(await podsCanRun(session, spec))) return;
-  await untilReady(session, spec, revision.objects).catch(async (error: unknown) => {
-    const headline = `Waiting for revision ${revision.number} of ${labelOf(spec)} failed: ${messageOf(error)}`;
-    throw new Error([headline, ...(await explain(session, spec, revision, error))].join("\n"), { cause: error });
-  });
+/** For a revision whose run was stopped while it was waiting. An attempt in `history` has to get its workers back. */
+async function finishWaiting(session: Session, spec: ReleaseSpec, revision: Revision, history: History): Promise<void> {
+  const attempt = attemptIn(history);
+  try {
+    if (attempt) await untilWorkersReturn(session, spec, attempt);
+    if (spec.wait && (await podsCanRun(session, spec))) await untilReady(session, spec, revision.objects);
+  } catch (error) {
+    session.api.options.signal.throwIfAborted();
+    const lines = [
+      `Waiting for revision ${revision.number} of ${labelOf(spec)} failed: ${messageOf(error)}`,
+      ...(await explain(session, spec, revision, error)),
+      ...explainLostWorkers(await findLostWorkers(session.api, history).catch(() => [])),
+    ];
+    throw new Error(lines.join("\n"), { cause: error });
+  }
 }
 
 async function explain(session: Session, spec: ReleaseSpec, failed: Revision, error: unknown): Promise<string[]> {
@@ -165,7 +195,11 @@ async function undo(session: Session, spec: ReleaseSpec, failed: Revision, befor
   try {
     // Our Helm has ended, so nobody is at work on this revision. One that stayed deployed would pass for done.
     if (failed.status !== "failed") await markFailed(session.api, failed);
-    if (before.length === 0) return `It was uninstalled again.${await undoInstall(session, spec)}`;
+    if (before.length === 0) {
+      // Only the history can tell a retry that the cluster had workers.
+      const keepHistory = (await findLostWorkers(session.api, [failed])).length > 0;
+      return `It was uninstalled again.${await undoInstall(session, spec, { keepHistory })}`;
+    }
     if (!good) return "It has no successful revision to roll back to, so it stays as it is.";
     const { failure, spared } = await rollBack(session, spec, good);
     if (!failure) return `It was rolled back to revision ${good.number}.${spared}`;

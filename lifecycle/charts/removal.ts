@@ -33,7 +33,11 @@ export async function removeRelease(session: Session, release: ReleaseSettings, 
  * Helm drops the history even when its wait times out, so a second run would go on to remove the chart whose controller
  * these objects still need. Here the history stays until they are gone.
  */
-export async function uninstall(session: Session, release: ReleaseSettings, { hooks = true } = {}): Promise<void> {
+export async function uninstall(
+  session: Session,
+  release: ReleaseSettings,
+  { hooks = true, keepHistory = false } = {},
+): Promise<void> {
   const { api, log } = session;
   const [settled] = await settledHistory(session, release);
   if (!settled) return;
@@ -57,7 +61,7 @@ export async function uninstall(session: Session, release: ReleaseSettings, { ho
     ({ live, object }) => live.metadata?.uid === object.metadata?.uid,
   );
   if (stuck.length > 0) log.warn(`${labelOf(release)} is uninstalled, but these have not stopped: ${describe(stuck)}`);
-  await purge(api, await readHistory(api, release));
+  if (!keepHistory) await purge(api, await readHistory(api, release));
 }
 
 async function runUninstall(

@@ -12,10 +12,14 @@ import { forgetUnservedKinds } from "./unservedKinds.js";
 import { podsCanRun } from "./workers.js";
 
 /** Removes what a failed first install made. Resolves with a sentence on what stays, if anything does. */
-export async function undoInstall(session: Session, release: ReleaseSettings): Promise<string> {
+export async function undoInstall(
+  session: Session,
+  release: ReleaseSettings,
+  { keepHistory = false } = {},
+): Promise<string> {
   const spared = await prepareUndo(session, release);
   // Delete hooks clean up after a product, and cannot tell what was there before.
-  await uninstall(session, release, { hooks: false });
+  await uninstall(session, release, { hooks: false, keepHistory });
   return spared;
 }
 

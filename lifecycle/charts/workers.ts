@@ -5,25 +5,25 @@ import type { ReleaseSettings, Session } from "./release.js";
 
 const CONTROL_PLANE_ROLES = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 
-const isNotReady = ({ status }: V1Node) =>
-  status?.conditions?.some((condition) => condition.type === "Ready" && condition.status !== "True") === true;
+export const readinessOf = ({ status }: V1Node) => status?.conditions?.find(({ type }) => type === "Ready");
+
+const isNotReady = (node: V1Node) => (readinessOf(node)?.status ?? "True") !== "True";
+
+/** Whether it is a worker as long as it is Ready. */
+export function takesPods({ metadata, spec }: V1Node): boolean {
+  const marks = [...Object.keys(metadata?.labels ?? {}), ...(spec?.taints ?? []).map(({ key }) => key)];
+  return (
+    !marks.some((mark) => CONTROL_PLANE_ROLES.includes(mark)) && !spec?.unschedulable && !metadata?.deletionTimestamp
+  );
+}
 
 /**
  * A node that is cordoned or not Ready does not count. It takes no pod, and it may itself be waiting for a later chart,
  * or for the repair that its pool starts once the sequence is done.
  */
-function isWorker(node: V1Node): boolean {
-  const { metadata, spec } = node;
-  const marks = [...Object.keys(metadata?.labels ?? {}), ...(spec?.taints ?? []).map(({ key }) => key)];
-  return (
-    !marks.some((mark) => CONTROL_PLANE_ROLES.includes(mark)) &&
-    !spec?.unschedulable &&
-    !metadata?.deletionTimestamp &&
-    !isNotReady(node)
-  );
-}
+export const isWorker = (node: V1Node): boolean => takesPods(node) && !isNotReady(node);
 
-async function listNodes(api: KubeApi): Promise<V1Node[]> {
+export async function listNodes(api: KubeApi): Promise<V1Node[]> {
   const slim = (node: V1Node) => ({ ...node, status: { conditions: node.status?.conditions } });
   return (await api.list(Nodes, {}, slim)).items;
 }

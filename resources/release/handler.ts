@@ -4,6 +4,7 @@ import { hasStatus, isNetworkFailure } from "../../kube/transport.js";
 import { BACKEND_LABEL, checkClaim, type Claim, HOLDER_LABEL } from "../../lifecycle/charts/claim.js";
 import { deployRelease } from "../../lifecycle/charts/deploy.js";
 import { type History, readHistory, READY_LABEL, type Revision } from "../../lifecycle/charts/history.js";
+import { attemptIn } from "../../lifecycle/charts/lostWorkers.js";
 import { labelOf, type ReleaseSpec } from "../../lifecycle/charts/release.js";
 import { removeRelease } from "../../lifecycle/charts/removal.js";
 import { messageOf } from "../../support/log.js";
@@ -37,6 +38,7 @@ export const handler: ResourceHandler = {
         // Both have to learn of a new backend, or a later `up --replace` would look like another stack's create.
         [history[0].labels[BACKEND_LABEL], claim.storedBackend].every((known) => known === (claim.backend ?? known)) &&
         history[0].labels[READY_LABEL] !== "false" &&
+        !attemptIn(history) &&
         history[0].number === (stored.outputs.release as ReleaseSummary | undefined)?.revision
       );
     };
