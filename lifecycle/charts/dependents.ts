@@ -47,16 +47,17 @@ export async function dependentsOf<T extends KubeObject>(
   return dependents;
 }
 
-/** The objects, and the claims that go with a StatefulSet or a custom resource among them. */
-export async function withOwnedClaims(api: KubeApi, deleted: Live[]): Promise<KubeObject[]> {
+/** The claims that go with a StatefulSet or a custom resource among the objects. */
+export async function ownedClaims(api: KubeApi, deleted: Live[]): Promise<Dependent<KubeObject>[]> {
   const claims = await dependentsOf(api, deleted, VolumeClaims);
-  return [
-    ...deleted.map(({ object }) => object),
-    ...claims
-      // A pod's ephemeral volume is meant to go with it.
-      .filter(({ object }) => object.metadata?.ownerReferences?.[0]?.kind !== "Pod")
-      .map(({ object }) => ({ ...object, apiVersion: VolumeClaims.apiVersion, kind: VolumeClaims.kind })),
-  ];
+  // A pod's ephemeral volume is meant to go with it.
+  return claims.filter(({ object }) => object.metadata?.ownerReferences?.[0]?.kind !== "Pod");
+}
+
+export async function withOwnedClaims(api: KubeApi, deleted: Live[]): Promise<KubeObject[]> {
+  const { apiVersion, kind } = VolumeClaims;
+  const claims = (await ownedClaims(api, deleted)).map(({ object }) => ({ ...object, apiVersion, kind }));
+  return [...deleted.map(({ object }) => object), ...claims];
 }
 
 /** The pods that go when these objects do. Those on a NotReady Node are left out, since no kubelet will stop them. */

@@ -8,6 +8,7 @@ import { learnValues, render } from "./commands.js";
 import { establishCrds } from "./crds.js";
 import { hooksRunPods, startHooks } from "./deferredHooks.js";
 import { explainUnready } from "./diagnosis.js";
+import { refusalToDrop } from "./dropped.js";
 import { HelmError, helmMajorVersion } from "./helm.js";
 import {
   descriptionFor,
@@ -152,6 +153,8 @@ async function prepare(session: Session, wanted: WantedRelease, before: History)
   const manifest = await render(wanted, session, current ? ["--is-upgrade"] : [], signal).catch(() => undefined);
   const rendered = objectsOf(manifest ?? "");
   if (current) {
+    const refusal = manifest !== undefined && (await refusalToDrop(api, wanted, before, current, rendered));
+    if (refusal) throw new Error(refusal);
     const dropped = manifest === undefined ? [] : objectsMissingFrom(rendered, current.objects, spec.namespace);
     await forgetUnservedKinds(session, spec, await forgetTakenOver(session, spec, current, dropped));
   }

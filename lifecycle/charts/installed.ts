@@ -7,9 +7,9 @@ export interface Installed extends ReleaseName {
   latest: Revision;
 }
 
-/** The releases of all namespaces whose revisions match a label selector, sorted by namespace and name. */
-export async function listInstalled(api: KubeApi, selector: string): Promise<Installed[]> {
-  const { items } = await api.list(Secrets, { labelSelector: `owner=helm,${selector}` });
+/** The releases of one or all namespaces whose revisions match a label selector, sorted by namespace and name. */
+export async function listInstalled(api: KubeApi, selector: string, namespace?: string): Promise<Installed[]> {
+  const { items } = await api.list(Secrets, { namespace, labelSelector: `owner=helm,${selector}` });
   const releases = new Map<string, Installed>();
   for (const latest of historyOf(items)) {
     const release = { name: latest.labels.name ?? "", namespace: latest.secret.metadata?.namespace ?? "", latest };

@@ -1,4 +1,4 @@
-import type { V1APIGroup, V1APIResourceList } from "@kubernetes/client-node";
+import type { V1APIGroup, V1APIResourceList, V1PersistentVolumeClaim } from "@kubernetes/client-node";
 import { isRecord } from "../../inputs/parse.js";
 import type { KubeApi } from "../../kube/api.js";
 import { keyOf, type Kind, type KubeObject, nameOf, type Ref } from "../../kube/kinds.js";
@@ -12,6 +12,14 @@ export function objectsOf(manifest = ""): KubeObject[] {
   return parseDocuments(manifest).flatMap(flatten);
 }
 
+const SEPARATOR = /^--- *$/m;
+
+/** The objects of those documents that hold all the words. Parsing the whole of a large chart takes seconds. */
+export function objectsMentioning(manifest: string | undefined, words: string[]): KubeObject[] {
+  const documents = (manifest ?? "").split(SEPARATOR);
+  return documents.filter((text) => words.every((word) => text.includes(word))).flatMap((text) => objectsOf(text));
+}
+
 /** Replaces or drops objects. A document keeps its text unless `edit` changes one of its objects. */
 export function editManifest(manifest: string, edit: (object: KubeObject) => KubeObject | undefined): string {
   const editDocument = (text: string) => {
@@ -20,10 +28,7 @@ export function editManifest(manifest: string, edit: (object: KubeObject) => Kub
     if (edited.every((object, index) => object === objects[index])) return [text];
     return edited.flatMap((object) => (object ? `\n# Edited by Muster\n${JSON.stringify(object)}\n` : []));
   };
-  return manifest
-    .split(/^--- *$/m)
-    .flatMap(editDocument)
-    .join("---");
+  return manifest.split(SEPARATOR).flatMap(editDocument).join("---");
 }
 
 export function hookEventsOf(object: KubeObject): string[] {
@@ -53,6 +58,11 @@ export function holdsData(object: KubeObject): boolean {
   return !groupOf(object) && ["PersistentVolumeClaim", "PersistentVolume", "Namespace"].includes(object.kind ?? "");
 }
 
+/** A claim without a volume, or a volume that no claim has had. */
+export function isEmpty(object: KubeObject): boolean {
+  return ["Pending", "Available"].includes((object as V1PersistentVolumeClaim).status?.phase ?? "");
+}
+
 export function isCustomResource(object: KubeObject): boolean {
   const group = groupOf(object) ?? "";
   return group.includes(".") && !group.endsWith(".k8s.io");
@@ -67,6 +77,14 @@ export interface Located {
 
 export interface Live extends Located {
   live: KubeObject;
+}
+
+/** Whether an object of a release in `namespace` is the located one. A cluster-wide one may name any namespace. */
+export function isAt({ ref, object: located }: Located, object: KubeObject, namespace: string): boolean {
+  const isInNamespace = !ref.namespace || ref.namespace === (object.metadata?.namespace || namespace);
+  return (
+    object.kind === located.kind && groupOf(object) === groupOf(located) && nameOf(object) === ref.name && isInNamespace
+  );
 }
 
 /** Where each object lives in the API, leaving out those of a kind that the cluster does not serve. */
@@ -110,4 +128,10 @@ export async function readLive(api: KubeApi, located: Located[]): Promise<Live[]
 
 export async function findLive(api: KubeApi, objects: KubeObject[], namespace: string): Promise<Live[]> {
   return readLive(api, await locate(api, objects, namespace));
+}
+
+/** The same without those that cannot be read, which Helm's upgrade passes over too. */
+export async function findReadable(api: KubeApi, objects: KubeObject[], namespace: string): Promise<Live[]> {
+  const reads = (await locate(api, objects, namespace)).map((entry) => readLive(api, [entry]).catch(() => []));
+  return (await Promise.all(reads)).flat();
 }

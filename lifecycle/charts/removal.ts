@@ -10,12 +10,17 @@ import { purge, readHistory, type Revision } from "./history.js";
 import { hookEventsOf, type Live, locate, type Located, readLive, resourcePolicyOf, titleOf } from "./manifest.js";
 import { settledHistory } from "./pending.js";
 import { labelOf, type ReleaseSettings, type Session } from "./release.js";
-import { forgetTakenOver } from "./takenOver.js";
+import { forgetInUse, forgetTakenOver } from "./takenOver.js";
 import { forgetUnservedKinds } from "./unservedKinds.js";
 import { podsCanRun } from "./workers.js";
 
 /** Uninstalls a release, unless it has passed to another holder. */
-export async function removeRelease(session: Session, release: ReleaseSettings, claim: Claim): Promise<void> {
+export async function removeRelease(
+  session: Session,
+  release: ReleaseSettings,
+  claim: Claim,
+  isDestroy: boolean,
+): Promise<void> {
   const history = await readHistory(session.api, release);
   if (!history[0]) return;
   // An older Helm drops the labels in an upgrade by hand, but only a new install leaves no revision with them.
@@ -26,6 +31,8 @@ export async function removeRelease(session: Session, release: ReleaseSettings, 
   }
   requireLiveCopy(release, held, claim);
   learnValues(session.redactor, history);
+  // In a destroy the other releases are about to go too.
+  if (!isDestroy && !history[0].isPending) await forgetInUse(session, release, history[0]);
   await uninstall(session, release);
 }
 

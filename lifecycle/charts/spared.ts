@@ -5,7 +5,7 @@ import { type KubeObject, nameOf, Pods, Secrets, timeOf, uidOf, VolumeClaims } f
 import { ignoring } from "../../kube/transport.js";
 import { dependentsOf } from "./dependents.js";
 import type { Revision } from "./history.js";
-import { holdsData, isCustomResource, type Live } from "./manifest.js";
+import { holdsData, isCustomResource, isEmpty, type Live } from "./manifest.js";
 
 export async function findSpared(api: KubeApi, added: Live[], failed: Revision): Promise<KubeObject[]> {
   // Both times are the API server's, and Helm stores a revision before it touches an object.
@@ -26,6 +26,7 @@ export async function findSpared(api: KubeApi, added: Live[], failed: Revision):
 
   const isSpared = (live: KubeObject) =>
     staying.includes(live) ||
+    // The spec of an empty claim, which cannot be changed, may be the very fault.
     (holdsData(live) && !isEmpty(live)) ||
     // A workload that stays may now mount what the failed revision brought.
     (["ConfigMap", "Secret", "ServiceAccount"].includes(live.kind ?? "") && staying.some((by) => names(by, live))) ||
@@ -57,11 +58,6 @@ async function claimsBeside(api: KubeApi, objects: Live[]): Promise<V1Persistent
     namespaces.map((namespace) => api.list(VolumeClaims, { namespace }).catch(ignoring(403))),
   );
   return lists.flatMap((list) => list?.items ?? []);
-}
-
-/** A claim without a volume holds nothing, and its spec, which cannot be changed, may be the very fault. */
-function isEmpty(object: KubeObject): boolean {
-  return ["Pending", "Available"].includes((object as V1PersistentVolumeClaim).status?.phase ?? "");
 }
 
 /** Whether a workload's pod template has the object's name anywhere. */

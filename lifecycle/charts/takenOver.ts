@@ -1,8 +1,11 @@
-// Helm deletes whatever a release lists and drops, even if the object has since been handed to another release.
+// Helm deletes whatever a release lists and drops, even if another release has taken it over or still needs it.
+import type { KubeApi } from "../../kube/api.js";
 import type { KubeObject } from "../../kube/kinds.js";
+import { ignoring } from "../../kube/transport.js";
 import { abridged } from "../../support/log.js";
 import { amend, type ReleaseName, type Revision } from "./history.js";
-import { editManifest, identityOf, locate, readLive, titleOf } from "./manifest.js";
+import { editManifest, findReadable, holdsData, identityOf, type Live, resourcePolicyOf, titleOf } from "./manifest.js";
+import { listOtherReleases, lists, livesIn } from "./otherReleases.js";
 import { labelOf, type Session } from "./release.js";
 
 export function isTakenOver({ metadata }: KubeObject, release: ReleaseName): boolean {
@@ -12,24 +15,66 @@ export function isTakenOver({ metadata }: KubeObject, release: ReleaseName): boo
   });
 }
 
-/** Strikes those of `doomed` that another release has taken over from a revision, and resolves with the result. */
+/** Strikes those of `doomed` that another release has taken over or lists, and resolves with the resulting revision. */
 export async function forgetTakenOver(
-  { api, log }: Session,
+  session: Session,
   release: ReleaseName,
   revision: Revision,
   doomed: KubeObject[],
 ): Promise<Revision> {
-  const { namespace } = release;
-  // An object that cannot be read is left to Helm, whose upgrade passes over it.
-  const reads = (await locate(api, doomed, namespace)).map((entry) => readLive(api, [entry]).catch(() => []));
-  const taken = (await Promise.all(reads)).flat().filter(({ live }) => isTakenOver(live, release));
+  const { api, log } = session;
+  const found = await findReadable(api, doomed, release.namespace);
+  const own = found.filter(({ live }) => !isTakenOver(live, release));
+  const returned = await handBack(session, release, own);
+  const taken = found.filter((entry) => !own.includes(entry) || returned.includes(entry));
   if (taken.length === 0) return revision;
-  const identities = new Set(taken.map(({ object }) => identityOf(object, namespace)));
+  log.info(`${labelOf(release)}: these stay, since another release has taken them over: ${titlesOf(taken)}`);
+  return strike(api, release, revision, taken);
+}
+
+/**
+ * When a move is reverted halfway, the release that the object came from still lists it. That one is unchanged, so
+ * nothing would make the object again. Resolves with the objects that go back.
+ */
+async function handBack({ api, log }: Session, release: ReleaseName, own: Live[]): Promise<Live[]> {
+  const returned: Live[] = [];
+  for (const other of own.length > 0 ? await listOtherReleases(api, release) : []) {
+    const listed = own.filter((entry) => !returned.includes(entry) && lists(other, entry));
+    if (listed.length === 0) continue;
+    // Without its fingerprint it is upgraded, which undoes what this release has changed in them.
+    const info = { ...other.latest.record.info, description: "Objects handed back by another release" };
+    await amend(api, other.latest, { info }).catch(ignoring(403, 404, 409));
+    const annotations = { "meta.helm.sh/release-name": other.name, "meta.helm.sh/release-namespace": other.namespace };
+    for (const { kind, ref } of listed) await api.patch(kind, ref, { metadata: { annotations } }).catch(ignoring(404));
+    log.warn(
+      `${labelOf(other)} still lists ${titlesOf(listed)}, which it gets back. Its next update applies them again.`,
+    );
+    returned.push(...listed);
+  }
+  return returned;
+}
+
+/** Keeps from an uninstall each Namespace and CRD that holds another release's objects. */
+export async function forgetInUse({ api, log }: Session, release: ReleaseName, revision: Revision): Promise<void> {
+  const doomed = revision.objects.filter((object) => holdsData(object) && !resourcePolicyOf(object));
+  const own = (await findReadable(api, doomed, release.namespace)).filter(({ live }) => !isTakenOver(live, release));
+  const others = own.length > 0 ? await listOtherReleases(api, release) : [];
+  const used = own.filter(
+    (entry) => others.some((other) => livesIn(other, entry.live)) && !others.some((other) => lists(other, entry)),
+  );
+  if (used.length === 0) return;
+  const users = abridged(others.filter((other) => used.some(({ live }) => livesIn(other, live))).map(labelOf));
+  log.warn(`${labelOf(release)}: these stay, since objects of ${users} would go with them: ${titlesOf(used)}`);
+  await strike(api, release, revision, used);
+}
+
+const titlesOf = (entries: Live[]) => abridged(entries.map(({ object }) => titleOf(object)));
+
+function strike(api: KubeApi, { namespace }: ReleaseName, revision: Revision, entries: Live[]): Promise<Revision> {
+  const identities = new Set(entries.map(({ object }) => identityOf(object, namespace)));
   const manifest = editManifest(revision.record.manifest ?? "", (object) =>
     identities.has(identityOf(object, namespace)) ? undefined : object,
   );
-  const names = abridged(taken.map(({ object }) => titleOf(object)));
-  log.info(`${labelOf(release)}: these stay, since another release has taken them over: ${names}`);
   // Without its fingerprint, it no longer passes for what its inputs render.
   const info = { ...revision.record.info, description: "Objects handed to another release" };
   return amend(api, revision, { manifest, info });

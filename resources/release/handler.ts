@@ -98,7 +98,9 @@ export const handler: ResourceHandler = {
     const redactor = redactorFor(spec);
     const claim = claimOf(operation, stored);
     return withAccessToDelete(stored, labelOf(spec), operation, (connection) =>
-      withRedaction(redactor, operation.log, (log) => removeRelease({ ...connection, log, redactor }, spec, claim)),
+      withRedaction(redactor, operation.log, async (log) =>
+        removeRelease({ ...connection, log, redactor }, spec, claim, !(await operation.programRan())),
+      ),
     );
   },
 };

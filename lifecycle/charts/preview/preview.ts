@@ -4,6 +4,7 @@ import type { KubeObject } from "../../../kube/kinds.js";
 import type { Log } from "../../../support/log.js";
 import { learnValues, render, showChart } from "../commands.js";
 import { withOwnedClaims } from "../dependents.js";
+import { refusalToDrop } from "../dropped.js";
 import { HelmError, helmMajorVersion } from "../helm.js";
 import { fingerprintOf, type History, lastGood, READY_LABEL, type Revision } from "../history.js";
 import {
@@ -89,7 +90,10 @@ export async function previewRelease(wanted: WantedRelease, setting: Setting): P
     ...listValues(before, after, disclose),
   ];
   log.info([headline, ...indent(lines)].join("\n"));
-  warnOfDataLoss(log, spec, deleted);
+  const refusal =
+    session && current && !isUndone && (await refusalToDrop(session.api, wanted, history, current, objects));
+  if (refusal) log.warn(`${labelOf(spec)}: the upgrade will be refused, since ${refusal}`);
+  else warnOfDataLoss(log, spec, deleted);
   return objects;
 }
 

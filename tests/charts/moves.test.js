@@ -1,0 +1,145 @@
+// An object that moves between two releases survives, or the run stops before it is deleted.
+const assert = require("node:assert/strict");
+const { ChartSequence } = require("pulumi-muster");
+const { handler } = require("../../dist/resources/release/handler");
+const { startControlPlane } = require("../support/controlPlane");
+const { newStack } = require("../support/engine");
+const { eventually } = require("../support/eventually");
+const { drive } = require("./driver");
+const fixtures = require("./fixtures");
+
+const { annotated, configMap, core, crd, handedTo, volumeClaim, widget } = fixtures;
+
+describe("an object that moves between releases", () => {
+  let plane, namespace, cluster;
+  let count = 0;
+  before(async () => (plane = await startControlPlane()));
+  beforeEach(async () => {
+    cluster = fixtures.objectsIn(plane.api, (namespace = `case-${++count}`));
+    await cluster.create(core("Namespace", namespace));
+  });
+  after(() => plane?.stop());
+
+  const holding = (...objects) => ({ values: { objects } });
+  const handTo = (name, object) => cluster.patch(object, handedTo(name, namespace, { metadata: {} }));
+  /** The UID of each object, unless it is gone or going. */
+  const uidsOf = async (...objects) =>
+    (await Promise.all(objects.map(cluster.get))).map(
+      (live) => !live?.metadata.deletionTimestamp && live?.metadata.uid,
+    );
+  const claimOf = (name) => volumeClaim(name, { storageClassName: namespace });
+  async function bind(claim) {
+    const spec = { ...claim.spec, resources: undefined, capacity: { storage: "1Gi" }, hostPath: { path: "/data" } };
+    await cluster.create(core("PersistentVolume", `${namespace}-${claim.metadata.name}`, { spec }));
+    await eventually("it is bound", async () => (await cluster.get(claim)).status.phase === "Bound");
+  }
+
+  for (const version of fixtures.HELM_VERSIONS) {
+    describe(`with Helm ${version}`, () => {
+      const itOnce = version === fixtures.HELM_VERSIONS[0] ? it : () => {};
+      let box, chart, restoreEnvironment;
+      before(async () => {
+        box = await fixtures.helmSandbox(version);
+        chart = box.chart("any");
+        restoreEnvironment = fixtures.setEnvironment(box.env);
+      });
+      after(() => [restoreEnvironment, box.remove].forEach((step) => step()));
+      const release = (name, more) =>
+        drive(handler, { kubeconfig: plane.kubeconfig, name, namespace, chart, wait: false, ...more });
+
+      itOnce("stops a sequence that reverts the move, until it is handed back", async () => {
+        const stack = await newStack({ env: box.env });
+        const moved = [claimOf("data"), configMap("settings")];
+        const givingTo = (owner) => async () => {
+          const entry = (name) => ({
+            name,
+            chart,
+            namespace,
+            wait: false,
+            ...holding(...(name === owner ? moved : [])),
+          });
+          new ChartSequence("base", { kubeconfig: plane.kubeconfig, charts: ["b", "a"].map(entry) });
+        };
+        try {
+          await stack.up(givingTo("a"));
+          await bind(moved[0]);
+          const uids = await uidsOf(...moved);
+          for (const object of moved) await handTo("b", object);
+          await stack.up(givingTo("b"));
+          await assert.rejects(
+            stack.up(givingTo("a")),
+            /failed: it would delete ConfigMap settings \(which it took over\), PersistentVolumeClaim data \(with its data/,
+          );
+          for (const object of moved) await handTo("a", object);
+          await stack.up(givingTo("a"));
+          assert.deepEqual(await uidsOf(...moved), uids);
+        } finally {
+          stack.remove();
+        }
+      });
+
+      it("is not dropped with its data, until it is handed over, kept or deleted", async () => {
+        const [used, unused] = ["used", "unused"].map((name) => crd(`${name}.${namespace}.test`));
+        const [claim, space, owner] = [claimOf("data"), core("Namespace", `${namespace}-own`), configMap("owner")];
+        const harmless = [unused, volumeClaim("pending", { storageClassName: "none" }), configMap("plain")];
+        const subject = release("a");
+        await subject.up(holding(used, claim, space, owner, ...harmless));
+        await eventually("it is served", () => cluster.isServed(used, "v1"));
+        await cluster.create(widget(used.spec.group, "one"));
+        const ownerReferences = [{ apiVersion: "v1", kind: "ConfigMap", name: "owner", uid: (await uidsOf(owner))[0] }];
+        await cluster.create({ ...claimOf("owned"), metadata: { name: "owned", ownerReferences } });
+        await Promise.all([claim, claimOf("owned")].map(bind));
+        const uids = await uidsOf(used, claim, space, owner);
+
+        const titles =
+          /it would delete Namespace \S+ [^,]+, ConfigMap owner [^,]+, \w+Claim data [^,]+, \w+ widgets.used[^,]+\. If/;
+        await subject.preview(holding());
+        assert.match(subject.warnings.join(), titles);
+        await assert.rejects(subject.up(holding()), titles);
+        assert.deepEqual(await uidsOf(used, claim, space, owner), uids);
+
+        await Promise.all([handTo("b", used), handTo("b", claim), cluster.delete(space)]);
+        await cluster.patch(owner, annotated({}, { "helm.sh/resource-policy": "keep" }));
+        await subject.up(holding());
+        await release("b").up(holding(used, claim));
+        assert.deepEqual(await uidsOf(used, claim, owner), uids.toSpliced(2, 1));
+        assert.deepEqual((await uidsOf(...harmless)).filter(Boolean), []);
+      });
+
+      itOnce("is not taken for dropped when it is cluster-wide and stops naming a namespace", async () => {
+        const space = core("Namespace", `${namespace}-own`);
+        const subject = release("a");
+        await subject.up(holding({ ...space, metadata: { ...space.metadata, namespace: "stray" } }));
+        await subject.up(holding(space));
+      });
+
+      for (const [step, revert] of Object.entries({ uninstall: (b) => b.drop(), upgrade: (b) => b.up(holding()) })) {
+        it(`goes back to the release that still lists it, in an ${step} of the one that took it`, async () => {
+          const [space, settings] = [core("Namespace", `${namespace}-own`), configMap("settings", { by: "a" })];
+          const [a, b] = [release("a", holding(space, settings)), release("b")];
+          await a.up();
+          const uids = await uidsOf(space, settings);
+          for (const object of [space, settings]) await handTo("b", object);
+          await b.up(holding(space, configMap("settings", { by: "b" })));
+          await revert(b);
+          await a.up();
+          assert.deepEqual([await uidsOf(space, settings), (await cluster.get(settings)).data], [uids, { by: "a" }]);
+          await a.destroy();
+          assert.deepEqual((await uidsOf(space, settings)).filter(Boolean), []);
+        });
+      }
+
+      itOnce("keeps its Namespace and CRD when their chart is taken off the list, but not in a destroy", async () => {
+        for (const step of ["drop", "destroy"]) {
+          const [space, definition] = [core("Namespace", `${namespace}-${step}`), crd(`${step}.${namespace}.test`)];
+          const a = release(`a-${step}`, holding(space, definition));
+          await a.up();
+          await eventually("it is served", () => cluster.isServed(definition, "v1"));
+          await release("b", { namespace: space.metadata.name }).up(holding(widget(definition.spec.group, "one")));
+          await a[step]();
+          assert.equal((await uidsOf(space, definition)).filter(Boolean).length, step === "drop" ? 2 : 0);
+        }
+      });
+    });
+  }
+});
