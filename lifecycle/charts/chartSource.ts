@@ -83,6 +83,13 @@ export class ChartSource {
 }
 
 function localPathOf({ chart, repository, ...remoteOnly }: ChartReference): string | undefined {
+  // These errors quote no URL: a token can be hidden only in one that is well formed.
+  for (const [key, url] of Object.entries({ chart, repository })) {
+    if (/^oci:\/\/[^/]*@/.test(url ?? "")) throw refusal(key, "holds a user name or token; put it in credentials");
+  }
+  if (repository && !URL.canParse(repository.replace(/^oci/, "https"))) {
+    throw refusal("repository", "is not a valid URL. If it holds a password, put that in credentials");
+  }
   if (chart.includes("://")) {
     if (!/^(https?|oci):\/\/[^/]/.test(chart) || !URL.canParse(chart.replace(/^oci/, "https"))) {
       throw refusal("chart", "expected a path, a name, or a URL that starts with https://, http:// or oci://");
@@ -97,6 +104,7 @@ function localPathOf({ chart, repository, ...remoteOnly }: ChartReference): stri
   const path = resolvePath(chart);
   if (!existsSync(path)) {
     if (NAME_IN_ADDED_REPOSITORY.test(chart)) return undefined;
+    if (chart.includes("?")) throw refusal("chart", "is no folder or archive. A URL starts with https:// or http://");
     throw refusal("chart", `there is no folder or archive ${path}. For a chart from a repository, set repository`);
   }
   if (statSync(path).isDirectory() && !existsSync(join(path, "Chart.yaml"))) {

@@ -174,6 +174,19 @@ describe("a release's inputs", () => {
     await assert.rejects(preview({ valuesFiles: [huge] }), /larger than 16 MiB/);
   });
 
+  it("quote no token from a URL that is malformed", async () => {
+    const cases = [
+      [{ chart: "any", repository: "https://me:hunter2/x@127.0.0.1:1" }, /repository: is not a valid URL/],
+      [{ chart: "any", repository: "https://127.0.0.1:x/?token=hunter2" }, /repository: is not a valid URL/],
+      [{ chart: "any", repository: "oci://hunter2@127.0.0.1:1" }, /repository: .*put it in credentials/],
+      [{ chart: "oci://hunter2@127.0.0.1:1/any" }, /chart: .*put it in credentials/],
+      [{ chart: "127.0.0.1:1/any.tgz?token=hunter2" }, /chart: .*starts with https/],
+    ];
+    for (const [inputs, expected] of cases) {
+      await assert.rejects(preview(inputs), ({ message }) => expected.test(message) && !message.includes("hunter2"));
+    }
+  });
+
   it("say so when helm is missing or too old", async () => {
     const old = box.write("old-helm", "#!/bin/sh\necho v3.9.4+gdbc6d8e\n");
     fs.chmodSync(old, 0o755);
