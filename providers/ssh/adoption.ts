@@ -3,14 +3,14 @@
 import type { AdoptionRequest, JoinedHost } from "../contract.js";
 import { isClaimedBy, PRELUDE, REPORT, words } from "./claim.js";
 import { CLUSTER_FILES } from "./preflight.js";
+import { CONTROL_PLANE_MANIFESTS, NOTE_AUTHORITIES } from "./reuse.js";
 
 // It looks for the files that the preflight refuses a host for, so a host that was released can never be joined.
 export const INSPECT = `${PRELUDE}
 for file in "$folder/claim" "$folder/adopted"; do [ ! -e "$file" ] || { echo "held $(cat "$file") $file"; exit 0; }; done
 role=
 for file in ${CLUSTER_FILES}; do [ ! -e $file ] || role=worker; done
-for file in /etc/kubernetes/manifests/kube-apiserver.yaml /etc/kubernetes/manifests/etcd.yaml \\
-  /var/lib/rancher/*/server/tls/server-ca.key; do
+for file in ${CONTROL_PLANE_MANIFESTS} /var/lib/rancher/*/server/tls/server-ca.key; do
   [ ! -e $file ] || role=control-plane
 done
 ! grep -qsx kube-apiserver /proc/[0-9]*/comm || role=control-plane
@@ -32,8 +32,10 @@ mkdir -p "$folder"
 chmod 700 "$folder"
 exec 8<"$folder"; flock 8
 if [ ! -e "$folder/claim" ] && [ ! -e "$folder/adopted" ]; then
+  rm -f "$folder/authorities"
+  ${NOTE_AUTHORITIES}
   echo '${words(owner, name, revision, cluster, new Date().toISOString(), nodeName)}' >"$folder/adopted.new"
-  sync "$folder/adopted.new"
+  sync "$folder/authorities" "$folder/adopted.new"
   mv "$folder/adopted.new" "$folder/adopted"
 fi
 ${REPORT}`;
@@ -43,5 +45,5 @@ export function releaseScript(machine: { owner: string; name: string }): string 
   return `${PRELUDE}
 [ -d "$folder" ] || exit 0
 exec 8<"$folder"; flock 8
-! ${isClaimedBy(machine, "adopted")} || rm "$folder/adopted"`;
+! ${isClaimedBy(machine, "adopted")} || rm -f "$folder/adopted" "$folder/authorities"`;
 }

@@ -1,6 +1,8 @@
 // A host is a pool's machine for as long as it has that pool's claim on its disk.
+import { KUBELET_LISTENS } from "../../support/kubeletPort.js";
 import { ProviderError } from "../builtIn.js";
 import type { MachineRequest } from "../contract.js";
+import { CERTIFICATE_LINES, NOTE_AUTHORITIES, REFUSE_REUSED } from "./reuse.js";
 
 export interface Claim {
   state: "creating" | "running" | "failed" | "deleting";
@@ -11,7 +13,7 @@ export interface Claim {
   createdAt: string;
   /** Set for an adopted host. */
   nodeName?: string;
-  /** After a failed join: whether a kubelet or a container runs all the same. */
+  /** After a failed join or an unfinished reset: whether the host may run pods all the same. */
   runsPods: boolean;
   /** The end of what a failed join printed. */
   log: string;
@@ -39,7 +41,7 @@ export function isClaimedBy({ owner, name }: { owner: string; name: string }, fi
 // Every join that runs or waits its turn holds a share of the lock "active".
 export const REPORT = `[ ! -e "$folder/adopted" ] || { echo "running $(cat "$folder/adopted")"; exit 0; }
 [ -e "$folder/claim" ] || exit 0
-if [ -e "$folder/deleting" ]; then state=deleting
+if [ -e "$folder/deleting" ]; then state=deleting; ! ${KUBELET_LISTENS} || state=deleting-running
 elif [ -e "$folder/joined" ]; then state=running
 elif ! flock -n "$folder/active" true; then state=creating
 elif [ -e "$folder/joined" ]; then state=running
@@ -56,9 +58,9 @@ export const AWAIT_JOIN = `${PRELUDE}\n[ ! -e "$folder/active" ] || flock "$fold
 export function parseClaim(output: string): Claim | undefined {
   if (output.trim() === "") return undefined;
   const [first = "", ...log] = output.trim().split("\n");
-  const [state, owner = "", name = "", revision = "", cluster = "", createdAt = "", nodeName] = first.split(" ");
-  const known = (["creating", "running", "deleting"] as const).find((candidate) => candidate === state);
-  const runsPods = state === "failed-running";
+  const [state = "", owner = "", name = "", revision = "", cluster = "", createdAt = "", nodeName] = first.split(" ");
+  const known = (["creating", "running", "deleting"] as const).find((candidate) => state.startsWith(candidate));
+  const runsPods = state.endsWith("-running");
   return {
     state: known ?? "failed",
     owner,
@@ -79,7 +81,9 @@ echo $$ >"$1/pid"
 : >"$1/join.log"
 umask 022
 sh "$1/join.sh" >"$1/join.log" 2>&1 7>&- 9>&- && touch "$1/joined"
-rm -f "$1/join.sh"`;
+rm -f "$1/join.sh"
+folder=$1
+${NOTE_AUTHORITIES}`;
 
 /**
  * Claims a free host and starts its join, which goes on when the connection ends. On a host that this request has
@@ -96,11 +100,14 @@ exec 9>"$folder/active"; flock -s 9
 if [ ! -e "$folder/claim" ] && [ ! -e "$folder/adopted" ]; then
   rm -f "$folder/joined" "$folder/deleting" "$folder"/reset-*
   ls /etc/cni/net.d >"$folder/networks" 2>/dev/null || true
+  ${printed(request.join.caCertificate)} | ${CERTIFICATE_LINES} >"$folder/authorities" || true
+  ${NOTE_AUTHORITIES}
   echo '${claim}' >"$folder/claim.new"
-  sync "$folder/claim.new"
+  sync "$folder/authorities" "$folder/claim.new"
   mv "$folder/claim.new" "$folder/claim"
 fi
 if ${isClaimedBy(request)} && [ "$(cut -d' ' -f3 "$folder/claim")" = ${request.revision} ]; then
+  ${REFUSE_REUSED}
   ${printed(script)} >"$folder/next.new"
   mv "$folder/next.new" "$folder/next.sh"
   setsid sh -c '${RUNNER}' muster-join "$folder" >/dev/null 2>&1 8<&- &

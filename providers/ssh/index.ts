@@ -15,13 +15,14 @@ import type {
   ProviderTraits,
 } from "../contract.js";
 import { adoptScript, INSPECT, parseInspection, releaseScript } from "./adoption.js";
-import { AWAIT_JOIN, type Claim, claimAndJoin, FOLDER, parseClaim, READ_CLAIM } from "./claim.js";
+import { AWAIT_JOIN, type Claim, claimAndJoin, FOLDER, parseClaim, PRELUDE, READ_CLAIM } from "./claim.js";
 import { hasCode } from "./connection.js";
 import { howToDeclareDead, isDeclaredDead, isReporting, whyNotAbandoned } from "./fencing.js";
 import { Host } from "./host.js";
 import { readKnownHosts } from "./hostKeys.js";
 import { preflightScript } from "./preflight.js";
 import { resetScript } from "./reset.js";
+import { REFUSE_REUSED } from "./reuse.js";
 import type { SshSettings } from "./settings.js";
 
 /** sshd starts to drop connections when ten are logging in, and a bastion sees them all. */
@@ -29,6 +30,10 @@ const LOGINS_AT_ONCE = { bastion: 8, direct: 64 };
 const RECONNECT_PACE = { firstMs: 500, longestMs: 5000 };
 const AWAY = ["Unreachable", "Disconnected", "Throttled"];
 const BOOT_ID = "cat /proc/sys/kernel/random/boot_id";
+const REBOOT = `${PRELUDE}
+${REFUSE_REUSED}
+${BOOT_ID}
+systemd-run -q --on-active=1 --timer-property=AccuracySec=1ms systemctl reboot`;
 const STOPPED_SERVICES = `units="kubelet containerd"
 for unit in k3s-agent rke2-agent; do ! systemctl -q is-enabled $unit 2>/dev/null || units=$unit; done
 for unit in $units; do systemctl -q is-active $unit || echo "$unit is not running"; done`;
@@ -139,10 +144,7 @@ class SshProvider implements MachineProvider {
 
   async restart(machine: MachineInfo, signal: AbortSignal): Promise<void> {
     const host = await this.ownHost(machine, signal);
-    const before = await host.run(
-      `${BOOT_ID}\nsystemd-run -q --on-active=1 --timer-property=AccuracySec=1ms systemctl reboot`,
-      signal,
-    );
+    const before = await host.run(REBOOT, signal);
     const rebooted = async () => {
       // While it shuts down, a host fails in every way.
       const now = await host.run(BOOT_ID, signal).catch(() => before);
@@ -222,7 +224,10 @@ class SshProvider implements MachineProvider {
     const inCluster = claim.cluster === this.cluster.uid ? "another pool" : "a pool of another cluster";
     const holder = claim.owner === machine.owner ? "this pool" : inCluster;
     const stale = claim.nodeName ? `, or if that pool is gone, delete ${FOLDER}/ssh/adopted on the host` : "";
-    const way = `Remove it from one of the two lists of hosts${stale}`;
+    const way =
+      claim.owner === machine.owner
+        ? `List it once, with the name "${claim.name}". To rename it, take it off the list for one update`
+        : `Remove it from one of the two lists of hosts${stale}`;
     throw new ProviderError(`${host.address} belongs to ${holder}, as the machine ${claim.name}. ${way}`, "Claimed");
   }
 }
@@ -232,12 +237,13 @@ function machineOn({ address }: Host, claim: Claim): MachineInfo {
   // A loopback address is the end of a tunnel, and says nothing about the Node.
   const addresses = isIP(address) && !/^(127\.|::1$)/.test(address) ? [address] : [];
   // "stopped" lets the pool force-detach a Node's volumes, but a join can fail after its kubelet has started.
-  const afterFailure = runsPods ? "running" : "stopped";
+  // "deleting" lets it skip the drain, but a reset can fail before the kubelet has stopped.
+  const withoutPods = state === "failed" ? "stopped" : state;
   const machine = {
     name,
     owner,
     revision,
-    state: state === "failed" ? afterFailure : state,
+    state: runsPods ? "running" : withoutPods,
     addresses,
     createdAt,
   } as const;

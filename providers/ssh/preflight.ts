@@ -1,5 +1,6 @@
 import { KUBELET_LISTENS } from "../../support/kubeletPort.js";
 import { PRELUDE, printed } from "./claim.js";
+import { FIND_CONTROL_PLANE } from "./reuse.js";
 
 /** Kubernetes backdates a certificate by five minutes, so a slower clock would find it not yet valid. */
 const MOST_SKEW_SECONDS = 240;
@@ -23,7 +24,8 @@ function checks(server: string): Record<string, string> {
 done`,
     cluster: `for file in ${CLUSTER_FILES}; do
   [ ! -e $file ] || echo "it belongs to a cluster already: $file exists"
-done`,
+done
+${FIND_CONTROL_PLANE}`,
     port: `! ${KUBELET_LISTENS} || echo "port 10250 is in use, perhaps by a kubelet"`,
     containerd: `! grep -qsE '^ *disabled_plugins.*cri' /etc/containerd/config.toml ||
   echo "/etc/containerd/config.toml disables the CRI plugin"`,

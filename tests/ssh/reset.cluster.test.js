@@ -1,0 +1,198 @@
+const assert = require("node:assert/strict");
+const { rootCertificates } = require("node:tls");
+const { sampleRequest } = require("pulumi-muster/testing");
+const { parseInputs } = require("../../dist/inputs/parse");
+const { createProvider } = require("../../dist/providers/ssh");
+const { sshSettings } = require("../../dist/providers/ssh/settings");
+const { eventually } = require("../support/eventually");
+const { startHosts } = require("../support/hosts");
+const { startLocalCluster } = require("../support/localCluster");
+
+const POD = "pods/0a1b2c3d-0000-4000-8000-0123456789ab";
+/** On the same file system as /var/lib/kubelet, so `find -xdev` would not stop at a bind mount of it. */
+const DISK = "/var/lib/containerd/disk";
+
+describe("the reset of an SSH host", () => {
+  const { signal } = new AbortController();
+  let cluster, hosts, host, wanted;
+
+  before(async () => {
+    cluster = await startLocalCluster();
+    hosts = await startHosts(cluster);
+  });
+  after(async () => {
+    await hosts?.stop();
+    await cluster?.stop();
+  });
+  beforeEach(async () => {
+    host = await hosts.boot({ name: "one" });
+    wanted = sampleRequest({ name: "one" });
+    await host.exec(`mkdir -p ${DISK}/data; echo kept >${DISK}/data/file`);
+  });
+  afterEach(() => hosts.remove("one"));
+
+  const provider = (settings) =>
+    createProvider(
+      parseInputs(sshSettings, { hosts: [host.entry], privateKey: hosts.privateKey, ...settings }),
+      cluster.environment,
+    );
+  async function join(script = "true") {
+    const { server, caCertificate } = cluster;
+    const request = { ...wanted, join: { ...wanted.join, server, caCertificate, script: `set -e\n${script}` } };
+    return (await provider().beginCreate(request, signal)).wait(signal);
+  }
+  const reset = (settings) => provider(settings).delete(wanted, signal);
+  const states = async () => (await provider().list(wanted.owner, signal)).map(({ state }) => state);
+
+  const write = (file, text = "kept") => `mkdir -p "$(dirname '${file}')"; echo '${text}' >'${file}'`;
+  const mountData = (at) => `mkdir -p '${at}'; mount --bind ${DISK}/data '${at}'`;
+  const dataMounts = () => host.exec("grep /disk/data /proc/self/mountinfo | cut -d' ' -f5");
+  const filesIn = async (folder) => (await host.exec(`cd ${folder}; find . -type f | LC_ALL=C sort`)).split("\n");
+  const sleepers = () => host.exec("pgrep -axf 'sleep 9..' | cut -d' ' -f3 | sort | xargs");
+  const unit = (name, lines) =>
+    `${write(`/etc/systemd/system/${name}.service`, `${lines}\n[Install]\nWantedBy=multi-user.target`)}
+    systemctl daemon-reload; systemctl -q enable --now ${name}`;
+
+  describe("on a disk that holds other things too", () => {
+    it("deletes only the kubelet's own state", async () => {
+      const before = ["backups/db.tar", "config.json", "seccomp/audit.json"];
+      const since = ["local-path/pvc-1/rows", "plugins/example.com/volumes/rows"];
+      const own = [`${POD}/etc-hosts`, "pki/kubelet-client-current.pem", "config.yaml", "cpu_manager_state"];
+      const writeAll = (files) => files.map((file) => write(`/var/lib/kubelet/${file}`)).join("\n");
+      await host.exec(`${writeAll(before)}; ${mountData("/var/lib/kubelet/store")}`);
+      await join(writeAll([...since, ...own, "plugins/kubernetes.io/csi/a/vol_data.json"]));
+      await reset();
+      assert.deepEqual(
+        await filesIn("/var/lib/kubelet"),
+        [...before, ...since, "store/file"].sort().map((file) => `./${file}`),
+      );
+    });
+
+    it("deletes only containerd's store from the folder of a k3s agent", async () => {
+      const agent = "/var/lib/rancher/k3s/agent";
+      await join(`${write("/etc/rancher/k3s/config.yaml.d/zz-muster.yaml")}
+        mkdir -p ${agent}; ln -s ${DISK} ${agent}/containerd
+        ${write(`${DISK}/io.containerd.metadata.v1.bolt/meta.db`)}; ${mountData(`${DISK}/tmpmounts/a`)}`);
+      await reset();
+      assert.deepEqual(await filesIn(DISK), ["./data/file"]);
+    });
+
+    it("deletes nothing through a volume, where the kubelet's folder links to a path with a space", async () => {
+      await host.exec(
+        `umount /var/lib/kubelet; rmdir /var/lib/kubelet; mkdir '${DISK}/a b'; ln -s '${DISK}/a b' /var/lib/kubelet`,
+      );
+      await join(mountData("/var/lib/kubelet/pods/a/b"));
+      await reset();
+      assert.deepEqual(await filesIn(DISK), ["./data/file"]);
+    });
+
+    it("unmounts the volumes behind a link or under another --root-dir", async () => {
+      await join(`mkdir ${DISK}/moved; ln -s ${DISK}/moved /var/lib/kubelet/pods
+        ${mountData("/var/lib/kubelet/pods/a/b")}
+        ${mountData(`${DISK}/root/${POD}/volumes/kubernetes.io~csi/pv/mount`)}
+        ${mountData(`${DISK}/root/plugins/kubernetes.io/csi/a/globalmount`)}`);
+      await reset();
+      assert.equal(await dataMounts(), "");
+      assert.deepEqual(await filesIn(DISK), ["./data/file"]);
+      assert.equal(await host.exec("readlink /var/lib/kubelet/pods"), `${DISK}/moved`);
+    });
+  });
+
+  describe("with containers", () => {
+    const shim = (seconds, within = "") =>
+      `cp -n /bin/sh /opt/containerd-shim
+      systemd-run -q -p Type=exec ${within} /opt/containerd-shim -c 'sleep ${seconds}; true' -namespace k8s.io`;
+    const expectSleepers = (expected) =>
+      eventually("the containers run", async () => (await sleepers()) === expected, 10_000);
+
+    it("stops and disables a k3s agent that a script has joined, and stops its pods", async () => {
+      await join(`${unit("k3s-agent", "[Service]\nExecStart=sleep 900")}\n${shim(901)}`);
+      await expectSleepers("900 901");
+      await reset();
+      assert.equal(await sleepers(), "");
+      assert.equal(await host.exec("systemctl is-enabled k3s-agent || true"), "disabled");
+    });
+
+    it("stops the pods of another runtime", async () => {
+      await join("systemd-run -q --slice=kubepods-besteffort.slice sh -c 'exec sleep 902'");
+      await expectSleepers("902");
+      await reset();
+      assert.equal(await sleepers(), "");
+    });
+
+    it("leaves a cluster that runs inside a container", async () => {
+      await join(shim(903, "unshare --pid --fork"));
+      await expectSleepers("903");
+      await reset({ resetCommands: ["systemctl stop containerd"] });
+      assert.equal(await sleepers(), "903");
+    });
+
+    it("does not restart a Docker that requires containerd", async () => {
+      await join(`${unit("docker", "[Unit]\nRequires=containerd.service\nAfter=containerd.service\n[Service]\nExecStart=sleep 904")}
+        ctr -n k8s.io containers create --rootfs ${DISK}/data pod true`);
+      const pids = () => host.exec("systemctl show -p MainPID --value docker containerd | xargs");
+      const [docker, containerd] = (await pids()).split(" ");
+      await reset();
+      const after = (await pids()).split(" ");
+      assert.deepEqual([after[0] === docker, after[1] === containerd], [true, false]);
+    });
+  });
+
+  describe("that has been put to another use", () => {
+    const CA = "/etc/kubernetes/pki/ca.crt";
+    const KEY = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+
+    async function expectLeft(machine, reason) {
+      await host.exec(write(KEY));
+      await assert.rejects(reset({ resetCommands: [`rm ${KEY}`] }), reason);
+      await assert.rejects(provider().restart(machine, signal), reason);
+      await assert.rejects(join(`rm ${KEY}`), reason);
+      assert.equal(await host.exec(`cat ${KEY}`), "kept");
+      assert.deepEqual(await states(), ["running"]);
+    }
+
+    it("is refused on a control-plane host, as is a claim", async () => {
+      const machine = await join();
+      await host.exec(write("/etc/kubernetes/manifests/etcd.yaml"));
+      await expectLeft(machine, /control-plane host: remove \S+etcd.yaml.*delete \/var\/lib\/muster on it/s);
+      await host.exec(`rm -r /var/lib/muster ${KEY}`);
+      await reset();
+      await assert.rejects(join(), /- cluster: it is a control-plane host/);
+    });
+
+    it("is refused on a k3s server, however the host had joined", async () => {
+      const machine = await join();
+      await host.exec(
+        `${write("/var/lib/rancher/k3s/server/tls/server-ca.key")}\n${unit("k3s", "[Service]\nExecStart=sleep 905")}`,
+      );
+      await expectLeft(machine, /has become a server of k3s/);
+      await host.exec("systemctl -q disable --now k3s");
+      await reset();
+    });
+
+    it("is refused on a Node of another cluster", async () => {
+      const machine = await join(write(CA, cluster.caCertificate));
+      await host.exec(write(CA, rootCertificates[0]));
+      await expectLeft(machine, /has joined another cluster.*delete \S+authorities/);
+      await host.exec("rm /var/lib/muster/ssh/authorities");
+      await reset();
+      assert.deepEqual(await states(), []);
+    });
+
+    it("goes ahead with a CA that the join wrote, or that came later in a bundle with the cluster's", async () => {
+      await join(write("/var/lib/rancher/k3s/agent/server-ca.crt", rootCertificates[0]));
+      await host.exec(write(CA, `${rootCertificates[1]}\n${cluster.caCertificate}`));
+      await reset();
+      assert.deepEqual(await states(), []);
+    });
+
+    it("spares an adopted host the reboot of a repair too", async () => {
+      await host.exec(write(CA, cluster.caCertificate));
+      const machine = await provider().adoptHost({ ...wanted, nodeName: "one" }, signal);
+      await host.exec(write(CA, rootCertificates[0]));
+      await assert.rejects(provider().restart(machine, signal), /has joined another cluster/);
+      await provider().releaseHost(machine, signal);
+      assert.equal(await host.exec("ls /var/lib/muster/ssh"), "");
+    });
+  });
+});
