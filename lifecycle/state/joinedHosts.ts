@@ -27,8 +27,12 @@ export async function inspectHosts({ config, services, state }: Pool): Promise<v
   const names = state.template.traits.names?.filter((name) => isFree(state.machines.get(name))) ?? [];
   if (names.length === 0) return;
   const hosts = await callProvider(services, READ_TIMEOUT_MS, async (signal) => provider.joinedHosts?.(names, signal));
+  const hostOfNode = new Map<string | undefined, string>();
   for (const host of hosts ?? []) {
-    const verdict = judgeHost(config, host, state.nodes.all());
+    const judged = judgeHost(config, host, state.nodes.all());
+    const earlier = judged.nodeName && hostOfNode.get(judged.nodeName);
+    const verdict: HostVerdict = earlier ? { refusal: `it is the same host as ${earlier}` } : judged;
+    if (!earlier) hostOfNode.set(judged.nodeName, host.name);
     state.joinedHosts.set(host.name, verdict);
     const node = verdict.followUp && state.nodes.get(verdict.nodeName ?? "");
     if (node) state.machines.addName(trackForeign(state, node));
