@@ -1,6 +1,7 @@
 import { formatDuration } from "../../inputs/fields.js";
 import { sleep } from "../../support/clock.js";
 import { abridged } from "../../support/log.js";
+import { type Claim, HOLDER_LABEL, requireLiveCopy } from "./claim.js";
 import { change, learnValues } from "./commands.js";
 import { dependentPods } from "./dependents.js";
 import { explainUnready } from "./diagnosis.js";
@@ -8,22 +9,30 @@ import { HelmError } from "./helm.js";
 import { purge, readHistory, type Revision } from "./history.js";
 import { hookEventsOf, type Live, locate, type Located, readLive, resourcePolicyOf, titleOf } from "./manifest.js";
 import { settledHistory } from "./pending.js";
-import { HOLDER_LABEL, labelOf, type ReleaseSettings, type Session } from "./release.js";
-import { forgetTakenOver } from "./takenOver.js";
+import { labelOf, type ReleaseSettings, type Session } from "./release.js";
+import { forgetInUse, forgetTakenOver } from "./takenOver.js";
 import { forgetUnservedKinds } from "./unservedKinds.js";
 import { podsCanRun } from "./workers.js";
 
 /** Uninstalls a release, unless it has passed to another holder. */
-export async function removeRelease(session: Session, release: ReleaseSettings, holder: string): Promise<void> {
+export async function removeRelease(
+  session: Session,
+  release: ReleaseSettings,
+  claim: Claim,
+  isDestroy: boolean,
+): Promise<void> {
   const history = await readHistory(session.api, release);
   if (!history[0]) return;
   // An older Helm drops the labels in an upgrade by hand, but only a new install leaves no revision with them.
-  const lastHolder = history.map(({ labels }) => labels[HOLDER_LABEL]).find(Boolean);
-  if (!lastHolder) return session.log.warn(`${labelOf(release)} stays, since it was not installed by Muster.`);
-  if (lastHolder !== holder) {
+  const held = history.find(({ labels }) => labels[HOLDER_LABEL]);
+  if (!held) return session.log.warn(`${labelOf(release)} stays, since it was not installed by Muster.`);
+  if (held.labels[HOLDER_LABEL] !== claim.holder) {
     return session.log.info(`${labelOf(release)} stays, since another resource has taken it over.`);
   }
+  requireLiveCopy(release, held, claim);
   learnValues(session.redactor, history);
+  // In a destroy the other releases are about to go too.
+  if (!isDestroy && !history[0].isPending) await forgetInUse(session, release, history[0]);
   await uninstall(session, release);
 }
 
@@ -31,7 +40,11 @@ export async function removeRelease(session: Session, release: ReleaseSettings, 
  * Helm drops the history even when its wait times out, so a second run would go on to remove the chart whose controller
  * these objects still need. Here the history stays until they are gone.
  */
-export async function uninstall(session: Session, release: ReleaseSettings, { hooks = true } = {}): Promise<void> {
+export async function uninstall(
+  session: Session,
+  release: ReleaseSettings,
+  { hooks = true, keepHistory = false } = {},
+): Promise<void> {
   const { api, log } = session;
   const [settled] = await settledHistory(session, release);
   if (!settled) return;
@@ -55,7 +68,7 @@ export async function uninstall(session: Session, release: ReleaseSettings, { ho
     ({ live, object }) => live.metadata?.uid === object.metadata?.uid,
   );
   if (stuck.length > 0) log.warn(`${labelOf(release)} is uninstalled, but these have not stopped: ${describe(stuck)}`);
-  await purge(api, await readHistory(api, release));
+  if (!keepHistory) await purge(api, await readHistory(api, release));
 }
 
 async function runUninstall(
