@@ -55,7 +55,7 @@ export async function restartMachine(run: Run, machine: TrackedMachine, step: St
       log.info(`Restarted ${name} (${step.reason}), ${recovered ? "and it recovered" : "which did not help"}.`);
   };
   const escalate = async (error: unknown) => {
-    if (!(error instanceof StepFailure) || error.step === "hook") throw error;
+    if (!(error instanceof StepFailure) || error.step === "hook" || error.isOfApi) throw error;
     log.warn(`${name} cannot be drained for a restart, so it is replaced: ${messageOf(error.cause).trim()}`);
     stored.restartedAt = clock.now();
     await state.record.save(api);

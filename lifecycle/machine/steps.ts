@@ -1,6 +1,7 @@
 // How a step on a machine reports: its errors, its progress, its Events and the user's hooks.
 import { formatDuration } from "../../inputs/fields.js";
 import { Events, nameOf, uidOf } from "../../kube/kinds.js";
+import { isTransient, LoginError } from "../../kube/transport.js";
 import { withDeadline } from "../../support/clock.js";
 import { messageOf } from "../../support/log.js";
 import { CheckFailed, CheckUnavailable } from "../checks/monitor.js";
@@ -29,10 +30,15 @@ export const REMEDIES = {
   release: "The host was not disturbed. The next run releases it.",
 };
 
+const API_REMEDY = "Run again once the API server answers and accepts the login.";
+
 export type StepName = keyof typeof REMEDIES;
 
 /** Names the machine, the step, the cause and the remedy. */
 export class StepFailure extends Error {
+  /** The API server or the login failed, which says nothing about the machine or its template. */
+  readonly isOfApi: boolean;
+
   constructor(
     readonly machineName: string,
     readonly step: StepName,
@@ -40,7 +46,10 @@ export class StepFailure extends Error {
   ) {
     const reason = messageOf(cause).replace(/(?<![.\n])$/, ".");
     const separator = reason.endsWith("\n") ? "" : " ";
-    super(`Machine ${machineName} failed at step "${step}": ${reason}${separator}${REMEDIES[step]}`, { cause });
+    const isOfApi = cause instanceof LoginError || isTransient(cause);
+    const remedy = isOfApi && step !== "delete" ? API_REMEDY : REMEDIES[step];
+    super(`Machine ${machineName} failed at step "${step}": ${reason}${separator}${remedy}`, { cause });
+    this.isOfApi = isOfApi;
   }
 }
 

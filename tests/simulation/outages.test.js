@@ -2,7 +2,7 @@
 const assert = require("node:assert/strict");
 const { evictionsOf, readyLater, upWithLateWatch, withPatientPool } = require("./outages.js");
 const { assertSucceeded } = require("./outcome.js");
-const { excuse, MINUTE } = require("./pools.js");
+const { excuse, MINUTE, withPool } = require("./pools.js");
 const { CRASHED, crashOnVersion, podsOf, setUnready } = require("./scriptedPods.js");
 const { when } = require("./story/faults.js");
 const { Person } = require("./story/person.js");
@@ -158,5 +158,32 @@ describe("machines that were made after the backup from which etcd is restored",
     withRestore(async ({ stack, cloud }) => {
       assertSucceeded(await stack.destroy());
       assert.equal(cloud.all().length, 0);
+    }));
+});
+
+describe("a login that is refused in the middle of a step", () => {
+  const refuseLogin = (world) => (run) => (run.unauthorizedUntil = world.clock.now() + 10_000);
+
+  it("is not blamed on the image of a machine that is joining", () =>
+    withPatientPool({ spec: { size: 1 }, delays: { boot: [2000, 2000] } }, async (world, spec) => {
+      const next = { ...spec, image: "second" };
+      const isCreated = () => world.cloud.made === 2;
+      const { error } = await world.stack.up(next, when(isCreated, refuseLogin(world)));
+      assert.match(error.message, /step "join": login failed: Unauthorized\. Run again once the API server/);
+      assertSucceeded(await world.stack.up(next));
+    }));
+
+  it("does not turn a restart into a replacement", () =>
+    withPool({ spec: { size: 2 }, traits: { restarts: true } }, async (world, spec) => {
+      const { cloud, cluster, clock, stack } = world;
+      const [sick] = cloud.all();
+      cloud.harm(sick, "pressure");
+      await clock.sleep(MINUTE);
+      const isCordoned = () => cluster.nodes.get(sick.name).spec.unschedulable;
+      const { error, warnings } = await stack.up(spec, when(isCordoned, refuseLogin(world)));
+      assert.match(error.message, /login failed/);
+      assert.doesNotMatch(warnings.join(), /so it is replaced/);
+      await clock.sleep(MINUTE);
+      assert.match((await stack.up(spec)).messages.join(), /Restarted /);
     }));
 });
