@@ -12,7 +12,7 @@ export interface ReleaseName {
 
 /** The parts of Helm's record of a revision that are read here. Helm 3 and 4 store the same. */
 export interface ReleaseRecord {
-  info: { status: string; description?: string; last_deployed?: string };
+  info: { status: string; description?: string };
   chart: { metadata: { name: string; version: string; appVersion?: string } };
   config?: Record<string, unknown>;
   manifest?: string;

@@ -1,7 +1,7 @@
 import { formatDuration } from "../../inputs/fields.js";
 import { withDeadline } from "../../support/clock.js";
 import { Informer } from "../../kube/informer.js";
-import { Secrets, timeOf } from "../../kube/kinds.js";
+import { createdAt, Secrets } from "../../kube/kinds.js";
 import { ignoring } from "../../kube/transport.js";
 import { type History, historyOf, markFailed, readHistory, type Revision, selectionOf } from "./history.js";
 import { labelOf, type ReleaseSettings, type Session } from "./release.js";
@@ -14,9 +14,9 @@ export async function settledHistory(session: Session, release: ReleaseSettings)
     const [latest] = history;
     if (!latest?.isPending) return history;
     const { clock } = api.options;
-    const began = timeOf(latest.record.info.last_deployed) ?? timeOf(latest.secret.metadata?.creationTimestamp) ?? 0;
-    // The time comes from another machine's clock, which may be ahead.
-    const left = Math.min(began + release.timeout - clock.now(), release.timeout);
+    // Helm's own `last_deployed` is by the clock of the computer that it ran on. This one is rounded down.
+    const beganBy = createdAt(latest.secret) + 1000;
+    const left = Math.min(beganBy + release.timeout - clock.now(), release.timeout);
     const subject = `${labelOf(release)}: revision ${latest.number} is ${latest.status}`;
     if (left > 0) {
       log.info(`${subject}, and another helm may still be running. Waiting up to ${formatDuration(left)} for it.`);

@@ -1,26 +1,26 @@
 import type { V1ContainerStatus, V1Pod, V1PodSpec, V1PodStatus } from "@kubernetes/client-node";
 import { keyOf, timeOf } from "../../kube/kinds.js";
 import { DO_NOT_DISRUPT, hasFailed, isDaemon, isFinished, isPinned, isPodReady, MIRROR } from "./podRules.js";
+import { earliestStart, latestStart } from "./restartTimes.js";
 
 // A container without a readiness probe is Ready between its crashes.
 const STEADY_AFTER_RESTART_MS = 30_000;
 const CRASH_LOOP_RESTARTS = 3;
 const LONGEST_QUOTE = 400;
 
-function restartedLately(pod: V1Pod, restarts: number, now: number): boolean {
+function restartedLately(pod: V1Pod, restarts: number, now: number, startOf: typeof latestStart): boolean {
   return (pod.status?.containerStatuses ?? []).some(
-    ({ restartCount, state }) =>
-      restartCount >= restarts && now - (timeOf(state?.running?.startedAt) ?? 0) < STEADY_AFTER_RESTART_MS,
+    (container) => container.restartCount >= restarts && now - startOf(container) < STEADY_AFTER_RESTART_MS,
   );
 }
 
 /** Ready, and not between two crashes. */
 export const isServing = (pod: V1Pod, now: number): boolean =>
-  isPodReady(pod) && !restartedLately(pod, CRASH_LOOP_RESTARTS, now);
+  isPodReady(pod) && !restartedLately(pod, CRASH_LOOP_RESTARTS, now, earliestStart);
 
 /** For a new pod, whose first restart may be the start of a crash loop. */
 export const hasStarted = (pod: V1Pod, now: number): boolean =>
-  isFinished(pod) ? !hasFailed(pod) : isPodReady(pod) && !restartedLately(pod, 1, now);
+  isFinished(pod) ? !hasFailed(pod) : isPodReady(pod) && !restartedLately(pod, 1, now, latestStart);
 
 export const hasStoppedContainer = (pod: V1Pod): boolean =>
   pod.status?.containerStatuses?.some(
@@ -139,8 +139,12 @@ function trimStatus(pod: V1Pod): V1PodStatus {
   const { status } = pod;
   const ready = isDaemon(pod) ? readinessOf(status) : READY;
   const failing = (container: V1ContainerStatus) => container.state?.waiting ?? container.state?.terminated?.exitCode;
+  const areReady = (containers?: V1ContainerStatus[]) => containers?.every(({ ready }) => ready);
   const isMarked =
-    isDaemon(pod) && status?.phase === "Running" && status.containerStatuses?.every(({ ready }) => ready);
+    isDaemon(pod) &&
+    status?.phase === "Running" &&
+    areReady(status.containerStatuses) &&
+    areReady(status.initContainerStatuses ?? []);
   const unready = refusalOf(status) ?? closedGateOf(status) ?? (isMarked ? CONTAINERS_READY : undefined);
   const troubled = [
     // A sidecar is an init container that keeps running.

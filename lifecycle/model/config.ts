@@ -1,7 +1,7 @@
 import type { KubeApi } from "../../kube/api.js";
 import type { Kubeconfig } from "../../kube/kubeconfig.js";
 import type { LeaseKeeper } from "../../kube/lease.js";
-import type { MachineProvider } from "../../providers/contract.js";
+import type { Health, MachineProvider } from "../../providers/contract.js";
 import type { Clock } from "../../support/clock.js";
 import type { Log } from "../../support/log.js";
 import type { Hooks } from "./hooks.js";
@@ -27,7 +27,7 @@ export type PoolConfig = Readonly<{
   /** The template last applied, whether or not it was rolled out. */
   previous?: StoredTemplate;
   /** As the stack's state has them. One with a `version` had a Node. */
-  machinesInState?: { name: string; version?: string }[];
+  machinesInState?: { name: string; version?: string; health: Health }[];
   /** What machine names start with. */
   name: string;
   owner: string;

@@ -24,6 +24,7 @@ import type { Pool, PoolState } from "../state/poolState.js";
 import { PoolRecord } from "../state/record.js";
 import { idOfSettings, knownSettings } from "../state/sealedSettings.js";
 import { noteStagedMachines } from "../state/stagedMachines.js";
+import { setAsideForgotten } from "../state/unrecorded.js";
 import { takeBackDeletes } from "../state/unsentDeletes.js";
 
 /** Every operation starts here. It writes nothing. With `watch`, the Nodes stay current until the signal. */
@@ -62,6 +63,7 @@ export async function loadPool(
     machines: new MachineSet(record, nodes),
     suspectHosts: new Set(),
     joinedHosts: new Map(),
+    forgotten: [],
     readLocalVolumes: lazily(() =>
       LocalVolumes.read(api, { watch, workloads, nodes: lastingNodes, pool: volumeFacts(owner, state) }),
     ),
@@ -73,6 +75,7 @@ export async function loadPool(
     state.sizesIfLost = control.data.sizes ?? { "": state.machines.serving().length };
   if (givesWay) await giveWay(services);
   if (purpose !== "delete") await inspectHosts(pool);
+  setAsideForgotten(pool);
   if (config.spec.takeOver || nodes.all().some(takerOf)) await trackForeignNodes(pool);
   if (purpose === "update") await takeBackDeletes(pool);
   if (purpose !== "delete") {

@@ -18,7 +18,7 @@ import { describeLocation, relocate } from "../state/locations.js";
 import { hasNotices, updateNotices } from "../state/notices.js";
 import { allFacts, learnLocalVolumes, type Pool, wantedOf } from "../state/poolState.js";
 import { recordName } from "../state/record.js";
-import { requireRemembered } from "../state/unrecorded.js";
+import { describeForgotten, requireRemembered } from "../state/unrecorded.js";
 import { confirmTakenBack, GONE_SHOWS_MS } from "../state/unsentDeletes.js";
 
 const RELIST_MS = 3000;
@@ -96,6 +96,7 @@ export function standingWarnings({ config, state }: Pick<Pool, "config" | "state
     isUntried && "The pool has no machine to try its new template on, so it still grows from the last one that worked.",
     whyNothingIsTaken({ config, state }),
     describeRefusedHosts({ state }),
+    state.forgotten.length > 0 && describeForgotten(state.forgotten),
     unknown.length > 0 && `The health of these machines is unknown:\n  ${abridged(unknown, 5, "\n  ")}`,
   ].filter((warning) => typeof warning === "string");
 }

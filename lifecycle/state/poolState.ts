@@ -35,6 +35,8 @@ export interface PoolState {
   readonly suspectHosts: Set<string>;
   /** Free hosts that have a kubelet already, so that no machine can be made on them. */
   readonly joinedHosts: Map<string, HostVerdict>;
+  /** Listed machines that an unattended run leaves alone, since the cluster has no trace of them. */
+  readonly forgotten: string[];
   /** These two are read on first use. */
   readonly workloads: () => Promise<Workloads>;
   readonly readLocalVolumes: () => Promise<LocalVolumes>;
@@ -62,8 +64,16 @@ export async function learnLocalVolumes(state: PoolState, machines: TrackedMachi
 }
 
 /** The names of a fixed inventory that no machine has, the suspect ones last. */
-export function freeNames({ template, machines, suspectHosts, joinedHosts }: PoolState): string[] | undefined {
-  const free = template.traits.names?.filter((name) => !machines.get(name) && !joinedHosts.has(name));
+export function freeNames({
+  template,
+  machines,
+  suspectHosts,
+  joinedHosts,
+  forgotten,
+}: PoolState): string[] | undefined {
+  const free = template.traits.names?.filter(
+    (name) => !machines.get(name) && !joinedHosts.has(name) && !forgotten.includes(name),
+  );
   return free?.sort((a, b) => Number(suspectHosts.has(a)) - Number(suspectHosts.has(b)));
 }
 

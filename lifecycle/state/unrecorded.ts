@@ -4,22 +4,38 @@ import { keepsLocalData } from "../model/config.js";
 import type { TrackedMachine } from "../model/machine.js";
 import type { Pool } from "./poolState.js";
 
-/** Throws rather than let such a machine be cleaned up. Only the stack's state can tell, and the agent has none. */
-export function requireRemembered({ config, services, state }: Pool): void {
-  if (config.purpose === "delete" && !keepsLocalData(config)) return;
-  const stored = new Map(config.machinesInState?.map((machine) => [machine.name, machine]));
-  const isForgotten = ({ name, stored: { requestedAt }, observed, activity }: TrackedMachine) => {
-    if (!activity.wasUnrecorded || observed.node || observed.info?.state !== "running") return false;
-    const isOverdue = services.clock.now() - requestedAt >= config.spec.rollout.joinTimeout;
-    return !!stored.get(name)?.version || (isOverdue && (stored.has(name) || !!config.isAgent));
-  };
-  const names = state.machines
-    .all()
-    .filter(isForgotten)
-    .map(({ name }) => name);
-  if (names.length === 0) return;
-  throw new Error(
-    `The cluster has no Node and no record of these running machines, as after a restore of etcd: ${abridged(names)}. ` +
-      `Nothing was changed. Restart their kubelets so that they register again, or delete them at the provider.`,
-  );
+/** Only the stack's state can tell the two apart. The agent has none, nor has the create of a `--replace`. */
+function forgottenMachines({ config, services, state }: Pool): TrackedMachine[] {
+  const inState = new Map(config.machinesInState?.map((machine) => [machine.name, machine]));
+  const isBlind = !!config.isAgent || (!config.machinesInState && !!state.record.data.applied);
+  return state.machines.all().filter(({ name, stored, observed, activity }) => {
+    if (observed.node || !["running", "stopped"].includes(observed.info?.state ?? "")) return false;
+    const known = inState.get(name);
+    // The backup may have been taken while it booted. A host, though, starts again under the same name.
+    if (!activity.wasUnrecorded)
+      return stored.phase === "starting" && known?.health.status === "healthy" && !state.template.traits.names;
+    const isOverdue = services.clock.now() - stored.requestedAt >= config.spec.rollout.joinTimeout;
+    return !!known?.version || (isOverdue && (!!known || isBlind));
+  });
+}
+
+export const describeForgotten = (names: string[]): string =>
+  `The cluster has no Node and no record of these machines, as after a restore of etcd: ${abridged(names)}. ` +
+  `Restart their kubelets so that they register again, or delete them at the provider.`;
+
+/** No one reads an unattended run's error, so it leaves out of the pool what it has no record of, and goes on. */
+export function setAsideForgotten(pool: Pool): void {
+  const { config, state } = pool;
+  if (!config.isAgent && config.purpose !== "repair") return;
+  for (const machine of forgottenMachines(pool).filter(({ activity }) => activity.wasUnrecorded)) {
+    state.machines.remove(machine);
+    state.forgotten.push(machine.name);
+  }
+}
+
+/** Throws rather than let such a machine be cleaned up. */
+export function requireRemembered(pool: Pool): void {
+  if (pool.config.purpose === "delete" && !keepsLocalData(pool.config)) return;
+  const names = forgottenMachines(pool).map(({ name }) => name);
+  if (names.length > 0) throw new Error(`${describeForgotten(names)} Nothing was changed.`);
 }

@@ -2,19 +2,26 @@
 const assert = require("node:assert/strict");
 const { assertNothingLeft, assertSucceeded } = require("./outcome.js");
 const { MINUTE, withSlowPool } = require("./pools.js");
-const { podsOf } = require("./scriptedPods.js");
+const { podsOf, reportRestarts } = require("./scriptedPods.js");
 const { when } = require("./story/faults.js");
 const { timestampOf } = require("./world/clock.js");
 const { isHealthy } = require("./world/objects.js");
 
 const options = { apps: { web: { replicas: 6 } }, minutes: { podStart: 0.2 }, health: { unhealthyAfter: "5m" } };
 
-/** The pods of `web` have had three restarts, the last just now by a kubelet that is this far ahead. */
-function restartPods({ cluster, clock }, aheadMs) {
-  const state = { running: { startedAt: timestampOf(clock.now() + aheadMs) } };
-  const containerStatuses = [{ name: "main", ready: true, restartCount: 3, state }];
-  for (const { metadata } of podsOf({ cluster }, "web"))
-    cluster.pods.store.patch(metadata.name, { status: { containerStatuses } });
+/** `aheadBy` gives the error of each answer's Date header, from its number. */
+function upWithDates({ stack }, spec, aheadBy) {
+  const up = stack.up(spec);
+  const { surroundings } = stack.runs.at(-1);
+  const open = surroundings.transport;
+  surroundings.transport = () => {
+    const real = open();
+    let answers = 0;
+    const request = (request, signal, onDate) =>
+      real.request(request, signal, (date) => onDate(date + aheadBy(answers++)));
+    return { ...real, request };
+  };
+  return up;
 }
 
 describe("a clock that is wrong", () => {
@@ -24,7 +31,7 @@ describe("a clock that is wrong", () => {
   })) {
     it(`does not make pods with earlier restarts count as down, if it is ${whose}`, () =>
       withSlowPool(options, async (world, spec) => {
-        restartPods(world, kubelet);
+        reportRestarts(world, "web", 3, world.clock.now() + kubelet);
         await world.clock.sleep(5 * MINUTE);
         const { error } = await world.stack.up({ ...spec, image: "crashing" }, { skew });
         assert.match(error?.message ?? "it succeeded", /CrashLoopBackOff/);
@@ -67,3 +74,23 @@ describe("a clock that is wrong", () => {
       assertNothingLeft(world);
     }));
 });
+
+for (const [source, every] of Object.entries({ "one of three API servers": 3, "a proxy": 1 })) {
+  describe(`a wrong Date header from ${source}`, () => {
+    const aheadBy = (ms) => (answer) => (answer % every === 0 ? ms : 0);
+
+    it("replaces no machine whose Node has been NotReady for a moment", () =>
+      withSlowPool(options, async (world, spec) => {
+        const [{ name }] = world.cloud.all();
+        world.cluster.kubelets.setCondition(name, "Ready", "False");
+        await world.clock.sleep(10_000);
+        await upWithDates(world, { ...spec, image: "first" }, aheadBy(6 * MINUTE));
+        assert.ok(world.cloud.machines.has(name));
+      }));
+
+    it("makes no token that has expired already", () =>
+      withSlowPool(options, async (world, spec) =>
+        assertSucceeded(await upWithDates(world, spec, aheadBy(-60 * MINUTE))),
+      ));
+  });
+}

@@ -90,3 +90,21 @@ describe("a flap of every Node while a run waits for pods that crash", () => {
       }));
   }
 });
+
+describe("a DaemonSet whose sidecar crashes on every Node", () => {
+  it("is not taken for one that is only marked unready, so no new Node waits for it", () =>
+    withPatientPool({ spec: { joinTimeout: "4m" }, apps: { web: { replicas: 3 } } }, async (world, spec) => {
+      const { store } = world.cluster.pods;
+      const put = store.put.bind(store);
+      const waiting = { reason: "CrashLoopBackOff" };
+      const initContainerStatuses = [{ name: "proxy", ready: false, restartCount: 9, state: { waiting } }];
+      store.put = (pod) => {
+        if (!pod.metadata.name.startsWith("logs") || pod.status?.phase !== "Running") return put(pod);
+        const conditions = [pod.status.conditions[0], { type: "Ready", status: "False" }];
+        return put({ ...pod, status: { ...pod.status, conditions, initContainerStatuses } });
+      };
+      world.cluster.workloads.deploy("logs", { kind: "DaemonSet" });
+      await world.clock.sleep(MINUTE);
+      assertSucceeded(await world.stack.up({ ...spec, image: "second" }));
+    }));
+});

@@ -3,7 +3,7 @@ const assert = require("node:assert/strict");
 const { evictionsOf, readyLater, upWithLateWatch, withPatientPool } = require("./outages.js");
 const { assertSucceeded } = require("./outcome.js");
 const { excuse, MINUTE, withPool } = require("./pools.js");
-const { CRASHED, crashOnVersion, podsOf, setUnready } = require("./scriptedPods.js");
+const { CRASHED, crashOnVersion, podsOf, reportRestarts, setUnready } = require("./scriptedPods.js");
 const { when } = require("./story/faults.js");
 const { Person } = require("./story/person.js");
 const { isHealthy } = require("./world/objects.js");
@@ -43,6 +43,22 @@ describe("a watch on Pods that is over a minute behind", () => {
 });
 
 describe("a controller that exits during an outage of the API server", () => {
+  for (const replicas of [1, 4]) {
+    it(`is no crash loop if ${replicas} of its pods are long back when the run learns of their third restart`, () =>
+      withPatientPool({ spec: { size: 1 }, apps: { operator: { replicas } } }, async (world, spec) => {
+        const { cluster, clock, stack } = world;
+        reportRestarts(world, "operator", 2, clock.now() - 60 * MINUTE);
+        const loseLeases = () => {
+          cluster.goDown(100_000);
+          clock.after(99_000, () => reportRestarts(world, "operator", 3, clock.now() - 84_000));
+        };
+        const watchesPods = (run) => cluster.nodes.all().length > 1 && run.counts.watches.includes("Pod");
+        const { error } = await stack.up({ ...spec, image: "crashing" }, when(watchesPods, loseLeases));
+        assert.match(error?.message ?? "it succeeded", /CrashLoopBackOff/);
+        assert.equal(await readyLater(world, "operator"), replicas);
+      }));
+  }
+
   it("is followed to a template that crashes it", () =>
     withPatientPool({ spec: { size: 1 }, apps: { operator: { replicas: 2 } } }, async (world, spec) => {
       const { cluster, cloud, clock, stack } = world;
@@ -122,42 +138,6 @@ describe("a rename while the DaemonSet controller is down", () => {
       const { error } = await world.stack.up({ ...spec, name: "other" });
       assert.match(error?.message ?? "it succeeded", /DaemonSet default\/ingress has no pod there/);
       assert.equal(world.cloud.all().length, 6);
-    }));
-});
-
-describe("machines that were made after the backup from which etcd is restored", () => {
-  const withRestore = (story) =>
-    withPatientPool({ apps: {} }, async (world, spec) => {
-      const { cluster, cloud, clock, stack } = world;
-      const [record] = cluster.store("ConfigMap").all();
-      const grown = { ...spec, size: 5 };
-      const { made } = await stack.up(grown);
-      await clock.sleep(60 * MINUTE);
-      world.referee.rules.length = 0;
-      for (const { name } of made) cluster.nodes.remove(name);
-      cluster.store("ConfigMap").patch(record.metadata.name, { binaryData: record.binaryData });
-      await story(world, grown, () => made.every(({ name }) => cloud.machines.has(name)));
-    });
-
-  it("are not taken for ones that never joined", () =>
-    withRestore(async ({ stack }, spec, areKept) => {
-      assert.match((await stack.up(spec)).error?.message ?? "it succeeded", /as after a restore of etcd: workers-/);
-      await stack.repair();
-      assert.ok(areKept());
-    }));
-
-  it("rejoin the pool once their kubelets are restarted", () =>
-    withRestore(async ({ stack, cluster, cloud, clock }, spec, areKept) => {
-      for (const machine of cloud.all().filter(({ name }) => !cluster.nodes.get(name))) cloud.heal(machine);
-      await clock.sleep(MINUTE);
-      assertSucceeded(await stack.up(spec));
-      assert.ok(areKept());
-    }));
-
-  it("go with a destroy", () =>
-    withRestore(async ({ stack, cloud }) => {
-      assertSucceeded(await stack.destroy());
-      assert.equal(cloud.all().length, 0);
     }));
 });
 

@@ -1,4 +1,5 @@
 // For stories in which pods do what the simulated ones do not.
+const { timestampOf } = require("./world/clock.js");
 const { isHealthy } = require("./world/objects.js");
 
 const podsOf = ({ cluster: { workloads } }, app) => workloads.podsOf(workloads.apps.get(app));
@@ -34,4 +35,12 @@ function crashOnVersion(world, version) {
   });
 }
 
-module.exports = { CRASHED, crashOnVersion, isOnNewImage, onStartOnNewImage, podsOf, setUnready };
+/** Each pod stays Ready, and by its kubelet's clock its container has run since `startedAt`. */
+function reportRestarts(world, app, restartCount, startedAt) {
+  const state = { running: { startedAt: timestampOf(startedAt) } };
+  const containerStatuses = [{ name: "main", ready: true, restartCount, state }];
+  for (const { metadata } of podsOf(world, app))
+    world.cluster.pods.store.patch(metadata.name, { status: { containerStatuses } });
+}
+
+module.exports = { reportRestarts, CRASHED, crashOnVersion, isOnNewImage, onStartOnNewImage, podsOf, setUnready };

@@ -1,0 +1,80 @@
+// Listed machines of which the cluster has neither a Node nor a record.
+const assert = require("node:assert/strict");
+const { withPatientPool } = require("./outages.js");
+const { assertSucceeded } = require("./outcome.js");
+const { MINUTE } = require("./pools.js");
+const { when } = require("./story/faults.js");
+const { Agents } = require("./world/agents.js");
+
+describe("machines that were made after the backup from which etcd is restored", () => {
+  const withRestore = (story, isBackupDue = () => false) =>
+    withPatientPool({ apps: {} }, async (world, spec) => {
+      const { cluster, cloud, clock, stack } = world;
+      let [record] = cluster.store("ConfigMap").all();
+      const backUp = () => (record = cluster.store("ConfigMap").get(record.metadata.name));
+      const grown = { ...spec, size: 5 };
+      const { made } = await stack.up(
+        grown,
+        when(() => isBackupDue(world), backUp),
+      );
+      await clock.sleep(60 * MINUTE);
+      // The checker knows of no restore.
+      world.referee.rules.length = 0;
+      for (const { name } of made) cluster.nodes.remove(name);
+      cluster.store("ConfigMap").patch(record.metadata.name, { binaryData: record.binaryData });
+      await story(world, grown, () => made.every(({ name }) => cloud.machines.has(name)));
+    });
+
+  for (const [title, { isBackupDue, faults, harm }] of Object.entries({
+    "by an up or a repair": {},
+    "if the backup was taken while they booted": { isBackupDue: ({ cloud }) => cloud.all().length === 5 },
+    "by up --replace": { faults: { replace: true } },
+    "while they are stopped": { harm: "stopped" },
+  })) {
+    it(`are not taken for ones that never joined ${title}`, () =>
+      withRestore(async ({ stack, cloud, cluster }, spec, areKept) => {
+        for (const machine of cloud.all()) if (harm && !cluster.nodes.get(machine.name)) cloud.harm(machine, harm);
+        const { error } = await stack.up(spec, faults);
+        assert.match(error?.message ?? "it succeeded", /as after a restore of etcd: workers-/);
+        await stack.repair();
+        assert.ok(areKept());
+      }, isBackupDue));
+  }
+
+  it("rejoin the pool once their kubelets are restarted", () =>
+    withRestore(async ({ stack, cluster, cloud, clock }, spec, areKept) => {
+      for (const machine of cloud.all().filter(({ name }) => !cluster.nodes.get(name))) cloud.heal(machine);
+      await clock.sleep(MINUTE);
+      assertSucceeded(await stack.up(spec));
+      assert.ok(areKept());
+    }));
+
+  it("go with a destroy", () =>
+    withRestore(async ({ stack, cloud }) => {
+      assertSucceeded(await stack.destroy());
+      assert.equal(cloud.all().length, 0);
+    }));
+});
+
+describe("a hung machine that was written off while the list left it out", () => {
+  it("does not keep the agent from repairing the pool once it is listed again", () =>
+    withPatientPool({ apps: {} }, async (world, spec) => {
+      const { cluster, cloud, clock, stack } = world;
+      world.referee.rules.length = 0;
+      cluster.allowAgent();
+      assertSucceeded(await stack.up({ ...spec, inputs: { agent: true, agentSecrets: true } }));
+      const agents = new Agents(world, () => ({}));
+      agents.start();
+      const [stray, other] = cloud.all();
+      const { region } = stray;
+      Object.assign(stray, { listedAt: Infinity, region: "out of sight" });
+      cloud.harm(stray, "silent");
+      await clock.sleep(20 * MINUTE);
+      assert.ok(!cluster.recorded[stray.name] && cloud.machines.has(stray.name));
+      Object.assign(stray, { listedAt: 0, region });
+      cloud.harm(other, "vanished");
+      await clock.sleep(60 * MINUTE);
+      await agents.stop();
+      assert.equal(cluster.nodes.all().filter(({ metadata }) => cluster.kubelets.isReporting(metadata.name)).length, 3);
+    }));
+});
