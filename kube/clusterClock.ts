@@ -1,6 +1,6 @@
 // A run compares its time with the cluster's timestamps and with those that other computers have stored.
 import type { Clock } from "../support/clock.js";
-import { createdAt, type KubeObject } from "./kinds.js";
+import { createdAt } from "./kinds.js";
 import type { Transport } from "./transport.js";
 
 // The Date header and timestamps have whole seconds.
@@ -49,7 +49,7 @@ export function clusterClock(local: Clock, transport: Transport): { clock: Clock
       header = date;
       if (trustsHeader && offset === offsetThen) follow(date);
     });
-    const created = request.method === "POST" && createdAt((answer ?? {}) as KubeObject);
+    const created = request.method === "POST" && createdAt(answer ?? {});
     if (!created || header === undefined) return answer;
     const tookMs = now() - offset - startedAt;
     const agrees = errorOf(header, created, created + RESOLUTION_MS + tookMs) === 0;

@@ -7,7 +7,7 @@ const { when } = require("./story/faults.js");
 const { Agents } = require("./world/agents.js");
 
 describe("machines that were made after the backup from which etcd is restored", () => {
-  const withRestore = (story, isBackupDue = () => false) =>
+  const withRestore = (story, isBackupDue = undefined) =>
     withPatientPool({ apps: {} }, async (world, spec) => {
       const { cluster, cloud, clock, stack } = world;
       let [record] = cluster.store("ConfigMap").all();
@@ -15,7 +15,7 @@ describe("machines that were made after the backup from which etcd is restored",
       const grown = { ...spec, size: 5 };
       const { made } = await stack.up(
         grown,
-        when(() => isBackupDue(world), backUp),
+        when(() => isBackupDue?.(world), backUp),
       );
       await clock.sleep(60 * MINUTE);
       // The checker knows of no restore.
