@@ -12,6 +12,7 @@ import type { Redactor } from "./redaction.js";
 
 const EXACT_VERSION = /^v?\d+\.\d+\.\d+([-+][\w.+-]+)?$/;
 const NAME_IN_ADDED_REPOSITORY = /^\w[\w.-]*\/[\w.-]+$/;
+const TOKEN_IN_URL = "holds a user name or a query; if that is a token, put it in credentials";
 
 const refusal = (property: string, reason: string) => new InputError([{ property, reason }]);
 
@@ -85,7 +86,7 @@ export class ChartSource {
 function localPathOf({ chart, repository, ...remoteOnly }: ChartReference): string | undefined {
   // These errors quote no URL: a token can be hidden only in one that is well formed.
   for (const [key, url] of Object.entries({ chart, repository })) {
-    if (/^oci:\/\/[^/]*@/.test(url ?? "")) throw refusal(key, "holds a user name or token; put it in credentials");
+    if (/^oci:\/\/([^/]*@|.*\?)/.test(url ?? "")) throw refusal(key, TOKEN_IN_URL);
   }
   if (repository && !URL.canParse(repository.replace(/^oci/, "https"))) {
     throw refusal("repository", "is not a valid URL. If it holds a password, put that in credentials");
@@ -99,12 +100,14 @@ function localPathOf({ chart, repository, ...remoteOnly }: ChartReference): stri
   }
   if (repository) {
     if (/^[./~]/.test(chart)) throw refusal("repository", "contradicts chart, which is a path");
+    if (chart.includes("?")) throw refusal("chart", TOKEN_IN_URL);
     return undefined;
   }
   const path = resolvePath(chart);
   if (!existsSync(path)) {
     if (NAME_IN_ADDED_REPOSITORY.test(chart)) return undefined;
-    if (chart.includes("?")) throw refusal("chart", "is no folder or archive. A URL starts with https:// or http://");
+    if (/\?|[^/]@/.test(chart))
+      throw refusal("chart", "is no folder or archive. A URL starts with https:// or http://");
     throw refusal("chart", `there is no folder or archive ${path}. For a chart from a repository, set repository`);
   }
   if (statSync(path).isDirectory() && !existsSync(join(path, "Chart.yaml"))) {

@@ -35,13 +35,7 @@ export function checkClaim(spec: ReleaseSpec, [latest]: History, claim: Claim): 
   if (holder === claim.holder) return requireLiveCopy(spec, latest, claim);
   if (isOfSequence(latest, claim)) return;
   // `adopt` is no consent here, since both stacks are likely to run the same program.
-  if (sequence === claim.sequence) {
-    throw new Error(
-      `Release ${labelOf(spec)} belongs to a stack of the same name in another Pulumi backend or organisation. Nothing ` +
-        `was changed. Rename this chart, or give it another namespace. If that stack has moved here, import its state ` +
-        `and run pulumi up without --replace. If its state is lost, ${forgetBackend(spec)}`,
-    );
-  }
+  if (sequence === claim.sequence) throw namesakeError(spec);
   if (spec.adopt || (claim.isKnown && !sequence)) return;
   const { name, version } = latest.record.chart.metadata;
   const whose = sequence ? "belongs to another ChartSequence" : "was not installed by Muster";
@@ -57,6 +51,14 @@ export function requireLiveCopy(release: ReleaseName, held: Revision, claim: Cla
     `This stack has moved to another Pulumi backend or organisation, and has updated ${labelOf(release)} from there. ` +
       `Nothing was changed. Run pulumi there, and remove this copy with pulumi stack rm --force. To move back, import ` +
       `that stack's state here. If that state is lost, ${forgetBackend(release)}`,
+  );
+}
+
+export function namesakeError(release: ReleaseName): Error {
+  return new Error(
+    `Release ${labelOf(release)} belongs to a stack of the same name in another Pulumi backend or organisation. Nothing ` +
+      `was changed. Rename this chart. If that stack has moved here, import its state and run pulumi up without ` +
+      `--replace or a change of namespace. If its state is lost, or this is that stack, ${forgetBackend(release)}`,
   );
 }
 

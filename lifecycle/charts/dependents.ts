@@ -1,9 +1,9 @@
 // What the garbage collector deletes along with a release's objects.
 import type { V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
-import { type Kind, type KubeObject, Pods, refOf, uidOf, VolumeClaims } from "../../kube/kinds.js";
+import { type Kind, type KubeObject, nameOf, Namespaces, Pods, refOf, uidOf, VolumeClaims } from "../../kube/kinds.js";
 import { ignoring } from "../../kube/transport.js";
-import { findLive, type Live, type Located, readLive } from "./manifest.js";
+import { findLive, isCustomResource, type Live, type Located, readLive } from "./manifest.js";
 import { notReadyNodes } from "./workers.js";
 
 export interface Dependent<T> {
@@ -36,13 +36,20 @@ export async function dependentsOf<T extends KubeObject>(
     return known.get(owner.uid);
   };
 
+  // A cluster-wide custom resource can own a claim anywhere, or its Namespace. Pods and Secrets are too many to search.
+  const isAnywhere = kind === VolumeClaims && roots.some(({ ref, live }) => !ref.namespace && isCustomResource(live));
+  const everywhere = isAnywhere ? await api.list(kind, {}, trim).catch(ignoring(403)) : undefined;
+  const namespaces = everywhere && (await api.list(Namespaces).catch(ignoring(403)));
+  const objects = everywhere?.items ?? [];
+  for (const namespace of new Set(everywhere ? [] : roots.flatMap(({ ref }) => ref.namespace ?? []))) {
+    objects.push(...((await api.list(kind, { namespace }, trim).catch(ignoring(403)))?.items ?? []));
+  }
+
   const dependents: Dependent<T>[] = [];
-  for (const namespace of new Set(roots.flatMap(({ ref }) => ref.namespace ?? []))) {
-    const list = await api.list(kind, { namespace }, trim).catch(ignoring(403));
-    for (const object of list?.items ?? []) {
-      const root = await rootOf(object);
-      if (root) dependents.push({ object, root });
-    }
+  for (const object of objects) {
+    const namespace = namespaces?.items.find((each) => nameOf(each) === object.metadata?.namespace);
+    const root = (await rootOf(object)) ?? (namespace && (await rootOf(namespace)));
+    if (root) dependents.push({ object, root });
   }
   return dependents;
 }

@@ -56,6 +56,8 @@ export async function deployRelease(session: Session, wanted: WantedRelease, cla
   history = await recover(session, wanted, claim);
   const attempt = await attemptLabelFor(session, wanted, found);
   if (!(await wanted.isDeployedIn(history))) {
+    // An attempt that is over would go on counting from its own start, and so miss the Nodes that have joined since.
+    if (attempt && attemptIn(history)) history = await settleAttempt(api, spec).then(() => readHistory(api, spec));
     await applyAtomically(session, wanted, history, claim, attempt);
     history = await readHistory(api, spec);
   } else if (history[0]?.labels[READY_LABEL] === "false") {

@@ -5,10 +5,12 @@ import type { KubeApi } from "../../kube/api.js";
 import { createdAt, type KubeObject, uidOf } from "../../kube/kinds.js";
 import { abridged } from "../../support/log.js";
 import { ownedClaims } from "./dependents.js";
+import { helmLosesConvertedObjects } from "./helm.js";
 import { fingerprintOf, type History, type Revision } from "./history.js";
 import {
   findReadable,
   holdsData,
+  identityOf,
   isAt,
   isEmpty,
   isHook,
@@ -31,6 +33,16 @@ export async function refusalToDrop(
 ): Promise<string | undefined> {
   const { spec } = wanted;
   const objects = rendered.filter((object) => !isHook(object));
+  if (await helmLosesConvertedObjects(api.options.signal)) {
+    const versions = new Map(current.objects.map((old) => [identityOf(old, spec.namespace), old.apiVersion]));
+    const converted = objects.filter(
+      (object) => (versions.get(identityOf(object, spec.namespace)) ?? object.apiVersion) !== object.apiVersion,
+    );
+    if (converted.length > 0) {
+      const titles = abridged(converted.map(titleOf));
+      return `this Helm would delete ${titles}, whose apiVersion changes. Install Helm 4.1.1 or later, or Helm 3.`;
+    }
+  }
   const dropped = objectsMissingFrom(objects, current.objects, spec.namespace);
   const doomed = (await findReadable(api, dropped, spec.namespace)).filter(
     ({ live, ...entry }) =>
@@ -39,7 +51,9 @@ export async function refusalToDrop(
       !live.metadata?.deletionTimestamp &&
       !objects.some((object) => isAt(entry, object, spec.namespace)),
   );
-  const claims = (await ownedClaims(api, doomed)).filter(({ object }) => !isEmpty(object));
+  const claims = (await ownedClaims(api, doomed)).filter(
+    ({ object }) => !isEmpty(object) && !object.metadata?.deletionTimestamp,
+  );
   const reverted = await firstRevertedIn(history, wanted);
   const reasonFor = async ({ live }: Live) => {
     if (await hasData(api, live)) return "with its data";

@@ -95,18 +95,25 @@ function essenceOf(errors: string): string {
     .trim();
 }
 
-const majorVersions = new Map<string, number>();
+const versions = new Map<string, string>();
+
+async function helmVersion(signal: AbortSignal): Promise<string> {
+  const version = versions.get(programOf()) ?? (await runHelm({ args: ["version", "--short"], signal })).trim();
+  versions.set(programOf(), version);
+  return version;
+}
+
+/** Helm 4.0.0 to 4.1.0 take an object with another `apiVersion` for a dropped one: they update it, then delete it. */
+export async function helmLosesConvertedObjects(signal: AbortSignal): Promise<boolean> {
+  return /^v?4\.(0\.\d+|1\.0)\b/.test(await helmVersion(signal));
+}
 
 export async function helmMajorVersion(signal: AbortSignal): Promise<number> {
-  const program = programOf();
-  const known = majorVersions.get(program);
-  if (known) return known;
-  const version = (await runHelm({ args: ["version", "--short"], signal })).trim();
+  const version = await helmVersion(signal);
   const [major = 0, minor = 0] = /(\d+)\.(\d+)/.exec(version)?.slice(1).map(Number) ?? [];
   // Release labels and server-side dry runs came with 3.13.
   if (major < 3 || (major === 3 && minor < 13)) {
-    throw new Error(`${program} is version ${version}. Install Helm 3.13 or later, or Helm 4.`);
+    throw new Error(`${programOf()} is version ${version}. Install Helm 3.13 or later, or Helm 4.`);
   }
-  majorVersions.set(program, major);
   return major;
 }

@@ -100,6 +100,6 @@ export function explainLostWorkers(names: string[]): string[] {
   if (names.length === 0) return [];
   return [
     `These Nodes have turned NotReady since this change was first tried: ${abridged(names)}. If the chart is not the ` +
-      "cause, revert the change and run again, so that their pool can repair them, or delete the Nodes.",
+      "cause, revert the change or set wait: false for one run, so that their pool can repair them, or delete the Nodes.",
   ];
 }

@@ -1,11 +1,11 @@
 import type { KubeApi } from "../../kube/api.js";
 import { abridged } from "../../support/log.js";
-import { type Claim, isOfSequence } from "./claim.js";
+import { type Claim, isOfSequence, namesakeError } from "./claim.js";
 import { withOwnedClaims } from "./dependents.js";
 import { HelmError } from "./helm.js";
 import { readHistory, type ReleaseName } from "./history.js";
 import { holdsData, locate, type Located, readLive, resourcePolicyOf, titleOf } from "./manifest.js";
-import { labelOf, type ReleaseSettings, type Session } from "./release.js";
+import { labelOf, type ReleaseSettings, SEQUENCE_LABEL, type Session } from "./release.js";
 import { uninstall } from "./removal.js";
 import { isTakenOver } from "./takenOver.js";
 
@@ -33,7 +33,8 @@ export async function clearOldNamespace(
   if (!namespace) return false;
   const old = { ...release, namespace };
   const [latest] = await readHistory(session.api, old);
-  if (!latest || !isOfSequence(latest, claim)) return false;
+  if (latest?.labels[SEQUENCE_LABEL] !== claim.sequence) return false;
+  if (!isOfSequence(latest, claim)) throw namesakeError(old);
 
   const obstacles = await obstaclesToMove(session.api, await locate(session.api, latest.objects, namespace), old);
   if (obstacles.length > 0) {

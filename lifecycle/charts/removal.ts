@@ -1,7 +1,7 @@
 import { formatDuration } from "../../inputs/fields.js";
 import { sleep } from "../../support/clock.js";
 import { abridged } from "../../support/log.js";
-import { type Claim, HOLDER_LABEL, requireLiveCopy } from "./claim.js";
+import { type Claim, HOLDER_LABEL, isOfSequence, requireLiveCopy } from "./claim.js";
 import { change, learnValues } from "./commands.js";
 import { dependentPods } from "./dependents.js";
 import { explainUnready } from "./diagnosis.js";
@@ -10,7 +10,7 @@ import { purge, readHistory, type Revision } from "./history.js";
 import { hookEventsOf, type Live, locate, type Located, readLive, resourcePolicyOf, titleOf } from "./manifest.js";
 import { settledHistory } from "./pending.js";
 import { labelOf, type ReleaseSettings, type Session } from "./release.js";
-import { forgetInUse, forgetTakenOver } from "./takenOver.js";
+import { forgetStillNeeded, forgetTakenOver } from "./takenOver.js";
 import { forgetUnservedKinds } from "./unservedKinds.js";
 import { podsCanRun } from "./workers.js";
 
@@ -31,8 +31,10 @@ export async function removeRelease(
   }
   requireLiveCopy(release, held, claim);
   learnValues(session.redactor, history);
-  // In a destroy the other releases are about to go too.
-  if (!isDestroy && !history[0].isPending) await forgetInUse(session, release, history[0]);
+  // In a destroy the rest of the sequence is about to go too. Another sequence may be another stack's.
+  const stays = (other: Revision) => !isDestroy || !isOfSequence(other, claim);
+  const [settled] = await settledHistory(session, release);
+  if (settled) await forgetStillNeeded(session, release, settled, stays);
   await uninstall(session, release);
 }
 

@@ -54,18 +54,28 @@ async function handBack({ api, log }: Session, release: ReleaseName, own: Live[]
   return returned;
 }
 
-/** Keeps from an uninstall each Namespace and CRD that holds another release's objects. */
-export async function forgetInUse({ api, log }: Session, release: ReleaseName, revision: Revision): Promise<void> {
-  const doomed = revision.objects.filter((object) => holdsData(object) && !resourcePolicyOf(object));
+/**
+ * Keeps from an uninstall each Namespace and CRD that holds the objects of a release that stays. It also keeps what was
+ * annotated to be kept in the cluster, which Helm honours only in an upgrade.
+ */
+export async function forgetStillNeeded(
+  { api, log }: Session,
+  release: ReleaseName,
+  revision: Revision,
+  stays: (other: Revision) => boolean,
+): Promise<void> {
+  const doomed = revision.objects.filter((object) => !resourcePolicyOf(object));
   const own = (await findReadable(api, doomed, release.namespace)).filter(({ live }) => !isTakenOver(live, release));
-  const others = own.length > 0 ? await listOtherReleases(api, release) : [];
-  const used = own.filter(
-    (entry) => others.some((other) => livesIn(other, entry.live)) && !others.some((other) => lists(other, entry)),
-  );
-  if (used.length === 0) return;
-  const users = abridged(others.filter((other) => used.some(({ live }) => livesIn(other, live))).map(labelOf));
-  log.warn(`${labelOf(release)}: these stay, since objects of ${users} would go with them: ${titlesOf(used)}`);
-  await strike(api, release, revision, used);
+  const kept = own.filter(({ live }) => resourcePolicyOf(live) === "keep");
+  const withData = own.filter((entry) => holdsData(entry.live) && !kept.includes(entry));
+  const others = withData.length > 0 ? await listOtherReleases(api, release) : [];
+  const usersOf = ({ live }: Live) => others.filter((other) => stays(other.latest) && livesIn(other, live));
+  const used = withData.filter((entry) => usersOf(entry).length > 0 && !others.some((other) => lists(other, entry)));
+  if (used.length > 0) {
+    const users = abridged([...new Set(used.flatMap(usersOf).map(labelOf))]);
+    log.warn(`${labelOf(release)}: these stay, since objects of ${users} would go with them: ${titlesOf(used)}`);
+  }
+  if (kept.length + used.length > 0) await strike(api, release, revision, [...kept, ...used]);
 }
 
 const titlesOf = (entries: Live[]) => abridged(entries.map(({ object }) => titleOf(object)));

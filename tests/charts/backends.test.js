@@ -65,7 +65,7 @@ describe("a release and a stack of the same name in another backend", () => {
   it("is not uninstalled to make way for the other's release in another namespace", async () => {
     const role = { apiVersion: "rbac.authorization.k8s.io/v1", kind: "ClusterRole", metadata: { name: namespace } };
     await releaseIn("home").up(holding(role));
-    await assert.rejects(releaseIn("away").up({ namespace: "elsewhere", ...holding(role) }), /invalid ownership/);
+    await assert.rejects(releaseIn("away").up({ namespace: "elsewhere", ...holding(role) }), NAMESAKE);
     assert.deepEqual(await statuses(), ["deployed"]);
   });
 

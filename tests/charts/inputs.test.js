@@ -181,6 +181,12 @@ describe("a release's inputs", () => {
       [{ chart: "any", repository: "oci://hunter2@127.0.0.1:1" }, /repository: .*put it in credentials/],
       [{ chart: "oci://hunter2@127.0.0.1:1/any" }, /chart: .*put it in credentials/],
       [{ chart: "127.0.0.1:1/any.tgz?token=hunter2" }, /chart: .*starts with https/],
+      [{ chart: "me:hunter2@127.0.0.1:1/any.tgz" }, /chart: .*starts with https/],
+      [{ chart: "https:/hunter2@127.0.0.1:1/any.tgz" }, /chart: .*starts with https/],
+      [{ chart: "oci://127.0.0.1:1/any?token=hunter2" }, /chart: .*put it in credentials/],
+      [{ chart: "any", repository: "oci://127.0.0.1:1/charts?token=hunter2" }, /repository: .*put it in credentials/],
+      [{ chart: "any?token=hunter2", repository: "https://127.0.0.1:1" }, /chart: .*put it in credentials/],
+      [{ chart: "https://hunter2==@127.0.0.1:1/any.tgz" }, /chart: cannot fetch/],
     ];
     for (const [inputs, expected] of cases) {
       await assert.rejects(preview(inputs), ({ message }) => expected.test(message) && !message.includes("hunter2"));

@@ -93,6 +93,23 @@ describe("a beforeNodes release whose workers turn NotReady", () => {
         await retry(network(2));
       });
 
+      itOnce("waits for the Nodes that have replaced those of an earlier attempt", async () => {
+        await subject.up(network(1));
+        await failAfter(() => report("Unknown"));
+        for (const name of ["a", "b"]) await plane.api.delete(Nodes, { name }).then(() => delay(1000));
+        await Promise.all(["a", "b"].map(join));
+        await report("True");
+        await failAfter(() => report("False"));
+        await assert.rejects(retry(), STILL_LOST);
+      });
+
+      itOnce("goes on with wait: false, as its error says", async () => {
+        await failAfter(() => report("Unknown"));
+        await assert.rejects(retry(), /set wait: false/);
+        await retry({ ...network(2), wait: false });
+        await retry(network(2));
+      });
+
       itOnce("fails although all of the chart is ready, and again after that run is stopped", async () => {
         await subject.up(network(1));
         const stopping = new AbortController();

@@ -1,6 +1,7 @@
 // An object that moves between two releases survives, or the run stops before it is deleted.
 const assert = require("node:assert/strict");
 const { ChartSequence } = require("pulumi-muster");
+const { labelHistory, readHistory } = require("../../dist/lifecycle/charts/history");
 const { handler } = require("../../dist/resources/release/handler");
 const { startControlPlane } = require("../support/controlPlane");
 const { newStack } = require("../support/engine");
@@ -44,8 +45,8 @@ describe("an object that moves between releases", () => {
         restoreEnvironment = fixtures.setEnvironment(box.env);
       });
       after(() => [restoreEnvironment, box.remove].forEach((step) => step()));
-      const release = (name, more) =>
-        drive(handler, { kubeconfig: plane.kubeconfig, name, namespace, chart, wait: false, ...more });
+      const release = (name, more, sequence) =>
+        drive(handler, { kubeconfig: plane.kubeconfig, name, namespace, chart, wait: false, ...more }, sequence);
 
       itOnce("stops a sequence that reverts the move, until it is handed back", async () => {
         const stack = await newStack({ env: box.env });
@@ -140,6 +141,85 @@ describe("an object that moves between releases", () => {
           assert.equal((await uidsOf(space, definition)).filter(Boolean).length, step === "drop" ? 2 : 0);
         }
       });
+
+      itOnce("keeps its Namespace in a destroy too, if it belongs to another sequence", async () => {
+        const space = core("Namespace", `${namespace}-own`);
+        const a = release("a", holding(space));
+        await a.up();
+        await release("b", { namespace: space.metadata.name }, "urn:another").up();
+        await a.destroy();
+        assert.ok((await uidsOf(space))[0]);
+      });
+
+      itOnce("keeps its Namespace when the chart that is taken off the list was left pending", async () => {
+        const space = core("Namespace", `${namespace}-own`);
+        const a = release("a", { timeout: "1s", ...holding(space) });
+        await a.up();
+        await release("b", { namespace: space.metadata.name }).up();
+        const history = await readHistory(plane.api, { name: "a", namespace });
+        await labelHistory(plane.api, history, { status: "pending-upgrade" });
+        await a.drop();
+        assert.ok((await uidsOf(space))[0]);
+      });
+
+      it("outlasts an uninstall once it is annotated to be kept", async () => {
+        const objects = [claimOf("kept"), claimOf("other")];
+        const subject = release("a", holding(...objects));
+        await subject.up();
+        await cluster.patch(objects[0], annotated({}, { "helm.sh/resource-policy": "keep" }));
+        await subject.preview({ namespace: "elsewhere" });
+        assert.doesNotMatch(subject.output.join(), /- PersistentVolumeClaim kept/);
+        await subject.destroy();
+        assert.deepEqual((await uidsOf(...objects)).map(Boolean), [true, false]);
+      });
+
+      itOnce("is not dropped if it is cluster-wide and owns a claim, or the claim's Namespace", async () => {
+        const definition = crd(`${namespace}.test`);
+        await cluster.create({ ...definition, spec: { ...definition.spec, scope: "Cluster" } });
+        const owners = ["direct", "tenant"].map((name) => widget(definition.spec.group, name));
+        const subject = release("a");
+        await subject.up(holding(...owners));
+        const claims = [claimOf("one"), claimOf("two")];
+        const kind = { apiVersion: owners[0].apiVersion, kind: "Widget", plural: "widgets" };
+        const ownedBy = async (name) => {
+          const { uid } = (await plane.api.get(kind, { name })).metadata;
+          return { metadata: { ownerReferences: [{ apiVersion: kind.apiVersion, kind: "Widget", name, uid }] } };
+        };
+        for (const claim of claims) await cluster.create(claim).then(() => bind(claim));
+        await cluster.patch(claims[0], await ownedBy("direct"));
+        await cluster.patch(core("Namespace", namespace), await ownedBy("tenant"));
+        await assert.rejects(subject.up(holding()), /delete Widget direct \(with its Pers\w+\), Widget tenant \(with/);
+      });
+
+      itOnce("is dropped once the claim that it owns is being deleted", async () => {
+        const [owner, claim] = [configMap("owner"), claimOf("owned")];
+        const subject = release("a");
+        await subject.up(holding(owner));
+        const ownerReferences = [{ apiVersion: "v1", kind: "ConfigMap", name: "owner", uid: (await uidsOf(owner))[0] }];
+        await cluster.create({ ...claim, metadata: { name: "owned", ownerReferences, finalizers: ["test/in-use"] } });
+        await bind(claim);
+        await cluster.delete(claim);
+        await subject.up(holding());
+      });
+    });
+  }
+
+  for (const version of [...fixtures.HELM_VERSIONS, "4.1.0"]) {
+    it(`is not lost by Helm ${version} when it only changes its API version`, async () => {
+      const box = await fixtures.helmSandbox(version);
+      const restoreEnvironment = fixtures.setEnvironment(box.env);
+      try {
+        const { group } = (await cluster.create(crd(`${namespace}.test`, "v2"))).spec;
+        const inputs = { kubeconfig: plane.kubeconfig, name: "a", namespace, chart: box.chart("any"), wait: false };
+        const subject = drive(handler, inputs);
+        await subject.up(holding(widget(group, "one")));
+        const uids = await uidsOf(widget(group, "one"));
+        const failure = await subject.up(holding(widget(group, "one", "v2"))).then(() => "", String);
+        assert.deepEqual(await uidsOf(widget(group, "one")), uids);
+        assert.match(failure, version === "4.1.0" ? /would delete Widget one.*Install Helm 4\.1\.1/ : /^$/);
+      } finally {
+        [restoreEnvironment, box.remove].forEach((step) => step());
+      }
     });
   }
 });

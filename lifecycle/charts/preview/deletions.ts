@@ -34,10 +34,12 @@ export function warnOfDataLoss(log: Log, release: ReleaseName, objects: KubeObje
   if (warning) log.warn(warning);
 }
 
-/** What an uninstall deletes. It goes by the resource policy in the chart, not in the cluster. */
+/** What an uninstall deletes. A resource policy keeps an object, whether it is in the chart or in the cluster. */
 export async function findUninstalled(api: KubeApi, release: ReleaseName, latest: Revision): Promise<KubeObject[]> {
   const listed = latest.objects.filter((object) => !resourcePolicyOf(object));
-  const own = (await findLive(api, listed, release.namespace)).filter(({ live }) => !isTakenOver(live, release));
+  const own = (await findLive(api, listed, release.namespace)).filter(
+    ({ live }) => !isTakenOver(live, release) && resourcePolicyOf(live) !== "keep",
+  );
   return withOwnedClaims(api, own);
 }
 
