@@ -20,7 +20,7 @@ fi`;
 
 const REMOVE_FILES = `${REMOVE_KUBELET_STATE}
 rm -rf --one-file-system /var/lib/cni/networks /var/lib/cni/results /etc/kubernetes/muster-patches /etc/kubernetes/tmp
-rm -f /etc/kubernetes/kubelet.conf /etc/kubernetes/bootstrap-kubelet.conf /etc/kubernetes/pki/ca.crt /run/muster-kubeadm.json
+remove_files /etc/kubernetes/kubelet.conf /etc/kubernetes/bootstrap-kubelet.conf /etc/kubernetes/pki/ca.crt /run/muster-kubeadm.json
 for file in /etc/cni/net.d/*; do
   [ ! -f "$file" ] || grep -qxF "\${file##*/}" "$folder/networks" || rm -f "$file"
 done

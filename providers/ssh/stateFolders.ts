@@ -12,7 +12,6 @@ const FOLDERS = inKubelet(
   "plugins_registry",
   "device-plugins",
   "pod-resources",
-  "checkpoints",
   "image_manager",
 );
 const FILES = inKubelet(
@@ -43,13 +42,21 @@ mounts | while read -r mount; do umount "$(printf %b "$(printf %s "$mount" | sed
 left=$(mounts)
 [ -z "$left" ] || { printf 'still mounted: %s\n' "$left" >&2; exit 1; }`;
 
-/** Defines `remove_folders`, which leaves a link or a mount point in place, and empty. */
+/**
+ * Defines `remove_folders`, which leaves a link or a mount point in place, and empty, and `remove_files`. Where a pod
+ * has mounted a file that did not exist, the runtime has made an empty folder of that name.
+ */
 export const REMOVE_KUBELET_STATE = `remove_folders() {
   for each; do
     [ ! -d "$each" ] || find "$each/" -xdev -mindepth 1 -delete
     rmdir "$each" 2>/dev/null || true
   done
 }
+remove_files() {
+  for each; do
+    if [ -d "$each" ]; then rmdir "$each" 2>/dev/null || true; else rm -f "$each"; fi
+  done
+}
 remove_folders ${FOLDERS}
-rm -f ${FILES}
-rmdir ${inKubelet("plugins", "pki")} 2>/dev/null || true`;
+remove_files ${FILES}
+rmdir ${inKubelet("plugins", "pki", "checkpoints")} 2>/dev/null || true`;

@@ -68,6 +68,20 @@ describe("the reset of an SSH host", () => {
       );
     });
 
+    it("keeps container checkpoints, whose folder several hosts may share", async () => {
+      await join(mountData("/var/lib/kubelet/checkpoints"));
+      await reset();
+      assert.deepEqual(await filesIn(DISK), ["./data/file"]);
+    });
+
+    it("removes the folders that hostPath volumes have made in place of files", async () => {
+      const paths = "/var/lib/kubelet/config.yaml /var/lib/kubelet/kubeconfig /etc/kubernetes/kubelet.conf";
+      await join(`mkdir -p ${paths}; ${write("/var/lib/kubelet/pki/kubelet-serving/tls.crt")}`);
+      await reset();
+      assert.deepEqual(await filesIn("/var/lib/kubelet"), ["./pki/kubelet-serving/tls.crt"]);
+      await join();
+    });
+
     it("deletes only containerd's store from the folder of a k3s agent", async () => {
       const agent = "/var/lib/rancher/k3s/agent";
       await join(`${write("/etc/rancher/k3s/config.yaml.d/zz-muster.yaml")}
