@@ -119,12 +119,21 @@ describe("the reset of an SSH host", () => {
     const expectSleepers = (expected) =>
       eventually("the containers run", async () => (await sleepers()) === expected, 10_000);
 
-    it("stops and disables a k3s agent that a script has joined, and stops its pods", async () => {
-      await join(`${unit("k3s-agent", "[Service]\nExecStart=sleep 900")}\n${shim(901)}`);
+    it("stops and disables a k3s agent that a script has joined, so that the host can join again", async () => {
+      await join(`${write("/var/lib/rancher/k3s/agent/kubelet.kubeconfig")}
+        ${unit("k3s-agent", "[Service]\nExecStart=sleep 900")}\n${shim(901)}`);
       await expectSleepers("900 901");
       await reset();
       assert.equal(await sleepers(), "");
       assert.equal(await host.exec("systemctl is-enabled k3s-agent || true"), "disabled");
+      await join();
+    });
+
+    it("leaves an agent with another data-dir, which may be another cluster's", async () => {
+      await join();
+      await host.exec(unit("k3s-agent", "[Service]\nExecStart=sleep 906"));
+      await reset();
+      assert.equal(await sleepers(), "906");
     });
 
     it("stops the pods of another runtime", async () => {
