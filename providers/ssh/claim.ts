@@ -41,7 +41,11 @@ export function isClaimedBy({ owner, name }: { owner: string; name: string }, fi
 // Every join that runs or waits its turn holds a share of the lock "active".
 export const REPORT = `[ ! -e "$folder/adopted" ] || { echo "running $(cat "$folder/adopted")"; exit 0; }
 [ -e "$folder/claim" ] || exit 0
-if [ -e "$folder/deleting" ]; then state=deleting; ! ${KUBELET_LISTENS} || state=deleting-running
+if [ -e "$folder/deleting" ]; then state=deleting
+  ! ${KUBELET_LISTENS} || state=deleting-running
+  for unit in kubelet k3s-agent rke2-agent; do
+    [ "$(systemctl is-enabled $unit 2>/dev/null)" != enabled ] || state=deleting-running
+  done
 elif [ -e "$folder/joined" ]; then state=running
 elif ! flock -n "$folder/active" true; then state=creating
 elif [ -e "$folder/joined" ]; then state=running

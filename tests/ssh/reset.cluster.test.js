@@ -53,6 +53,14 @@ describe("the reset of an SSH host", () => {
     `${write(`/etc/systemd/system/${name}.service`, `${lines}\n[Install]\nWantedBy=multi-user.target`)}
     systemctl daemon-reload; systemctl -q enable --now ${name}`;
 
+  it("that failed leaves a host running whose kubelet is down but will start again", async () => {
+    await join(unit("kubelet", "[Service]\nExecStart=true"));
+    await assert.rejects(reset({ resetCommands: ["false"] }), /failed at step resetCommands/);
+    assert.deepEqual(await states(), ["running"]);
+    await host.exec("systemctl -q disable kubelet");
+    assert.deepEqual(await states(), ["deleting"]);
+  });
+
   describe("on a disk that holds other things too", () => {
     it("deletes only the kubelet's own state", async () => {
       const before = ["backups/db.tar", "config.json", "seccomp/audit.json"];
