@@ -1,9 +1,9 @@
 // An adopted host has the file "adopted" where a joined one has "claim". A reset needs "claim", in every release of
 // Muster, so none can reach an adopted host.
 import type { AdoptionRequest, JoinedHost } from "../contract.js";
-import { isClaimedBy, PRELUDE, REPORT, words } from "./claim.js";
+import { isClaimedBy, NOTE_AUTHORITIES, PRELUDE, REPORT, words } from "./claim.js";
 import { CLUSTER_FILES } from "./preflight.js";
-import { CONTROL_PLANE_MANIFESTS, NOTE_AUTHORITIES } from "./reuse.js";
+import { CONTROL_PLANE_MANIFESTS } from "./reuse.js";
 
 // It looks for the files that the preflight refuses a host for, so a host that was released can never be joined.
 export const INSPECT = `${PRELUDE}

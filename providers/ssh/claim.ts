@@ -2,7 +2,6 @@
 import { KUBELET_LISTENS } from "../../support/kubeletPort.js";
 import { ProviderError } from "../builtIn.js";
 import type { MachineRequest } from "../contract.js";
-import { CERTIFICATE_LINES, NOTE_AUTHORITIES, REFUSE_REUSED } from "./reuse.js";
 
 export interface Claim {
   state: "creating" | "running" | "failed" | "deleting";
@@ -24,6 +23,11 @@ export const FOLDER = "/var/lib/muster";
 export const PRELUDE = `set -eu
 export PATH="/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:$PATH"
 folder=${FOLDER}/ssh`;
+
+export const CA_FILES = "/etc/kubernetes/pki/ca.crt /var/lib/rancher/*/agent/server-ca.crt";
+
+/** Adds the certificate authorities that the host trusts now to those that go with its claim. */
+export const NOTE_AUTHORITIES = `cat ${CA_FILES} >>"$folder/authorities" 2>/dev/null || true`;
 
 /** Prints any text, with no quoting to get wrong and no process that has it as an argument. */
 export const printed = (text: string) => `printf %s '${Buffer.from(text).toString("base64")}' | base64 -d`;
@@ -104,14 +108,13 @@ exec 9>"$folder/active"; flock -s 9
 if [ ! -e "$folder/claim" ] && [ ! -e "$folder/adopted" ]; then
   rm -f "$folder/joined" "$folder/deleting" "$folder"/reset-*
   ls /etc/cni/net.d >"$folder/networks" 2>/dev/null || true
-  ${printed(request.join.caCertificate)} | ${CERTIFICATE_LINES} >"$folder/authorities" || true
+  ${printed(request.join.caCertificate)} >"$folder/authorities"
   ${NOTE_AUTHORITIES}
   echo '${claim}' >"$folder/claim.new"
   sync "$folder/authorities" "$folder/claim.new"
   mv "$folder/claim.new" "$folder/claim"
 fi
 if ${isClaimedBy(request)} && [ "$(cut -d' ' -f3 "$folder/claim")" = ${request.revision} ]; then
-  ${REFUSE_REUSED}
   ${printed(script)} >"$folder/next.new"
   mv "$folder/next.new" "$folder/next.sh"
   setsid sh -c '${RUNNER}' muster-join "$folder" >/dev/null 2>&1 8<&- &

@@ -15,14 +15,14 @@ import type {
   ProviderTraits,
 } from "../contract.js";
 import { adoptScript, INSPECT, parseInspection, releaseScript } from "./adoption.js";
-import { AWAIT_JOIN, type Claim, claimAndJoin, FOLDER, parseClaim, PRELUDE, READ_CLAIM } from "./claim.js";
+import { AWAIT_JOIN, type Claim, claimAndJoin, FOLDER, parseClaim, READ_CLAIM } from "./claim.js";
 import { hasCode } from "./connection.js";
 import { howToDeclareDead, isDeclaredDead, isReporting, whyNotAbandoned } from "./fencing.js";
 import { Host } from "./host.js";
 import { readKnownHosts } from "./hostKeys.js";
 import { preflightScript } from "./preflight.js";
 import { resetScript } from "./reset.js";
-import { REFUSE_REUSED } from "./reuse.js";
+import { refuseReused } from "./reuse.js";
 import type { SshSettings } from "./settings.js";
 
 /** sshd starts to drop connections when ten are logging in, and a bastion sees them all. */
@@ -30,10 +30,7 @@ const LOGINS_AT_ONCE = { bastion: 8, direct: 64 };
 const RECONNECT_PACE = { firstMs: 500, longestMs: 5000 };
 const AWAY = ["Unreachable", "Disconnected", "Throttled"];
 const BOOT_ID = "cat /proc/sys/kernel/random/boot_id";
-const REBOOT = `${PRELUDE}
-${REFUSE_REUSED}
-${BOOT_ID}
-systemd-run -q --on-active=1 --timer-property=AccuracySec=1ms systemctl reboot`;
+const REBOOT = `${BOOT_ID}\nsystemd-run -q --on-active=1 --timer-property=AccuracySec=1ms systemctl reboot`;
 const STOPPED_SERVICES = `units="kubelet containerd"
 for unit in k3s-agent rke2-agent; do ! systemctl -q is-enabled $unit 2>/dev/null || units=$unit; done
 for unit in $units; do systemctl -q is-active $unit || echo "$unit is not running"; done`;
@@ -91,6 +88,7 @@ class SshProvider implements MachineProvider {
       if (claim) this.requireOwn(host, claim, request);
       if (claim?.nodeName) throw new ProviderError(`${host.address} was adopted, and cannot join again`, "Claimed");
       if (claim) this.unclaimed.delete(host.name);
+      if (claim) await refuseReused(host, request, this.cluster.kubeconfig, signal);
       if (claim?.state === "deleting") await host.run(resetScript(request, this.settings.resetCommands), signal);
       if (!claim || claim.state === "deleting") {
         const findings = (await host.run(preflightScript(server, this.settings.ignorePreflight), signal)).trim();
@@ -112,9 +110,13 @@ class SshProvider implements MachineProvider {
 
   async delete(machine: { name: string; owner: string }, signal: AbortSignal): Promise<void> {
     const host = this.hosts.find(({ name }) => name === machine.name);
-    const reset = () => host?.run(resetScript(machine, this.settings.resetCommands), signal);
+    if (!host) return;
+    const reset = async () => {
+      await refuseReused(host, machine, this.cluster.kubeconfig, signal);
+      await host.run(resetScript(machine, this.settings.resetCommands), signal);
+    };
     try {
-      await reset()?.catch(async (error: unknown) => {
+      await reset().catch(async (error: unknown) => {
         if (!hasCode(error, ...AWAY)) throw error;
         await pause(RECONNECT_PACE.firstMs, signal);
         await reset();
@@ -215,6 +217,7 @@ class SshProvider implements MachineProvider {
   private async ownHost(machine: MachineInfo, signal: AbortSignal, readClaim = READ_CLAIM): Promise<Host> {
     const host = this.hostOf(machine);
     this.requireOwn(host, parseClaim(await host.run(readClaim, signal)), machine);
+    await refuseReused(host, machine, this.cluster.kubeconfig, signal);
     return host;
   }
 

@@ -2,7 +2,7 @@ import { KUBELET_LISTENS } from "../../support/kubeletPort.js";
 import { FOLDER, isClaimedBy, PRELUDE, printed } from "./claim.js";
 import { REMOVE_PODS } from "./containers.js";
 import { REMOVE_AGENT_FILES, STOP_AGENT } from "./k3sReset.js";
-import { REFUSE_REUSED } from "./reuse.js";
+import { REFUSE_CONTROL_PLANE } from "./reuse.js";
 import { REMOVE_KUBELET_STATE, UNMOUNT_VOLUMES } from "./stateFolders.js";
 
 const STOP_JOIN = `if ! flock -n "$folder/turn" true; then
@@ -42,7 +42,7 @@ export function resetScript(machine: { owner: string; name: string }, resetComma
 fi`,
   ]);
   const steps = [
-    ["check", `${REFUSE_REUSED}\ntouch "$folder/deleting"`],
+    ["check", `${REFUSE_CONTROL_PLANE}\ntouch "$folder/deleting"`],
     ["stop-join", STOP_JOIN],
     // An upgrade that is under way would start the kubelet again.
     ["await-upgrade", `if [ -d ${FOLDER}/upgrade ]; then exec 6>${FOLDER}/upgrade/lock; flock -w 600 6; fi`],

@@ -1,16 +1,20 @@
 // A claim outlives `kubeadm reset` and k3s's uninstall script, so a host that has one may have been put to another use.
+import type { V1Node } from "@kubernetes/client-node";
+import { connect, type KubeApi } from "../../kube/api.js";
+import { ConfigMaps, nameOf, Nodes, SYSTEM_NAMESPACE } from "../../kube/kinds.js";
+import { loadKubeconfig } from "../../kube/kubeconfig.js";
+import { isReporting } from "../../kube/nodes.js";
 import { DISTRIBUTIONS } from "../../support/distributions.js";
+import { KUBELET_LISTENS } from "../../support/kubeletPort.js";
+import { ProviderError } from "../builtIn.js";
+import type { MachineInfo } from "../contract.js";
+import { CA_FILES, FOLDER, isClaimedBy, PRELUDE } from "./claim.js";
+import type { Host } from "./host.js";
 
-const CA_FILES = "/etc/kubernetes/pki/ca.crt /var/lib/rancher/*/agent/server-ca.crt";
+type Machine = Pick<MachineInfo, "name" | "owner" | "nodeName">;
 
 export const CONTROL_PLANE_MANIFESTS =
   "/etc/kubernetes/manifests/kube-apiserver.yaml /etc/kubernetes/manifests/etcd.yaml";
-
-/** Turns PEM into a line for each certificate. It has no single quote, so that it can stand inside them. */
-export const CERTIFICATE_LINES = String.raw`tr -d " \r\n" | tr -s - "\n" | grep ^MI`;
-
-/** Adds the certificate authorities that the host trusts now to those that go with its claim. */
-export const NOTE_AUTHORITIES = `cat ${CA_FILES} 2>/dev/null | ${CERTIFICATE_LINES} >>"$folder/authorities" || true`;
 
 // Processes are no evidence, since a worker's pods may host other clusters' control planes. A script join may run an
 // agent under the name of the server's unit.
@@ -33,20 +37,68 @@ export const FIND_CONTROL_PLANE = `for file in ${CONTROL_PLANE_MANIFESTS}; do
 done
 ${servers.join("\n")}`;
 
-// A claim of an earlier release has no authorities.
-const FIND_OTHER_CLUSTER = `[ ! -e "$folder/authorities" ] || for file in ${CA_FILES}; do
-  trusted=$(cat $file 2>/dev/null | ${CERTIFICATE_LINES}) || continue
-  echo "$trusted" | grep -qxFf "$folder/authorities" ||
-    echo "it has joined another cluster, judging by $file: if only the CA was rotated, delete $folder/authorities"
+const refusal = (use: string) => `this host was left as it is, since ${use}
+To keep it as it is for good, delete ${FOLDER} on it, and take it off machine.ssh.hosts`;
+
+export const REFUSE_CONTROL_PLANE = `uses=$(
+${FIND_CONTROL_PLANE}
+)
+[ -z "$uses" ] || { echo "${refusal("$uses")}" >&2; exit 1; }`;
+
+// Every join writes a CA file. A claim of an earlier release has no authorities. The Node of a join that has not ended
+// may lack the pool's labels, so its kubelet is not named.
+const inspectScript = (machine: Machine) => String.raw`${PRELUDE}
+${isClaimedBy(machine)} || ${isClaimedBy(machine, "adopted")} || exit 0
+${REFUSE_CONTROL_PLANE}
+since=claim
+for mark in joined adopted; do [ ! -e "$folder/$mark" ] || since=$mark; done
+if [ $since != claim ] && ${KUBELET_LISTENS}; then cat /proc/sys/kernel/random/boot_id /etc/machine-id | tr -d '\n'; fi
+for file in "$folder/authorities" $(find -H ${CA_FILES} -prune -type f -cnewer "$folder/$since" 2>/dev/null); do
+  printf '\n%s ' "$file"
+  cat "$file" 2>/dev/null | tr -d ' \t\r\n'
 done`;
 
-/** Fails on a host that is no longer just the worker that was claimed. It only reads. */
-export const REFUSE_REUSED = `uses=$(
-${FIND_CONTROL_PLANE}
-${FIND_OTHER_CLUSTER}
-)
-if [ -n "$uses" ]; then
-  echo "this host was left as it is, since $uses" >&2
-  echo "To keep it as it is for good, delete \${folder%/*} on it, and take it off machine.ssh.hosts" >&2
-  exit 1
-fi`;
+const certificatesIn = (pem = ""): string[] => pem.replace(/\s/g, "").match(/(?<=BEGINCERTIFICATE-----)[^-]+/g) ?? [];
+
+/**
+ * Throws for a host that is no longer just the worker that was claimed. The cluster is asked only if one of the host's
+ * CA files has been written since it joined. `kubeconfig` is empty when the cluster is gone.
+ */
+export async function refuseReused(
+  host: Host,
+  machine: Machine,
+  kubeconfig: string,
+  signal: AbortSignal,
+): Promise<void> {
+  const [kubeletHost, authorities, ...written] = (await host.run(inspectScript(machine), signal)).split("\n");
+  if (written.length === 0) return;
+  const api = kubeconfig ? connect(loadKubeconfig({ kubeconfig }), { signal }) : undefined;
+  try {
+    const use =
+      (await otherCluster(api, authorities, written)) ??
+      (api && kubeletHost && (await otherNode(api, machine, kubeletHost)));
+    if (use) throw new ProviderError(`on ${host.address}: ${refusal(use)}`, "Claimed");
+  } finally {
+    api?.close();
+  }
+}
+
+/** The cluster's own CA counts too, since it may have been rotated, or the join may have ended before it had one. */
+async function otherCluster(api: KubeApi | undefined, authorities: string | undefined, files: string[]) {
+  const published = await api?.get(ConfigMaps, { namespace: SYSTEM_NAMESPACE, name: "kube-root-ca.crt" });
+  const known = [authorities, published?.data?.["ca.crt"]].flatMap((pem) => certificatesIn(pem));
+  const isForeign = (trusted: string[]) => trusted.length > 0 && !trusted.some((each) => known.includes(each));
+  const file = files.find((line) => isForeign(certificatesIn(line)))?.split(" ")[0];
+  if (!file || known.length === 0) return undefined;
+  return `it has joined another cluster, judging by its CA: if it has not, run \`cat ${file} >>${FOLDER}/ssh/authorities\` on it`;
+}
+
+/** A host that was joined again by hand may have a new Node, which the pool would not drain. */
+async function otherNode(api: KubeApi, { name, owner, nodeName = name }: Machine, kubeletHost: string) {
+  const own = await api.list(Nodes, { labelSelector: `muster/pool=${owner},muster/machine=${name}` });
+  if (own.items.some(isReporting)) return undefined;
+  const isOnHost = ({ status }: V1Node) => `${status?.nodeInfo?.bootID}${status?.nodeInfo?.machineID}` === kubeletHost;
+  const other = (await api.list(Nodes)).items.find((node) => isReporting(node) && isOnHost(node));
+  if (!other || nameOf(other) === nodeName) return undefined;
+  return `it has joined again as the Node ${nameOf(other)}: drain that Node and stop its kubelet`;
+}

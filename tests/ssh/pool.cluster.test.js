@@ -1,7 +1,9 @@
 const assert = require("node:assert/strict");
 const { Budgets, Nodes, nameOf, Pods, uidOf } = require("../../dist/kube/kinds");
+const { conditionOf } = require("../../dist/kube/nodes");
 const { createProvider } = require("../../dist/providers/ssh");
 const { drivePool } = require("../pool/driver");
+const { eventually } = require("../support/eventually");
 const { startHosts } = require("../support/hosts");
 const { startLocalCluster } = require("../support/localCluster");
 const { deployWeb, isReady, untilAvailable } = require("../support/workload");
@@ -92,6 +94,25 @@ describe("a pool of SSH hosts with real kubelets", function () {
     const owner = (await cluster.api.get(Nodes, { name: "b" })).metadata.labels["muster/pool"];
     const { signal } = new AbortController();
     await createProvider(args.machine.ssh, cluster.environment).delete({ name: "b", owner }, signal);
+    assert.equal(await tracesOn(b), "");
+  });
+
+  it("does not reset a host that has joined again as another Node", async () => {
+    await cluster.api.delete(Nodes, { name: "b" });
+    const fourth = drivePool("fourth");
+    await fourth.up(argsFor([b.entry]));
+    await b.exec(`systemctl stop kubelet; rm /var/lib/kubelet/pki/kubelet-client*; touch /etc/kubernetes/pki/ca.crt
+      mv /etc/kubernetes/kubelet.conf /root/kubelet.conf
+      sed '/client-certificate/d; s/client-key.*/token: ${await cluster.newToken()}/' /root/kubelet.conf \\
+        >/etc/kubernetes/bootstrap-kubelet.conf
+      echo KUBELET_KUBEADM_ARGS=--hostname-override=by-hand >/var/lib/kubelet/kubeadm-flags.env
+      systemctl start kubelet`);
+    const readyOf = async (name) => conditionOf(await cluster.api.get(Nodes, { name }), "Ready")?.status;
+    await eventually("the new Node is Ready", async () => (await readyOf("by-hand")) === "True");
+    await eventually("the old Node is unreachable", async () => (await readyOf("b")) === "Unknown", 90_000);
+    await assert.rejects(fourth.destroy(), /joined again as the Node by-hand: drain that Node and stop its kubelet/);
+    assert.equal(await b.exec("systemctl is-active kubelet; systemctl stop kubelet"), "active");
+    await fourth.destroy();
     assert.equal(await tracesOn(b), "");
   });
 });

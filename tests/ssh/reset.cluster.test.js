@@ -31,13 +31,13 @@ describe("the reset of an SSH host", () => {
   });
   afterEach(() => hosts.remove("one"));
 
-  const provider = (settings) =>
+  const provider = (settings, environment = cluster.environment) =>
     createProvider(
       parseInputs(sshSettings, { hosts: [host.entry], privateKey: hosts.privateKey, ...settings }),
-      cluster.environment,
+      environment,
     );
-  async function join(script = "true") {
-    const { server, caCertificate } = cluster;
+  async function join(script = "true", caCertificate = cluster.caCertificate) {
+    const { server } = cluster;
     const request = { ...wanted, join: { ...wanted.join, server, caCertificate, script: `set -e\n${script}` } };
     return (await provider().beginCreate(request, signal)).wait(signal);
   }
@@ -177,6 +177,7 @@ describe("the reset of an SSH host", () => {
       await host.exec(write(KEY));
       await assert.rejects(reset({ resetCommands: [`rm ${KEY}`] }), reason);
       await assert.rejects(provider().restart(machine, signal), reason);
+      await assert.rejects(provider().run(machine, `rm ${KEY}`, signal), reason);
       await assert.rejects(join(`rm ${KEY}`), reason);
       assert.equal(await host.exec(`cat ${KEY}`), "kept");
       assert.deepEqual(await states(), ["running"]);
@@ -201,12 +202,35 @@ describe("the reset of an SSH host", () => {
       await reset();
     });
 
-    it("is refused on a Node of another cluster", async () => {
-      const machine = await join(write(CA, cluster.caCertificate));
-      await host.exec(write(CA, rootCertificates[0]));
-      await expectLeft(machine, /has joined another cluster.*delete \S+authorities/);
-      await host.exec("rm /var/lib/muster/ssh/authorities");
+    for (const [release, setUp] of [
+      ["this", "true"],
+      ["an earlier", "rm /var/lib/muster/ssh/authorities"],
+    ]) {
+      it(`is refused on a Node of another cluster, with a claim of ${release} release`, async () => {
+        const machine = await join(write(CA, cluster.caCertificate));
+        await host.exec(`${setUp}; ${write(CA, rootCertificates[0])}`);
+        await expectLeft(machine, /has joined another cluster/);
+        const { message } = await reset().catch((error) => error);
+        await host.exec(/`(.*)`/.exec(message)[1]);
+        await reset();
+        assert.deepEqual(await states(), []);
+      });
+    }
+
+    it("goes ahead after the cluster's CA was rotated", async () => {
+      await join(write(CA, rootCertificates[0]), rootCertificates[0]);
+      await host.exec(write(CA, cluster.caCertificate));
       await reset();
+      assert.deepEqual(await states(), []);
+    });
+
+    it("judges by the claim alone when the cluster is gone", async () => {
+      const gone = provider({}, { cluster: { uid: "gone", kubeconfig: "" } });
+      await join(write(CA, cluster.caCertificate));
+      await host.exec(write(CA, rootCertificates[0]));
+      await assert.rejects(gone.delete(wanted, signal), /has joined another cluster/);
+      await host.exec("rm /var/lib/muster/ssh/authorities");
+      await gone.delete(wanted, signal);
       assert.deepEqual(await states(), []);
     });
 
