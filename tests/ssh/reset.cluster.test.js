@@ -31,13 +31,13 @@ describe("the reset of an SSH host", () => {
   });
   afterEach(() => hosts.remove("one"));
 
-  const provider = (settings) =>
+  const provider = (settings, environment = cluster.environment) =>
     createProvider(
       parseInputs(sshSettings, { hosts: [host.entry], privateKey: hosts.privateKey, ...settings }),
-      cluster.environment,
+      environment,
     );
-  async function join(script = "true") {
-    const { server, caCertificate } = cluster;
+  async function join(script = "true", caCertificate = cluster.caCertificate) {
+    const { server } = cluster;
     const request = { ...wanted, join: { ...wanted.join, server, caCertificate, script: `set -e\n${script}` } };
     return (await provider().beginCreate(request, signal)).wait(signal);
   }
@@ -53,6 +53,14 @@ describe("the reset of an SSH host", () => {
     `${write(`/etc/systemd/system/${name}.service`, `${lines}\n[Install]\nWantedBy=multi-user.target`)}
     systemctl daemon-reload; systemctl -q enable --now ${name}`;
 
+  it("that failed leaves a host running whose kubelet is down but will start again", async () => {
+    await join(unit("kubelet", "[Service]\nExecStart=true"));
+    await assert.rejects(reset({ resetCommands: ["false"] }), /failed at step resetCommands/);
+    assert.deepEqual(await states(), ["running"]);
+    await host.exec("systemctl -q disable kubelet");
+    assert.deepEqual(await states(), ["deleting"]);
+  });
+
   describe("on a disk that holds other things too", () => {
     it("deletes only the kubelet's own state", async () => {
       const before = ["backups/db.tar", "config.json", "seccomp/audit.json"];
@@ -66,6 +74,20 @@ describe("the reset of an SSH host", () => {
         await filesIn("/var/lib/kubelet"),
         [...before, ...since, "store/file"].sort().map((file) => `./${file}`),
       );
+    });
+
+    it("keeps container checkpoints, whose folder several hosts may share", async () => {
+      await join(mountData("/var/lib/kubelet/checkpoints"));
+      await reset();
+      assert.deepEqual(await filesIn(DISK), ["./data/file"]);
+    });
+
+    it("removes the folders that hostPath volumes have made in place of files", async () => {
+      const paths = "/var/lib/kubelet/config.yaml /var/lib/kubelet/kubeconfig /etc/kubernetes/kubelet.conf";
+      await join(`mkdir -p ${paths}; ${write("/var/lib/kubelet/pki/kubelet-serving/tls.crt")}`);
+      await reset();
+      assert.deepEqual(await filesIn("/var/lib/kubelet"), ["./pki/kubelet-serving/tls.crt"]);
+      await join();
     });
 
     it("deletes only containerd's store from the folder of a k3s agent", async () => {
@@ -105,12 +127,21 @@ describe("the reset of an SSH host", () => {
     const expectSleepers = (expected) =>
       eventually("the containers run", async () => (await sleepers()) === expected, 10_000);
 
-    it("stops and disables a k3s agent that a script has joined, and stops its pods", async () => {
-      await join(`${unit("k3s-agent", "[Service]\nExecStart=sleep 900")}\n${shim(901)}`);
+    it("stops and disables a k3s agent that a script has joined, so that the host can join again", async () => {
+      await join(`${write("/var/lib/rancher/k3s/agent/kubelet.kubeconfig")}
+        ${unit("k3s-agent", "[Service]\nExecStart=sleep 900")}\n${shim(901)}`);
       await expectSleepers("900 901");
       await reset();
       assert.equal(await sleepers(), "");
       assert.equal(await host.exec("systemctl is-enabled k3s-agent || true"), "disabled");
+      await join();
+    });
+
+    it("leaves an agent with another data-dir, which may be another cluster's", async () => {
+      await join();
+      await host.exec(unit("k3s-agent", "[Service]\nExecStart=sleep 906"));
+      await reset();
+      assert.equal(await sleepers(), "906");
     });
 
     it("stops the pods of another runtime", async () => {
@@ -146,6 +177,7 @@ describe("the reset of an SSH host", () => {
       await host.exec(write(KEY));
       await assert.rejects(reset({ resetCommands: [`rm ${KEY}`] }), reason);
       await assert.rejects(provider().restart(machine, signal), reason);
+      await assert.rejects(provider().run(machine, `rm ${KEY}`, signal), reason);
       await assert.rejects(join(`rm ${KEY}`), reason);
       assert.equal(await host.exec(`cat ${KEY}`), "kept");
       assert.deepEqual(await states(), ["running"]);
@@ -170,12 +202,35 @@ describe("the reset of an SSH host", () => {
       await reset();
     });
 
-    it("is refused on a Node of another cluster", async () => {
-      const machine = await join(write(CA, cluster.caCertificate));
-      await host.exec(write(CA, rootCertificates[0]));
-      await expectLeft(machine, /has joined another cluster.*delete \S+authorities/);
-      await host.exec("rm /var/lib/muster/ssh/authorities");
+    for (const [release, setUp] of [
+      ["this", "true"],
+      ["an earlier", "rm /var/lib/muster/ssh/authorities"],
+    ]) {
+      it(`is refused on a Node of another cluster, with a claim of ${release} release`, async () => {
+        const machine = await join(write(CA, cluster.caCertificate));
+        await host.exec(`${setUp}; ${write(CA, rootCertificates[0])}`);
+        await expectLeft(machine, /has joined another cluster/);
+        const { message } = await reset().catch((error) => error);
+        await host.exec(/`(.*)`/.exec(message)[1]);
+        await reset();
+        assert.deepEqual(await states(), []);
+      });
+    }
+
+    it("goes ahead after the cluster's CA was rotated", async () => {
+      await join(write(CA, rootCertificates[0]), rootCertificates[0]);
+      await host.exec(write(CA, cluster.caCertificate));
       await reset();
+      assert.deepEqual(await states(), []);
+    });
+
+    it("judges by the claim alone when the cluster is gone", async () => {
+      const gone = provider({}, { cluster: { uid: "gone", kubeconfig: "" } });
+      await join(write(CA, cluster.caCertificate));
+      await host.exec(write(CA, rootCertificates[0]));
+      await assert.rejects(gone.delete(wanted, signal), /has joined another cluster/);
+      await host.exec("rm /var/lib/muster/ssh/authorities");
+      await gone.delete(wanted, signal);
       assert.deepEqual(await states(), []);
     });
 
