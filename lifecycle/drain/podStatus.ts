@@ -49,7 +49,7 @@ const closedGateOf = (status: V1PodStatus | undefined) =>
 
 const CONTAINERS_READY = { type: "ContainersReady", status: "True" };
 
-/** For a DaemonSet's pod. The node controller clears its Ready condition, and leaves its containers as last reported. */
+/** The node controller clears a pod's Ready condition, and leaves its containers as last reported. */
 export const wasMarkedUnready = (pod: V1Pod): boolean => !!pod.status?.conditions?.includes(CONTAINERS_READY);
 
 /** When a DaemonSet's pod turned Ready, by its kubelet's clock. */
@@ -141,10 +141,7 @@ function trimStatus(pod: V1Pod): V1PodStatus {
   const failing = (container: V1ContainerStatus) => container.state?.waiting ?? container.state?.terminated?.exitCode;
   const areReady = (containers?: V1ContainerStatus[]) => containers?.every(({ ready }) => ready);
   const isMarked =
-    isDaemon(pod) &&
-    status?.phase === "Running" &&
-    areReady(status.containerStatuses) &&
-    areReady(status.initContainerStatuses ?? []);
+    status?.phase === "Running" && areReady(status.containerStatuses) && areReady(status.initContainerStatuses ?? []);
   const unready = refusalOf(status) ?? closedGateOf(status) ?? (isMarked ? CONTAINERS_READY : undefined);
   const troubled = [
     // A sidecar is an init container that keeps running.

@@ -7,7 +7,7 @@ import { abridged } from "../../support/log.js";
 import { isAtVersion } from "../../support/versions.js";
 import { workloadOf } from "../drain/controllers.js";
 import { isFinished, isPodReady, isTerminating, runsToCompletion } from "../drain/podRules.js";
-import { describeUnready, hasRestarted, isServing } from "../drain/podStatus.js";
+import { describeUnready, hasRestarted, hasStoppedContainer, isServing } from "../drain/podStatus.js";
 import type { Workloads } from "../drain/workloads.js";
 import type { Baseline, TrackedMachine } from "../model/machine.js";
 import { CLOSED_TAINT, taintKey } from "../model/nodeState.js";
@@ -15,17 +15,19 @@ import { lacksPatch } from "../model/patch.js";
 import { CORDON_TAINT, isPassing } from "../model/taints.js";
 import { awaitInitialized } from "./initialization.js";
 import { watchNode } from "./node.js";
-import { isUnsettled } from "./reconnect.js";
+import { isCutOff, isUnsettled } from "./reconnect.js";
 import type { Run } from "./rolloutState.js";
 import { runStep } from "./steps.js";
 
 const POLL_MS = 500;
 
 /** Call just before the change. What an earlier attempt took down is still owed. */
-export async function noteBaseline({ services, state }: Run, machine: TrackedMachine): Promise<void> {
+export async function noteBaseline(run: Run, machine: TrackedMachine): Promise<void> {
   const { stored, observed } = machine;
-  const pods = (await state.workloads()).podsOn(nameOf(observed.node ?? {}));
-  const serving = pods.filter((pod) => isServing(pod, services.clock.now()) && !runsToCompletion(pod));
+  const pods = (await run.state.workloads()).podsOn(nameOf(observed.node ?? {}));
+  const serves = (pod: V1Pod) =>
+    isServing(pod, run.services.clock.now()) || (isCutOff(run, pod) && !hasStoppedContainer(pod));
+  const serving = pods.filter((pod) => serves(pod) && !runsToCompletion(pod));
   const ready = { ...stored.baseline?.ready };
   for (const [name, { length }] of Map.groupBy(serving, workloadOf))
     if (name) ready[name] = Math.max(length, ready[name] ?? 0);

@@ -6,14 +6,14 @@ import { repelsPods, targetsNode, tolerates } from "../../kube/scheduling.js";
 import { abridged } from "../../support/log.js";
 import { workloadOf } from "../drain/controllers.js";
 import { isDaemon, isOwnedBy, isPodReady, isTerminating } from "../drain/podRules.js";
-import { describeUnready, hasStarted, reportedReadyAt, wasMarkedUnready } from "../drain/podStatus.js";
+import { describeUnready, hasStarted, reportedReadyAt } from "../drain/podStatus.js";
 import type { Workloads } from "../drain/workloads.js";
 import type { TrackedMachine } from "../model/machine.js";
 import { isConditionTaint } from "../model/taints.js";
 import { type Cause, isProgramCause } from "../plan/types.js";
 import { isOfTarget, type Pool } from "../state/poolState.js";
 import { watchNode } from "./node.js";
-import { isUnsettled } from "./reconnect.js";
+import { isCutOff, isUnsettled } from "./reconnect.js";
 import type { Run } from "./rolloutState.js";
 
 export const DAEMON_POLL_MS = 500;
@@ -61,12 +61,7 @@ export async function unreadyDaemonSets(run: Run, machine: TrackedMachine, node:
   return reasons;
 }
 
-/** Ready, or unready only since its Node has just gone down or come back. */
-function isRunning(pool: Pool, pod: V1Pod): boolean {
-  return (
-    isPodReady(pod) || (wasMarkedUnready(pod) && isUnsettled(pool, pool.state.nodes.get(pod.spec?.nodeName ?? "")))
-  );
-}
+const isRunning = (pool: Pool, pod: V1Pod) => isPodReady(pod) || isCutOff(pool, pod);
 
 export function targets(daemonSet: V1DaemonSet | undefined, node: V1Node): boolean {
   const spec = daemonSet?.spec?.template.spec;

@@ -1,7 +1,7 @@
 // When a Node that is not Ready counts as dead, so that its pods are no longer paced or waited for.
 import type { V1Node, V1Pod } from "@kubernetes/client-node";
 import { isReady, readinessChangedAt } from "../../kube/nodes.js";
-import { cannotStart, hasRestarted } from "../drain/podStatus.js";
+import { cannotStart, hasRestarted, wasMarkedUnready } from "../drain/podStatus.js";
 import { reconnectsBy } from "../health/outage.js";
 import { type PoolRequest, removesAllCapacity } from "../model/config.js";
 import type { TrackedMachine } from "../model/machine.js";
@@ -15,12 +15,19 @@ export function isUnsettled({ config, services }: PoolRequest, node: V1Node | un
   return services.clock.now() - (readinessChangedAt(node) ?? -Infinity) < patienceOf(config.spec);
 }
 
-/** Whether a pod whose Node has only just become unreachable is still waited for: it fails, or other Nodes are down too. */
-export function isStillAwaited(pool: Pool, pod: V1Pod): boolean {
+/** Whether the pod is unready only since its Node has just gone down or come back. */
+export const isCutOff = (pool: Pool, pod: V1Pod): boolean =>
+  wasMarkedUnready(pod) && isUnsettled(pool, pool.state.nodes.get(pod.spec?.nodeName ?? ""));
+
+/**
+ * Whether a pod whose Node has only just become unreachable is still waited for: it fails, the Node was just changed in
+ * place, or other Nodes are down too.
+ */
+export function isStillAwaited(pool: Pool, pod: V1Pod, wasNodeChanged: boolean): boolean {
   const { nodes } = pool.state;
   const node = nodes.get(pod.spec?.nodeName ?? "");
   if (!node || !isUnsettled(pool, node)) return false;
-  return hasRestarted(pod) || cannotStart(pod) || reconnectsBy(nodes.all(), node, 0) > -Infinity;
+  return wasNodeChanged || hasRestarted(pod) || cannotStart(pod) || reconnectsBy(nodes.all(), node, 0) > -Infinity;
 }
 
 /** Whether the machine runs, and its Node is down in an outage that a drain begun at `startedAt` waits out. */

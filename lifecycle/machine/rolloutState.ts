@@ -149,7 +149,11 @@ export function startRollout({ config, services, state: loaded }: Pool, holder: 
           return machine && !machine.isForeign ? "own" : "other";
         },
         isLeaving: (name: string) => !!machines.onNodeNamed(name)?.activity.marks.avoided,
-        isStillAwaited: (pod) => isStillAwaited({ config, services, state }, pod),
+        isStillAwaited: (pod) => {
+          const machine = machines.onNodeNamed(pod.spec?.nodeName);
+          const wasChanged = !!machine && (!!machine.stored.baseline || rollout.changedInPlace.has(machine));
+          return isStillAwaited({ config, services, state }, pod, wasChanged);
+        },
         maxUnavailable: (replicas: number) => resolveAmount(spec.drain.maxUnavailable, replicas, Math.ceil),
       };
       return (rollout.openDisruptions = new Disruptions(scope, store));

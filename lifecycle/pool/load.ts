@@ -5,6 +5,7 @@ import { giveWay, isLarge, lazily } from "../../support/concurrency.js";
 import { LocalVolumes, type PoolFacts } from "../drain/localVolumes.js";
 import { Workloads } from "../drain/workloads.js";
 import { checkHealth, updateHealth } from "../health/check.js";
+import { reconnectsBy } from "../health/outage.js";
 import { JoinTokens } from "../join/token.js";
 import type { PoolRequest } from "../model/config.js";
 import { LABEL } from "../model/labels.js";
@@ -100,15 +101,16 @@ function volumeFacts(owner: string, { machines, record }: PoolState): PoolFacts 
 }
 
 /**
- * A machine that an interrupted run had let take pods, and that is now unhealthy, would fail its join and be drained
- * with no replacement. Unless it may be a canary, it counts as joined, so that it is repaired like any other.
+ * A machine that an interrupted run had let take pods, and that is now unhealthy or cut off along with others, would
+ * fail its join and be drained with no replacement. Unless it may be a canary, it counts as joined, so that it is repaired like any other.
  */
 async function leaveToRepair(pool: Pool, machine: TrackedMachine): Promise<void> {
   const { stored, observed } = machine;
   if (stored.phase !== "starting" || stored.staged || !observed.node) return;
-  if (!wasAdmitted(observed.node) || !isReady(observed.node)) return;
+  const isInOutage = () => !!observed.node && reconnectsBy(pool.state.nodes.all(), observed.node, 0) > -Infinity;
+  if (!wasAdmitted(observed.node) || !(isReady(observed.node) || isInOutage())) return;
   const health = await checkHealth(pool, machine);
-  if (health.status !== "unhealthy") return;
+  if (health.status !== "unhealthy" && isReady(observed.node)) return;
   setPhase(machine, "serving");
   stored.unproven = true;
   observed.health = health;

@@ -3,6 +3,9 @@ import { abridged } from "../../support/log.js";
 import { keepsLocalData } from "../model/config.js";
 import type { TrackedMachine } from "../model/machine.js";
 import type { Pool } from "./poolState.js";
+import { type MachineStatus, statusOf } from "./status.js";
+
+const NOT_IN_CLUSTER = { status: "unknown", reason: "NotInCluster" } as const;
 
 /** Only the stack's state can tell the two apart. The agent has none, nor has the create of a `--replace`. */
 function forgottenMachines({ config, services, state }: Pool): TrackedMachine[] {
@@ -12,8 +15,8 @@ function forgottenMachines({ config, services, state }: Pool): TrackedMachine[] 
     if (observed.node || !["running", "stopped"].includes(observed.info?.state ?? "")) return false;
     const known = inState.get(name);
     // The backup may have been taken while it booted. A host, though, starts again under the same name.
-    if (!activity.wasUnrecorded)
-      return stored.phase === "starting" && known?.health.status === "healthy" && !state.template.traits.names;
+    const hadJoined = known?.health.status === "healthy" || known?.health.reason === NOT_IN_CLUSTER.reason;
+    if (!activity.wasUnrecorded) return stored.phase === "starting" && hadJoined && !state.template.traits.names;
     const isOverdue = services.clock.now() - stored.requestedAt >= config.spec.rollout.joinTimeout;
     return !!known?.version || (isOverdue && (!!known || isBlind));
   });
@@ -21,7 +24,8 @@ function forgottenMachines({ config, services, state }: Pool): TrackedMachine[] 
 
 export const describeForgotten = (names: string[]): string =>
   `The cluster has no Node and no record of these machines, as after a restore of etcd: ${abridged(names)}. ` +
-  `Restart their kubelets so that they register again, or delete them at the provider.`;
+  `Create any local PersistentVolumes that they had, and then restart their kubelets so that they register again. ` +
+  `Or delete them at the provider.`;
 
 /** No one reads an unattended run's error, so it leaves out of the pool what it has no record of, and goes on. */
 export function setAsideForgotten(pool: Pool): void {
@@ -31,6 +35,17 @@ export function setAsideForgotten(pool: Pool): void {
     state.machines.remove(machine);
     state.forgotten.push(machine.name);
   }
+}
+
+/** For a refresh, which must not erase the only evidence that such a machine had joined. */
+export function refreshedStatus(pool: Pool, before: MachineStatus[]): MachineStatus[] {
+  const { state } = pool;
+  const names = new Set([...state.forgotten, ...forgottenMachines(pool).map(({ name }) => name)]);
+  const forgotten = before.filter(({ name }) => names.has(name));
+  return [
+    ...statusOf(state.machines).filter(({ name }) => !names.has(name)),
+    ...forgotten.map((machine) => ({ ...machine, health: NOT_IN_CLUSTER })),
+  ];
 }
 
 /** Throws rather than let such a machine be cleaned up. */

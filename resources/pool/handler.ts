@@ -5,7 +5,7 @@ import { loadPool } from "../../lifecycle/pool/load.js";
 import { applyPool, type Holder } from "../../lifecycle/pool/up.js";
 import { PoolRecord } from "../../lifecycle/state/record.js";
 import { newProviderConfigStore } from "../../lifecycle/state/sealedSettings.js";
-import { statusOf } from "../../lifecycle/state/status.js";
+import { refreshedStatus } from "../../lifecycle/state/unrecorded.js";
 import { messageOf } from "../../support/log.js";
 import { type Operation, PartialFailure, type Properties, type ResourceHandler, type Stored } from "../handler.js";
 import { requireSamePlace } from "./ambientPlace.js";
@@ -121,7 +121,7 @@ async function read(world: World, stored: Stored, operation: Operation): Promise
       const pool = { ...state, purpose: "repair", settingsAsApplied: true } as const;
       const request = await poolRequest(world, operation, cluster, stored.inputs, pool);
       const loaded = await loadPool(request, { watch: false });
-      return poolOutputs({ ...state, machines: statusOf(loaded.state.machines) });
+      return poolOutputs({ ...state, machines: refreshedStatus(loaded, state.machines) });
     });
   } catch (error) {
     // A provider that cannot describe its settings just now says nothing about the machines.

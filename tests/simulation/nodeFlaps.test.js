@@ -1,9 +1,10 @@
 // Nodes that stop being Ready together, as after an outage or a restart of the network agent.
 const assert = require("node:assert/strict");
+const { addPatching } = require("../hosts/simulated.js");
 const { evictionsOf, flapNodes, readyLater, withPatientPool } = require("./outages.js");
 const { assertSucceeded } = require("./outcome.js");
 const { excuse, MINUTE } = require("./pools.js");
-const { crashOnVersion } = require("./scriptedPods.js");
+const { crashOnVersion, podsOf } = require("./scriptedPods.js");
 const { when } = require("./story/faults.js");
 
 describe("Nodes that are all down for a while", () => {
@@ -107,4 +108,64 @@ describe("a DaemonSet whose sidecar crashes on every Node", () => {
       await world.clock.sleep(MINUTE);
       assertSucceeded(await world.stack.up({ ...spec, image: "second" }));
     }));
+});
+
+describe("a patch after which a pod crashes", () => {
+  const withPatch = (size, app, story) =>
+    withPatientPool({ spec: { size }, apps: { app } }, (world, spec) => {
+      // The checker knows of no patch.
+      world.referee.rules.length = 0;
+      const { reboots } = addPatching(world);
+      world.cluster.workloads.crashes = (pod) =>
+        pod.metadata.name.startsWith("app") && reboots.includes(pod.spec.nodeName);
+      return story(world, { ...spec, inputs: { patch: { script: "true", reboot: true } } }, reboots);
+    });
+  const local = { kind: "StatefulSet", replicas: 1, volume: "local" };
+  const staying = { ...local, annotations: { "muster/drain": "skip" } };
+
+  for (const [title, size, app] of [
+    ["a DaemonSet's", 3, { kind: "DaemonSet" }],
+    ["one that stays through the drain", 3, { ...staying, replicas: 3 }],
+    ["one that stays on the only Node", 1, staying],
+  ]) {
+    it(`stops at the first machine if it began in a flap, and the pod is ${title}`, () =>
+      withPatch(size, app, async (world, spec, reboots) => {
+        flapNodes(world, "Unknown", () => 30_000);
+        const { error } = await world.stack.up(spec);
+        assert.match(error?.message ?? "it succeeded", /CrashLoopBackOff/);
+        assert.equal(reboots.length, 1);
+      }));
+  }
+
+  it("fails if the only Node flaps as the pod returns to it", () =>
+    withPatch(1, local, async (world, spec, reboots) => {
+      const up = world.stack.up(spec);
+      while (!reboots.includes(podsOf(world, "app")[0]?.spec.nodeName)) await world.clock.sleep(1000);
+      flapNodes(world, "Unknown", () => 30_000);
+      assert.match((await up).error?.message ?? "it succeeded", /CrashLoopBackOff/);
+    }));
+});
+
+describe("machines that an outage left half joined, and that have since taken pods", () => {
+  for (const [title, flapMs] of Object.entries({ "in a flap": 20_000, "while no Node can connect": 60 * MINUTE })) {
+    it(`are kept by an up ${title}`, () =>
+      withPatientPool({ spec: { size: 1 }, apps: {}, traits: { room: 2 } }, async (world, spec) => {
+        const { cluster, clock, stack, cloud } = world;
+        // The checker allows no failure for an outage this long.
+        world.referee.rules.length = 0;
+        world.delays.ready = [30_000, 30_000];
+        const grown = { ...spec, size: 4 };
+        clock.after(20_000, () => cluster.goDown(20 * MINUTE));
+        assert.ok((await stack.up(grown)).error);
+        await clock.sleep(cluster.outage.until - clock.now());
+        cluster.workloads.deploy("web", { replicas: 8 });
+        assert.equal(await readyLater(world, "web"), 8);
+        const names = () => cloud.all().map(({ name }) => name);
+        const before = names();
+        flapNodes(world, "Unknown", () => flapMs);
+        const run = await stack.up(grown);
+        if (flapMs < MINUTE) assertSucceeded(run);
+        assert.deepEqual(names(), before);
+      }));
+  }
 });

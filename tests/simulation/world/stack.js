@@ -113,6 +113,13 @@ class Stack {
     });
   }
 
+  refresh() {
+    const stored = this.state;
+    return this.#run("refresh", { purpose: "repair", spec: stored.spec }, async (handler, run) => {
+      stored.outputs = asStored(await handler.read(stored, run.operationOn(stored.spec)));
+    });
+  }
+
   /** One round of a supervisor. */
   repair(faults = {}) {
     const stored = this.state;
