@@ -13,7 +13,7 @@ interface Templates {
     template: Template;
     current: ProviderConfig;
     record: { data: { passedCanary?: string; failedCanary?: string; rolledOut?: string } };
-    machines: { serving(): TrackedMachine[] };
+    machines: { all(): TrackedMachine[]; serving(): TrackedMachine[] };
   };
 }
 
@@ -52,9 +52,13 @@ function hasCanaryPassed(pool: Templates): boolean {
   const target = targetOf(pool);
   const { record, machines } = pool.state;
   if (record.data.failedCanary === templateName(target)) return false;
+  const isRecorded = record.data.passedCanary === templateName(target);
+  // A repair may have deleted the last machine that showed it, and then been interrupted.
+  const isReplacement = ({ stored }: TrackedMachine) =>
+    stored.phase === "starting" && stored.revision === target.revision && stored.version === target.version;
+  if (isRecorded && machines.all().some(isReplacement)) return true;
   // Without its Node, a machine does not show its version.
-  const isKnown = ({ observed }: TrackedMachine) =>
-    !!observed.node || record.data.passedCanary === templateName(target);
+  const isKnown = ({ observed }: TrackedMachine) => !!observed.node || isRecorded;
   const hasPassed = ({ stored }: TrackedMachine) => !stored.unproven && !stored.baseline;
   return machines.serving().some((machine) => isBuiltFrom(machine, target) && isKnown(machine) && hasPassed(machine));
 }

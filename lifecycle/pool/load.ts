@@ -5,8 +5,8 @@ import { giveWay, isLarge, lazily } from "../../support/concurrency.js";
 import { LocalVolumes, type PoolFacts } from "../drain/localVolumes.js";
 import { Workloads } from "../drain/workloads.js";
 import { checkHealth, updateHealth } from "../health/check.js";
-import { reconnectsBy } from "../health/outage.js";
 import { JoinTokens } from "../join/token.js";
+import { mayReconnect } from "../machine/reconnect.js";
 import type { PoolRequest } from "../model/config.js";
 import { LABEL } from "../model/labels.js";
 import { setPhase, type TrackedMachine } from "../model/machine.js";
@@ -107,8 +107,8 @@ function volumeFacts(owner: string, { machines, record }: PoolState): PoolFacts 
 async function leaveToRepair(pool: Pool, machine: TrackedMachine): Promise<void> {
   const { stored, observed } = machine;
   if (stored.phase !== "starting" || stored.staged || !observed.node) return;
-  const isInOutage = () => !!observed.node && reconnectsBy(pool.state.nodes.all(), observed.node, 0) > -Infinity;
-  if (!wasAdmitted(observed.node) || !(isReady(observed.node) || isInOutage())) return;
+  if (!wasAdmitted(observed.node)) return;
+  if (!isReady(observed.node) && !mayReconnect(pool, machine, pool.services.clock.now())) return;
   const health = await checkHealth(pool, machine);
   if (health.status !== "unhealthy" && isReady(observed.node)) return;
   setPhase(machine, "serving");

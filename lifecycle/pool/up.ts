@@ -1,6 +1,7 @@
 import { messageOf } from "../../support/log.js";
 import type { Run } from "../machine/rolloutState.js";
 import { StepFailure } from "../machine/steps.js";
+import { awaitAbandonedUpgrades } from "../machine/upgrade.js";
 import type { PoolConfig, PoolRequest } from "../model/config.js";
 import type { ProviderConfigStore, StoredTemplate } from "../model/providerConfig.js";
 import { needsRefill, refillLimits } from "../plan/afterFailure.js";
@@ -78,6 +79,7 @@ async function apply(run: Run, holder: Holder) {
   requireLiveCopy(record, holder);
   data.abortSeen = state.control.data.aborted;
   const stableBefore = stableOf(run);
+  await awaitAbandonedUpgrades(run);
   const plan = await validate(run);
   if (!isCreate) Object.assign(data, { holder: id, backend } satisfies Partial<RecordData>);
   // Outside a rollout no machine is made from a template that has passed no canary and no check.

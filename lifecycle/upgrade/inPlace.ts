@@ -12,7 +12,7 @@ import { isReady } from "../../kube/nodes.js";
 import { messageOf } from "../../support/log.js";
 import { isAtVersion } from "../../support/versions.js";
 import { k3sScript } from "./k3sScript.js";
-import { machineScript, type Order, readVerdict, type Verdict } from "./machineScript.js";
+import { detachedScript, machineScript, type Order, readVerdict, type Verdict } from "./machineScript.js";
 import { CannotStart, runInPod } from "./privilegedPod.js";
 
 export interface KubeletUpgrade {
@@ -71,6 +71,12 @@ export async function upgradeKubelet(upgrade: KubeletUpgrade, isCalledOff?: () =
     fail(upgrade, `${late.message}\n${undone}`);
   }
   return true;
+}
+
+/** Resolves once the machine has finished its earlier orders, since it takes one at a time. */
+export async function awaitOrders(upgrade: KubeletUpgrade): Promise<void> {
+  const { nodeName, version } = upgrade;
+  await deliver(upgrade, detachedScript({ action: "true", nodeName, version, patienceSeconds: 0 }, ""));
 }
 
 async function carryOut(upgrade: KubeletUpgrade, script: string): Promise<void> {

@@ -75,6 +75,22 @@ describe("a template on which a DaemonSet does not run", () => {
 });
 
 describe("a canary that has passed under holdBack", () => {
+  it("still counts when the repair that replaces it is killed", () =>
+    withPool({ apps: { web } }, async ({ cloud, clock, stack }, spec) => {
+      assertSucceeded(await stack.up({ ...spec, image: "second", holdBack: 2 }));
+      const isNew = ({ image }) => image === "second";
+      const canary = cloud.all().find(isNew);
+      cloud.harm(canary, "vanished");
+      await clock.sleep(60_000);
+      const repair = stack.repair();
+      while (!cloud.all().some(isNew) || stack.world.cluster.recorded[canary.name]) await clock.sleep(10);
+      stack.runs.at(-1).kill();
+      await repair;
+      const { name } = cloud.all().find(isNew);
+      assertSucceeded(await stack.repair());
+      assert.ok(cloud.machines.has(name));
+    }));
+
   it("still counts while its Node is deleted", () =>
     withPool({ apps: { web } }, async ({ cloud, stack }, spec) => {
       assertSucceeded(await stack.up({ ...spec, image: "second", holdBack: 2 }));

@@ -220,3 +220,20 @@ describe("a patch upgrade through a privileged pod, on a Node at its pod limit",
     });
   });
 });
+
+describe("a revert that begins while an interrupted upgrade still runs on a machine", () => {
+  for (const how of ["kill", "stop"]) {
+    it(`waits for it and takes it back, after a ${how}`, () =>
+      withPool(inPlace(2, { kind: "DaemonSet" }), async (world, spec) => {
+        const { cloud, clock, stack } = world;
+        world.delays.boot = [50_000, 50_000];
+        const up = stack.up({ ...spec, version: "1.33.5" });
+        while (!cloud.all().some(({ upgrading }) => upgrading)) await clock.sleep(100);
+        stack.runs.at(-1)[how]();
+        await up;
+        assertSucceeded(await stack.up(spec));
+        await clock.sleep(60_000);
+        assert.deepEqual(versionsOf(world), [spec.version, spec.version]);
+      }));
+  }
+});

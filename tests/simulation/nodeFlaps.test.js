@@ -146,6 +146,23 @@ describe("a patch after which a pod crashes", () => {
     }));
 });
 
+describe("a half-joined machine that has been down for long, along with another", () => {
+  it("does not count against health.maxUnhealthy", () =>
+    withPatientPool({ spec: { health: { unhealthyAfter: "5m", maxUnhealthy: 1 } }, apps: {} }, async (world, spec) => {
+      const { cluster, clock, stack, cloud } = world;
+      world.delays.ready = [30_000, 30_000];
+      const up = stack.up({ ...spec, size: 4 });
+      const admitted = () => cluster.nodes.all().filter(({ metadata }) => metadata.annotations?.["muster/state"]);
+      while (admitted().length < 4) await clock.sleep(1000);
+      stack.runs.at(-1).kill();
+      await up;
+      for (const machine of cloud.all().slice(-2)) cloud.harm(machine, "broken");
+      await clock.sleep(60 * MINUTE);
+      assertSucceeded(await stack.up({ ...spec, size: 4 }));
+      assert.equal(cloud.all().filter(({ harm }) => harm).length, 0);
+    }));
+});
+
 describe("machines that an outage left half joined, and that have since taken pods", () => {
   for (const [title, flapMs] of Object.entries({ "in a flap": 20_000, "while no Node can connect": 60 * MINUTE })) {
     it(`are kept by an up ${title}`, () =>

@@ -5,7 +5,7 @@ const { connect } = require("../../dist/kube/api");
 const { Informer } = require("../../dist/kube/informer");
 const { defineKind, Nodes, Pods } = require("../../dist/kube/kinds");
 const { loadKubeconfig } = require("../../dist/kube/kubeconfig");
-const { deliver, prepareUpgrade, upgradeKubelet } = require("../../dist/lifecycle/upgrade/inPlace");
+const { awaitOrders, deliver, prepareUpgrade, upgradeKubelet } = require("../../dist/lifecycle/upgrade/inPlace");
 const { patchScript, readReport } = require("../../dist/lifecycle/upgrade/patchScript");
 const { eventually } = require("../support/eventually");
 const { startHosts } = require("../support/hosts");
@@ -109,7 +109,9 @@ until [ -e /run/held ]; do sleep 0.1; done`;
     await eventually("the broken kubelet runs", () => host.exec("ls /run/started"));
     stopping.abort(new Error("stopped"));
     await assert.rejects(outcome, /^Error: stopped$/);
-    await eventually("the old kubelet is back", async () => (await installed()) === "Kubernetes v1.33.4");
+    await upgrade("1.33.4", {}, awaitOrders);
+    await host.exec("flock --nonblock /var/lib/muster/upgrade/lock true");
+    assert.equal(await installed(), "Kubernetes v1.33.4");
   });
 
   it("upgrades, with its pods left running, and a repeat restarts nothing", async () => {

@@ -55,8 +55,17 @@ function providerFor({ cloud, referee, clock }, { image, region, subnet }, run) 
     if (found?.image === "checkThrows") throw cloudError("connect ECONNREFUSED");
     return found?.harm === "impaired" ? { status: "unhealthy", reason: "Impaired" } : next();
   };
-  const upgrade = (info, script) =>
-    cloud.upgrade(find({ providerId: undefined, ...info }), / version='?([\d.]+)/.exec(script)[1], run);
+  const upgrade = (info, script) => {
+    const machine = find({ providerId: undefined, ...info });
+    const order = cloud.upgrade(machine, / version='?([\d.]+)/.exec(script)[1], run);
+    if (machine) machine.lastOrder = order.catch(() => {});
+    return order;
+  };
+  // A machine takes one order at a time.
+  const check = async (info) => {
+    await find({ providerId: undefined, ...info })?.lastOrder;
+    return "muster: succeeded";
+  };
 
   return {
     describe: async () => ({
@@ -82,7 +91,7 @@ function providerFor({ cloud, referee, clock }, { image, region, subnet }, run) 
     run: (info, script) =>
       /^upgrade$|^undo$/m.test(script)
         ? call(`upgrade ${info.name}`, () => upgrade(info, script))
-        : call(`check ${info.name}`, () => "muster: succeeded"),
+        : call(`check ${info.name}`, () => check(info)),
     onHealthCheck: checksHealth ? onHealthCheck : undefined,
     // These two send no request, so they know only what the list showed.
     drifted: (/** @type {ListedMachine} */ info) => (info.drifted ? "its host is being retired" : undefined),
