@@ -1,5 +1,5 @@
 const assert = require("node:assert/strict");
-const { Budgets, Nodes, nameOf, Pods, uidOf } = require("../../dist/kube/kinds");
+const { Budgets, defineKind, Nodes, nameOf, Pods, uidOf } = require("../../dist/kube/kinds");
 const { createProvider } = require("../../dist/providers/ssh");
 const { drivePool } = require("../pool/driver");
 const { eventually } = require("../support/eventually");
@@ -97,6 +97,8 @@ describe("a pool of SSH hosts with real kubelets", function () {
   });
 
   it("does not reset a host that has joined again as another Node", async () => {
+    for (const name of ["db", "left"])
+      await cluster.api.delete(defineKind("apps/v1", "Deployment"), { namespace: "default", name });
     await cluster.api.delete(Nodes, { name: "b" });
     const fourth = drivePool("fourth");
     await fourth.up(argsFor([b.entry]));
