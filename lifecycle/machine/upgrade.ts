@@ -1,9 +1,9 @@
 import type { V1Node, V1Pod } from "@kubernetes/client-node";
 import { nameOf, uidOf } from "../../kube/kinds.js";
-import { isReady, isReporting } from "../../kube/nodes.js";
+import { isReady } from "../../kube/nodes.js";
 import { repelsPods } from "../../kube/scheduling.js";
 import { sleep } from "../../support/clock.js";
-import { abridged, messageOf } from "../../support/log.js";
+import { abridged } from "../../support/log.js";
 import { workloadOf } from "../drain/controllers.js";
 import { hasFailed, isFinished, isPodReady, isTerminating, runsToCompletion } from "../drain/podRules.js";
 import { isServing } from "../drain/podStatus.js";
@@ -13,7 +13,7 @@ import { backingOff } from "../model/providerCall.js";
 import { CORDON_TAINT } from "../model/taints.js";
 import type { Step } from "../plan/types.js";
 import type { Pool } from "../state/poolState.js";
-import { awaitOrders, type KubeletUpgrade, prepareUpgrade, upgradeKubelet } from "../upgrade/inPlace.js";
+import { type KubeletUpgrade, prepareUpgrade, upgradeKubelet } from "../upgrade/inPlace.js";
 import { confinedTo, type Endpoints, endpointsAtRisk, podsHitByRestart } from "../upgrade/readinessGaps.js";
 import { unlessCancelled, withDrainedNode } from "./cordonAndDrain.js";
 import { canSpare, isDeferredNow } from "./drainScope.js";
@@ -46,10 +46,10 @@ export async function upgradeMachine(run: Run, machine: TrackedMachine, step: St
       stored.staged = true;
       // From here on it is the upgrade that a retry has to check.
       stored.patchTried = undefined;
-      stored.upgradingTo = run.config.spec.version;
+      stored.upgrade = { version: run.config.spec.version, orderedAt: run.services.clock.now() };
       await state.record.save(api);
       const isUpgraded = await upgradeKubelet(order(signal), isCalledOff).finally(() => {
-        if (!signal.aborted) stored.upgradingTo = undefined;
+        if (!signal.aborted) stored.upgrade = undefined;
       });
       if (!isUpgraded) {
         Object.assign(stored, { staged, baseline, patchTried });
@@ -77,26 +77,6 @@ export async function upgradeMachine(run: Run, machine: TrackedMachine, step: St
   if (!activity.isNew) return;
   await passBaseline(run, machine, { wasDrained: needsDrain });
   await soakInService(run, machine, step);
-}
-
-/** An upgrade outlives the run that ordered it, so a revert could otherwise end before the machine changes its version. */
-export async function awaitAbandonedUpgrades(run: Run): Promise<void> {
-  const { clock, log, signal } = run.services;
-  const awaitEnd = async (machine: TrackedMachine) => {
-    const { name, stored, observed } = machine;
-    if (!stored.upgradingTo || stored.upgradingTo === run.config.spec.version) return;
-    if (observed.node && isReporting(observed.node)) {
-      log.progress(`waiting for the interrupted upgrade of ${name} to ${stored.upgradingTo}`);
-      await awaitOrders(upgradeOrder(run, machine, nameOf(observed.node), signal)).catch((error: unknown) => {
-        signal.throwIfAborted();
-        log.warn(`${name} may still be upgrading to ${stored.upgradingTo}: ${messageOf(error)}`);
-      });
-      // The watch may not show the new version yet.
-      await sleep(clock, POLL_MS, signal);
-    }
-    stored.upgradingTo = undefined;
-  };
-  await Promise.all(run.state.machines.serving().map(awaitEnd));
 }
 
 /** To admit the script's critical pod, a kubelet at its pod limit would kill another, past any PodDisruptionBudget. */

@@ -58,8 +58,8 @@ export interface MachineRecord {
   adopted?: boolean;
   /** From the start of a patch until one has succeeded on it. */
   patchTried?: boolean;
-  /** The version that it was told to upgrade to, for as long as no run has seen that end. */
-  upgradingTo?: string;
+  /** The upgrade in place that it was told to make, for as long as no run has seen that end. */
+  upgrade?: { version: string; orderedAt: number };
   /** From an upgrade in place or a patch until it has passed its checks. */
   baseline?: Baseline;
 }

@@ -53,14 +53,15 @@ function hasCanaryPassed(pool: Templates): boolean {
   const { record, machines } = pool.state;
   if (record.data.failedCanary === templateName(target)) return false;
   const isRecorded = record.data.passedCanary === templateName(target);
+  const built = machines.serving().filter((machine) => isBuiltFrom(machine, target));
   // A repair may have deleted the last machine that showed it, and then been interrupted.
   const isReplacement = ({ stored }: TrackedMachine) =>
     stored.phase === "starting" && stored.revision === target.revision && stored.version === target.version;
-  if (isRecorded && machines.all().some(isReplacement)) return true;
+  if (built.length === 0) return isRecorded && machines.all().some(isReplacement);
   // Without its Node, a machine does not show its version.
   const isKnown = ({ observed }: TrackedMachine) => !!observed.node || isRecorded;
   const hasPassed = ({ stored }: TrackedMachine) => !stored.unproven && !stored.baseline;
-  return machines.serving().some((machine) => isBuiltFrom(machine, target) && isKnown(machine) && hasPassed(machine));
+  return built.some((machine) => isKnown(machine) && hasPassed(machine));
 }
 
 export const UNPROVEN = "the template last applied has not passed its canary; run pulumi up";

@@ -1,16 +1,13 @@
 import { nameOf } from "../../kube/kinds.js";
-import { isReady } from "../../kube/nodes.js";
 import type { MachineProvider } from "../../providers/contract.js";
 import { giveWay, isLarge, lazily } from "../../support/concurrency.js";
 import { LocalVolumes, type PoolFacts } from "../drain/localVolumes.js";
 import { Workloads } from "../drain/workloads.js";
-import { checkHealth, updateHealth } from "../health/check.js";
+import { updateHealth } from "../health/check.js";
 import { JoinTokens } from "../join/token.js";
-import { mayReconnect } from "../machine/reconnect.js";
 import type { PoolRequest } from "../model/config.js";
 import { LABEL } from "../model/labels.js";
-import { setPhase, type TrackedMachine } from "../model/machine.js";
-import { stateOf, wasAdmitted } from "../model/nodeState.js";
+import { stateOf } from "../model/nodeState.js";
 import { describeProvider, learnScope, type MachineSettings, type ProviderConfig } from "../model/providerConfig.js";
 import { isTakenOver, takerOf } from "../model/takeOver.js";
 import { templateOf } from "../model/template.js";
@@ -27,6 +24,7 @@ import { idOfSettings, knownSettings } from "../state/sealedSettings.js";
 import { noteStagedMachines } from "../state/stagedMachines.js";
 import { setAsideForgotten } from "../state/unrecorded.js";
 import { takeBackDeletes } from "../state/unsentDeletes.js";
+import { leaveToRepair } from "./halfJoined.js";
 
 /** Every operation starts here. It writes nothing. With `watch`, the Nodes stay current until the signal. */
 export async function loadPool(
@@ -98,22 +96,6 @@ function volumeFacts(owner: string, { machines, record }: PoolState): PoolFacts 
       return !!hasFailed || stored?.phase === "starting";
     },
   };
-}
-
-/**
- * A machine that an interrupted run had let take pods, and that is now unhealthy or cut off along with others, would
- * fail its join and be drained with no replacement. Unless it may be a canary, it counts as joined, so that it is repaired like any other.
- */
-async function leaveToRepair(pool: Pool, machine: TrackedMachine): Promise<void> {
-  const { stored, observed } = machine;
-  if (stored.phase !== "starting" || stored.staged || !observed.node) return;
-  if (!wasAdmitted(observed.node)) return;
-  if (!isReady(observed.node) && !mayReconnect(pool, machine, pool.services.clock.now())) return;
-  const health = await checkHealth(pool, machine);
-  if (health.status !== "unhealthy" && isReady(observed.node)) return;
-  setPhase(machine, "serving");
-  stored.unproven = true;
-  observed.health = health;
 }
 
 /** The present settings, and every older set that may still have machines. */

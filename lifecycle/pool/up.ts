@@ -1,7 +1,7 @@
 import { messageOf } from "../../support/log.js";
 import type { Run } from "../machine/rolloutState.js";
 import { StepFailure } from "../machine/steps.js";
-import { awaitAbandonedUpgrades } from "../machine/upgrade.js";
+import { awaitAbandonedUpgrades } from "../machine/abandonedUpgrades.js";
 import type { PoolConfig, PoolRequest } from "../model/config.js";
 import type { ProviderConfigStore, StoredTemplate } from "../model/providerConfig.js";
 import { needsRefill, refillLimits } from "../plan/afterFailure.js";

@@ -20,6 +20,7 @@ import { allFacts, learnLocalVolumes, type Pool, wantedOf } from "../state/poolS
 import { recordName } from "../state/record.js";
 import { describeForgotten, requireRemembered } from "../state/unrecorded.js";
 import { confirmTakenBack, GONE_SHOWS_MS } from "../state/unsentDeletes.js";
+import { awaitCutOffMachines } from "./halfJoined.js";
 
 const RELIST_MS = 3000;
 
@@ -46,6 +47,7 @@ export async function validate(pool: Pool): Promise<Plan> {
     isUnlistedButReporting(machine) && machine.stored.source !== state.current.id;
   if (state.machines.all().some(mayHaveMoved)) await awaitListed(pool);
   requireFindable(pool);
+  if (purpose !== "delete") await awaitCutOffMachines(pool);
   const noticeFailure = hasNotices(pool) ? await updateNotices(pool) : undefined;
   if (noticeFailure) log.warn(`The platform's notices cannot be read: ${messageOf(noticeFailure)}`);
   const plan = await firstPlan(pool);

@@ -4,7 +4,7 @@ import { crashes, type Move } from "../drain/moves.js";
 import type { Run } from "../machine/rolloutState.js";
 import { StepFailure } from "../machine/steps.js";
 import type { TrackedMachine } from "../model/machine.js";
-import { targetOf, templateName } from "../plan/stableTemplate.js";
+import { isBuiltFrom, targetOf, templateName } from "../plan/stableTemplate.js";
 import type { Plan } from "../plan/types.js";
 import { isOfTarget } from "../state/poolState.js";
 import { noteRenewed, noteRolledOut } from "../state/stagedMachines.js";
@@ -33,8 +33,9 @@ function noteSuccess(run: Run, { hasOutdated, deferral }: Partial<Plan> = {}): v
   if (config.purpose !== "update") return;
   // A run that only holds the rest back has proved nothing.
   if (!config.rollsBack && !deferral && (rollout.hasBegun || !hasOutdated)) data.failedCanary = undefined;
-  if (rollout.canaryPassed) data.passedCanary = templateName(targetOf(run));
   const serving = state.machines.serving();
+  const isProof = (machine: TrackedMachine) => isBuiltFrom(machine, targetOf(run)) && !machine.stored.unproven;
+  if (rollout.canaryPassed && serving.some(isProof)) data.passedCanary = templateName(targetOf(run));
   const isUnseen = serving.length > 0 && !serving.some(({ observed }) => observed.node);
   if (!hasOutdated && !isUnseen) noteRolledOut(state);
 }

@@ -21,7 +21,7 @@ export function noteRolledOut({ record, machines }: PoolState): void {
     deleteRefusedAt: undefined,
   });
   for (const { stored } of machines.all())
-    stored.staged = stored.unproven = stored.baseline = stored.patchTried = stored.upgradingTo = undefined;
+    stored.staged = stored.unproven = stored.baseline = stored.patchTried = stored.upgrade = undefined;
 }
 
 export function noteRenewed(machines: TrackedMachine[]): void {

@@ -6,6 +6,8 @@ import type { Pool } from "./poolState.js";
 import { type MachineStatus, statusOf } from "./status.js";
 
 const NOT_IN_CLUSTER = { status: "unknown", reason: "NotInCluster" } as const;
+/** What a refresh puts in the place of the health that a machine had. */
+const HIDES_HEALTH = [NOT_IN_CLUSTER.reason, "Unreachable"];
 
 /** Only the stack's state can tell the two apart. The agent has none, nor has the create of a `--replace`. */
 function forgottenMachines({ config, services, state }: Pool): TrackedMachine[] {
@@ -15,7 +17,8 @@ function forgottenMachines({ config, services, state }: Pool): TrackedMachine[] 
     if (observed.node || !["running", "stopped"].includes(observed.info?.state ?? "")) return false;
     const known = inState.get(name);
     // The backup may have been taken while it booted. A host, though, starts again under the same name.
-    const hadJoined = known?.health.status === "healthy" || known?.health.reason === NOT_IN_CLUSTER.reason;
+    const hadJoined =
+      !!known?.version && (known.health.status === "healthy" || HIDES_HEALTH.includes(known.health.reason ?? ""));
     if (!activity.wasUnrecorded) return stored.phase === "starting" && hadJoined && !state.template.traits.names;
     const isOverdue = services.clock.now() - stored.requestedAt >= config.spec.rollout.joinTimeout;
     return !!known?.version || (isOverdue && (!!known || isBlind));

@@ -33,7 +33,7 @@ export interface KubeletUpgrade {
 /** Well under the five minutes after which a Node that is not Ready loses its pods. */
 const LONGEST_START_MS = 120_000;
 /** RKE2 pulls the image that holds its kubelet only once it has been restarted. */
-const LONGEST_RKE2_START_MS = 240_000;
+export const LONGEST_RKE2_START_MS = 240_000;
 const DELIVERIES = 3;
 
 type Scripts = (action: Order["action"]) => string;
@@ -140,6 +140,6 @@ export function deliver(upgrade: KubeletUpgrade, script: string): Promise<Verdic
   ).finally(() => trying);
 }
 
-function isReadyAt(node: V1Node | undefined, version: string): boolean {
+export function isReadyAt(node: V1Node | undefined, version: string): boolean {
   return isReady(node) && isAtVersion(node?.status?.nodeInfo?.kubeletVersion ?? "", version);
 }

@@ -25,18 +25,25 @@ describe("machines that were made after the backup from which etcd is restored",
       await story(world, grown, () => made.every(({ name }) => cloud.machines.has(name)));
     });
 
-  for (const [title, { isBackupDue, faults, harm, refreshes = 0 }] of Object.entries({
+  for (const [title, { isBackupDue, faults, harm, refreshes = 0, isDown }] of Object.entries({
     "by an up or a repair": {},
     "if the backup was taken while they booted": { isBackupDue: ({ cloud }) => cloud.all().length === 5 },
     "after a refresh": { refreshes: 2 },
     "after a refresh, if they booted then": { refreshes: 2, isBackupDue: ({ cloud }) => cloud.all().length === 5 },
+    "after a refresh in an outage, if they booted then": {
+      refreshes: 1,
+      isDown: true,
+      isBackupDue: ({ cloud }) => cloud.all().length === 5,
+    },
     "by up --replace": { faults: { replace: true } },
     "while they are stopped": { harm: "stopped" },
   })) {
     it(`are not taken for ones that never joined ${title}`, () =>
-      withRestore(async ({ stack, cloud, cluster }, spec, areKept) => {
+      withRestore(async ({ stack, cloud, cluster, clock }, spec, areKept) => {
         for (const machine of cloud.all()) if (harm && !cluster.nodes.get(machine.name)) cloud.harm(machine, harm);
+        if (isDown) cluster.goDown(MINUTE);
         for (let count = 0; count < refreshes; count++) assertSucceeded(await stack.refresh());
+        if (isDown) await clock.sleep(MINUTE);
         const { error } = await stack.up(spec, faults);
         assert.match(error?.message ?? "it succeeded", /as after a restore of etcd: workers-/);
         await stack.repair();

@@ -74,16 +74,31 @@ describe("a template on which a DaemonSet does not run", () => {
     }));
 });
 
+describe("a template whose only machine joined with a fault", () => {
+  it("is not built from by repair, although a killed run left another one starting", () =>
+    withPool({}, async (world, spec) => {
+      const { cloud, clock, stack } = world;
+      const staged = { ...spec, image: "tainted", holdBack: 3 };
+      assertSucceeded(await stack.up({ ...staged, size: 4 }));
+      const up = stack.up({ ...staged, size: 5 });
+      while (cloud.all().length < 5) await clock.sleep(10);
+      stack.runs.at(-1).kill();
+      await up;
+      cloud.harm(cloud.all()[0], "vanished");
+      assert.deepEqual([...new Set(await imagesOfRepair(world))], ["first"]);
+    }));
+});
+
 describe("a canary that has passed under holdBack", () => {
   it("still counts when the repair that replaces it is killed", () =>
-    withPool({ apps: { web } }, async ({ cloud, clock, stack }, spec) => {
+    withPool({ apps: { web } }, async ({ cloud, cluster, clock, stack }, spec) => {
       assertSucceeded(await stack.up({ ...spec, image: "second", holdBack: 2 }));
       const isNew = ({ image }) => image === "second";
       const canary = cloud.all().find(isNew);
       cloud.harm(canary, "vanished");
       await clock.sleep(60_000);
       const repair = stack.repair();
-      while (!cloud.all().some(isNew) || stack.world.cluster.recorded[canary.name]) await clock.sleep(10);
+      while (!cloud.all().some(isNew) || cluster.recorded[canary.name]) await clock.sleep(10);
       stack.runs.at(-1).kill();
       await repair;
       const { name } = cloud.all().find(isNew);

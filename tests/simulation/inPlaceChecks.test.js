@@ -222,18 +222,52 @@ describe("a patch upgrade through a privileged pod, on a Node at its pod limit",
 });
 
 describe("a revert that begins while an interrupted upgrade still runs on a machine", () => {
-  for (const how of ["kill", "stop"]) {
-    it(`waits for it and takes it back, after a ${how}`, () =>
+  async function interrupt({ cloud, clock, stack, delays }, spec, how) {
+    delays.boot = [50_000, 50_000];
+    const up = stack.up({ ...spec, version: "1.33.5" });
+    while (!cloud.all().some(({ upgrading }) => upgrading)) await clock.sleep(100);
+    stack.runs.at(-1)[how]();
+    await up;
+    return cloud.all().find(({ upgrading }) => upgrading).name;
+  }
+
+  for (const [title, { how, isSilent }] of Object.entries({
+    "after a kill": { how: "kill" },
+    "after a stop": { how: "stop" },
+    "if its Node is unreachable meanwhile": { how: "stop", isSilent: true },
+  })) {
+    it(`waits for it and takes it back ${title}`, () =>
       withPool(inPlace(2, { kind: "DaemonSet" }), async (world, spec) => {
-        const { cloud, clock, stack } = world;
-        world.delays.boot = [50_000, 50_000];
-        const up = stack.up({ ...spec, version: "1.33.5" });
-        while (!cloud.all().some(({ upgrading }) => upgrading)) await clock.sleep(100);
-        stack.runs.at(-1)[how]();
-        await up;
+        const { cluster, clock, stack } = world;
+        const name = await interrupt(world, spec, how);
+        if (isSilent) {
+          cluster.kubelets.setCondition(name, "Ready", "Unknown");
+          clock.after(10_000, () => cluster.kubelets.reportReady(name));
+        }
         assertSucceeded(await stack.up(spec));
         await clock.sleep(60_000);
         assert.deepEqual(versionsOf(world), [spec.version, spec.version]);
       }));
   }
+
+  it("sends no pod to a Node at its pod limit before it has drained it", () => {
+    const posts = [];
+    const sabotage = {
+      provider: (real) => (posts.usesPods ? { ...real, run: undefined } : real),
+      requests: (request) => (
+        request.method === "POST" && posts.push(request.subresource ?? request.kind.kind),
+        request
+      ),
+    };
+    return withPool({ ...inPlace(1, { replicas: 2 }), sabotage }, async (world, spec) => {
+      const name = await interrupt(world, spec, "stop");
+      world.cluster.nodes.patch(name, { status: { allocatable: { pods: "2" } } });
+      // The simulation runs no Job, so this run fails once it has made one.
+      Object.assign(posts, { length: 0, usesPods: true });
+      excuse(world, "rule 1");
+      await world.stack.up(spec);
+      const order = posts.filter((post) => post === "eviction" || post === "Job");
+      assert.deepEqual(order.slice(0, 3), ["eviction", "eviction", "Job"]);
+    });
+  });
 });

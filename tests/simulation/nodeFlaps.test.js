@@ -7,6 +7,8 @@ const { excuse, MINUTE } = require("./pools.js");
 const { crashOnVersion, podsOf } = require("./scriptedPods.js");
 const { when } = require("./story/faults.js");
 
+const admitted = ({ nodes }) => nodes.all().filter(({ metadata }) => metadata.annotations?.["muster/state"]);
+
 describe("Nodes that are all down for a while", () => {
   const apps = { web: { replicas: 6 } };
   const crashing = { status: "Unknown", cause: /CrashLoopBackOff/, room: 100 };
@@ -146,14 +148,27 @@ describe("a patch after which a pod crashes", () => {
     }));
 });
 
+describe("new Nodes that are NotReady together as they boot", () => {
+  it("are not taken for cut off, so the up after a kill waits for them", () =>
+    withPatientPool({ apps: {} }, async ({ cluster, clock, stack, delays }, spec) => {
+      Object.assign(delays, { ready: [2 * MINUTE, 2 * MINUTE], boot: [3000, 20_000] });
+      const up = stack.up({ ...spec, size: 7 });
+      while (admitted(cluster).length < 7) await clock.sleep(200);
+      stack.runs.at(-1).kill();
+      await up;
+      assertSucceeded(await stack.up({ ...spec, size: 7 }));
+      const isReady = ({ status }) => status.conditions.some((is) => is.type === "Ready" && is.status === "True");
+      assert.equal(cluster.nodes.all().filter(isReady).length, 7);
+    }));
+});
+
 describe("a half-joined machine that has been down for long, along with another", () => {
   it("does not count against health.maxUnhealthy", () =>
     withPatientPool({ spec: { health: { unhealthyAfter: "5m", maxUnhealthy: 1 } }, apps: {} }, async (world, spec) => {
       const { cluster, clock, stack, cloud } = world;
       world.delays.ready = [30_000, 30_000];
       const up = stack.up({ ...spec, size: 4 });
-      const admitted = () => cluster.nodes.all().filter(({ metadata }) => metadata.annotations?.["muster/state"]);
-      while (admitted().length < 4) await clock.sleep(1000);
+      while (admitted(cluster).length < 4) await clock.sleep(1000);
       stack.runs.at(-1).kill();
       await up;
       for (const machine of cloud.all().slice(-2)) cloud.harm(machine, "broken");
