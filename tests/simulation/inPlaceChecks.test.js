@@ -252,8 +252,9 @@ describe("a revert that begins while an interrupted upgrade still runs on a mach
 
   it("sends no pod to a Node at its pod limit before it has drained it", () => {
     const posts = [];
+    let usesPods = false;
     const sabotage = {
-      provider: (real) => (posts.usesPods ? { ...real, run: undefined } : real),
+      provider: (real) => (usesPods ? { ...real, run: undefined } : real),
       requests: (request) => (
         request.method === "POST" && posts.push(request.subresource ?? request.kind.kind),
         request
@@ -263,7 +264,8 @@ describe("a revert that begins while an interrupted upgrade still runs on a mach
       const name = await interrupt(world, spec, "stop");
       world.cluster.nodes.patch(name, { status: { allocatable: { pods: "2" } } });
       // The simulation runs no Job, so this run fails once it has made one.
-      Object.assign(posts, { length: 0, usesPods: true });
+      usesPods = true;
+      posts.length = 0;
       excuse(world, "rule 1");
       await world.stack.up(spec);
       const order = posts.filter((post) => post === "eviction" || post === "Job");
