@@ -17,11 +17,16 @@ const referenceTo = ({ apiVersion, kind, metadata: { name, uid } }) => [
 ];
 
 /** A pod that can run on one Node only asks for no CPU, so that no other pod can take its place there. */
-function podSpecOf({ kind, tolerates, pinnedTo, unplaceable, volume }) {
+function podSpecOf({ name, kind, tolerates, pinnedTo, unplaceable, volume, apartBy, spreadBy }) {
   const isDaemon = kind === "DaemonSet";
   const cpu = isDaemon || pinnedTo || volume === "local" ? "0m" : "1000m";
   const added = isDaemon ? DAEMON_TOLERATIONS : tolerates === "all" ? [] : DEFAULT_TOLERATIONS;
+  const labelSelector = { matchLabels: { app: name } };
+  const apart = { requiredDuringSchedulingIgnoredDuringExecution: [{ topologyKey: apartBy, labelSelector }] };
+  const spread = { topologyKey: spreadBy, labelSelector, maxSkew: 1, whenUnsatisfiable: "DoNotSchedule" };
   return {
+    ...(apartBy && { affinity: { podAntiAffinity: apart } }),
+    ...(spreadBy && { topologySpreadConstraints: [spread] }),
     containers: [
       { name: "main", image: "app", resources: { requests: { cpu } }, readinessProbe: { tcpSocket: { port: 80 } } },
     ],

@@ -1,6 +1,7 @@
 // What Kubernetes means by the fields of Nodes and pods.
 const OUTSIDER = "outsider";
 const HOSTNAME = "kubernetes.io/hostname";
+const ZONE = "topology.kubernetes.io/zone";
 const OUT_OF_SERVICE = "node.kubernetes.io/out-of-service";
 /** Start-up taints that an agent lifts. The first is well known. */
 const AGENT_TAINTS = ["node.cilium.io/agent-not-ready", "example.com/driver-not-ready"];
@@ -33,7 +34,7 @@ function barringTaint(podSpec, node) {
 }
 
 module.exports = {
-  ...{ AGENT_TAINTS, DEDICATED, HOSTNAME, LASTING_TAINT, OUT_OF_SERVICE, OUTSIDER },
+  ...{ AGENT_TAINTS, DEDICATED, HOSTNAME, LASTING_TAINT, OUT_OF_SERVICE, OUTSIDER, ZONE },
   ...{ barringTaint, conditionOf, hasTaint, isFinished, isHealthy, isReady, isTerminating, isUnderPressure },
   ...{ isMaintained, isUnschedulable, tolerationOf },
 };

@@ -1,10 +1,10 @@
-const { barringTaint, isFinished, OUTSIDER, tolerationOf } = require("./objects.js");
+const { barringTaint, isFinished, isTerminating, OUTSIDER, tolerationOf, ZONE } = require("./objects.js");
 
 const CORDON = { key: "node.kubernetes.io/unschedulable", effect: "NoSchedule" };
 const milliCpuOf = (pod) => parseInt(pod.spec.containers[0].resources.requests.cpu);
 const holdsRoom = (pod) => !!pod?.spec.nodeName && !isFinished(pod);
 const onlyNodeOf = ({ affinity }) =>
-  affinity?.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms[0].matchFields[0].values[0];
+  affinity?.nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms[0].matchFields[0].values[0];
 
 /** Places pods where they fit, taking Nodes in turn, and says why when they fit nowhere. */
 class Scheduler {
@@ -33,7 +33,7 @@ class Scheduler {
       if (change) this.#usedMilliCpu.set(nodeName, (this.#usedMilliCpu.get(nodeName) ?? 0) + change * milliCpuOf(pod));
       if (type === "ADDED") this.#pending.add(pod.metadata.name);
       if (type === "DELETED" || nodeName) this.#pending.delete(pod.metadata.name);
-      if (type === "ADDED" || change < 0) this.wake();
+      if (type === "ADDED" || change < 0 || pod.spec.topologySpreadConstraints) this.wake();
     });
   }
 
@@ -82,7 +82,30 @@ class Scheduler {
     if (!isSelected || (onlyNodeOf(spec) ?? name) !== name) return "node(s) didn't match Pod's node affinity/selector";
     const free = parseInt(node.status.allocatable.cpu) - (this.#usedMilliCpu.get(name) ?? 0);
     if (milliCpuOf(pod) > Math.max(0, free)) return "Insufficient cpu";
-    return (home ?? name) === name ? undefined : "node(s) had volume node affinity conflict";
+    const zone = this.cluster.volumes.zoneOf(pod);
+    if ((home ?? name) !== name || (zone && zone !== labels[ZONE])) return "node(s) had volume node affinity conflict";
+    return this.#refusalForSiblings(pod, labels);
+  }
+
+  /** A cordoned Node is a domain like any other. A terminating pod counts for an anti-affinity, and not for a spread. */
+  #refusalForSiblings(pod, labels) {
+    const { nodes, pods, workloads } = this.cluster;
+    const { app } = workloads.slotOf(pod);
+    const siblingsIn = (key, value) =>
+      nodes
+        .all()
+        .filter(({ metadata }) => metadata.labels[key] === value)
+        .flatMap(({ metadata }) => pods.on(metadata.name).filter((other) => workloads.slotOf(other).app === app));
+    const { spreadBy, apartBy } = app;
+    if (spreadBy) {
+      const refusal = "node(s) didn't match pod topology spread constraints";
+      if (!labels[spreadBy]) return `${refusal} (missing required label)`;
+      const countIn = (value) => siblingsIn(spreadBy, value).filter((other) => !isTerminating(other)).length;
+      const domains = nodes.all().flatMap(({ metadata }) => metadata.labels[spreadBy] ?? []);
+      if (countIn(labels[spreadBy]) > Math.min(...domains.map(countIn))) return refusal;
+    }
+    const isTaken = apartBy && labels[apartBy] && siblingsIn(apartBy, labels[apartBy]).length > 0;
+    return isTaken ? "node(s) didn't match pod anti-affinity rules" : undefined;
   }
 }
 

@@ -1,4 +1,4 @@
-const { HOSTNAME, OUTSIDER } = require("./objects.js");
+const { HOSTNAME, OUTSIDER, ZONE } = require("./objects.js");
 
 const claimNameOf = ({ metadata, spec: { volumes: [volume] = [] } }) =>
   volume?.ephemeral ? `${metadata.name}-${volume.name}` : volume?.persistentVolumeClaim?.claimName;
@@ -7,6 +7,8 @@ const claimNameOf = ({ metadata, spec: { volumes: [volume] = [] } }) =>
 class Volumes {
   /** For each bound claim whose data is on one machine and outlives its pod: that Node, and since when. */
   local = new Map();
+  /** For each bound claim whose disk attaches in one zone only: that zone. */
+  #zones = new Map();
 
   /**
    * @param {import("./index.js").World} world
@@ -17,7 +19,9 @@ class Volumes {
     this.cluster = cluster;
     this.claims = cluster.store("PersistentVolumeClaim");
     this.volumes = cluster.store("PersistentVolume");
-    cluster.store("Pod").watchers.add(({ type, object: pod }) => {
+    cluster.store("Pod").watchers.add(({ type, object: pod, previous }) => {
+      if (this.zoneOf(pod) && pod.spec.nodeName && (type === "DELETED" || !previous?.spec.nodeName))
+        this.#reportAttachments(pod.spec.nodeName);
       if (type === "ADDED" && claimNameOf(pod) && !this.claims.get(claimNameOf(pod))) this.#claim(pod);
       if (type === "DELETED" && pod.spec.volumes?.[0].ephemeral) this.#release(claimNameOf(pod));
     });
@@ -26,6 +30,10 @@ class Volumes {
   /** The only Node that the pod's data lets it run on. */
   homeOf(pod) {
     return this.local.get(claimNameOf(pod))?.nodeName;
+  }
+
+  zoneOf(pod) {
+    return this.#zones.get(claimNameOf(pod));
   }
 
   /** The claims whose data is on this Node. */
@@ -42,11 +50,18 @@ class Volumes {
     if (!claim || claim.spec.volumeName) return;
     const { name, namespace, uid, ownerReferences } = claim.metadata;
     const volumeName = `pvc-${this.volumes.version}`;
-    const term = { matchExpressions: [{ key: HOSTNAME, operator: "In", values: [nodeName] }] };
+    const only = (key, value) => ({
+      required: { nodeSelectorTerms: [{ matchExpressions: [{ key, operator: "In", values: [value] }] }] },
+    });
+    const zone = claim.spec.storageClassName === "zonal" && this.cluster.nodes.get(nodeName).metadata.labels[ZONE];
+    if (zone) this.#zones.set(name, zone);
     const isLocal = claim.spec.storageClassName === "local";
     const source = isLocal
-      ? { local: { path: "/data" }, nodeAffinity: { required: { nodeSelectorTerms: [term] } } }
-      : { csi: { driver: "disks.example.com", volumeHandle: volumeName } };
+      ? { local: { path: "/data" }, nodeAffinity: only(HOSTNAME, nodeName) }
+      : {
+          csi: { driver: "disks.example.com", volumeHandle: volumeName },
+          ...(zone && { nodeAffinity: only(ZONE, zone) }),
+        };
     const spec = { ...source, claimRef: { kind: "PersistentVolumeClaim", name, namespace, uid } };
     this.volumes.put({ metadata: { name: volumeName }, spec, status: { phase: "Bound" } });
     this.claims.patch(name, { spec: { volumeName }, status: { phase: "Bound" } });
@@ -68,13 +83,20 @@ class Volumes {
     }
   }
 
+  #reportAttachments(nodeName) {
+    const { pods, nodes } = this.cluster;
+    const attached = pods.on(nodeName).filter((pod) => this.zoneOf(pod));
+    const volumesAttached = attached.map((pod) => ({ name: `kubernetes.io/csi/disks^${claimNameOf(pod)}` }));
+    if (nodes.get(nodeName)) nodes.patch(nodeName, { status: { volumesAttached } });
+  }
+
   #claim(pod) {
     const { name, namespace, uid } = pod.metadata;
     const { volume } = this.cluster.workloads.slotOf(pod).app;
     const owner = { apiVersion: "v1", kind: "Pod", name, uid, controller: true };
     this.claims.put({
       metadata: { name: claimNameOf(pod), namespace, ownerReferences: volume === "ephemeral" ? [owner] : undefined },
-      spec: { accessModes: ["ReadWriteOnce"], storageClassName: volume === "network" ? "network" : "local" },
+      spec: { accessModes: ["ReadWriteOnce"], storageClassName: volume === "ephemeral" ? "local" : volume },
       status: { phase: "Pending" },
     });
   }

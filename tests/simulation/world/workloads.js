@@ -13,8 +13,12 @@ const DEFAULTS = {
   strategy: { type: "RollingUpdate" },
   /** Whether a StatefulSet starts a pod only when those before it are Ready. */
   ordered: false,
-  /** `local`, `network` or `ephemeral`. */
+  /** `local`, `network`, `zonal` or `ephemeral`. */
   volume: undefined,
+  /** The topology key of a required anti-affinity among its pods. */
+  apartBy: undefined,
+  /** The topology key of a strict spread with a `maxSkew` of 1. */
+  spreadBy: undefined,
   /** Which taints: `none`, `dedicated` or `all`. */
   tolerates: "dedicated",
   /** The name of the only Node that its pods select. */
@@ -72,10 +76,10 @@ class Workloads {
   /** @param {Partial<typeof DEFAULTS> & { apiVersion?: string }} options */
   deploy(name, options) {
     const apiVersion = options.kind === "Job" ? "batch/v1" : "apps/v1";
-    const settings = { ...DEFAULTS, apiVersion, ...options };
+    const settings = { ...DEFAULTS, apiVersion, ...options, name };
     /** By name, the pods that have left their ReplicaSet. */
     const released = new Map();
-    const app = { ...settings, name, podSpec: podSpecOf(settings), slots: new Map(), released, evictions: 0 };
+    const app = { ...settings, podSpec: podSpecOf(settings), slots: new Map(), released, evictions: 0 };
     this.apps.set(name, app);
     if (app.kind === "DaemonSet") this.daemonSets.push(app);
     this.scale(app, app.replicas);
