@@ -18,6 +18,9 @@ const ARGO_ROLLOUT = { apiVersion: "argoproj.io/v1alpha1", kind: "Rollout" };
 export const templateHashOf = ({ metadata }: V1Pod): string | undefined =>
   metadata?.labels?.[TEMPLATE_HASH] ?? metadata?.labels?.["rollouts-pod-template-hash"];
 
+export const revisionOf = (pod: V1Pod): string | undefined =>
+  templateHashOf(pod) ?? pod.metadata?.labels?.["controller-revision-hash"];
+
 /** Muster may not read one, so it asks its ReplicaSets. */
 export const isArgoRollout = ({ apiVersion, kind }: Controller): boolean =>
   apiVersion === ARGO_ROLLOUT.apiVersion && kind === ARGO_ROLLOUT.kind;
@@ -116,5 +119,13 @@ function podsWanted(job: V1Job | undefined): number {
   const succeeded = job.status?.succeeded ?? 0;
   // A work queue starts no pod once one has succeeded.
   if (completions === undefined) return succeeded > 0 ? 0 : parallelism;
-  return Math.min(parallelism, completions - succeeded);
+  return Math.min(parallelism, completions - succeeded - countIndexes(job.status?.failedIndexes));
+}
+
+/** Of a list such as `1,3-5`. */
+function countIndexes(list = ""): number {
+  const lengths = [...list.matchAll(/(\d+)(?:-(\d+))?/g)].map(
+    ([, first, last = first]) => Number(last) - Number(first) + 1,
+  );
+  return lengths.reduce((sum, length) => sum + length, 0);
 }

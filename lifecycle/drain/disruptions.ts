@@ -1,5 +1,6 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
+import { isReady } from "../../kube/nodes.js";
 import { Throttle } from "../../support/concurrency.js";
 import { type Controller, topControllerOf, workloadName, workloadOf } from "./controllers.js";
 import { type EvictionStore, type StoredEvictions, withUnasked } from "./evictionStore.js";
@@ -56,6 +57,8 @@ export interface EvictionRequest {
 /** Grants evictions within `drain.maxUnavailable`, stores each before it happens, and follows it to its successor. */
 export class Disruptions {
   readonly tracker: MoveTracker;
+  /** The workloads of which two pods that were down together might keep each other from coming back. */
+  readonly oneAtATime = new Set<string>();
   failure: Error | undefined;
   /** When this run's first eviction could be sent. */
   firstStoredAt: number | undefined;
@@ -77,6 +80,7 @@ export class Disruptions {
     scope.workloads.pods.subscribe((pod, previous) => {
       if (!previous || !isPodReady(previous) || isPreempted(previous)) return;
       if (pod ? isPreempted(pod) : this.mayHaveBeenPreempted(previous)) this.notePreempted(pod ?? previous);
+      else if (!isTerminating(previous) && (!pod || isTerminating(pod))) this.noteDeleted(previous);
     });
   }
 
@@ -217,15 +221,28 @@ export class Disruptions {
   }
 
   private notePreempted(pod: V1Pod): void {
-    const cause = this.ownMoves().find((move) => isOpen(move) && !move.successor?.spec?.nodeName);
+    const priority = pod.spec?.priority ?? 0;
+    const outranks = ({ successor }: Move) =>
+      (successor ? (successor.spec?.priority ?? 0) : this.highestPriority) > priority;
+    const cause = this.ownMoves().find((move) => isOpen(move) && !move.successor?.spec?.nodeName && outranks(move));
     // A negative priority marks a placeholder, which is there to be preempted.
-    if (cause && (pod.spec?.priority ?? 0) >= 0) this.followUnasked(pod, { node: cause.eviction.node });
+    if (cause && priority >= 0) this.followUnasked(pod, { node: cause.eviction.node });
+  }
+
+  /** A sibling's replacement gets the room that the sibling had, and would pass for that of an evicted pod. */
+  private noteDeleted(pod: V1Pod): void {
+    if (this.tracker.sent.has(podId(pod)) || !isReady(this.scope.nodeNamed(pod.spec?.nodeName ?? ""))) return;
+    const mayBeMistaken = ({ state, eviction: { pool, name, finite } }: Move) =>
+      state === "unscheduled" && pool === this.scope.owner && !name && !finite;
+    const move = this.movesOf(workloadOf(pod) ?? "").find(mayBeMistaken);
+    if (move) this.followUnasked(pod, { node: move.eviction.node, deleted: true });
   }
 
   private allowed(controller: Controller, moves: Move[], pods: V1Pod[]): number {
     const now = this.scope.clock.now();
-    const wasDown = this.wasDown(workloadName(controller));
-    return evictionsAllowed({ controller, moves, pods }, wasDown ? () => 1 : this.scope.maxUnavailable, now);
+    const workload = workloadName(controller);
+    const isSerial = this.wasDown(workload) || this.oneAtATime.has(workload);
+    return evictionsAllowed({ controller, moves, pods }, isSerial ? () => 1 : this.scope.maxUnavailable, now);
   }
 
   private async writeRequests(): Promise<void> {

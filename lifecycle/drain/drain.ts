@@ -1,10 +1,9 @@
-import type { V1Node, V1Pod } from "@kubernetes/client-node";
+import type { V1Pod } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
 import { keyOf, uidOf } from "../../kube/kinds.js";
-import { isReady, isUnreachable } from "../../kube/nodes.js";
+import { isUnreachable } from "../../kube/nodes.js";
 import { Wakeup } from "../../support/concurrency.js";
 import { abridged, plural } from "../../support/log.js";
-import type { DrainSpec } from "../model/spec.js";
 import { allowsNoneAtFullHealth, disruptionsAllowed } from "./budgets.js";
 import { displacedFrom, workloadOf } from "./controllers.js";
 import { followDeletedPods } from "./deletedPods.js";
@@ -15,7 +14,6 @@ import { OrderedPods } from "./orderedPods.js";
 import { isFollowed, STORING } from "./pacing.js";
 import {
   DRAIN_RULE,
-  type DrainFacts,
   isActive,
   isPinned,
   isPodReady,
@@ -25,34 +23,20 @@ import {
   toleratesCordon,
   type Verdict,
 } from "./podRules.js";
+import { isUnschedulable } from "./podStatus.js";
 import { PodSurge } from "./podSurge.js";
 import { displacesPods } from "./replaceFirst.js";
 import { ReturningPods } from "./returningPods.js";
 import type { DrainScope } from "./scope.js";
 import { describeDown } from "./successors.js";
 import { type Turn, turnOf } from "./turns.js";
-import type { Workloads } from "./workloads.js";
+import { drainFacts } from "./verdicts.js";
 
 const UNREACHABLE_GRACE_SECONDS = 1;
-// A kubelet that reports, but is not Ready, may never manage to stop a container.
-const NOT_READY_OVERDUE_MS = 60_000;
-// Only a finalizer keeps a finished pod for this long, and its controller may be gone.
-const FINISHED_OVERDUE_MS = 60_000;
 const RECHECK_MS = 1000;
 const FORCED_MARGIN_MS = 5000;
 // Time for an operator to react to the new cordon, as by moving a database's primary.
 const REDRAIN_BLOCKED_MS = 30_000;
-
-export function drainFacts(node: V1Node | undefined, spec: DrainSpec, workloads: Workloads, now: number): DrainFacts {
-  const patience = isReady(node) ? Infinity : !node || isUnreachable(node) ? 1000 : NOT_READY_OVERDUE_MS;
-  const { daemonSetExists } = workloads;
-  return {
-    evictUnmanaged: spec.evictUnmanaged,
-    overdueBefore: now - patience,
-    finishedOverdueBefore: now - Math.min(patience, FINISHED_OVERDUE_MS),
-    daemonSetExists,
-  };
-}
 
 /** Each pod has to be evicted, and then to stop. Either may take most of `drain.timeout`. */
 const workLeft = (obstacles: Obstacle[]) => obstacles.reduce((sum, { pod }) => sum + (isTerminating(pod) ? 1 : 2), 0);
@@ -106,6 +90,9 @@ export class Drain {
         this.wasEmptied ||= obstacles.length === 0;
         if (obstacles.length === 0) return listed;
       }
+      // Pods that no drain has moved, as those of a scale-up, keep a PodDisruptionBudget closed too.
+      const budgeted = this.workloadsOf(obstacles.filter(({ budgets }) => budgets?.length));
+      this.scope.makeWayFor(budgeted.flatMap((name) => workloads.podsOf(name).filter(isUnschedulable)));
       const blocking = this.movesBlocking(obstacles);
       const isShortOfRoom = lacksRoom(blocking) || obstacles.some(({ awaitsRoom }) => awaitsRoom);
       if (isShortOfRoom && this.scope.onNoRoom(blocking) === "waitForMachine") deadline = clock.now() + spec.timeout;

@@ -2,7 +2,7 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import { allowsNoneAtFullHealth } from "./budgets.js";
 import type { Move } from "./moves.js";
-import { isPodReady } from "./podRules.js";
+import { hasClaim, isPodReady } from "./podRules.js";
 import { whyUnscheduled } from "./podStatus.js";
 import type { DrainScope } from "./scope.js";
 
@@ -32,7 +32,6 @@ export class EvictionOrder {
   }
 
   private rankOf(pod: V1Pod): number {
-    const hasClaim = pod.spec?.volumes?.some(({ persistentVolumeClaim }) => persistentVolumeClaim);
-    return !hasClaim || !isPodReady(pod) ? 0 : this.scope.isBound(pod) ? 2 : 1;
+    return !hasClaim(pod) || !isPodReady(pod) ? 0 : this.scope.isBound(pod) ? 2 : 1;
   }
 }

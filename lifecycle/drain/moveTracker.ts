@@ -154,9 +154,9 @@ export class MoveTracker {
       turnOf: (eviction) => this.turnOf(eviction),
       nodeState: (name) => (!nodeNamed(name) ? "gone" : isUnreachable(nodeNamed(name)) ? "unreachable" : "reporting"),
       isAbandoned: (eviction) => this.isAbandoned(eviction),
-      expectsSuccessor: (eviction, others) => this.expectsSuccessor(stored.controller, eviction, others, pods),
+      expectsSuccessor: (eviction, others) => this.expectsSuccessor(stored, eviction, others, pods),
       isLost: (eviction, successor) => this.isLost(eviction, successor),
-      hasRecovered: ({ pod, successor, at }) => this.recovered.has(pod) || (!!successor && at < this.startedAt),
+      hasRecovered: (eviction) => this.hasRecovered(eviction),
       isSettled: ({ pod }) => this.settled.has(pod),
       wasPlaced: (pod) => this.placed.has(podId(pod)),
       isPutOff: (pod) => isPutOff(pod) && now - createdAt(pod) < this.scope.drainTimeout / 4,
@@ -192,7 +192,7 @@ export class MoveTracker {
   }
 
   private expectsSuccessor(
-    controller: Controller,
+    { controller, evictions }: WorkloadEvictions,
     eviction: Eviction,
     others: number,
     pods: V1Pod[],
@@ -214,7 +214,20 @@ export class MoveTracker {
     }
     if (replicas === undefined || (replicas === "forbidden" && keepsPodNames(controller) && !eviction.deleted))
       return true;
-    return now - since < Math.min(UNKNOWN_CONTROLLER_GRACE_MS, this.scope.drainTimeout / 2) || "overdue";
+    const { drainTimeout } = this.scope;
+    if (now - since < Math.min(UNKNOWN_CONTROLLER_GRACE_MS, drainTimeout / 2)) return true;
+    // What Muster did not take down may have been scaled away. An operator may also just be slow.
+    const hasLostSuccessor = (other: Eviction) =>
+      other === eviction
+        ? this.hasRecovered(other)
+        : other.wasReady && !pods.some((pod) => podId(pod) === other.successor);
+    const mayBeScaledAway = eviction.deleted ?? evictions.some(hasLostSuccessor);
+    const isPrompt = eviction.deleted && controller.apiVersion === "apps/v1";
+    return mayBeScaledAway && (isPrompt || now - since >= drainTimeout / 4) ? false : "overdue";
+  }
+
+  private hasRecovered({ pod, successor, at }: Eviction): boolean {
+    return this.recovered.has(pod) || (!!successor && at < this.startedAt);
   }
 
   private isReplicaSetShort(controller: Controller, { revision }: Eviction, pods: V1Pod[], since: number): boolean {

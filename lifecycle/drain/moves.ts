@@ -197,7 +197,7 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
       const expected = !isStuck && facts.expectsSuccessor(eviction, counted++);
       const standIn = expected === true || eviction.name || eviction.finite || isStranded ? undefined : kept.shift();
       if (standIn) return { state: "unscheduled", successor: standIn };
-      if (!expected || (expected === "overdue" && (eviction.finite ?? eviction.deleted))) return { state: "over" };
+      if (!expected || (expected === "overdue" && eviction.finite)) return { state: "over" };
       return { state: isStranded || expected === "overdue" ? "stranded" : "absent" };
     }
     const nodeName = successor.spec?.nodeName;

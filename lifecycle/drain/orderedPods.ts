@@ -3,7 +3,8 @@ import { keyOf, nameOf, StatefulSets } from "../../kube/kinds.js";
 import { hasStatus } from "../../kube/transport.js";
 import { ordinalOf, workloadOf } from "./controllers.js";
 import { isOpen } from "./moves.js";
-import { controllerOf, isOwnedBy, isPodReady } from "./podRules.js";
+import { controllerOf, hasClaim, isOwnedBy, isPodReady, isTerminating } from "./podRules.js";
+import { strictTopologyKeys } from "./podStatus.js";
 import type { DrainScope } from "./scope.js";
 
 /** An `OrderedReady` StatefulSet does not recreate a pod while one with a lower ordinal is down. */
@@ -19,6 +20,9 @@ export class OrderedPods {
     const workload = workloadOf(pod);
     if (!workload || !disruptions || removesAllCapacity || !isOwnedBy(pod, "StatefulSet") || !isPodReady(pod))
       return undefined;
+    // A volume holds its pod in one zone, where the spread may refuse it until a later ordinal is back in another.
+    const mayDeadlock = hasClaim(pod) && strictTopologyKeys(pod).length > 0;
+    if (mayDeadlock && (await this.policyOf(workload, pod)) !== "Parallel") disruptions.oneAtATime.add(workload);
     const moving = new Set(
       disruptions
         .movesOf(workload)
@@ -28,17 +32,25 @@ export class OrderedPods {
     // A pod that was down is missing for a moment when it is recreated.
     const last = this.lastDown.get(workload);
     const missing = last && !workloads.pods.get(keyOf(last)) ? [last] : [];
+    const holdsUp = (other: V1Pod) =>
+      (ordinalOf(nameOf(other)) < ordinalOf(nameOf(pod)) && !isPodReady(other)) ||
+      (mayDeadlock && isTerminating(other));
     const down = [...workloads.podsOf(workload), ...missing].find(
-      (other) => ordinalOf(nameOf(other)) < ordinalOf(nameOf(pod)) && !isPodReady(other) && !moving.has(nameOf(other)),
+      (other) => holdsUp(other) && !moving.has(nameOf(other)),
     );
     if (!down) return undefined;
     this.lastDown.set(workload, down);
-    if (!this.policies.has(workload)) this.policies.set(workload, this.readPolicy(pod));
-    const policy = await this.policies.get(workload);
+    const policy = await this.policyOf(workload, pod);
     if (policy === "Parallel") return undefined;
     const doubt =
       policy === "forbidden" ? " (Muster lacks the permission to get statefulsets, so it assumes OrderedReady)" : "";
     return `its StatefulSet would not recreate it while ${keyOf(down)} is not Ready${doubt}`;
+  }
+
+  private policyOf(workload: string, pod: V1Pod): Promise<string> {
+    const policy = this.policies.get(workload) ?? this.readPolicy(pod);
+    this.policies.set(workload, policy);
+    return policy;
   }
 
   private async readPolicy(pod: V1Pod): Promise<string> {

@@ -2,7 +2,7 @@ import type { V1Pod } from "@kubernetes/client-node";
 import { createdAt, uidOf } from "../../kube/kinds.js";
 import { isReady, isUnreachable, readinessChangedAt } from "../../kube/nodes.js";
 import { type Budget, disruptionsAllowed, explainRefusal } from "./budgets.js";
-import { templateHashOf, workloadOf } from "./controllers.js";
+import { revisionOf, templateHashOf, workloadOf } from "./controllers.js";
 import type { Disruptions } from "./disruptions.js";
 import type { Obstacle } from "./evictions.js";
 import { isOpen, keepsPodNames, lacksRoom, type Move, podId } from "./moves.js";
@@ -25,14 +25,21 @@ export function isFollowed(scope: DrainScope, pod: V1Pod): boolean {
   return mayServe && !isDaemon(pod) && !isUnreachable(scope.node());
 }
 
-/** Whether someone has restarted a workload that was Ready when the run began, and this pod is yet to start. */
+/** Whether someone has restarted pods that were Ready when the run began, and this one is yet to start. */
 function isStartingAnew(scope: DrainScope, pod: V1Pod): boolean {
   const { workloads, disruptions } = scope;
   const workload = workloadOf(pod) ?? "";
   if (!isReady(scope.node()) || isPodReady(pod) || hasRestarted(pod) || runsToCompletion(pod) || isFinished(pod))
     return false;
   const isNew = createdAt(pod) >= (disruptions?.tracker.startedAt ?? Infinity) && movesTo(scope, pod).length === 0;
-  return isNew && !cannotStart(pod) && workloads.hasGoneDown(workload);
+  if (!isNew || cannotStart(pod)) return false;
+  const ready = workloads.podsOf(workload).filter((other) => isPodReady(other) && !isTerminating(other));
+  const moving = disruptions?.movesOf(workload).filter((move) => isOpen(move) && move.state !== "evicting") ?? [];
+  // The pod of a new revision may never start, through no fault of the drain's.
+  const isKnownToRun = ready.some((other) => revisionOf(other) === revisionOf(pod));
+  return (
+    workloads.hasGoneDown(workload) || (isKnownToRun && ready.length + moving.length < workloads.readyAtFirst(workload))
+  );
 }
 
 /** Whether it has only just failed its readiness probe, or its Node is only just back, so that it may well be Ready again. */
@@ -40,10 +47,12 @@ function isFaltering(scope: DrainScope, pod: V1Pod): boolean {
   if (!isReady(scope.node()) || isFinished(pod)) return false;
   if (hasStoppedContainer(pod)) return stoppedInOutage(scope, pod);
   const since = scope.clock.now() - FALTERING_MS;
-  if (scope.workloads.unreadySince(pod) > since || failedSinceFirstEviction(scope, pod)) return true;
+  if (scope.workloads.unreadySince(pod) > since) return true;
+  // Its own move is open already, and would keep it from ever being evicted.
+  if (movesTo(scope, pod).length > 0) return false;
+  if (failedSinceFirstEviction(scope, pod)) return true;
   const nodeReadyAt = readinessChangedAt(scope.node()) ?? -Infinity;
-  if (nodeReadyAt <= since || createdAt(pod) >= nodeReadyAt || pod.status?.phase !== "Running") return false;
-  return movesTo(scope, pod).length === 0;
+  return nodeReadyAt > since && createdAt(pod) < nodeReadyAt && pod.status?.phase === "Running";
 }
 
 /** A controller exits when it cannot renew its leader's lease, and is back after its back-off. */
@@ -106,7 +115,8 @@ export function pacePod(
   const doubtful =
     isStartingAnew(scope, pod) ||
     (failedSinceFirstEviction(scope, pod) && scope.workloads.unreadySince(pod) <= clock.now() - FALTERING_MS);
-  const request = { pod, wake, bound: scope.isBound(pod), turn, paced: budgets.length === 0, doubtful };
+  const isSerial = disruptions.oneAtATime.has(workload);
+  const request = { pod, wake, bound: scope.isBound(pod), turn, paced: budgets.length === 0 || isSerial, doubtful };
   let answer = disruptions.request(request);
   if (answer === "refused") {
     const open = disruptions.movesOf(workload).filter(isOpen);
@@ -115,10 +125,10 @@ export function pacePod(
     else if (others.length < open.length) disruptions.withdraw(pod);
   }
   if (answer === "granted") return undefined;
-  const reason =
-    answer === "storing"
-      ? (explainRefusal(pod, budgets) ?? STORING)
-      : `${workload} has as many pods unavailable as drain.maxUnavailable allows, or one if another is down by itself`;
+  const limit = isSerial
+    ? `${workload} moves one pod at a time, since it is OrderedReady and has a strict topology spread`
+    : `${workload} has as many pods unavailable as drain.maxUnavailable allows, or one if another is down by itself`;
+  const reason = explainRefusal(pod, budgets) ?? (answer === "storing" ? STORING : limit);
   return { pod, reason, retryAt: clock.now() + RECHECK_MS };
 }
 

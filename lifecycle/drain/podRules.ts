@@ -44,6 +44,8 @@ export const isMirror = (pod: V1Pod): boolean => pod.metadata?.annotations?.[MIR
 /** Operators such as OpenKruise and Datadog's have DaemonSets of their own. */
 export const isDaemon = (pod: V1Pod): boolean => controllerOf(pod)?.kind.includes("DaemonSet") ?? false;
 
+export const hasClaim = (pod: V1Pod): boolean => !!pod.spec?.volumes?.some((volume) => volume.persistentVolumeClaim);
+
 /** The kinds of volume whose data stays behind when the pod leaves its machine. */
 export function scratchVolumes(pod: V1Pod): string[] {
   return (["emptyDir", "hostPath"] as const).filter((kind) => pod.spec?.volumes?.some((volume) => volume[kind]));

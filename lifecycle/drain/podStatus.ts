@@ -1,6 +1,16 @@
 import type { V1ContainerStatus, V1Pod, V1PodSpec, V1PodStatus } from "@kubernetes/client-node";
 import { keyOf, timeOf } from "../../kube/kinds.js";
-import { DO_NOT_DISRUPT, hasFailed, isDaemon, isFinished, isPinned, isPodReady, MIRROR } from "./podRules.js";
+import {
+  DO_NOT_DISRUPT,
+  hasFailed,
+  isDaemon,
+  isFinished,
+  isOwnedBy,
+  isPinned,
+  isPodReady,
+  MIRROR,
+  runsToCompletion,
+} from "./podRules.js";
 import { earliestStart, latestStart } from "./restartTimes.js";
 
 // A container without a readiness probe is Ready between its crashes.
@@ -20,12 +30,23 @@ export const isServing = (pod: V1Pod, now: number): boolean =>
 
 /** For a new pod, whose first restart may be the start of a crash loop. */
 export const hasStarted = (pod: V1Pod, now: number): boolean =>
-  isFinished(pod) ? !hasFailed(pod) : isPodReady(pod) && !restartedLately(pod, 1, now, latestStart);
+  isFinished(pod)
+    ? !hasFailed(pod)
+    : (isPodReady(pod) && !restartedLately(pod, 1, now, latestStart)) || hasDoneItsWork(pod);
 
 export const hasStoppedContainer = (pod: V1Pod): boolean =>
   pod.status?.containerStatuses?.some(
     ({ state, restartCount }) => !state?.running || restartCount >= CRASH_LOOP_RESTARTS,
   ) ?? false;
+
+const isCompleted = ({ state }: V1ContainerStatus) => state?.terminated?.exitCode === 0;
+
+/** A proxy container can keep a Job's pod running, and never Ready again, after the others have exited with 0. */
+function hasDoneItsWork(pod: V1Pod): boolean {
+  if (!runsToCompletion(pod)) return false;
+  const stopped = pod.status?.containerStatuses?.filter(({ state }) => !state?.running) ?? [];
+  return stopped.length > 0 && stopped.every(isCompleted);
+}
 
 const START_ERRORS = /ImagePull|InvalidImageName|CreateContainer.*Error/;
 
@@ -82,7 +103,11 @@ export const isPreempted = (pod: V1Pod): boolean => preemptionOf(pod.status) !==
 
 /** The topology keys of the spread constraints for which the scheduler refuses this pod. */
 export function blockingTopologyKeys(pod: V1Pod): string[] {
-  if (!isUnschedulable(pod) || !refusalOf(pod.status)?.message?.includes("topology spread constraints")) return [];
+  const isBlocked = isUnschedulable(pod) && refusalOf(pod.status)?.message?.includes("topology spread constraints");
+  return isBlocked ? strictTopologyKeys(pod) : [];
+}
+
+export function strictTopologyKeys(pod: V1Pod): string[] {
   const strict = pod.spec?.topologySpreadConstraints?.filter(
     ({ whenUnsatisfiable }) => whenUnsatisfiable === "DoNotSchedule",
   );
@@ -151,7 +176,7 @@ function trimSpec(pod: V1Pod): V1PodSpec {
   return {
     ...{ ...spec, tolerations: lasting, priority, restartPolicy },
     ...(isPinned(pod) && { nodeSelector, affinity }),
-    ...(!nodeName && { topologySpreadConstraints }),
+    ...((!nodeName || isOwnedBy(pod, "StatefulSet")) && { topologySpreadConstraints }),
   };
 }
 
@@ -163,12 +188,15 @@ function trimStatus(pod: V1Pod): V1PodStatus {
   const isMarked =
     status?.phase === "Running" && areReady(status.containerStatuses) && areReady(status.initContainerStatuses ?? []);
   const unready = refusalOf(status) ?? closedGateOf(status) ?? (isMarked ? CONTAINERS_READY : undefined);
+  const isWorking = status?.phase === "Running" && runsToCompletion(pod);
   const troubled = [
     // A sidecar is an init container that keeps running.
     ...(status?.initContainerStatuses ?? []).filter(
       (init) => failing(init) || (init.state?.running && init.restartCount > 0),
     ),
-    ...(status?.containerStatuses ?? []).filter((container) => failing(container) || container.restartCount > 0),
+    ...(status?.containerStatuses ?? []).filter(
+      (container) => failing(container) || container.restartCount > 0 || (isWorking && isCompleted(container)),
+    ),
   ];
   return {
     phase: status?.phase,
@@ -186,10 +214,11 @@ function trimContainer({ name, ready, restartCount, state, lastState }: V1Contai
     reason: state.waiting.reason,
     message: state.waiting.message?.slice(0, LONGEST_QUOTE),
   };
+  const terminated = exit && { exitCode: exit.exitCode, reason: exit.reason };
   return {
     ...{ name, ready, restartCount, image: "", imageID: "" },
-    state: { running: state?.running, waiting },
-    lastState: exit && { terminated: { exitCode: exit.exitCode, reason: exit.reason } },
+    state: { running: state?.running, waiting, terminated: state?.terminated && terminated },
+    lastState: terminated && { terminated },
   };
 }
 

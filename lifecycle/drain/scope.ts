@@ -48,6 +48,8 @@ export interface DrainScope extends SuccessorScope {
   /** Whether it is unreachable in an outage that may be about to end, so that its pods are not down for good. */
   mayReconnect(): boolean;
   onNodeChange(listener: () => void): () => void;
+  /** Ends the Node's count as an empty domain in the topology spreads that refuse these pods. */
+  makeWayFor(pods: V1Pod[]): void;
   /** Whether the pod can run on this Node only. */
   isBound(pod: V1Pod): boolean;
   /** Whether what follows the drain does the pod no harm. */

@@ -49,7 +49,7 @@ export class Workloads {
   private readonly readyAt = new WeakMap<V1Pod, number>();
   private readonly unreadyAt = new WeakMap<V1Pod, number>();
   private readonly minReady = new Map<string, number>();
-  private readyAtFirst = new Set<string>();
+  private readonly firstReady = new Map<string, number>();
   private loaded = false;
 
   private constructor(private readonly api: KubeApi) {
@@ -68,7 +68,8 @@ export class Workloads {
     const workloads = new Workloads(api);
     await Promise.all([workloads.pods, workloads.budgets].map((cache) => (watch ? cache.start() : cache.load())));
     workloads.loaded = true;
-    workloads.readyAtFirst = new Set(workloads.names().filter((name) => workloads.podsOf(name).some(isPodReady)));
+    for (const name of workloads.names())
+      workloads.firstReady.set(name, workloads.podsOf(name).filter(isPodReady).length);
     return workloads;
   }
 
@@ -122,10 +123,15 @@ export class Workloads {
     return this.minReady.get(name) ?? 0;
   }
 
+  /** How many Ready pods the workload had when it was first read. */
+  readyAtFirst(name: string): number {
+    return this.firstReady.get(name) ?? 0;
+  }
+
   /** Whether the workload had a Ready pod when it was first read, and has only unready ones now. */
   hasGoneDown(name: string): boolean {
     const pods = this.podsOf(name).filter((pod) => !isTerminating(pod) && !runsToCompletion(pod));
-    return this.readyAtFirst.has(name) && pods.length > 0 && !pods.some(isPodReady);
+    return this.readyAtFirst(name) > 0 && pods.length > 0 && !pods.some(isPodReady);
   }
 
   /** Asks the API server, since a watch can fall behind without a sign. */

@@ -5,7 +5,7 @@ import { isReady } from "../../kube/nodes.js";
 import { abridged } from "../../support/log.js";
 import { workloadName, workloadOf } from "../drain/controllers.js";
 import { evictIfDown } from "../drain/downPods.js";
-import { drainFacts } from "../drain/drain.js";
+import { drainFacts } from "../drain/verdicts.js";
 import { beganBefore, type Move } from "../drain/moves.js";
 import { isPodReady, judgePod, toleratesCordon } from "../drain/podRules.js";
 import { hasRestarted } from "../drain/podStatus.js";

@@ -5,7 +5,7 @@ import { keyOf } from "../../kube/kinds.js";
 import { sleep } from "../../support/clock.js";
 import { abridged } from "../../support/log.js";
 import { workloadOf } from "../drain/controllers.js";
-import { drainFacts } from "../drain/drain.js";
+import { drainFacts } from "../drain/verdicts.js";
 import { isOpen, type Move } from "../drain/moves.js";
 import { OrderedPods } from "../drain/orderedPods.js";
 import { isOwnedBy, isPodReady, judgePod } from "../drain/podRules.js";

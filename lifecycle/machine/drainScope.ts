@@ -25,6 +25,7 @@ import {
   prefersReplacement,
   uselessMachine,
   whenNoRoom,
+  zoneAhead,
 } from "../plan/underWay.js";
 import { awaitsTakeOver, hasOtherTaker } from "../state/foreignNodes.js";
 import { allFacts, factsOf, type Pool, wantedOf } from "../state/poolState.js";
@@ -110,6 +111,7 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
     node: () => observed.node,
     mayReconnect: () => !isUrgent && mayReconnect(run, machine, startedAt),
     onNodeChange: (listener) => state.machines.onChange(machine, listener),
+    makeWayFor: (pods) => leaveTopology(run, machine, pods),
     isBound: (pod) => isBound(run, machine, pod),
     mayStay: (pod) => mayStayThrough(action, run, machine, pod),
     mayExceedLimit: () => {
@@ -124,7 +126,11 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
     onNoRoom: (moves) => {
       // Only the next run can make room.
       endIfFailed();
-      leaveTopology(run, machine, moves);
+      leaveTopology(
+        run,
+        machine,
+        moves.flatMap(({ successor }) => successor ?? []),
+      );
       const policy = onNoRoom(run, machine, moves);
       // The pool needs this machine's place again. To keep it is quicker than to make its like.
       if (policy === "proceed" && request.cause === "scaleDown" && config.purpose === "repair")
@@ -253,6 +259,11 @@ function onNoRoom(run: Run, asking: TrackedMachine | undefined, moves: Move[] = 
   if (machine && prefersReplacement(wanted, machine)) throw new Error("its pods have no room on other Nodes");
   if (machine && needsAllRoom(wanted, machine)) rollout.needsAllRoom = true;
   const policy = whenNoRoom(facts);
+  const ahead = policy === "wait" && !asking?.activity.gaveWayToZone && zoneAhead(facts);
+  if (asking && ahead) {
+    asking.activity.gaveWayToZone = true;
+    cancelDrain(asking, `its pods have no room, and the surge machine is in zone ${ahead}, which goes first`);
+  }
   // A drain that may go on without room still waits for a successor that crashes.
   const isHeldUp = policy === "wait" || (policy === "proceed" && moves.some(crashes));
   const name = isHeldUp && uselessMachine(facts)?.name;

@@ -7,7 +7,7 @@ import { anySignal } from "../../support/concurrency.js";
 import { type Budget, disruptionsAllowed } from "../drain/budgets.js";
 import { workloadOf } from "../drain/controllers.js";
 import { evictIfDown } from "../drain/downPods.js";
-import { drainFacts } from "../drain/drain.js";
+import { drainFacts } from "../drain/verdicts.js";
 import { isOpen } from "../drain/moves.js";
 import { isPodReady, judgePod } from "../drain/podRules.js";
 import { hasRestarted, hasStoppedContainer } from "../drain/podStatus.js";

@@ -1,5 +1,5 @@
 // The scheduler counts a cordoned Node as a domain with no pods, which a strict topology spread can never balance.
-import type { Move } from "../drain/moves.js";
+import type { V1Pod } from "@kubernetes/client-node";
 import { blockingTopologyKeys } from "../drain/podStatus.js";
 import type { Workloads } from "../drain/workloads.js";
 import type { TrackedMachine } from "../model/machine.js";
@@ -12,9 +12,10 @@ const KEYS_FRESH_MS = 5000;
 // The Nodes that a take-over has drained stay in the cluster.
 const isEmptied = ({ observed, activity }: TrackedMachine) => !!activity.marks.draining || isTakenOver(observed.node);
 
-/** Takes the labels that block these moves off a Node under drain. */
-export function leaveTopology(run: Run, machine: TrackedMachine, moves: Move[]): void {
-  const keys = moves.flatMap(({ successor }) => (successor ? blockingTopologyKeys(successor) : []));
+/** Takes the labels that block these pods off a Node under drain. */
+export function leaveTopology(run: Run, machine: TrackedMachine, pods: V1Pod[]): void {
+  const keys = pods.flatMap(blockingTopologyKeys);
+  if (keys.length === 0) return;
   for (const cordoned of machine.isForeign ? run.state.machines.foreign().filter(isEmptied) : [machine])
     hideLabels(run, cordoned, keys);
 }

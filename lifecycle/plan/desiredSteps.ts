@@ -107,13 +107,14 @@ export function isStaying({ interrupted }: MachineFacts, step: Step | undefined)
 }
 
 /** An autoscaler that takes back a request means the machines that were made for it, and no Node that has pods. */
-function* inSurplusOrder({ autoscaled, spread }: Wanted, candidates: MachineFacts[], pool: MachineFacts[]) {
+function* inSurplusOrder({ autoscaled, spread, wouldStall }: Wanted, candidates: MachineFacts[], pool: MachineFacts[]) {
   const isUnasked = ({ isNew, staged, joined }: MachineFacts) => !!autoscaled && !staged && (!!isNew || !joined);
   yield* inLeavingOrder(candidates.filter(isUnasked), pool, { spread });
   yield* inLeavingOrder(
     candidates.filter((machine) => !isUnasked(machine)),
     pool,
     { spread },
+    wouldStall,
   );
 }
 

@@ -152,6 +152,8 @@ export interface Wanted extends Limits {
   adoptable?: Adoptable[];
   /** The PodDisruptionBudget of each pod that would leave a machine. */
   budgetsOn?: (name: string) => string[];
+  /** Whether a pod would hold up this machine's drain, so that a shrink takes another. */
+  wouldStall?: (name: string) => boolean;
   spread?: Spread;
 }
 

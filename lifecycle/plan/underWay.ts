@@ -4,6 +4,7 @@ import { desiredSteps } from "./desiredSteps.js";
 import { minAvailable } from "./limits.js";
 import { isAbandoned, isAvailable } from "./order.js";
 import type { MachineFacts, Plan, Wanted } from "./types.js";
+import { countIn, countZones } from "./zones.js";
 
 /** Whether `rollout.maxUnavailable` is still kept. A cancelled drain is about to bring its machine back. */
 export function hasEnoughAvailable(wanted: Wanted, machines: MachineFacts[]): boolean {
@@ -63,6 +64,17 @@ export function whenNoRoom({ wanted, machine, others, halted, canSpare, runsPods
 export function uselessMachine({ machine, others, halted, runsPods }: NoRoomFacts): MachineFacts | undefined {
   if (halted || machine?.drain !== "evicting" || machine.busy !== "delete" || !isAbandoned(machine)) return undefined;
   return others.find((other) => other.outdated && !other.busy && !other.isUseless && !runsPods(other.name));
+}
+
+/** A zone with a machine to spare, where this one's has none. Once that machine has gone, the next is made here. */
+export function zoneAhead({ wanted, machine, others, halted }: NoRoomFacts): string | undefined {
+  if (halted || !machine?.outdated || machine.busy !== "delete" || !needsAllRoom(wanted, machine)) return undefined;
+  const zones = countZones([machine, ...others]);
+  const hasSpare = (zone: string | undefined) => countIn(zones, zone) > countIn(wanted.spread?.shares ?? zones, zone);
+  if (hasSpare(machine.zone) || machine.deleting || !isInService(machine) || isAbandoned(machine)) return undefined;
+  return others.find(
+    ({ outdated, zone, localClaims, handsOff }) => outdated && !localClaims && !handsOff && hasSpare(zone),
+  )?.zone;
 }
 
 function bringsRoom({ busy, drain, deleting }: MachineFacts): boolean {

@@ -22,6 +22,7 @@ interface PoolCounts extends RolloutProgress {
   adoptable?: Adoptable[];
   recentRepairs: number;
   countOutage?: () => number;
+  wouldStall?: Wanted["wouldStall"];
   /** Whether the last update or delete did not finish. */
   wasInterrupted: boolean;
 }
@@ -40,6 +41,7 @@ export function resolveWanted({ spec, purpose, backedOff, rollsBack }: PoolConfi
     repair: spec.health.repair,
     maxUnhealthy,
     countOutage,
+    wouldStall: pool.wouldStall,
     repairsLeft: REPAIR_ROUNDS * Math.max(1, maxUnhealthy) - pool.recentRepairs,
     // A killed run may have grown the pool to a size that the state never learned of.
     // A shrink that came with a change waits when that is rolled back.

@@ -46,9 +46,12 @@ export function withFloors({ had, shares: even }: Spread, floors: ZoneCounts): S
   const shares = new Map(even);
   const spare = (zone: string | undefined) => countIn(shares, zone) - countIn(floors, zone);
   const isLast = (zone: string | undefined) => had.has(zone) && countIn(shares, zone) === 1;
-  for (const short of total(shares) >= total(had) ? shares.keys() : []) {
+  const isShrink = total(shares) < total(had);
+  for (const short of shares.keys()) {
+    const mayGive = (zone: string | undefined) =>
+      spare(zone) > 0 && !isLast(zone) && (!isShrink || countIn(shares, zone) > countIn(shares, short));
     while (spare(short) < 0) {
-      const donors = [...shares.keys()].filter((zone) => spare(zone) > 0 && !isLast(zone));
+      const donors = [...shares.keys()].filter(mayGive);
       const [donor] = donors.reverse().sort((a, b) => countIn(shares, b) - countIn(shares, a));
       if (!donor) break;
       shares.set(donor, countIn(shares, donor) - 1).set(short, countIn(shares, short) + 1);

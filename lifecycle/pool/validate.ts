@@ -72,6 +72,8 @@ export async function firstPlan(pool: Pool): Promise<Plan> {
   const mayDelete = plan.intents.some(({ action }) => ["delete", "restart", "takeOver"].includes(action));
   if (plan.heldBack.length > 0 || mayDelete) {
     await learnLocalVolumes(state, state.machines.withForeign());
+    if (wanted.size > 0 && plan.intents.some(({ cause }) => cause === "surplus"))
+      state.podsForShrink = await state.workloads();
     machines = allFacts(pool);
     plan = planPool(wantedOf(pool), machines, foreignFacts(pool));
   }

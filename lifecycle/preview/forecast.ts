@@ -5,7 +5,7 @@ import { keyOf, nameOf } from "../../kube/kinds.js";
 import { withoutAddedLabels, withoutKubectlLabels } from "../../kube/managedFields.js";
 import { repelsPods } from "../../kube/scheduling.js";
 import { disruptionsAllowed, explainRefusal } from "../drain/budgets.js";
-import { drainFacts } from "../drain/drain.js";
+import { drainFacts } from "../drain/verdicts.js";
 import type { LocalVolumes } from "../drain/localVolumes.js";
 import { isDaemon, isFinished, isPodReady, isTerminating, judgePod, ruleOf } from "../drain/podRules.js";
 import { startsReplacementFirst } from "../drain/podSurge.js";

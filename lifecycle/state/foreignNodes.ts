@@ -1,7 +1,7 @@
 // The Nodes of a take-over. Each is tracked like a machine, so that it is drained like one, but is in no record.
 import type { V1Node } from "@kubernetes/client-node";
 import { nameOf } from "../../kube/kinds.js";
-import { drainFacts } from "../drain/drain.js";
+import { drainFacts } from "../drain/verdicts.js";
 import { isFinished, judgePod, toleratesCordon } from "../drain/podRules.js";
 import { type TrackedMachine, trackMachine } from "../model/machine.js";
 import { isTakenOver, matchesTakeOver, takerOf } from "../model/takeOver.js";

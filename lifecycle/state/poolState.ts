@@ -1,6 +1,7 @@
 import type { V1Node } from "@kubernetes/client-node";
 import type { Informer } from "../../kube/informer.js";
 import type { LocalVolumes } from "../drain/localVolumes.js";
+import { wouldStall } from "../drain/verdicts.js";
 import type { Workloads } from "../drain/workloads.js";
 import { countOutage } from "../health/outage.js";
 import type { ApprovalScope } from "../join/servingCertificates.js";
@@ -42,6 +43,8 @@ export interface PoolState {
   readonly workloads: () => Promise<Workloads>;
   readonly readLocalVolumes: () => Promise<LocalVolumes>;
   localVolumes?: LocalVolumes;
+  /** Set once a plan has a machine too many, and must choose which goes. */
+  podsForShrink?: Workloads;
   /** Of a pool that was autoscaled already: the size that it keeps should someone delete its control. */
   sizesIfLost?: Record<string, number>;
 }
@@ -150,6 +153,10 @@ export function wantedOf({ config, services: { clock }, state }: Pool, rollout?:
     wasInterrupted: !!unfinished,
     canaryPassed: !!rollout?.canaryPassed,
     needsAllRoom: !!rollout?.needsAllRoom,
+    wouldStall: (name) => {
+      const node = state.machines.get(name)?.observed.node;
+      return !!node && !!state.podsForShrink && wouldStall(node, config.spec.drain, state.podsForShrink, clock.now());
+    },
   });
 }
 

@@ -14,8 +14,11 @@ const hasVolumes = ({ observed }: TrackedMachine) => !!observed.node?.status?.vo
 /** A run that is interrupted leaves too many machines or too few, so the next one goes by the record. */
 export function noteZones({ machines, record: { data } }: PoolState, size: number): void {
   const all = machines.all();
-  if (Object.keys(data.zones ?? {}).length > 0 && all.length !== size) return;
-  data.zones = byZone(all);
+  const had = Object.values(data.zones ?? {}).reduce((sum, count) => sum + count, 0);
+  const isWhole = had === 0 || all.length === size;
+  // A change of size is planned by where the volumes are now.
+  if (!isWhole && (all.length !== had || all.some(({ observed }) => observed.node?.spec?.unschedulable))) return;
+  if (isWhole) data.zones = byZone(all);
   if (!data.zonesWithVolumes && !all.some(hasVolumes)) return;
   // A Node that is down or gone may have lost its attachments, and so may one whose pods are on the move.
   const counts = byZone(all.filter((machine) => hasVolumes(machine) || !isReady(machine.observed.node)));

@@ -176,15 +176,6 @@ describe("a preemption on another pool's Node, by a pod that no drain has moved"
     }));
 });
 
-describe("placeholders with a negative priority, which keep room free", () => {
-  it("do not stop a shrink", () =>
-    withoutChecker({ traits: { room: 1 } }, async (world, spec) => {
-      world.cluster.workloads.deploy("headroom", { replicas: 3 }).podSpec.priority = -10;
-      assert.equal(await readyLater(world, "headroom"), 3);
-      assert.deepEqual(await errorsOfTwoRuns(world, { ...spec, size: 2 }), [undefined, undefined]);
-    }));
-});
-
 describe("an evicted Job", () => {
   it("does not stop the run when its replacement has done its work, and a proxy container keeps it running", () =>
     withoutChecker({ spec: { size: 2 } }, async (world, spec) => {

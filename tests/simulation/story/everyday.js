@@ -39,7 +39,8 @@ function drawEvents(world) {
     if (app) workloads.scale(app, random.between(1, 8));
   });
   sometime(0.2, "deleted pod", () => {
-    const pod = random.pick(pods.store.all().filter(isHealthy));
+    const isDrained = (pod) => cluster.nodes.get(pod.spec.nodeName)?.spec.unschedulable;
+    const pod = random.pick(pods.store.all().filter((pod) => isHealthy(pod) && isDrained(pod)));
     if (pod) pods.terminate(pod);
   });
   return { at };
@@ -49,6 +50,18 @@ const shortApps = ({ cluster: { workloads } }) =>
   [...workloads.apps.values()]
     .filter((app) => workloads.podsOf(app).filter(isHealthy).length < app.replicas)
     .map(({ name }) => name);
+
+/** Whether two pods under one PodDisruptionBudget have their disks in a zone of one Node, which no drain can empty. */
+function needsSurge({ cluster: { workloads, volumes }, cloud }) {
+  const isLonely = (zone) => cloud.all().filter(({ placement }) => placement.zone === zone).length === 1;
+  return [...workloads.apps.values()].some((app) => {
+    const zones = workloads
+      .podsOf(app)
+      .flatMap((pod) => volumes.zoneOf(pod) ?? [])
+      .filter(isLonely);
+    return app.maxUnavailable && new Set(zones).size < zones.length;
+  });
+}
 
 async function tell(world) {
   const { random, cloud, cluster, clock, stack } = world;
@@ -85,6 +98,8 @@ async function tell(world) {
   if (run.killed || run.controller.signal.aborted) run = await stack.up(next);
   await clock.sleep(10 * MINUTE);
   assert.deepEqual(shortApps(world), [], `the promise: ${shortApps(world)} stayed down, ${run.succeeded}`);
+  if (run.error && (next.maxSurge === 0 || next.strategy) && needsSurge(world))
+    return assert.match(run.error.message, /PodDisruptionBudget/);
   assertSucceeded(run);
   assertInOrder(world, next);
 }
