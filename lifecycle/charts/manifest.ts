@@ -4,20 +4,31 @@ import type { KubeApi } from "../../kube/api.js";
 import { keyOf, type Kind, type KubeObject, nameOf, type Ref } from "../../kube/kinds.js";
 import { parseDocuments } from "./helmYaml.js";
 
+const itemsOf = (value: unknown): unknown[] | undefined =>
+  isRecord(value) && String(value.kind).endsWith("List") && Array.isArray(value.items) ? value.items : undefined;
+
+function flatten(value: unknown): KubeObject[] {
+  if (!isRecord(value) || typeof value.kind !== "string") return [];
+  return itemsOf(value)?.flatMap(flatten) ?? [value];
+}
+
 export function objectsOf(manifest = ""): KubeObject[] {
-  const flatten = (value: unknown): KubeObject[] => {
-    if (!isRecord(value) || typeof value.kind !== "string") return [];
-    return value.kind.endsWith("List") && Array.isArray(value.items) ? value.items.flatMap(flatten) : [value];
-  };
   return parseDocuments(manifest).flatMap(flatten);
 }
 
+const RESOURCE_POLICY = "helm.sh/resource-policy";
 const SEPARATOR = /^--- *$/m;
 
 /** The objects of those documents that hold all the words. Parsing the whole of a large chart takes seconds. */
 export function objectsMentioning(manifest: string | undefined, words: string[]): KubeObject[] {
   const documents = (manifest ?? "").split(SEPARATOR);
   return documents.filter((text) => words.every((word) => text.includes(word))).flatMap((text) => objectsOf(text));
+}
+
+/** Helm's uninstall reads a resource policy only at the top of a document, so it would delete these. */
+export function keptInLists(manifest = ""): KubeObject[] {
+  const documents = manifest.split(SEPARATOR).filter((text) => text.includes(RESOURCE_POLICY));
+  return documents.flatMap(parseDocuments).filter(itemsOf).flatMap(flatten).filter(resourcePolicyOf);
 }
 
 /** Replaces or drops objects. A document keeps its text unless `edit` changes one of its objects. */
@@ -38,7 +49,7 @@ export function hookEventsOf(object: KubeObject): string[] {
 
 export const isHook = (object: KubeObject): boolean => hookEventsOf(object).length > 0;
 export const titleOf = (object: KubeObject): string => `${object.kind} ${keyOf(object)}`;
-export const resourcePolicyOf = ({ metadata }: KubeObject) => metadata?.annotations?.["helm.sh/resource-policy"];
+export const resourcePolicyOf = ({ metadata }: KubeObject) => metadata?.annotations?.[RESOURCE_POLICY];
 
 const groupOf = ({ apiVersion }: KubeObject) => apiVersion?.split("/").at(-2);
 

@@ -7,7 +7,16 @@ import { dependentPods } from "./dependents.js";
 import { explainUnready } from "./diagnosis.js";
 import { HelmError } from "./helm.js";
 import { purge, readHistory, type Revision } from "./history.js";
-import { hookEventsOf, type Live, locate, type Located, readLive, resourcePolicyOf, titleOf } from "./manifest.js";
+import {
+  hookEventsOf,
+  keptInLists,
+  type Live,
+  locate,
+  type Located,
+  readLive,
+  resourcePolicyOf,
+  titleOf,
+} from "./manifest.js";
 import { settledHistory } from "./pending.js";
 import { labelOf, type ReleaseSettings, type Session } from "./release.js";
 import { forgetTakenOver } from "./takenOver.js";
@@ -56,7 +65,8 @@ export async function uninstall(
   const [settled] = await settledHistory(session, release);
   if (!settled) return;
   const doomedIn = ({ objects }: Revision) => objects.filter((object) => !resourcePolicyOf(object));
-  const latest = await forgetTakenOver(session, release, settled, doomedIn(settled), stays);
+  const doomed = [...doomedIn(settled), ...keptInLists(settled.record.manifest)];
+  const latest = await forgetTakenOver(session, release, settled, doomed, stays);
   const canWait = await podsCanRun(session, release);
   const wait = canWait && release.wait;
   log.progress(`${labelOf(release)}: uninstalling${canWait ? "" : " without hooks, since the cluster has no worker"}`);

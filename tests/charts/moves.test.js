@@ -175,6 +175,14 @@ describe("an object that moves between releases", () => {
         assert.deepEqual((await uidsOf(...objects)).map(Boolean), [true, false]);
       });
 
+      it("outlasts an uninstall if the chart keeps it inside a List", async () => {
+        const items = [annotated(claimOf("kept"), { "helm.sh/resource-policy": "keep" }), claimOf("other")];
+        const subject = release("a", holding({ apiVersion: "v1", kind: "List", items }));
+        await subject.up();
+        await subject.drop();
+        assert.deepEqual((await uidsOf(...items)).map(Boolean), [true, false]);
+      });
+
       itOnce("is not dropped if it is cluster-wide and owns a claim, or the claim's Namespace", async () => {
         const definition = crd(`${namespace}.test`);
         await cluster.create({ ...definition, spec: { ...definition.spec, scope: "Cluster" } });
