@@ -6,7 +6,7 @@ import { HelmError } from "./helm.js";
 import { readHistory, type ReleaseName } from "./history.js";
 import { describeLosses, findLosses } from "./losses.js";
 import {
-  findReadable,
+  findLive,
   holdsData,
   type Live,
   locate,
@@ -31,7 +31,7 @@ export async function refuseLossInMove(
   const held = history.find(({ labels }) => labels[HOLDER_LABEL]);
   if (held?.labels[HOLDER_LABEL] !== holder) return;
   const listed = history[0]?.objects.filter((object) => !resourcePolicyOf(object)) ?? [];
-  const losses = await findLosses(api, old, await findReadable(api, listed, old.namespace));
+  const losses = await findLosses(api, old, await findLive(api, listed, old.namespace));
   // An uninstall leaves the Namespace or CRD of another release's objects.
   const others = losses.length > 0 ? await listOtherReleases(api, old) : [];
   const lost = losses.filter(({ live }) => !others.some((other) => livesIn(other, live)));

@@ -12,6 +12,7 @@ import type { Connection } from "../clusterIdentity.js";
 import type { Operation, Properties } from "../handler.js";
 import { withPresentAccess } from "./access.js";
 import { noteDeployed } from "./lastCheck.js";
+import { noteDeclared } from "./move.js";
 import { claimOf, withRedaction, withRelease } from "./scope.js";
 import { redactorFor } from "./secrets.js";
 import { schemaOf, specOf } from "./spec.js";
@@ -26,6 +27,7 @@ export async function checkRelease(
 ): Promise<InputFailure[]> {
   const failures = checkInputs(schemaOf(inputs), inputs);
   if (failures.length > 0) return failures;
+  noteDeclared(inputs, operation);
   await helmMajorVersion(operation.signal);
   const { kubeconfig, context, chartNames, ...own } = inputs;
   const preview = async (connection?: Connection) => {

@@ -5,30 +5,16 @@ import { BACKEND_LABEL, checkClaim, type Claim, HOLDER_LABEL } from "../../lifec
 import { deployRelease } from "../../lifecycle/charts/deploy.js";
 import { type History, readHistory, READY_LABEL, type Revision } from "../../lifecycle/charts/history.js";
 import { attemptIn } from "../../lifecycle/charts/lostWorkers.js";
-import { refuseLossInMove } from "../../lifecycle/charts/namespaceMove.js";
 import { labelOf, type ReleaseSpec } from "../../lifecycle/charts/release.js";
 import { removeRelease } from "../../lifecycle/charts/removal.js";
 import { messageOf } from "../../support/log.js";
-import {
-  type ClusterTie,
-  type Connection,
-  isSameCluster,
-  LOOKING_RETRY_MS,
-  tieOf,
-  withCluster,
-} from "../clusterIdentity.js";
-import {
-  changedInputs,
-  type Operation,
-  PartialFailure,
-  type Properties,
-  type ResourceHandler,
-  type Stored,
-} from "../handler.js";
+import { type Connection, isSameCluster, LOOKING_RETRY_MS, withCluster } from "../clusterIdentity.js";
+import { changedInputs, type Operation, PartialFailure, type Properties, type ResourceHandler } from "../handler.js";
 import { withAccessToDelete, withPresentAccess } from "./access.js";
 import { checkRelease } from "./check.js";
 import { NOTES, type ReleaseSummary } from "./inputs.js";
 import { takeDeployed } from "./lastCheck.js";
+import { guardMove, guardRemoval, warnOfOtherCluster } from "./move.js";
 import { claimOf, withRedaction, withRelease } from "./scope.js";
 import { redactorFor } from "./secrets.js";
 import { specOf } from "./spec.js";
@@ -42,13 +28,7 @@ export const handler: ResourceHandler = {
     if (hasUnknowns(inputs)) return { changes: true };
     const [before, spec] = [specOf(stored.inputs), specOf(inputs)];
     const changed = changedInputs(stored.inputs, inputs).filter((key) => !NOTES.includes(key));
-    if (before.namespace !== spec.namespace) {
-      const guard = async ({ api, tie }: Connection) => {
-        if (isSameCluster(stored, inputs, tie)) await refuseLossInMove(api, before, stored.id, spec.namespace);
-        else warnOfOtherCluster(stored, tie, operation);
-      };
-      await withPresentAccess(inputs, operation, guard, LOOKING_RETRY_MS);
-    }
+    await guardMove(stored, inputs, operation);
     if (labelOf(before) !== labelOf(spec)) {
       return { changes: true, replaces: changed.filter((key) => key === "namespace" || key === "bootstrap") };
     }
@@ -118,7 +98,8 @@ export const handler: ResourceHandler = {
       deploy(connection, specOf(inputs), specOf(stored.inputs), operation, claimOf(operation, stored)),
     ),
 
-  delete(stored, operation) {
+  async delete(stored, operation) {
+    await guardRemoval(stored, operation);
     const spec = specOf(stored.inputs);
     const redactor = redactorFor(spec);
     const claim = claimOf(operation, stored);
@@ -129,16 +110,6 @@ export const handler: ResourceHandler = {
     );
   },
 };
-
-/** A cluster that was rebuilt at its address has nothing left to lose. */
-function warnOfOtherCluster(stored: Stored, now: ClusterTie, { log }: Operation): void {
-  const { server } = tieOf(stored);
-  if (server === now.server) return;
-  log.warn(
-    `${labelOf(specOf(stored.inputs))} moves to another cluster. It is then uninstalled from the one at ${server}, ` +
-      "which deletes its claims, volumes, Namespaces and CRDs there. No data is copied.",
-  );
-}
 
 function deploy(
   connection: Connection,

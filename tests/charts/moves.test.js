@@ -81,6 +81,30 @@ describe("an object that moves between releases", () => {
         }
       });
 
+      itOnce("outlasts a change of namespace under --replace, which skips the diff, and its retry", async () => {
+        const stack = await newStack({ env: box.env });
+        const claim = claimOf("data");
+        const into = (namespace) => async () => {
+          const charts = [{ name: "a", chart, namespace, wait: false, ...holding(claim) }];
+          new ChartSequence("base", { kubeconfig: plane.kubeconfig, charts });
+        };
+        const [moved, refusal] = [
+          into(`${namespace}-new`),
+          /cannot move .* PersistentVolumeClaim data \(with its data/,
+        ];
+        try {
+          await stack.up(into(namespace));
+          await bind(claim);
+          const uids = await uidsOf(claim);
+          await assert.rejects(stack.up(moved, { replace: ["**:Release::base/a"] }), refusal);
+          await assert.rejects(stack.up(moved), refusal);
+          await stack.up(into(namespace));
+          assert.deepEqual(await uidsOf(claim), uids);
+        } finally {
+          stack.remove();
+        }
+      });
+
       it("is not dropped with its data, until it is handed over, kept or deleted", async () => {
         const [used, unused] = ["used", "unused"].map((name) => crd(`${name}.${namespace}.test`));
         const [claim, space, owner] = [claimOf("data"), core("Namespace", `${namespace}-own`), configMap("owner")];

@@ -1,6 +1,7 @@
 // Where Muster adds to Helm, it must destroy nothing that Helm would keep, and finish what Helm would finish.
 const assert = require("node:assert/strict");
 const fs = require("node:fs");
+const { parse } = require("yaml");
 const { readHistory } = require("../../dist/lifecycle/charts/history");
 const { Informer } = require("../../dist/kube/informer");
 const { ConfigMaps, Pods, refOf } = require("../../dist/kube/kinds");
@@ -313,6 +314,27 @@ describe("a release's safety", () => {
         assert.deepEqual([await statuses(), (await cluster.get(claim)).metadata.deletionTimestamp], [[], undefined]);
       });
     }
+
+    it("is refused without the secret in an object's name, and while the claim cannot be read", async () => {
+      const subject = await installed(core("Namespace", "correct-horse"));
+      const secretPaths = [["values", "objects", 1, "metadata", "name"]];
+      await assert.rejects(subject.preview({ ...moved, secretPaths }), /would delete Namespace \[hidden\]/);
+
+      const rules = [{ apiGroups: [""], resources: ["secrets"], verbs: ["list"] }];
+      const roleRef = { apiGroup: "rbac.authorization.k8s.io", kind: "ClusterRole", name: namespace };
+      await cluster.create({ ...role, rules });
+      await cluster.create({
+        ...role,
+        kind: "ClusterRoleBinding",
+        roleRef,
+        subjects: [{ kind: "User", name: "half" }],
+      });
+      const config = parse(plane.kubeconfig);
+      config.users[0].user.as = "half";
+      const inputs = { ...subject.stored.inputs, ...moved, kubeconfig: JSON.stringify(config) };
+      const operation = { signal: new AbortController().signal, componentUrn: "urn:half" };
+      await assert.rejects(handler.diff(subject.stored, inputs, operation), /"half" cannot get resource/);
+    });
 
     it("goes ahead once the claim is being deleted", async () => {
       const subject = await installed(role);
