@@ -7,13 +7,13 @@ import { automaticRevision, listRevisions, revisionNameOf } from "../../lifecycl
 import { type Connection, isSameCluster, LOOKING_RETRY_MS, withCluster } from "../clusterIdentity.js";
 import { changedInputs, PartialFailure, type Properties, type ResourceHandler, type Stored } from "../handler.js";
 import { meshRevisionInputs } from "./inputs.js";
-import { guardChange, guardRemoval, noteDeclared } from "./turningOff.js";
+import { droppedFleetResources, guardChange, guardRemoval, noteDeclared, withDeclaredAccess } from "./turningOff.js";
 
 export const handler: ResourceHandler = {
   outputKeys: ["revisionName", "tie"],
 
   check(inputs, operation) {
-    noteDeclared(operation);
+    noteDeclared(inputs, operation);
     const failures = checkInputs(meshRevisionInputs, inputs);
     if (failures.length === 0 && !hasUnknowns([inputs.kubeconfig, inputs.context])) loadKubeconfig(inputs);
     return Promise.resolve(failures);
@@ -35,10 +35,9 @@ export const handler: ResourceHandler = {
     withCluster(inputs, operation, async (connection) => {
       const id = randomBytes(8).toString("hex");
       const { tie } = connection;
-      const run = runOf(connection, inputs, id);
-      const revisionName = await installMesh(run).catch((error: unknown) => {
-        // Google may yet finish the revision, so it stays, and the state must know of it.
-        throw run.mesh.mode === "revision" ? new PartialFailure(id, { tie }, error) : error;
+      const revisionName = await installMesh(runOf(connection, inputs, id)).catch((error: unknown) => {
+        // Google may yet finish the mesh, and only a resource in the state can guard or remove it.
+        throw new PartialFailure(id, { tie }, error);
       });
       return { id, outputs: { tie, revisionName } };
     }),
@@ -60,10 +59,16 @@ export const handler: ResourceHandler = {
   },
 
   update: (stored, inputs, operation) =>
-    withCluster(inputs, operation, async (connection) => ({
-      tie: connection.tie,
-      revisionName: await installMesh(runOf(connection, inputs, stored.id), nameIn(stored)),
-    })),
+    withCluster(inputs, operation, async (connection) => {
+      const { tie } = connection;
+      const run = runOf(connection, inputs, stored.id);
+      const revisionName = await installMesh(run, nameIn(stored)).catch((error: unknown) => {
+        // The state must name the fleet resources that exist. By now new ones do, and dropped ones still do.
+        if (droppedFleetResources(stored, inputs).length > 0) throw error;
+        throw new PartialFailure(stored.id, { ...stored.outputs, tie }, error);
+      });
+      return { tie, revisionName };
+    }),
 
   async delete(stored, operation) {
     const { mode, fleetResources } = parseInputs(meshRevisionInputs, stored.inputs);
@@ -71,8 +76,9 @@ export const handler: ResourceHandler = {
     const holdsFleet = fleetResources ? fleetResources.length > 0 : mode === "automatic";
     if (holdsFleet) await guardRemoval(stored, operation);
     if (mode === "automatic") return;
-    await withCluster(stored.inputs, operation, async (connection) => {
-      if (!isSameCluster(stored, stored.inputs, connection.tie)) return;
+    const { inputs } = await withDeclaredAccess(stored, operation);
+    await withCluster(inputs, operation, async (connection) => {
+      if (!isSameCluster(stored, inputs, connection.tie)) return;
       await removeMesh(runOf(connection, stored.inputs, stored.id), async () => !(await operation.programRan()));
     });
   },

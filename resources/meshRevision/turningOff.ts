@@ -6,15 +6,27 @@ import { HOW_TO_LEAVE, whyInUse } from "../../lifecycle/mesh/usage.js";
 import { messageOf } from "../../support/log.js";
 import { type Connection, isSameCluster, LOOKING_RETRY_MS, withCluster } from "../clusterIdentity.js";
 import type { Operation, Properties, Stored } from "../handler.js";
-import { fleetResources } from "./inputs.js";
+import { type FleetResources, fleetResources } from "./inputs.js";
 
 const SWITCHES = { Membership: "fleet.createMembership", FeatureMembership: "fleet.setManagement" };
 
-/** By run, the URNs of the components that the program has. */
-const declared = new WeakMap<object, Set<string>>();
+/** By run and URN, the inputs of the meshes that the program has. */
+const declared = new WeakMap<object, Map<string, Properties>>();
 
-export function noteDeclared({ deployment, componentUrn }: Operation): void {
-  declared.set(deployment, (declared.get(deployment) ?? new Set<string>()).add(componentUrn));
+export function noteDeclared(inputs: Properties, { deployment, componentUrn }: Operation): void {
+  declared.set(deployment, (declared.get(deployment) ?? new Map<string, Properties>()).set(componentUrn, inputs));
+}
+
+/** For the delete of a resource that is being replaced. */
+export async function withDeclaredAccess(stored: Stored, operation: Operation): Promise<Stored> {
+  const inputs = declared.get(operation.deployment)?.get(operation.componentUrn);
+  return inputs ? withFreshAccess(stored, inputs, operation) : stored;
+}
+
+const fleetOf = (inputs: Properties) => fleetResources.parse(inputs.fleetResources ?? []);
+
+export function droppedFleetResources(stored: Stored, inputs: Properties): FleetResources {
+  return fleetOf(stored.inputs).filter((kind) => !fleetOf(inputs).includes(kind));
 }
 
 export async function guardRemoval(stored: Stored, operation: Operation): Promise<void> {
@@ -24,9 +36,8 @@ export async function guardRemoval(stored: Stored, operation: Operation): Promis
 }
 
 export async function guardChange(stored: Stored, inputs: Properties, operation: Operation): Promise<void> {
-  const held = fleetResources.parse(stored.inputs.fleetResources ?? []);
   // Both inputs are unknown while the cluster is.
-  if (held.length === 0 || hasUnknowns(inputs.fleetMember)) return;
+  if (fleetOf(stored.inputs).length === 0 || hasUnknowns(inputs.fleetMember)) return;
   // Before Pulumi deletes a resource to replace it, it diffs the dependents with the inputs from that resource unknown.
   if (hasUnknowns(inputs.fleetResources)) {
     const cause =
@@ -34,8 +45,7 @@ export async function guardChange(stored: Stored, inputs: Properties, operation:
       "To keep them, revert the change, and give another cluster a ManagedMesh of its own.";
     return refuseIfInUse(stored, operation, cause);
   }
-  const wanted = fleetResources.parse(inputs.fleetResources ?? []);
-  const dropped = held.filter((kind) => !wanted.includes(kind));
+  const dropped = droppedFleetResources(stored, inputs);
   if (dropped.length === 0) return;
   const switches = dropped.map((kind) => SWITCHES[kind]).join(" and ");
   const cause = `This run would delete the cluster's ${dropped.join(" and ")}. To avoid that, set ${switches} to true.`;

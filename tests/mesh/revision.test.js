@@ -26,6 +26,13 @@ describe("a mesh in the cluster", () => {
     api.patch(Namespaces, { name: "shop" }, { metadata: { labels: { "istio.io/rev": revision } } });
   const shown = (lines, pattern) => eventually(`${pattern} is shown`, () => lines().some((line) => pattern.test(line)));
 
+  function expiredKubeconfig() {
+    const user = { name: "old", user: { token: "expired" } };
+    const { clusters } = parse(plane.kubeconfig);
+    const contexts = [{ name: "old", context: { cluster: clusters[0].name, user: "old" } }];
+    return JSON.stringify({ clusters, users: [user], contexts, "current-context": "old" });
+  }
+
   before(async () => {
     ({ api } = plane = await startControlPlane());
     mesh = drive(handler, { kubeconfig: plane.kubeconfig, mode: "revision" });
@@ -318,16 +325,37 @@ describe("a mesh in the cluster", () => {
   it("asks with the program's kubeconfig where the stored one has expired, if it reaches the same cluster", async () => {
     const automatic = drive(handler, { kubeconfig: plane.kubeconfig, fleetMember: "blue" });
     await automatic.up({ fleetResources: ["FeatureMembership"] });
-    const user = { name: "old", user: { token: "expired" } };
-    const { clusters } = parse(plane.kubeconfig);
-    const contexts = [{ name: "old", context: { cluster: clusters[0].name, user: "old" } }];
-    const expired = JSON.stringify({ clusters, users: [user], contexts, "current-context": "old" });
+    const expired = expiredKubeconfig();
     await use("asm-managed-rapid");
     await assert.rejects(automatic.preview({ kubeconfig: expired, fleetResources: [] }), /used by namespace shop/);
     automatic.stored.inputs.kubeconfig = expired;
     await assert.rejects(automatic.preview({ fleetResources: [] }), /used by namespace shop/);
     await use(null);
     await automatic.up({ fleetResources: [] });
+  });
+
+  it("deletes a replaced resource with the program's kubeconfig", async () => {
+    const old = drive(handler, { kubeconfig: plane.kubeconfig, mode: "revision", channel: "stable" });
+    await old.up();
+    const { signal } = new AbortController();
+    const log = { progress() {} };
+    const replacing = { signal, log, componentUrn: "urn:mesh", deployment: {}, programRan: async () => true };
+    const { inputs } = old.stored;
+    await handler.check({ ...inputs, channel: "rapid" }, replacing);
+    await handler.delete({ ...old.stored, inputs: { ...inputs, kubeconfig: expiredKubeconfig() } }, replacing);
+    assert.deepEqual(await names(), ["asm-managed-rapid"]);
+  });
+
+  it("knows after an update that timed out of a fleet resource that it added, or has not deleted yet", async () => {
+    const automatic = drive(handler, { kubeconfig: plane.kubeconfig, fleetMember: "blue", fleetResources: [] });
+    await automatic.up();
+    await google.report("asm-managed-rapid", "stalled");
+    await assert.rejects(automatic.up({ fleetResources: ["FeatureMembership"], timeout: "1s" }), /not ready/);
+    await assert.rejects(automatic.up({ timeout: "1s" }), /not ready/);
+    await google.report("asm-managed-rapid", "provisioned");
+    await use("asm-managed-rapid");
+    await assert.rejects(automatic.drop(), /not turned off/);
+    await use(null);
   });
 
   it("keeps its fleet resources for the users of any channel, but not for a tag that nothing selects", async () => {

@@ -15,9 +15,9 @@ describe("a mesh's fleet resources", () => {
   const inFleet = () => fs.readdirSync(folder).map((id) => `${id}: ${fs.readFileSync(path.join(folder, id), "utf8")}`);
   const use = (revision) =>
     plane.api.patch(Namespaces, { name: "shop" }, { metadata: { labels: { "istio.io/rev": revision } } });
-  const program = (name, fleet) => async () => {
+  const program = (name, fleet, timeout) => async () => {
     const cluster = { name, location: "europe-west1", project: "apps" };
-    new ManagedMesh("mesh", { kubeconfig: plane.kubeconfig, cluster, fleet });
+    new ManagedMesh("mesh", { kubeconfig: plane.kubeconfig, cluster, fleet, timeout });
   };
 
   before(async () => {
@@ -26,8 +26,8 @@ describe("a mesh's fleet resources", () => {
     [plane, stack] = await Promise.all([startControlPlane(), newStack({ env: { FAKE_FLEET: folder, PATH } })]);
     await startGoogle(plane.api, "provisioned");
     for (const name of ["istio-system", "shop"]) await plane.api.create(Namespaces, { metadata: { name } });
+    await assert.rejects(stack.up(program("blue", undefined, "1s")), /not ready after 1s/);
     await plane.api.create(Revisions, { metadata: { name: "asm-managed", namespace: "istio-system" } });
-    await stack.up(program("blue"));
     first = inFleet();
   });
   beforeEach(() => use("asm-managed"));
@@ -35,6 +35,14 @@ describe("a mesh's fleet resources", () => {
     stack?.remove();
     fs.rmSync(folder, { recursive: true, force: true });
     await plane?.stop();
+  });
+
+  it("stay with a mesh that came up after its first run had timed out", async () => {
+    await assert.rejects(
+      stack.up(async () => {}),
+      /not turned off, since it is used by namespace shop\. The program no longer has/,
+    );
+    assert.deepEqual(inFleet(), first);
   });
 
   it("are not dropped by a switch while the mesh is in use", async () => {
