@@ -81,6 +81,30 @@ describe("an object that moves between releases", () => {
         }
       });
 
+      itOnce("outlasts a change of namespace under --replace, which skips the diff, and its retry", async () => {
+        const stack = await newStack({ env: box.env });
+        const claim = claimOf("data");
+        const into = (namespace) => async () => {
+          const charts = [{ name: "a", chart, namespace, wait: false, ...holding(claim) }];
+          new ChartSequence("base", { kubeconfig: plane.kubeconfig, charts });
+        };
+        const [moved, refusal] = [
+          into(`${namespace}-new`),
+          /cannot move .* PersistentVolumeClaim data \(with its data/,
+        ];
+        try {
+          await stack.up(into(namespace));
+          await bind(claim);
+          const uids = await uidsOf(claim);
+          await assert.rejects(stack.up(moved, { replace: ["**:Release::base/a"] }), refusal);
+          await assert.rejects(stack.up(moved), refusal);
+          await stack.up(into(namespace));
+          assert.deepEqual(await uidsOf(claim), uids);
+        } finally {
+          stack.remove();
+        }
+      });
+
       it("is not dropped with its data, until it is handed over, kept or deleted", async () => {
         const [used, unused] = ["used", "unused"].map((name) => crd(`${name}.${namespace}.test`));
         const [claim, space, owner] = [claimOf("data"), core("Namespace", `${namespace}-own`), configMap("owner")];
@@ -173,6 +197,14 @@ describe("an object that moves between releases", () => {
         assert.doesNotMatch(subject.output.join(), /- PersistentVolumeClaim kept/);
         await subject.destroy();
         assert.deepEqual((await uidsOf(...objects)).map(Boolean), [true, false]);
+      });
+
+      it("outlasts an uninstall if the chart keeps it inside a List", async () => {
+        const items = [annotated(claimOf("kept"), { "helm.sh/resource-policy": "keep" }), claimOf("other")];
+        const subject = release("a", holding({ apiVersion: "v1", kind: "List", items }));
+        await subject.up();
+        await subject.drop();
+        assert.deepEqual((await uidsOf(...items)).map(Boolean), [true, false]);
       });
 
       itOnce("is not dropped if it is cluster-wide and owns a claim, or the claim's Namespace", async () => {
