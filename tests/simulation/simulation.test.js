@@ -1,11 +1,13 @@
 const assert = require("node:assert/strict");
 const { availableParallelism } = require("node:os");
+const { CHANGES } = require("./story/everyday.js");
 const { simulate } = require("./story/index.js");
 const { sweep } = require("./sweep.js");
 const { FLAWED_IMAGES, HOSTILE_IMAGES } = require("./world/images.js");
 const { Transcript } = require("./world/transcript.js");
 
 const SEEDS = 500;
+const EVERYDAY_SEEDS = 100;
 /** Each must come up, or the seeds would prove less than they seem to. */
 const HAPPENINGS = [
   ...["kill", "stop", "freeze", "frozen supervisor", "API outage", "expired watch", "no capacity", "harm in mid-run"],
@@ -31,6 +33,14 @@ describe("a pool in a simulated cloud and cluster", () => {
     const failed = await sweep({ from: 1, seeds: SEEDS, jobs: availableParallelism(), seen });
     assert.equal(failed, 0, "scripts/simulate --replay SEED shows each of the seeds above");
     assert.deepEqual(new Set(HAPPENINGS).difference(seen), new Set());
+  });
+
+  it(`keeps an everyday cluster's workloads whole over ${EVERYDAY_SEEDS} seeds`, async () => {
+    const seen = new Set();
+    const failed = await sweep({ from: 1, seeds: EVERYDAY_SEEDS, jobs: availableParallelism(), everyday: true, seen });
+    assert.equal(failed, 0, "scripts/simulate --everyday --replay SEED shows each of the seeds above");
+    const changes = Object.keys(CHANGES).map((name) => `${name} change`);
+    assert.deepEqual(new Set([...changes, "kill", "stop", "scale", "deleted pod"]).difference(seen), new Set());
   });
 
   describe("the digest of a seed", () => {

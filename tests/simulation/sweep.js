@@ -8,7 +8,7 @@ const REPORT_EVERY = 1000;
  * Resolves to how many seeds failed. Faults and digests go to standard output in the order of their seeds, and the
  * names of what came up into `seen`.
  */
-async function sweep({ from, seeds, jobs, digests = false, seen = new Set() }) {
+async function sweep({ from, seeds, jobs, digests = false, everyday = false, seen = new Set() }) {
   const started = Date.now();
   let [done, failed] = [0, 0];
   let next = from;
@@ -25,15 +25,21 @@ async function sweep({ from, seeds, jobs, digests = false, seen = new Set() }) {
     }
   };
   const share = (_, job) =>
-    once(fork(__filename, [from + job, from + seeds, jobs, digests ? 1 : 0].map(String)).on("message", count), "close");
+    once(
+      fork(__filename, [from + job, from + seeds, jobs, Number(digests), Number(everyday)].map(String)).on(
+        "message",
+        count,
+      ),
+      "close",
+    );
   await Promise.all(Array.from({ length: Math.min(jobs, seeds) }, share));
   if (done < seeds) throw new Error(`A process died, so only ${done} of ${seeds} seeds were played`);
   return failed;
 }
 
 async function playShare(numbers) {
-  const [first, end, step, digests] = numbers;
-  const { simulate } = require("./story/index.js");
+  const [first, end, step, digests, everyday] = numbers;
+  const { simulate } = everyday ? require("./story/everyday.js") : require("./story/index.js");
   const { Transcript } = require("./world/transcript.js");
   // Most of the cost of an error is its stack, and the lifecycle makes many that nobody reads.
   Error.stackTraceLimit = 0;
