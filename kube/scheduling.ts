@@ -12,6 +12,7 @@ import { nameOf } from "./kinds.js";
 import { milliValue } from "./quantity.js";
 
 export const HOSTNAME_LABEL = "kubernetes.io/hostname";
+export const ZONE_LABEL = "topology.kubernetes.io/zone";
 
 export function meetsRequirement(
   { key, operator, values = [] }: V1NodeSelectorRequirement,

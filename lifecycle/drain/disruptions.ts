@@ -57,8 +57,8 @@ export interface EvictionRequest {
 /** Grants evictions within `drain.maxUnavailable`, stores each before it happens, and follows it to its successor. */
 export class Disruptions {
   readonly tracker: MoveTracker;
-  /** The workloads of which two pods that were down together might keep each other from coming back. */
-  readonly oneAtATime = new Set<string>();
+  /** The workloads of which two pods that were down together might keep each other from coming back, and why. */
+  readonly oneAtATime = new Map<string, string>();
   failure: Error | undefined;
   /** When this run's first eviction could be sent. */
   firstStoredAt: number | undefined;

@@ -14,6 +14,7 @@ import {
   isTiedToNodes,
   keysOfNode,
   keysOfVolume,
+  namesZone,
   valuesOf,
   zonesOf,
 } from "./volumeAffinity.js";
@@ -117,9 +118,9 @@ export class LocalVolumes {
     return claimsOf(pod).some((claim) => tied.includes(claim) && this.lasting.get(claim));
   }
 
-  /** Whether a bound volume can be attached only in this zone. Azure's zone `1` is labelled `REGION-1`. */
+  /** Whether a bound volume can be attached only in this zone. */
   hasVolumeIn(zone: string): boolean {
-    const isZone = (label: string) => label === zone || label.endsWith(`-${zone}`);
+    const isZone = (label: string) => namesZone(label, zone);
     return [...this.boundClaims.values()].some((labels) => labels.length > 0 && labels.every(isZone));
   }
 

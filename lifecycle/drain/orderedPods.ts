@@ -7,6 +7,9 @@ import { controllerOf, hasClaim, isOwnedBy, isPodReady, isTerminating } from "./
 import { strictTopologyKeys } from "./podStatus.js";
 import type { DrainScope } from "./scope.js";
 
+const doubtOf = (policy: string) =>
+  policy === "forbidden" ? " (Muster lacks the permission to get statefulsets, so it assumes OrderedReady)" : "";
+
 /** An `OrderedReady` StatefulSet does not recreate a pod while one with a lower ordinal is down. */
 export class OrderedPods {
   private readonly policies = new Map<string, Promise<string>>();
@@ -22,7 +25,9 @@ export class OrderedPods {
       return undefined;
     // A volume holds its pod in one zone, where the spread may refuse it until a later ordinal is back in another.
     const mayDeadlock = hasClaim(pod) && strictTopologyKeys(pod).length > 0;
-    if (mayDeadlock && (await this.policyOf(workload, pod)) !== "Parallel") disruptions.oneAtATime.add(workload);
+    const order = mayDeadlock ? await this.policyOf(workload, pod) : "Parallel";
+    if (order !== "Parallel")
+      disruptions.oneAtATime.set(workload, `it is OrderedReady and has a strict topology spread${doubtOf(order)}`);
     const moving = new Set(
       disruptions
         .movesOf(workload)
@@ -42,9 +47,7 @@ export class OrderedPods {
     this.lastDown.set(workload, down);
     const policy = await this.policyOf(workload, pod);
     if (policy === "Parallel") return undefined;
-    const doubt =
-      policy === "forbidden" ? " (Muster lacks the permission to get statefulsets, so it assumes OrderedReady)" : "";
-    return `its StatefulSet would not recreate it while ${keyOf(down)} is not Ready${doubt}`;
+    return `its StatefulSet would not recreate it while ${keyOf(down)} is not Ready${doubtOf(policy)}`;
   }
 
   private policyOf(workload: string, pod: V1Pod): Promise<string> {

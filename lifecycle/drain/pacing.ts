@@ -115,8 +115,8 @@ export function pacePod(
   const doubtful =
     isStartingAnew(scope, pod) ||
     (failedSinceFirstEviction(scope, pod) && scope.workloads.unreadySince(pod) <= clock.now() - FALTERING_MS);
-  const isSerial = disruptions.oneAtATime.has(workload);
-  const request = { pod, wake, bound: scope.isBound(pod), turn, paced: budgets.length === 0 || isSerial, doubtful };
+  const whySerial = disruptions.oneAtATime.get(workload);
+  const request = { pod, wake, bound: scope.isBound(pod), turn, paced: budgets.length === 0 || !!whySerial, doubtful };
   let answer = disruptions.request(request);
   if (answer === "refused") {
     const open = disruptions.movesOf(workload).filter(isOpen);
@@ -125,8 +125,8 @@ export function pacePod(
     else if (others.length < open.length) disruptions.withdraw(pod);
   }
   if (answer === "granted") return undefined;
-  const limit = isSerial
-    ? `${workload} moves one pod at a time, since it is OrderedReady and has a strict topology spread`
+  const limit = whySerial
+    ? `${workload} moves one pod at a time, since ${whySerial}`
     : `${workload} has as many pods unavailable as drain.maxUnavailable allows, or one if another is down by itself`;
   const reason = explainRefusal(pod, budgets) ?? (answer === "storing" ? STORING : limit);
   return { pod, reason, retryAt: clock.now() + RECHECK_MS };

@@ -52,6 +52,9 @@ export const zonesOf = (volume: V1PersistentVolume): string[] =>
     .filter(({ key, operator }) => operator === "In" && /(zone|location)$/i.test(key))
     .flatMap(({ values = [] }) => values);
 
+/** Azure's zone `1` is labelled `REGION-1`. */
+export const namesZone = (label: string, zone: string): boolean => label === zone || label.endsWith(`-${zone}`);
+
 export const isHostFolder = ({ spec }: V1PersistentVolume): boolean => !!(spec?.local ?? spec?.hostPath);
 
 /** CSI drivers that keep data on the disks of the Nodes with such a label, and serve it to pods on any other. */

@@ -230,12 +230,13 @@ function noRoomFacts(run: Run, asking: TrackedMachine | undefined): NoRoomFacts 
 /** What a reverted rollout has left goes first, once this drain's pods crash there and it runs no others. */
 function giveWayToCrashingHost(run: Run, asking: TrackedMachine, nodeName: string, startedAt: number): void {
   const { state, rollout } = run;
+  const isLate = run.services.clock.now() - startedAt >= run.config.spec.drain.timeout / 3;
+  asking.activity.isHeldUp = isLate && asking.stored.phase === "deleting";
   const moves = rollout.openDisruptions?.movesFrom(nodeName).filter(crashes) ?? [];
   if (moves.length === 0 || asking.stored.phase !== "serving" || asking.activity.drain !== "evicting") return;
   const { others, halted, runsPods } = noRoomFacts(run, asking);
   const hosts = moves.flatMap(({ successor }) => state.machines.onNodeNamed(successor?.spec?.nodeName) ?? []);
   // To evict the pods from there has not helped by now, so that machine gets this drain's slot.
-  const isLate = run.services.clock.now() - startedAt >= run.config.spec.drain.timeout / 3;
   const isQueued = (host: TrackedMachine) =>
     host.activity.awaitsSlot && isAbandoned(factsOf(run, host)) && !runsPods(host.name);
   const queued = isLate && hosts.find(isQueued);

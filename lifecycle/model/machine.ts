@@ -119,6 +119,8 @@ export interface Activity {
   isUnchecked?: boolean;
   /** Whether evicted pods have found no room on it or crash there, although it runs no others. */
   isUseless?: boolean;
+  /** Whether its delete is recorded and its drain does not end, so that its place is not about to be free. */
+  isHeldUp?: boolean;
   /** Whether its drain was called off so that another zone's could go first, which is tried once. */
   gaveWayToZone?: boolean;
   /** Whether this run has set out to move its pods before an interruption. */

@@ -82,6 +82,7 @@ export function classify(target: Target, machine: TrackedMachine): MachineFacts 
     drain: activity.drain,
     isNew: activity.isNew,
     isUseless: activity.isUseless,
+    isHeldUp: activity.isHeldUp && activity.drain === "evicting",
     lost: activity.action ? undefined : whyLost(spec, machine, now),
     unhealthy: joined && isUnhealthy(spec.health, observed) ? describeHealth(health) : undefined,
     hasBadCondition: !observed.overrulesConditions && badConditions(node, spec.health).length > 0,

@@ -2,7 +2,7 @@ import type { Placement } from "../../providers/contract.js";
 import { describePlacement } from "../model/template.js";
 import { least } from "./order.js";
 import type { Plan } from "./types.js";
-import { countIn, NO_SPREAD, type Spread } from "./zones.js";
+import { countIn, NO_SPREAD, type Spread, type ZoneCounts } from "./zones.js";
 
 const NO_CAPACITY_MS = 180_000;
 const Need = { hasLostOne: 0, grows: 1, willLoseOne: 2, hasItsShare: 3 };
@@ -15,6 +15,8 @@ export class Placer {
   spread?: Spread;
   /** How many machines the autoscaler wants in each zone. A zone that is short of that is not given up for another. */
   wantedZones?: Record<string, number>;
+  /** Whether pods would have no Node if this zone were left without a machine. */
+  isNeeded: (zone: string) => boolean = () => false;
 
   constructor(private readonly placements: Placement[]) {}
 
@@ -32,6 +34,8 @@ export class Placer {
     );
     if (open.length === 0) return undefined;
     const chosen = least(open, ({ zone }) => this.scoresOf(zone));
+    const hasItsShare = countIn(this.zones.staying, chosen.zone) >= countIn(this.shares, chosen.zone);
+    if (hasItsShare && this.neededZone()) return undefined;
     this.count(chosen, 1);
     return chosen;
   }
@@ -43,7 +47,19 @@ export class Placer {
 
   describeRefusals(): string {
     const tried = [...this.refusals].map(([placement, { reason }]) => `${placement} (${reason})`);
-    return `no placement has capacity. Tried: ${tried.join("; ")}`;
+    const zone = this.neededZone();
+    const where = zone ? ` in zone ${zone}, whose PersistentVolumes need a Node there` : "";
+    return `no placement has capacity${where}. Tried: ${tried.join("; ")}`;
+  }
+
+  private get shares(): ZoneCounts {
+    return (this.spread ?? NO_SPREAD).shares;
+  }
+
+  /** A zone that no other can stand in for, and that has no machine yet which stays. */
+  private neededZone(): string | undefined {
+    const isEmpty = (zone: string) => countIn(this.shares, zone) > 0 && countIn(this.zones.staying, zone) === 0;
+    return [...this.shares.keys()].find((zone) => zone && isEmpty(zone) && this.isNeeded(zone));
   }
 
   private scoresOf(zone: string | undefined): number[] {

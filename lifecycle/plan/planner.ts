@@ -119,7 +119,9 @@ function deletionLimit(pool: Survey, dead = 0): number {
   const drainsLive = all.some((machine) => machine.drain === "evicting" && !isDead(machine));
   const anyway = Math.max(leftovers, drainsLive && !staying.some(isUnproven) ? dead : 0);
   // Before the canary has passed, only as many go as make room for it.
-  const byCanary = pool.needsCanary ? Math.max(serving - (most - 1), dead) : Infinity;
+  // A delete that cannot be called off may be waiting for that canary, so a reverted machine makes the room.
+  const heldUp = leaving.some(isAbandoned) ? all.filter(({ isHeldUp }) => isHeldUp).length : 0;
+  const byCanary = pool.needsCanary ? Math.max(serving + heldUp - (most - 1), dead) : Infinity;
   // Outside a rollout, a pool that is too large may always delete the machines that are not available.
   const atLeast = leaving.some(({ outdated }) => outdated) ? -Infinity : serving - wanted.size;
   // No machine can be made until the surplus is gone, so to take more than that would only cost the pods their room.

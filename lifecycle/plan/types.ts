@@ -47,6 +47,7 @@ export interface MachineFacts {
   isNew?: boolean;
   /** Whether evicted pods have found no room on it, although it is empty. */
   isUseless?: boolean;
+  isHeldUp?: boolean;
   /** Why only its remains are left to remove: it is gone, half deleted, or never came up. */
   lost?: string;
   /** Why its health check failed. */

@@ -59,3 +59,9 @@ export function withFloors({ had, shares: even }: Spread, floors: ZoneCounts): S
   }
   return { had, shares };
 }
+
+/** The first machines of each zone that has more than its share, as after a stock-out in another. */
+export function aboveShare<T>(machines: T[], zoneOf: (machine: T) => string | undefined, shares?: ZoneCounts): T[] {
+  const excess = (zone: string | undefined, count: number) => Math.max(0, count - (shares?.get(zone) ?? count));
+  return [...Map.groupBy(machines, zoneOf)].flatMap(([zone, own]) => own.slice(0, excess(zone, own.length)));
+}

@@ -31,6 +31,7 @@ import { foreignFacts } from "../state/foreignNodes.js";
 import { relist } from "../state/inventory.js";
 import { hasNotices, updateNotices } from "../state/notices.js";
 import { allFacts, wantedOf } from "../state/poolState.js";
+import { zonesToKeep } from "../state/spread.js";
 import { noteRenewed } from "../state/stagedMachines.js";
 import { Progress } from "./progress.js";
 import { hasRenewed } from "./returnPods.js";
@@ -74,6 +75,7 @@ export class Reconciler {
     this.recheck = { at: services.clock.now(), running: false };
     this.notices = { ...this.recheck };
     this.steering = new Steering(run, this.wakeup.wake);
+    rollout.placer.isNeeded = zonesToKeep(run);
     rollout.onStatus = this.progress.update;
     rollout.onWish = this.wakeup.wake;
     state.nodes.onResume = this.wakeup.wake;

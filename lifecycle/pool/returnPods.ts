@@ -6,12 +6,13 @@ import { deleteMachine } from "../machine/delete.js";
 import { successorScope } from "../machine/drainScope.js";
 import { markNode } from "../machine/node.js";
 import type { Run } from "../machine/rolloutState.js";
-import type { TrackedMachine } from "../model/machine.js";
+import { type TrackedMachine, zoneOf } from "../model/machine.js";
 import { chooseWithdrawn } from "../plan/afterFailure.js";
 import { stepFor } from "../plan/desiredSteps.js";
 import { targetOf, templateName } from "../plan/stableTemplate.js";
 import { isRenewal } from "../plan/types.js";
-import { factsOf, sizeOfPool } from "../state/poolState.js";
+import { aboveShare } from "../plan/zones.js";
+import { factsOf, sizeOfPool, wantedOf } from "../state/poolState.js";
 import { sendBack, timeToStop } from "./strayPods.js";
 
 const RETURN_TIMEOUT_MS = 30_000;
@@ -85,7 +86,8 @@ export async function withdrawCanary(failed: Run, stuck: Move[]): Promise<void> 
   const hosts = stuck.flatMap((move) => newHostOf(move) ?? []);
   // Pods that were down before the first new machine was requested will not be helped by its removal.
   const isToBlame = stuck.some(({ eviction }) => newest.some(({ stored }) => stored.requestedAt <= eviction.at));
-  const surplus = chooseWithdrawn(isToBlame ? serving.length - sizeOfPool(run) : 0, hosts, newest);
+  const misplaced = aboveShare(newest, zoneOf, wantedOf(run).spread?.shares);
+  const surplus = chooseWithdrawn(isToBlame ? serving.length - sizeOfPool(run) : 0, [...hosts, ...misplaced], newest);
   await Promise.all(newest.map((machine) => markNode(run, machine, { avoided: true })));
 
   const scope = await successorScope(run, signal);

@@ -1,6 +1,7 @@
 // The Nodes of a take-over. Each is tracked like a machine, so that it is drained like one, but is in no record.
 import type { V1Node } from "@kubernetes/client-node";
 import { nameOf } from "../../kube/kinds.js";
+import { ZONE_LABEL } from "../../kube/scheduling.js";
 import { drainFacts } from "../drain/verdicts.js";
 import { isFinished, judgePod, toleratesCordon } from "../drain/podRules.js";
 import { type TrackedMachine, trackMachine } from "../model/machine.js";
@@ -8,15 +9,13 @@ import { isTakenOver, matchesTakeOver, takerOf } from "../model/takeOver.js";
 import type { MachineFacts } from "../plan/types.js";
 import { factsOf, type Pool, type PoolState } from "./poolState.js";
 
-const ZONE = "topology.kubernetes.io/zone";
-
 const takesOver = ({ config }: Pick<Pool, "config">) => config.purpose === "update" && !config.rollsBack;
 
 /** No machine's name has a slash. */
 export const nameOfForeign = (node: V1Node): string => `node/${nameOf(node)}`;
 
 export function trackForeign({ current }: PoolState, node: V1Node): TrackedMachine {
-  const placement = { zone: node.metadata?.labels?.[ZONE] };
+  const placement = { zone: node.metadata?.labels?.[ZONE_LABEL] };
   const stored = { revision: "", source: "", requestedAt: 0, placement, providerId: node.spec?.providerID };
   const tracked = trackMachine(nameOfForeign(node), { ...stored, phase: "serving" }, current);
   // No provider knows it, which must not make it count as gone.

@@ -1,5 +1,8 @@
 // What the record remembers of a pool's zones, and the shares that follow from it.
+import type { V1Node } from "@kubernetes/client-node";
 import { isReady } from "../../kube/nodes.js";
+import { ZONE_LABEL } from "../../kube/scheduling.js";
+import { namesZone } from "../drain/volumeAffinity.js";
 import { type TrackedMachine, zoneOf } from "../model/machine.js";
 import { countZones, type Spread, spreadOver, withFloors, withSizes } from "../plan/zones.js";
 import type { Pool, PoolState } from "./poolState.js";
@@ -25,6 +28,24 @@ export function noteZones({ machines, record: { data } }: PoolState, size: numbe
   for (const [zone, before] of Object.entries(data.unfinished ? (data.zonesWithVolumes ?? {}) : {}))
     counts[zone] = Math.max(before, counts[zone] ?? 0);
   data.zonesWithVolumes = Object.keys(counts).length > 0 ? counts : undefined;
+}
+
+/** A rollout gives up no zone that volumes need. A repair may, since the zone may be down and other pods need room. */
+export function zonesToKeep({ config, state }: Pick<Pool, "config" | "state">): (zone: string) => boolean {
+  const isDown = ({ stored, observed }: TrackedMachine) => stored.phase === "serving" && !isReady(observed.node);
+  const down = new Set(state.machines.all().filter(isDown).map(zoneOf));
+  const isRollout = () => config.purpose === "update" && !!state.record.data.rollingOut;
+  return (zone) => isRollout() && !down.has(zone) && volumesNeedZone(state, zone);
+}
+
+/** Whether the pool's pods have volumes in the zone, and no Node outside the pool could take them. */
+function volumesNeedZone({ record, localVolumes, nodes, machines }: PoolState, zone: string): boolean {
+  const couldTake = (node: V1Node) =>
+    namesZone(node.metadata?.labels?.[ZONE_LABEL] ?? "", zone) &&
+    !machines.hasNode(node) &&
+    !node.spec?.taints?.some(({ effect }) => effect !== "PreferNoSchedule");
+  const hasVolumes = !!record.data.zonesWithVolumes?.[zone] && (localVolumes?.hasVolumeIn(zone) ?? true);
+  return hasVolumes && !nodes.all().some(couldTake);
 }
 
 export function spreadOf({ config, state }: Pick<Pool, "config" | "state">, size: number): Spread {

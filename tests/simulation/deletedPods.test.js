@@ -4,8 +4,9 @@ const { withPatientPool } = require("./outages.js");
 const { assertSucceeded } = require("./outcome.js");
 const { excuse, MINUTE } = require("./pools.js");
 const { podsOf } = require("./scriptedPods.js");
-const { isShunned, readyOf, requireAntiAffinity } = require("./scriptedScheduling.js");
+const { isShunned, readyOf } = require("./scriptedScheduling.js");
 const { when } = require("./story/faults.js");
+const { HOSTNAME } = require("./world/objects.js");
 const { Stack } = require("./world/stack.js");
 
 describe("a replica that its own rolling update restarts just before its Node is cordoned", () => {
@@ -16,8 +17,13 @@ describe("a replica that its own rolling update restarts just before its Node is
 
   it("stops a shrink that leaves it no Node", () =>
     withPatientPool({ apps: {} }, async (world, spec) => {
-      requireAntiAffinity(world);
-      world.cluster.workloads.deploy("db", { kind: "StatefulSet", replicas: 3, volume: "network", maxUnavailable: 1 });
+      world.cluster.workloads.deploy("db", {
+        kind: "StatefulSet",
+        replicas: 3,
+        volume: "network",
+        maxUnavailable: 1,
+        apartBy: HOSTNAME,
+      });
       await world.clock.sleep(MINUTE);
       Object.assign(world.delays, { api: [100, 200], podStop: [20_000, 20_000] });
       const run = await world.stack.up({ ...spec, size: 2 }, restartBeforeCordon(world));
@@ -88,9 +94,15 @@ describe("a replica that its operator restarts just before its Node is cordoned"
   it("stops a shrink that leaves it no Node", () =>
     withPatientPool({ apps: {} }, async (world, spec) => {
       const { nodes, pods, workloads } = world.cluster;
-      requireAntiAffinity(world);
       const apiVersion = "apps.kruise.io/v1beta1";
-      workloads.deploy("db", { kind: "StatefulSet", apiVersion, replicas: 3, volume: "network", maxUnavailable: 1 });
+      workloads.deploy("db", {
+        kind: "StatefulSet",
+        apiVersion,
+        replicas: 3,
+        volume: "network",
+        maxUnavailable: 1,
+        apartBy: HOSTNAME,
+      });
       await world.clock.sleep(MINUTE);
       Object.assign(world.delays, { api: [100, 200], podStop: [20_000, 20_000] });
       const leaving = () => nodes.all().find(isShunned);

@@ -3,8 +3,9 @@ const assert = require("node:assert/strict");
 const { withPatientPool } = require("./outages.js");
 const { assertSucceeded } = require("./outcome.js");
 const { excuse, MINUTE } = require("./pools.js");
-const { appOf, deployOn, filterNodes, readyOf, watchFewest } = require("./scriptedScheduling.js");
-const { HOSTNAME, isTerminating } = require("./world/objects.js");
+const { deployOn, filterNodes, readyOf, watchFewest } = require("./scriptedScheduling.js");
+const { when } = require("./story/faults.js");
+const { HOSTNAME } = require("./world/objects.js");
 const { Stack } = require("./world/stack.js");
 
 describe("a successor that the scheduler puts off for a moment, although there is room", () => {
@@ -55,19 +56,21 @@ describe("a Deployment whose autoscaler asks for more pods than fit", () => {
     }));
 });
 
-function spread(world, app) {
-  const { cluster } = world;
-  const constraint = { maxSkew: 1, topologyKey: HOSTNAME, whenUnsatisfiable: "DoNotSchedule" };
-  cluster.workloads.deploy("web", app).podSpec.topologySpreadConstraints = [constraint];
-  const isWeb = (pod) => appOf(pod) === "web" && !isTerminating(pod);
-  const countOn = ({ metadata }) => cluster.pods.on(metadata.name).filter(isWeb).length;
-  filterNodes(world, (pod, node) => {
-    const domains = cluster.nodes.all().filter(({ metadata }) => metadata.labels[HOSTNAME]);
-    const isSkewed = isWeb(pod) && countOn(node) > Math.min(...domains.map(countOn));
-    return isSkewed && "node(s) didn't match pod topology spread constraints";
-  });
-  return world.clock.sleep(MINUTE);
+function spread({ cluster, clock }, app) {
+  cluster.workloads.deploy("web", { ...app, spreadBy: HOSTNAME });
+  return clock.sleep(MINUTE);
 }
+
+describe("a scale-up that a strict topology spread refuses, since a shrink has cordoned Nodes", () => {
+  it("gets room, so that its PodDisruptionBudget opens", () =>
+    withPatientPool({ spec: { size: 4 }, apps: {} }, async (world, spec) => {
+      const { workloads, nodes } = world.cluster;
+      await spread(world, { replicas: 4, maxUnavailable: 1 });
+      const isCordoning = () => nodes.all().some((node) => node.spec.unschedulable);
+      const scaleUp = when(isCordoning, () => workloads.scale(workloads.apps.get("web"), 12));
+      assertSucceeded(await world.stack.up({ ...spec, size: 2 }, scaleUp));
+    }));
+});
 
 describe("a blue-green rollout of a Deployment with a strict topology spread over hostnames", () => {
   it("leaves no pod Pending for the soak of another Node", () => {

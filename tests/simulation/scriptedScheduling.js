@@ -23,13 +23,6 @@ function filterNodes({ cluster: { pods, nodes, volumes } }, refusalOf, reason = 
   };
 }
 
-function requireAntiAffinity(world) {
-  filterNodes(world, (pod, node) => {
-    const hasTwin = world.cluster.pods.on(node.metadata.name).some((other) => appOf(other) === appOf(pod));
-    return hasTwin && "node(s) didn't match pod anti-affinity rules";
-  });
-}
-
 /** An init container keeps each new pod of `app` from starting while `needed` has no Ready pod. */
 function startOnlyWith(world, app, needed) {
   const { pods, nodes } = world.cluster;
@@ -60,4 +53,4 @@ async function deployOn({ cluster: { nodes, workloads }, clock }, nodeName, name
   await clock.sleep(MINUTE);
 }
 
-module.exports = { appOf, deployOn, filterNodes, isShunned, readyOf, requireAntiAffinity, startOnlyWith, watchFewest };
+module.exports = { appOf, deployOn, filterNodes, isShunned, readyOf, startOnlyWith, watchFewest };

@@ -328,6 +328,27 @@ describe("a recorded delete whose replica waits for an earlier ordinal that cras
   });
 });
 
+describe("a recorded delete whose PodDisruptionBudget waits for a pod that crashes on the reverted machines", () => {
+  it("has one of those make room for the canary", () => {
+    const { provider, allowDeletes } = refusingDeletes();
+    const options = { alone: true, spec: { size: 2, maxUnavailable: 1 }, apps: {}, sabotage: { provider } };
+    return withPool(options, async (world, spec) => {
+      const { stack, cloud, cluster, clock } = world;
+      await stack.destroy({});
+      allowDeletes();
+      const [kept, gone] = cloud.all();
+      new Person(world).uncordon(kept);
+      const web = cluster.workloads.deploy("web", { replicas: 1, maxUnavailable: 1 });
+      await clock.sleep(5000);
+      cluster.nodes.patch(kept.name, { spec: { unschedulable: true } });
+      cluster.workloads.scale(web, 2);
+      assert.match((await stack.up({ ...spec, image: "crashing" })).error.message, /CrashLoopBackOff/);
+      assert.deepEqual([cloud.machines.has(kept.name), cloud.machines.has(gone.name)], [true, false]);
+      await assertUpFinishes(world, spec);
+    });
+  });
+});
+
 describe("a revert beside a restart, whose pods land on two reverted machines and crash", () => {
   it("lets neither machine wait for the pod on the other", () => {
     const apps = { a: { replicas: 1, fragile: true }, b: { replicas: 1, fragile: true } };

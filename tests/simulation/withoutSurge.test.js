@@ -3,14 +3,8 @@ const assert = require("node:assert/strict");
 const { withPatientPool } = require("./outages.js");
 const { assertSucceeded } = require("./outcome.js");
 const { MINUTE } = require("./pools.js");
-const {
-  appOf,
-  deployOn,
-  filterNodes,
-  requireAntiAffinity,
-  startOnlyWith,
-  watchFewest,
-} = require("./scriptedScheduling.js");
+const { appOf, deployOn, filterNodes, startOnlyWith, watchFewest } = require("./scriptedScheduling.js");
+const { HOSTNAME } = require("./world/objects.js");
 const { Stack } = require("./world/stack.js");
 
 const quorumOn = (volume) => ({ kind: "StatefulSet", replicas: 6, volume, maxUnavailable: 1 });
@@ -29,9 +23,9 @@ describe("two drains without surge, of Nodes that each have a replica of two Sta
       // The checker knows one pool at a time.
       if (second) world.referee.rules.length = 0;
       await second?.up({ ...spec, name: "second" });
-      requireAntiAffinity(world);
       Object.assign(world.delays, { api: [5, 200], boot: [20_000, 60_000], podStop: [1000, 20_000] });
-      for (const name of ["kafka", "zookeeper"]) world.cluster.workloads.deploy(name, quorumOn("network"));
+      for (const name of ["kafka", "zookeeper"])
+        world.cluster.workloads.deploy(name, { ...quorumOn("network"), apartBy: HOSTNAME });
       await world.clock.sleep(MINUTE);
       const next = { ...spec, ...change };
       const runs = await Promise.all([world.stack.up(next), second?.up({ ...next, name: "second" })]);

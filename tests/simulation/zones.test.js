@@ -4,53 +4,25 @@ const { readyLater, withPatientPool } = require("./outages.js");
 const { assertSucceeded } = require("./outcome.js");
 const { excuse, MINUTE } = require("./pools.js");
 const { podsOf } = require("./scriptedPods.js");
+const { watchFewest } = require("./scriptedScheduling.js");
 const { when } = require("./story/faults.js");
-
-const ZONE = "topology.kubernetes.io/zone";
-
-/** A pod's disk is made in the zone where it first runs. The simulated volumes have no zone, so a selector stands in. */
-function bindToZones({ cluster: { pods, nodes } }) {
-  const zones = new Map();
-  const put = pods.store.put.bind(pods.store);
-  pods.store.put = (pod) => {
-    const { metadata, spec } = pod;
-    if (spec.nodeName && !zones.has(metadata.name))
-      zones.set(metadata.name, nodes.get(spec.nodeName).metadata.labels[ZONE]);
-    if (spec.nodeName || !zones.has(metadata.name)) return put(pod);
-    return put({ ...pod, spec: { ...spec, nodeSelector: { [ZONE]: zones.get(metadata.name) } } });
-  };
-}
-
-/** As the attach-detach controller does, for every pod of a StatefulSet. */
-function reportAttachments({ cluster: { pods, nodes } }) {
-  pods.store.watchers.add(({ type, object: { spec }, previous }) => {
-    if (!spec.volumes || !spec.nodeName || (type !== "DELETED" && previous?.spec.nodeName)) return;
-    const attached = pods.on(spec.nodeName).filter((pod) => pod.spec.volumes);
-    const volumesAttached = attached.map(({ metadata }) => ({ name: `kubernetes.io/csi/disks^${metadata.name}` }));
-    nodes.patch(spec.nodeName, { status: { volumesAttached } });
-  });
-}
+const { HOSTNAME, ZONE } = require("./world/objects.js");
+const { GRANTS } = require("./world/rbac.js");
 
 /** By default each Node has one replica, and room for no second, as under an anti-affinity. */
 function withZonalDisks({ zones, size, replicas = size, room = 1, ...more }, story) {
   const options = { spec: { size, ...more }, apps: {}, traits: { zones: [...zones], room } };
   return withPatientPool(options, async (world, spec) => {
     world.delays.boot = [60_000, 90_000];
-    bindToZones(world);
-    world.cluster.workloads.deploy("db", { kind: "StatefulSet", replicas, volume: "network", maxUnavailable: 1 });
+    world.cluster.workloads.deploy("db", { kind: "StatefulSet", replicas, volume: "zonal", maxUnavailable: 1 });
     assert.equal(await readyLater(world, "db"), replicas);
     await story(world, spec);
   });
 }
 
 async function deployInZone(world, name, zone, replicas = 1) {
-  const db = world.cluster.workloads.deploy(name, { kind: "StatefulSet", replicas, volume: "network" });
+  const db = world.cluster.workloads.deploy(name, { kind: "StatefulSet", replicas, volume: "zonal" });
   db.podSpec.nodeSelector = { [ZONE]: zone };
-  await world.clock.sleep(MINUTE);
-  const { volumes } = world.cluster.volumes;
-  const nodeSelectorTerms = [{ matchExpressions: [{ key: ZONE, operator: "In", values: [zone] }] }];
-  for (const { metadata } of volumes.all())
-    volumes.patch(metadata.name, { spec: { nodeAffinity: { required: { nodeSelectorTerms } } } });
   assert.equal(await readyLater(world, name), replicas);
 }
 
@@ -193,9 +165,7 @@ describe("a pool that a stock-out has left uneven", () => {
         world.cloud.fullZones.set("b", "early");
         assertSucceeded(await world.stack.up(spec));
         world.cloud.fullZones.clear();
-        bindToZones(world);
-        reportAttachments(world);
-        world.cluster.workloads.deploy("db", { kind: "StatefulSet", replicas, volume: "network", maxUnavailable: 1 });
+        world.cluster.workloads.deploy("db", { kind: "StatefulSet", replicas, volume: "zonal", maxUnavailable: 1 });
         assert.deepEqual([zonesOf(world), await readyLater(world, "db")], ["aaaa", replicas]);
         await story(world, spec);
       },
@@ -243,21 +213,10 @@ describe("a pool that a stock-out has left uneven", () => {
 });
 
 describe("a shrink of a roomy pool from two machines in each of three zones to three", () => {
-  /** The simulated volumes have no zone, so a selector stands in. */
-  async function deployWithDisks(world, name, zone, replicas) {
-    const { workloads, nodes } = world.cluster;
-    workloads.deploy(name, { kind: "StatefulSet", replicas, volume: "network" }).podSpec.nodeSelector = {
-      [ZONE]: zone,
-    };
-    await world.clock.sleep(MINUTE);
-    for (const { metadata, spec } of podsOf(world, name))
-      nodes.patch(spec.nodeName, { status: { volumesAttached: [{ name: `disks^${metadata.name}` }] } });
-  }
-
   /** Both Nodes of zone a had a disk when the pool last ran. */
   const withDisksInOneZone = (story) =>
     withPatientPool({ spec: { size: 6 }, apps: {}, traits: { zones: [..."abc"] } }, async (world, spec) => {
-      await deployWithDisks(world, "metrics", "a", 2);
+      await deployInZone(world, "metrics", "a", 2);
       const rolled = { ...spec, maxSurge: 2 };
       assertSucceeded(await world.stack.up(rolled));
       await story(world, { ...rolled, size: 3 });
@@ -265,19 +224,15 @@ describe("a shrink of a roomy pool from two machines in each of three zones to t
 
   it("keeps the zone of a disk that was made since the last run", () =>
     withDisksInOneZone(async (world, spec) => {
-      await deployWithDisks(world, "db", "c", 1);
+      await deployInZone(world, "db", "c", 1);
       const errors = [(await world.stack.up(spec)).error?.message, (await world.stack.up(spec)).error?.message];
       assert.deepEqual([zonesOf(world), ...errors], ["abc", undefined, undefined]);
     }));
 
   it("keeps the zone of a bound disk whose workload is scaled to zero for the night", () =>
     withDisksInOneZone(async (world, spec) => {
-      const { workloads, nodes, volumes } = world.cluster;
-      await deployWithDisks(world, "db", "c", 1);
-      const nodeSelectorTerms = [{ matchExpressions: [{ key: ZONE, operator: "In", values: ["c"] }] }];
-      const { name } = volumes.volumes.all().at(-1).metadata;
-      volumes.volumes.patch(name, { spec: { nodeAffinity: { required: { nodeSelectorTerms } } } });
-      nodes.patch(podsOf(world, "db")[0].spec.nodeName, { status: { volumesAttached: [] } });
+      const { workloads } = world.cluster;
+      await deployInZone(world, "db", "c", 1);
       workloads.scale(workloads.apps.get("db"), 0);
       await world.clock.sleep(MINUTE);
       assertSucceeded(await world.stack.up(spec));
@@ -285,4 +240,106 @@ describe("a shrink of a roomy pool from two machines in each of three zones to t
       await world.clock.sleep(5 * MINUTE);
       assert.deepEqual([zonesOf(world), await readyLater(world, "db")], ["abc", 1]);
     }));
+});
+
+describe("a shrink from two machines in each of two zones to three", () => {
+  for (const zone of "ab")
+    it(`keeps both in zone ${zone}, where two replicas have got their disks since the last run`, () =>
+      withPatientPool({ spec: { size: 4 }, apps: {}, traits: { zones: [..."ab"], room: 1 } }, async (world, spec) => {
+        await deployInZone(world, "db", zone, 2);
+        assertSucceeded(await world.stack.up({ ...spec, size: 3 }));
+      }));
+});
+
+describe("a rollout with surge that may also leave a Node unavailable", () => {
+  for (const maxUnavailable of [1, 2])
+    for (const zone of "abc")
+      it(`keeps zone ${zone}'s only Node until it has a replacement, with a maxUnavailable of ${maxUnavailable}`, () =>
+        withPatientPool({ spec: { maxUnavailable }, apps: {}, traits: { zones: [..."abc"] } }, async (world, spec) => {
+          Object.assign(world.delays, { boot: [MINUTE, MINUTE], podStop: [10_000, 10_000] });
+          world.cluster.workloads.deploy("web", { replicas: 3, maxUnavailable: 3 });
+          await deployInZone(world, "db", zone);
+          assertSucceeded(await world.stack.up({ ...spec, image: "second" }));
+        }));
+});
+
+describe("a rollout whose zone has no capacity for a replacement", () => {
+  for (const maxSurge of [0, 1, "100%"])
+    it(`stops at once, and finishes when there is some, with a surge of ${maxSurge}`, () =>
+      withZonalDisks({ size: 3, zones: "abc", maxSurge }, async (world, spec) => {
+        const { cloud, stack } = world;
+        const next = { ...spec, image: "second" };
+        const machine = machineIn(world, "c");
+        cloud.fullZones.set("c", "early");
+        const run = await stack.up(next);
+        assert.match(run.error.message, /no placement has capacity in zone c, whose PersistentVolumes need a Node/);
+        assert.equal(
+          run.evictions.some((eviction) => eviction.machine === machine),
+          maxSurge === 0,
+        );
+        cloud.fullZones.clear();
+        assertSucceeded(await stack.up(next));
+        assert.deepEqual([zonesOf(world), await readyLater(world, "db")], ["abc", 3]);
+      }));
+
+  it("goes on in another zone if its disks can follow", () =>
+    withPatientPool(
+      { apps: { db: { kind: "StatefulSet", replicas: 3, volume: "network" } }, traits: { zones: [..."abc"] } },
+      async (world, spec) => {
+        for (const { name } of world.cloud.all())
+          world.cluster.nodes.patch(name, { status: { volumesAttached: [{ name }] } });
+        world.cloud.fullZones.set("c", "early");
+        assertSucceeded(await world.stack.up({ ...spec, image: "second" }));
+      },
+    ));
+
+  it("withdraws the machine that was made elsewhere, and no other", () =>
+    withZonalDisks({ size: 6, zones: "abc", maxSurge: "100%" }, async (world, spec) => {
+      const { cloud, stack } = world;
+      const next = { ...spec, image: "second" };
+      const hasOneInC = () => cloud.all().some(({ image, placement }) => image === "second" && placement.zone === "c");
+      const { error } = await stack.up(
+        next,
+        when(hasOneInC, () => cloud.fullZones.set("c", "early")),
+      );
+      assert.match(error.message, /db-\d is Pending/);
+      assert.equal(zonesOf(world), "aabbcc");
+    }));
+});
+
+describe("a dead machine whose zone has no capacity", () => {
+  it("is replaced elsewhere, with a warning whose remedy brings its pod back", () =>
+    withZonalDisks({ size: 3, zones: "abc" }, async (world, spec) => {
+      const { cloud, clock, stack } = world;
+      cloud.fullZones.set("b", "early");
+      cloud.harm(machineIn(world, "b"), "broken");
+      await clock.sleep(10 * MINUTE);
+      assert.match((await stack.up(spec)).warnings.join(), /volumes in zone b cannot follow.*raise size by one/);
+      cloud.fullZones.clear();
+      for (const size of [4, 3]) assertSucceeded(await stack.up({ ...spec, size }));
+      assert.deepEqual([zonesOf(world), await readyLater(world, "db")], ["abc", 3]);
+    }));
+});
+
+describe("a StatefulSet with a strict spread over two zones, and a disk for each of seven replicas", () => {
+  const rollOut = (seed, app, expected) => {
+    const options = { seed, spec: { size: 8, maxSurge: "100%" }, apps: {}, traits: { zones: [..."ab"] } };
+    return withPatientPool(options, async (world, spec) => {
+      world.cluster.grants = GRANTS.current;
+      const spread = { volume: "zonal", spreadBy: ZONE, apartBy: HOSTNAME };
+      world.cluster.workloads.deploy("db", { kind: "StatefulSet", replicas: 7, ...spread, ...app });
+      await world.clock.sleep(5 * MINUTE);
+      Object.assign(world.delays, { boot: [MINUTE, MINUTE], podStop: [1000, 25_000] });
+      const fewest = watchFewest(world, "db");
+      assertSucceeded(await world.stack.up({ ...spec, image: "second" }));
+      assert.equal(fewest(), expected);
+    });
+  };
+
+  for (const maxUnavailable of [undefined, 2])
+    it(`moves one pod at a time if it is ordered${maxUnavailable ? ", although its budget allows two" : ""}`, async () => {
+      for (const seed of [1, 2, 3]) await rollOut(seed, { ordered: true, maxUnavailable }, 6);
+    });
+
+  it("moves two at a time if it is parallel", () => rollOut(1, {}, 5));
 });

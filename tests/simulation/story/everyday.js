@@ -27,23 +27,25 @@ function drawApps({ random, cloud: { traits } }, fewest) {
   return Object.entries(apps).filter(() => random.chance(0.5));
 }
 
-function drawEvents(world, isDoomed = false) {
+function drawEvents(world, { drain }, isDoomed) {
   const { random, cluster } = world;
   const { workloads, pods } = cluster;
   const at = new Map();
+  // Kubernetes evicts no crashing pod while its PodDisruptionBudget is short of healthy ones.
+  const mayRestart = (app) => !!app && !(isDoomed && app.maxUnavailable);
   const sometime = (probability, name, act) =>
     random.chance(probability) && at.set(random.between(0, 500), (run) => (world.note(name), act(run)));
   sometime(0.2, "kill", (run) => run.kill());
   sometime(0.1, "stop", (run) => run.stop());
   sometime(0.2, "scale", () => {
     const app = workloads.apps.get(random.pick(["web", "api"]));
-    // Kubernetes evicts no crashing pod while its PodDisruptionBudget is short of healthy ones.
-    if (app && !(isDoomed && app.maxUnavailable)) workloads.scale(app, random.between(1, 8));
+    if (mayRestart(app)) workloads.scale(app, random.between(1, 8));
   });
-  sometime(0.2, "deleted pod", () => {
+  // Under pod surge the checker would blame an eviction that was already on its way.
+  sometime(drain.podSurge ? 0 : 0.2, "deleted pod", () => {
     const isDrained = (pod) => cluster.nodes.get(pod.spec.nodeName)?.spec.unschedulable;
     const pod = random.pick(pods.store.all().filter((pod) => isHealthy(pod) && isDrained(pod)));
-    if (pod) pods.terminate(pod);
+    if (pod && mayRestart(workloads.slotOf(pod).app)) pods.terminate(pod);
   });
   return { at };
 }
@@ -126,12 +128,12 @@ async function tell(world) {
   const isDoomed = change === "bad image" || change === "stock-out";
   if (isDoomed) {
     // Without surge, a machine is gone before its replacement turns out to be of no use.
-    const { error } = await (hasSurge ? upAndLook(world, next, drawEvents(world, isDoomed)) : stack.up(next));
+    const { error } = await (hasSurge ? upAndLook(world, next, drawEvents(world, next, true)) : stack.up(next));
     cloud.fullZones.clear();
     if (change === "bad image") next = spec;
     else if (error && !hasSurge) await stack.up({ ...next, size: size + 1 });
   }
-  const run = await upAndLook(world, next, isDoomed ? {} : drawEvents(world));
+  const run = await upAndLook(world, next, isDoomed ? {} : drawEvents(world, next, false));
   if (run.error && !hasSurge && needsSurge(world)) return assert.match(run.error.message, /PodDisruptionBudget/);
   // Where every zone has disks, Muster cannot tell which needs the machine that does not divide evenly.
   const isUnevenShrink = next.size < size && next.size % zones > 0;

@@ -1,0 +1,102 @@
+// What looks like a reason to stop a run, or to keep a failed canary, and is none.
+const assert = require("node:assert/strict");
+const { errorsOfTwoRuns, readyLater, withoutChecker } = require("./outages.js");
+const { MINUTE } = require("./pools.js");
+const { onStartOnNewImage, setUnready } = require("./scriptedPods.js");
+const { deployOn } = require("./scriptedScheduling.js");
+const { when } = require("./story/faults.js");
+const { OUTSIDER } = require("./world/objects.js");
+
+describe("a shrink by one of three machines, of which two can be drained", () => {
+  const obstacles = {
+    "a PodDisruptionBudget that allows no disruption": { maxUnavailable: 0 },
+    "karpenter.sh/do-not-disrupt": { annotations: { "karpenter.sh/do-not-disrupt": "true" } },
+  };
+  for (const [obstacle, app] of Object.entries(obstacles))
+    it(`spares the one whose pod has ${obstacle}`, async () => {
+      for (const index of [0, 1, 2])
+        await withoutChecker({ traits: { zones: ["a"] } }, async (world, spec) => {
+          world.cluster.workloads.deploy("web", { replicas: 3 });
+          await world.clock.sleep(MINUTE);
+          await deployOn(world, world.cloud.all()[index].name, "db", { replicas: 1, ...app });
+          assert.deepEqual(await errorsOfTwoRuns(world, { ...spec, size: 2 }), [undefined, undefined]);
+        });
+    });
+});
+
+describe("a preemption on another pool's Node, by a pod that no drain has moved", () => {
+  it("does not stop a rollout whose pods have no higher priority than the victim", () =>
+    withoutChecker({ spec: { size: 1 } }, async (world, spec) => {
+      const { clock, cluster } = world;
+      const { pods, workloads } = cluster;
+      const db = workloads.deploy("db", { kind: "StatefulSet", replicas: 1 });
+      await clock.sleep(MINUTE);
+      cluster.addOutsider(1);
+      cluster.nodes.patch(OUTSIDER, { metadata: { labels: { "example.com/gpu": "yes" } } });
+      const training = workloads.deploy("training", { replicas: 1, unplaceable: true });
+      assert.equal(await readyLater(world, "training"), 1);
+      world.delays.podStop = [20_000, 20_000];
+      workloads.deploy("inference", { replicas: 0, unplaceable: true }).podSpec.priority = 1000;
+      const preempt = () => {
+        workloads.scale(workloads.apps.get("inference"), 1);
+        clock.after(1000, markVictim);
+      };
+      const markVictim = () => {
+        const [{ metadata, status }] = workloads.podsOf(training);
+        const mark = { type: "DisruptionTarget", status: "True", reason: "PreemptionByScheduler" };
+        pods.terminate(pods.store.patch(metadata.name, { status: { conditions: [...status.conditions, mark] } }));
+      };
+      const faults = when(() => db.evictions > 0, preempt);
+      assert.deepEqual(await errorsOfTwoRuns(world, { ...spec, image: "second" }, faults), [undefined, undefined]);
+    }));
+});
+
+describe("an evicted Job", () => {
+  it("does not stop the run when its replacement has done its work, and a proxy container keeps it running", () =>
+    withoutChecker({ spec: { size: 2 } }, async (world, spec) => {
+      const { clock, cluster, cloud } = world;
+      await deployOn(world, cloud.all()[1].name, "backup", { kind: "Job", replicas: 1 });
+      world.delays.boot = [2 * MINUTE, 2 * MINUTE];
+      const completed = { state: { terminated: { exitCode: 0, reason: "Completed" } }, restartCount: 0 };
+      onStartOnNewImage(world, ({ metadata }) =>
+        clock.after(MINUTE, () => setUnready(world, cluster.pods.get(metadata.name), completed)),
+      );
+      assert.deepEqual(await errorsOfTwoRuns(world, { ...spec, image: "second" }), [undefined, undefined]);
+    }));
+
+  it("is owed no replacement for an index that has used up backoffLimitPerIndex", () =>
+    withoutChecker({ spec: { size: 2 } }, async (world, spec) => {
+      const { clock, cluster } = world;
+      const app = cluster.workloads.deploy("shards", { kind: "Job", replicas: 2 });
+      const jobs = cluster.store("Job");
+      jobs.patch("shards", { spec: { completionMode: "Indexed", backoffLimitPerIndex: 0 } });
+      await clock.sleep(MINUTE);
+      const terminate = cluster.pods.terminate.bind(cluster.pods);
+      cluster.pods.terminate = (pod, grace) => {
+        cluster.workloads.slotOf(pod).isDone = true;
+        const failed = [...app.slots.values()].filter(({ isDone }) => isDone).map(({ key }) => key);
+        const conditions = failed.length === 2 ? [{ type: "Failed", status: "True" }] : [];
+        jobs.patch("shards", { status: { failedIndexes: failed.join(), failed: failed.length, conditions } });
+        terminate(pod, grace);
+      };
+      assert.deepEqual(await errorsOfTwoRuns(world, { ...spec, image: "second" }), [undefined, undefined]);
+    }));
+});
+
+describe("a replacement that is Ready on the new image for a minute, and then fails its readiness probe", () => {
+  for (const replicas of [1, 2])
+    it(`returns to an old Node when the run fails, as one of ${replicas}`, () =>
+      withoutChecker({ spec: { size: 2 } }, async (world, spec) => {
+        const { clock, cluster, cloud, stack } = world;
+        await deployOn(world, cloud.all()[1].name, "web", { replicas });
+        world.delays.boot = [2 * MINUTE, 2 * MINUTE];
+        onStartOnNewImage(world, ({ metadata }) =>
+          clock.after(MINUTE, () => setUnready(world, cluster.pods.get(metadata.name))),
+        );
+        const { succeeded } = await stack.up({ ...spec, image: "second" });
+        assert.deepEqual(
+          { succeeded: !!succeeded, ready: await readyLater(world, "web") },
+          { succeeded: false, ready: replicas },
+        );
+      }));
+});

@@ -1,0 +1,94 @@
+// Pods that someone restarts or scales away elsewhere, while a drain follows their siblings.
+const assert = require("node:assert/strict");
+const { errorsOfTwoRuns, readyLater, withoutChecker } = require("./outages.js");
+const { assertSucceeded } = require("./outcome.js");
+const { MINUTE } = require("./pools.js");
+const { onStartOnNewImage, podsOf } = require("./scriptedPods.js");
+const { readyOf } = require("./scriptedScheduling.js");
+const { when } = require("./story/faults.js");
+const { isHealthy, ZONE } = require("./world/objects.js");
+
+describe("a shrink that leaves a Deployment's replica no Node", () => {
+  for (const isRestarted of [false, true])
+    it(`stops${isRestarted ? ", although someone restarts a sibling on a Node that stays" : ""}`, () =>
+      withoutChecker({ traits: { room: 1 } }, async (world, spec) => {
+        const { clock, cluster, cloud, stack } = world;
+        cluster.workloads.deploy("web", { replicas: 3, maxUnavailable: 1 });
+        assert.equal(await readyLater(world, "web"), 3);
+        if (isRestarted) clock.after(3 * MINUTE, () => cluster.pods.terminate(podsOf(world, "web").find(isHealthy)));
+        const { succeeded } = await stack.up({ ...spec, size: 2 });
+        assert.deepEqual(
+          { succeeded: !!succeeded, ready: await readyLater(world, "web"), machines: cloud.all().length },
+          { succeeded: false, ready: 3, machines: 3 },
+        );
+      }));
+});
+
+describe("a rollout whose zone has no capacity for a replacement", () => {
+  for (const isRestarted of [false, true])
+    it(`keeps the machine of a replica with a disk there${isRestarted ? ", which is starting after a restart" : ""}`, () =>
+      withoutChecker({ traits: { zones: [..."abc"], room: 1 } }, async (world, spec) => {
+        const { cluster, cloud, clock, stack } = world;
+        cluster.workloads.deploy("db", { kind: "StatefulSet", replicas: 3, volume: "zonal", maxUnavailable: 1 });
+        assert.equal(await readyLater(world, "db"), 3);
+        const zoneOf = ({ spec }) => cluster.nodes.get(spec.nodeName).metadata.labels[ZONE];
+        cloud.fullZones.set("c", "early");
+        Object.assign(world.delays, { boot: [MINUTE, MINUTE], podStart: [3 * MINUTE, 3 * MINUTE] });
+        const restart = () => cluster.pods.terminate(podsOf(world, "db").find((pod) => zoneOf(pod) === "c"));
+        // The last replacement is booting.
+        const faults = when(() => isRestarted && cloud.made === 6, restart);
+        const { succeeded } = await stack.up({ ...spec, image: "second" }, faults);
+        await clock.sleep(10 * MINUTE);
+        assert.deepEqual({ succeeded: !!succeeded, ready: readyOf(world, "db") }, { succeeded: false, ready: 3 });
+      }));
+});
+
+describe("an operator's workload whose replicas Muster cannot read", () => {
+  const RAY = { kind: "RayCluster", apiVersion: "ray.io/v1", replicas: 4 };
+
+  it("moves although its autoscaler removes a replacement that has been Ready", () =>
+    withoutChecker({ spec: { size: 2 } }, async (world, spec) => {
+      const { clock, cluster } = world;
+      const app = cluster.workloads.deploy("workers", RAY);
+      await clock.sleep(MINUTE);
+      world.delays.boot = [2 * MINUTE, 2 * MINUTE];
+      const scaleAway = (pod) => {
+        const { key } = cluster.workloads.slotOf(pod);
+        // The simulated controller drops its last slot.
+        const [own, last] = [app.slots.get(key), app.slots.get(3)];
+        app.slots.set(key, Object.assign(last, { key })).set(3, Object.assign(own, { key: 3 }));
+        cluster.workloads.scale(app, 3);
+      };
+      let isFirst = true;
+      onStartOnNewImage(world, (pod) => {
+        if (isFirst) clock.after(MINUTE, () => scaleAway(pod));
+        isFirst = false;
+      });
+      assert.deepEqual(await errorsOfTwoRuns(world, { ...spec, image: "second" }), [undefined, undefined]);
+    }));
+
+  for (const isDeleted of [false, true])
+    it(`loses one pod at a time if the operator takes 40 s to replace one${isDeleted ? " that it has deleted" : ""}`, () =>
+      withoutChecker({ spec: { size: 1 } }, async (world, spec) => {
+        const { clock, cluster, stack } = world;
+        const { pods, nodes, workloads } = cluster;
+        workloads.deploy("db", { kind: "Cluster", apiVersion: "db.example.com/v1", replicas: 3 });
+        await clock.sleep(MINUTE);
+        const put = pods.store.put.bind(pods.store);
+        pods.store.put = (pod) => {
+          if (pods.get(pod.metadata.name)) return put(pod);
+          workloads.slotOf(pod).pod = pod;
+          clock.after(70_000, () => put(pod));
+          return pod;
+        };
+        Object.assign(world.delays, { api: [100, 200], podStop: [30_000, 30_000] });
+        let fewest = Infinity;
+        pods.store.watchers.add(() => (fewest = Math.min(fewest, pods.store.all().filter(isHealthy).length)));
+        const restart = when(
+          () => isDeleted && nodes.all().length > 1,
+          () => pods.terminate(podsOf(world, "db")[0]),
+        );
+        assertSucceeded(await stack.up({ ...spec, image: "second" }, restart));
+        assert.equal(fewest, 2);
+      }));
+});
