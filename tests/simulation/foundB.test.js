@@ -217,3 +217,18 @@ describe("a rollout that is killed while it drains a Node that someone had cordo
       assert.deepEqual(await outcomeOf(world, run, "api"), { error: undefined, ready: 6 });
     }));
 });
+
+describe("the repair of a running machine whose zone had no capacity for its replacement", () => {
+  it("is finished by a retry once the zone has capacity again", () =>
+    withoutChecker({ spec: { health: { conditions: ["DiskPressure"] } }, traits: THREE_ZONES }, async (world, spec) => {
+      const { cloud, clock, stack } = world;
+      await deploy(world, "db", { ...WITH_DISKS, replicas: 3, apartBy: ZONE });
+      cloud.fullZones.set("b", "early");
+      cloud.harm(machinesIn(world, "b")[0], "pressure");
+      await clock.sleep(12 * MINUTE);
+      assert.equal(readyOf(world, "db"), 3);
+      await stack.up(spec);
+      cloud.fullZones.clear();
+      assert.deepEqual(await outcomeOf(world, await stack.up(spec), "db"), { error: undefined, ready: 3 });
+    }));
+});
