@@ -1,6 +1,5 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
-import { isReady } from "../../kube/nodes.js";
 import { Throttle } from "../../support/concurrency.js";
 import { type Controller, topControllerOf, workloadName, workloadOf } from "./controllers.js";
 import { type EvictionStore, type StoredEvictions, withUnasked } from "./evictionStore.js";
@@ -80,7 +79,6 @@ export class Disruptions {
     scope.workloads.pods.subscribe((pod, previous) => {
       if (!previous || !isPodReady(previous) || isPreempted(previous)) return;
       if (pod ? isPreempted(pod) : this.mayHaveBeenPreempted(previous)) this.notePreempted(pod ?? previous);
-      else if (!isTerminating(previous) && (!pod || isTerminating(pod))) this.noteDeleted(previous);
     });
   }
 
@@ -227,15 +225,6 @@ export class Disruptions {
     const cause = this.ownMoves().find((move) => isOpen(move) && !move.successor?.spec?.nodeName && outranks(move));
     // A negative priority marks a placeholder, which is there to be preempted.
     if (cause && priority >= 0) this.followUnasked(pod, { node: cause.eviction.node });
-  }
-
-  /** A sibling's replacement gets the room that the sibling had, and would pass for that of an evicted pod. */
-  private noteDeleted(pod: V1Pod): void {
-    if (this.tracker.sent.has(podId(pod)) || !isReady(this.scope.nodeNamed(pod.spec?.nodeName ?? ""))) return;
-    const mayBeMistaken = ({ state, eviction: { pool, name, finite } }: Move) =>
-      state === "unscheduled" && pool === this.scope.owner && !name && !finite;
-    const move = this.movesOf(workloadOf(pod) ?? "").find(mayBeMistaken);
-    if (move) this.followUnasked(pod, { node: move.eviction.node, deleted: true });
   }
 
   private allowed(controller: Controller, moves: Move[], pods: V1Pod[]): number {

@@ -14,6 +14,7 @@ import { OrderedPods } from "./orderedPods.js";
 import { isFollowed, STORING } from "./pacing.js";
 import {
   DRAIN_RULE,
+  hasClaim,
   isActive,
   isPinned,
   isPodReady,
@@ -92,7 +93,9 @@ export class Drain {
       }
       // Pods that no drain has moved, as those of a scale-up, keep a PodDisruptionBudget closed too.
       const budgeted = this.workloadsOf(obstacles.filter(({ budgets }) => budgets?.length));
-      this.scope.makeWayFor(budgeted.flatMap((name) => workloads.podsOf(name).filter(isUnschedulable)));
+      // One with a claim would get its volume in the wrong zone, for good.
+      const isHelped = (pod: V1Pod) => isUnschedulable(pod) && !hasClaim(pod);
+      this.scope.makeWayFor(budgeted.flatMap((name) => workloads.podsOf(name).filter(isHelped)));
       const blocking = this.movesBlocking(obstacles);
       const isShortOfRoom = lacksRoom(blocking) || obstacles.some(({ awaitsRoom }) => awaitsRoom);
       if (isShortOfRoom && this.scope.onNoRoom(blocking) === "waitForMachine") deadline = clock.now() + spec.timeout;

@@ -99,6 +99,8 @@ export interface MoveFacts {
   wasPlaced(pod: V1Pod): boolean;
   /** Whether the scheduler's refusal is of a kind that passes, and has not lasted long. */
   isPutOff(pod: V1Pod): boolean;
+  /** How many Ready pods the workload had when this run began. */
+  readyAtFirst: number;
   /** The workload's pods that had no room before any drain, or as a scale-up added them. */
   unschedulableBefore: string[];
   /** How many of those have got a Node since. The others may have been scaled away. */
@@ -235,6 +237,20 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
   for (const move of waiting.slice(0, Math.max(0, excused))) {
     const successor = standIns.shift();
     Object.assign(move, successor ? { state: progressOf(successor), successor } : { state: "over" });
+  }
+
+  // The replacement of a sibling that someone restarted has that sibling's room, and passes for a successor.
+  const isPlaced = (pod: V1Pod | undefined) => !!pod?.spec?.nodeName;
+  const owed = moves.filter((move) => isOpen(move) && move.state !== "evicting" && !isPlaced(move.successor)).length;
+  const isRetry = stored.evictions.some(({ at }) => at < facts.startedAt);
+  const shortfall = Math.max(facts.readyAtFirst, (isRetry && stored.ready) || 0) - live.filter(isPlaced).length - owed;
+  const leftOver = shortfall > 0 ? live.filter((pod) => isUnschedulable(pod) && isAlike(pod)) : [];
+  const unclaimed = leftOver.filter((pod) => !moves.some(({ successor }) => successor === pod)).slice(0, shortfall);
+  for (const move of unclaimed.length > 0 ? moves.toReversed() : []) {
+    const { name, finite, bound, lasted, node } = move.eviction;
+    if ((name ?? finite ?? bound ?? lasted) || !isPlaced(move.successor) || facts.nodeState(node) === "gone") continue;
+    const successor = unclaimed.shift();
+    if (successor) Object.assign(move, { state: "unscheduled", successor, isPutOff: facts.isPutOff(successor) });
   }
 
   // What an earlier run left is made up for once as many pods are Ready as before, whichever they are.

@@ -7,6 +7,8 @@ import { controllerOf, hasClaim, isOwnedBy, isPodReady, isTerminating } from "./
 import { strictTopologyKeys } from "./podStatus.js";
 import type { DrainScope } from "./scope.js";
 
+type OrderScope = Pick<DrainScope, "api" | "workloads" | "disruptions" | "removesAllCapacity" | "isNodeUnreachable">;
+
 const doubtOf = (policy: string) =>
   policy === "forbidden" ? " (Muster lacks the permission to get statefulsets, so it assumes OrderedReady)" : "";
 
@@ -15,7 +17,7 @@ export class OrderedPods {
   private readonly policies = new Map<string, Promise<string>>();
   private readonly lastDown = new Map<string, V1Pod>();
 
-  constructor(private readonly scope: Pick<DrainScope, "api" | "workloads" | "disruptions" | "removesAllCapacity">) {}
+  constructor(private readonly scope: OrderScope) {}
 
   /** Why this Ready pod would stay down if it were evicted now. */
   async whyNotRecreated(pod: V1Pod): Promise<string | undefined> {
@@ -37,9 +39,10 @@ export class OrderedPods {
     // A pod that was down is missing for a moment when it is recreated.
     const last = this.lastDown.get(workload);
     const missing = last && !workloads.pods.get(keyOf(last)) ? [last] : [];
+    const isRestarting = (other: V1Pod) =>
+      isTerminating(other) && other !== missing[0] && !this.scope.isNodeUnreachable(other.spec?.nodeName ?? "");
     const holdsUp = (other: V1Pod) =>
-      (ordinalOf(nameOf(other)) < ordinalOf(nameOf(pod)) && !isPodReady(other)) ||
-      (mayDeadlock && isTerminating(other));
+      (ordinalOf(nameOf(other)) < ordinalOf(nameOf(pod)) && !isPodReady(other)) || (mayDeadlock && isRestarting(other));
     const down = [...workloads.podsOf(workload), ...missing].find(
       (other) => holdsUp(other) && !moving.has(nameOf(other)),
     );

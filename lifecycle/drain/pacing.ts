@@ -115,7 +115,7 @@ export function pacePod(
   const doubtful =
     isStartingAnew(scope, pod) ||
     (failedSinceFirstEviction(scope, pod) && scope.workloads.unreadySince(pod) <= clock.now() - FALTERING_MS);
-  const whySerial = disruptions.oneAtATime.get(workload);
+  const whySerial = !scope.isUrgent && disruptions.oneAtATime.get(workload);
   const request = { pod, wake, bound: scope.isBound(pod), turn, paced: budgets.length === 0 || !!whySerial, doubtful };
   let answer = disruptions.request(request);
   if (answer === "refused") {

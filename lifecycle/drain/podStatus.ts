@@ -1,5 +1,5 @@
 import type { V1ContainerStatus, V1Pod, V1PodSpec, V1PodStatus } from "@kubernetes/client-node";
-import { keyOf, timeOf } from "../../kube/kinds.js";
+import { createdAt, keyOf, timeOf } from "../../kube/kinds.js";
 import {
   DO_NOT_DISRUPT,
   hasFailed,
@@ -15,6 +15,7 @@ import { earliestStart, latestStart } from "./restartTimes.js";
 
 // A container without a readiness probe is Ready between its crashes.
 const STEADY_AFTER_RESTART_MS = 30_000;
+const HELPER_MS = 120_000;
 const CRASH_LOOP_RESTARTS = 3;
 const LONGEST_QUOTE = 400;
 
@@ -32,7 +33,7 @@ export const isServing = (pod: V1Pod, now: number): boolean =>
 export const hasStarted = (pod: V1Pod, now: number): boolean =>
   isFinished(pod)
     ? !hasFailed(pod)
-    : (isPodReady(pod) && !restartedLately(pod, 1, now, latestStart)) || hasDoneItsWork(pod);
+    : (isPodReady(pod) && !restartedLately(pod, 1, now, latestStart)) || hasDoneItsWork(pod, now);
 
 export const hasStoppedContainer = (pod: V1Pod): boolean =>
   pod.status?.containerStatuses?.some(
@@ -42,8 +43,9 @@ export const hasStoppedContainer = (pod: V1Pod): boolean =>
 const isCompleted = ({ state }: V1ContainerStatus) => state?.terminated?.exitCode === 0;
 
 /** A proxy container can keep a Job's pod running, and never Ready again, after the others have exited with 0. */
-function hasDoneItsWork(pod: V1Pod): boolean {
-  if (!runsToCompletion(pod)) return false;
+function hasDoneItsWork(pod: V1Pod, now: number): boolean {
+  // The one that has exited may be a helper, beside a main container that is about to crash.
+  if (!runsToCompletion(pod) || hasRestarted(pod) || now - createdAt(pod) < HELPER_MS) return false;
   const stopped = pod.status?.containerStatuses?.filter(({ state }) => !state?.running) ?? [];
   return stopped.length > 0 && stopped.every(isCompleted);
 }

@@ -3,8 +3,8 @@ import type { V1Node, V1Pod } from "@kubernetes/client-node";
 import { nameOf } from "../../kube/kinds.js";
 import { isReady, isUnreachable } from "../../kube/nodes.js";
 import type { DrainSpec } from "../model/spec.js";
-import { allowsNoneAtFullHealth } from "./budgets.js";
-import { type DrainFacts, isActive, judgePod } from "./podRules.js";
+import { allowsNoneAtFullHealth, disruptionsAllowed } from "./budgets.js";
+import { type DrainFacts, isActive, isPinned, judgePod } from "./podRules.js";
 import type { Workloads } from "./workloads.js";
 
 // A kubelet that reports, but is not Ready, may never manage to stop a container.
@@ -23,12 +23,17 @@ export function drainFacts(node: V1Node | undefined, spec: DrainSpec, workloads:
   };
 }
 
-/** Whether the Node has a pod that a drain would refuse or wait for, or whose PodDisruptionBudget never opens. */
-export function wouldStall(node: V1Node, spec: DrainSpec, workloads: Workloads, now: number): boolean {
+const Obstacle = { none: 0, passing: 1, lasting: 2 };
+
+/** How much a drain of the Node would have in its way. A pod that selects it by name would stay down instead. */
+export function drainDifficulty(node: V1Node, spec: DrainSpec, workloads: Workloads, now: number): number {
   const facts = drainFacts(node, spec, workloads, now);
-  const stays = (pod: V1Pod) => {
+  const obstacleOf = (pod: V1Pod) => {
     const { action } = judgePod(pod, facts);
-    return action === "evict" ? workloads.budgetsOf(pod).some(allowsNoneAtFullHealth) : action !== "skip";
+    if (action === "skip") return Obstacle.none;
+    const budgets = workloads.budgetsOf(pod);
+    if (action !== "evict" || isPinned(pod) || budgets.some(allowsNoneAtFullHealth)) return Obstacle.lasting;
+    return budgets.some((budget) => disruptionsAllowed(budget) === 0) ? Obstacle.passing : Obstacle.none;
   };
-  return workloads.podsOn(nameOf(node)).filter(isActive).some(stays);
+  return Math.max(Obstacle.none, ...workloads.podsOn(nameOf(node)).filter(isActive).map(obstacleOf));
 }

@@ -116,6 +116,8 @@ export async function awaitEarlierMoves(run: Run, machine: TrackedMachine, cause
   const isAwaited = (move: Move) =>
     !run.state.machines.isUnderDrain(move.eviction.node) &&
     !isStuckHere(move) &&
+    // Another's cordon outlasts a run, and only this Node's drain makes way for the pods that it blocks.
+    !(isCordonedByOthers(machine.observed.node) && run.state.machines.onNodeNamed(move.eviction.node) === machine) &&
     !isStuckOnOutdated(move) &&
     // Replacing what an abandoned rollout left may be the only way to bring that rollout's pods back.
     !(stored.staged && cause !== "taint" && isOfEarlierRun(run, move)) &&

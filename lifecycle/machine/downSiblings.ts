@@ -25,7 +25,7 @@ export async function awaitDownSiblings(run: Run, machine: TrackedMachine, nodeN
   const scope = await successorScope(run, run.rollout.halted, machine);
   const { clock, signal, spec, workloads, disruptions } = scope;
   if (!disruptions) return;
-  const ordered = new OrderedPods({ api: run.services.api, workloads, disruptions, removesAllCapacity: false });
+  const ordered = new OrderedPods({ ...scope, api: run.services.api, removesAllCapacity: false });
   const isLost = (move: Move) => isOpen(move) && move.eviction.bound && !scope.hasNode(move.eviction.node);
   // The drain moves a pod that is down on this Node, which may be what brings it back.
   const down = workloads.podsOn(nodeName).filter((pod) => !isPodReady(pod) && isOwnedBy(pod, "StatefulSet"));

@@ -3,6 +3,7 @@ import { keepsAdopted } from "./adoption.js";
 import { isChecked, isDeferred } from "./deferral.js";
 import { inLeavingOrder, isAvailable } from "./order.js";
 import { type BlockedStep, type Cause, isProgramCause, type MachineFacts, type Step, type Wanted } from "./types.js";
+import { countZones } from "./zones.js";
 
 export interface DesiredSteps {
   /** What is to become of each machine that does not simply stay. */
@@ -80,12 +81,17 @@ export function desiredSteps(wanted: Wanted, all: MachineFacts[]): DesiredSteps 
   const staying = machines.filter((machine) => isStaying(machine, steps.get(machine)) && !isSetAside(machine));
   // No other machine goes in the place of one that the autoscaler has named, or of one whose turn is yet to come.
   const isWaiting = [...blocked.values()].some(({ by }) => by === "checks" || by === "backOff");
-  let surplus =
-    wanted.scaleDown && !isWaiting ? staying.filter(({ scaledDown }) => !scaledDown).length - wanted.size : 0;
-  const reason = `the pool is larger than its size of ${wanted.size}`;
+  const excess = staying.filter(({ scaledDown }) => !scaledDown).length - wanted.size;
+  // A machine elsewhere gives its place up to a zone that has lost its last one.
+  const emptied = wanted.surge > 0 && !wanted.autoscaled ? emptyZones(wanted, staying) : [];
+  let surplus = wanted.scaleDown && !isWaiting ? excess + emptied.length : 0;
+  const reason =
+    excess > 0
+      ? `the pool is larger than its size of ${wanted.size}`
+      : `volumes need a Node in zone ${emptied.join(", ")}`;
   const dispensable = staying.filter((machine) => !held.has(machine) || !isAvailable(machine));
   const isRemovable = ({ localClaims, handsOff }: MachineFacts) => !localClaims && handsOff !== "maintenance";
-  for (const machine of surplus > 0 ? inSurplusOrder(wanted, dispensable.filter(isRemovable), machines) : []) {
+  for (const machine of surplus > 0 ? inSurplusOrder(wanted, dispensable.filter(isRemovable), staying) : []) {
     // An unhealthy one counts as repaired, or a pool whose replacements are all unhealthy would never stop making them.
     if (intend(machine, "delete", "surplus", reason, !!machine.unhealthy)) blocked.delete(machine);
     if (--surplus === 0) break;
@@ -98,6 +104,14 @@ export function desiredSteps(wanted: Wanted, all: MachineFacts[]): DesiredSteps 
   return { steps, heldBack: stillHeld, blocked: [...blocked.values(), ...waiting], repairPause };
 }
 
+function emptyZones({ spread, needsMachineIn }: Wanted, staying: MachineFacts[]): string[] {
+  const zones = countZones(staying);
+  const empty = [...(spread?.shares ?? [])].flatMap(([zone, share]) =>
+    zone && share > 0 && !zones.has(zone) ? zone : [],
+  );
+  return empty.filter((zone) => needsMachineIn?.(zone));
+}
+
 const needsEvacuation = ({ localClaims, running, busy, isEvacuated }: MachineFacts) =>
   !!localClaims && running && !busy && !isEvacuated;
 
@@ -107,14 +121,18 @@ export function isStaying({ interrupted }: MachineFacts, step: Step | undefined)
 }
 
 /** An autoscaler that takes back a request means the machines that were made for it, and no Node that has pods. */
-function* inSurplusOrder({ autoscaled, spread, wouldStall }: Wanted, candidates: MachineFacts[], pool: MachineFacts[]) {
+function* inSurplusOrder(
+  { autoscaled, spread, drainDifficulty }: Wanted,
+  candidates: MachineFacts[],
+  pool: MachineFacts[],
+) {
   const isUnasked = ({ isNew, staged, joined }: MachineFacts) => !!autoscaled && !staged && (!!isNew || !joined);
   yield* inLeavingOrder(candidates.filter(isUnasked), pool, { spread });
   yield* inLeavingOrder(
     candidates.filter((machine) => !isUnasked(machine)),
     pool,
     { spread },
-    wouldStall,
+    drainDifficulty,
   );
 }
 

@@ -68,7 +68,7 @@ export function* inLeavingOrder(
   candidates: MachineFacts[],
   pool: MachineFacts[],
   { budgetsOn = () => [], spread: { had, shares } = NO_SPREAD }: Pick<Wanted, "budgetsOn" | "spread">,
-  wouldStall?: Wanted["wouldStall"],
+  drainDifficulty?: Wanted["drainDifficulty"],
 ): Generator<MachineFacts> {
   const zones = countZones(pool.filter((machine) => machine.busy !== "delete"));
   const starting = countZones(pool.filter(({ busy }) => busy === "provision"));
@@ -90,7 +90,7 @@ export function* inLeavingOrder(
     while (byZone.size > 0) {
       const [zone, waiting] = least([...byZone], ([name]) => claimOf(name));
       const next = least(waiting.slice(0, LOOK_AHEAD), (machine) => [
-        Number(!!wouldStall?.(machine.name)),
+        drainDifficulty?.(machine.name) ?? 0,
         Number(!!machine.hasKubectlLabels),
         delayOf(machine),
       ]);

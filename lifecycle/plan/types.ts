@@ -153,8 +153,10 @@ export interface Wanted extends Limits {
   adoptable?: Adoptable[];
   /** The PodDisruptionBudget of each pod that would leave a machine. */
   budgetsOn?: (name: string) => string[];
-  /** Whether a pod would hold up this machine's drain, so that a shrink takes another. */
-  wouldStall?: (name: string) => boolean;
+  /** Whether the pool's pods have volumes in this zone, and a machine may be had there. */
+  needsMachineIn?: (zone: string) => boolean;
+  /** Higher where pods would hold up a machine's drain, so that a shrink takes another. */
+  drainDifficulty?: (name: string) => number;
   spread?: Spread;
 }
 

@@ -1,7 +1,7 @@
 import type { V1Node } from "@kubernetes/client-node";
 import type { Informer } from "../../kube/informer.js";
 import type { LocalVolumes } from "../drain/localVolumes.js";
-import { wouldStall } from "../drain/verdicts.js";
+import { drainDifficulty } from "../drain/verdicts.js";
 import type { Workloads } from "../drain/workloads.js";
 import { countOutage } from "../health/outage.js";
 import type { ApprovalScope } from "../join/servingCertificates.js";
@@ -18,7 +18,7 @@ import { resolveWanted, type RolloutProgress } from "../plan/wanted.js";
 import { type PoolControl, wasAborted } from "./control.js";
 import type { MachineSet } from "./machineSet.js";
 import type { PoolRecord } from "./record.js";
-import { spreadOf } from "./spread.js";
+import { spreadOf, volumesNeedZone } from "./spread.js";
 
 /** A pool as the cluster and its providers show it. */
 export interface PoolState {
@@ -153,9 +153,12 @@ export function wantedOf({ config, services: { clock }, state }: Pool, rollout?:
     wasInterrupted: !!unfinished,
     canaryPassed: !!rollout?.canaryPassed,
     needsAllRoom: !!rollout?.needsAllRoom,
-    wouldStall: (name) => {
+    needsMachineIn: (zone) => !rollout?.placer?.wasRefusedIn(zone) && volumesNeedZone(state, zone),
+    drainDifficulty: (name) => {
       const node = state.machines.get(name)?.observed.node;
-      return !!node && !!state.podsForShrink && wouldStall(node, config.spec.drain, state.podsForShrink, clock.now());
+      return node && state.podsForShrink
+        ? drainDifficulty(node, config.spec.drain, state.podsForShrink, clock.now())
+        : 0;
     },
   });
 }

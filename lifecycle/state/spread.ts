@@ -30,16 +30,24 @@ export function noteZones({ machines, record: { data } }: PoolState, size: numbe
   data.zonesWithVolumes = Object.keys(counts).length > 0 ? counts : undefined;
 }
 
-/** A rollout gives up no zone that volumes need. A repair may, since the zone may be down and other pods need room. */
+/** A zone that volumes need is given up only if its machines are lost anyway, since other pods need room then. */
 export function zonesToKeep({ config, state }: Pick<Pool, "config" | "state">): (zone: string) => boolean {
-  const isDown = ({ stored, observed }: TrackedMachine) => stored.phase === "serving" && !isReady(observed.node);
-  const down = new Set(state.machines.all().filter(isDown).map(zoneOf));
-  const isRollout = () => config.purpose === "update" && !!state.record.data.rollingOut;
-  return (zone) => isRollout() && !down.has(zone) && volumesNeedZone(state, zone);
+  const works = ({ observed }: TrackedMachine) => isReady(observed.node) && observed.notice?.kind !== "interruption";
+  const down = new Set(
+    state.machines
+      .serving()
+      .filter((machine) => !works(machine))
+      .map(zoneOf),
+  );
+  const hasOne = (zone: string) =>
+    state.machines.serving().some((machine) => zoneOf(machine) === zone && works(machine));
+  // Without surge, its last machine is gone by now.
+  const isRolled = (zone: string) => config.purpose === "update" && !!state.record.data.rollingOut && !down.has(zone);
+  return (zone) => (hasOne(zone) || isRolled(zone)) && volumesNeedZone(state, zone);
 }
 
 /** Whether the pool's pods have volumes in the zone, and no Node outside the pool could take them. */
-function volumesNeedZone({ record, localVolumes, nodes, machines }: PoolState, zone: string): boolean {
+export function volumesNeedZone({ record, localVolumes, nodes, machines }: PoolState, zone: string): boolean {
   const couldTake = (node: V1Node) =>
     namesZone(node.metadata?.labels?.[ZONE_LABEL] ?? "", zone) &&
     !machines.hasNode(node) &&

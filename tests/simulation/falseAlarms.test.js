@@ -1,11 +1,12 @@
 // What looks like a reason to stop a run, or to keep a failed canary, and is none.
 const assert = require("node:assert/strict");
-const { errorsOfTwoRuns, readyLater, withoutChecker } = require("./outages.js");
+const { readyLater } = require("./outages.js");
 const { MINUTE } = require("./pools.js");
-const { onStartOnNewImage, setUnready } = require("./scriptedPods.js");
+const { isOnNewImage, onStartOnNewImage, podsOf, setUnready } = require("./scriptedPods.js");
 const { deployOn } = require("./scriptedScheduling.js");
 const { when } = require("./story/faults.js");
-const { OUTSIDER } = require("./world/objects.js");
+const { deploy, errorsOfTwoRuns, outcomeOf, withoutChecker } = require("./unchecked.js");
+const { HOSTNAME, isHealthy, OUTSIDER } = require("./world/objects.js");
 
 describe("a shrink by one of three machines, of which two can be drained", () => {
   const obstacles = {
@@ -99,4 +100,69 @@ describe("a replacement that is Ready on the new image for a minute, and then fa
           { succeeded: false, ready: replicas },
         );
       }));
+});
+
+describe("an evicted Job with a second container that exits with 0", () => {
+  it("stops the run when its main container crashes on the new image, five seconds after each start", () =>
+    withoutChecker({ spec: { size: 1 } }, async (world, spec) => {
+      const { clock, cluster } = world;
+      const { store } = cluster.pods;
+      await deploy(world, "training", { kind: "Job", replicas: 1 });
+      const put = store.put.bind(store);
+      const helper = { name: "helper", restartCount: 0, state: { terminated: { exitCode: 0, reason: "Completed" } } };
+      const report = (name, main) => {
+        const pod = store.get(name);
+        if (!pod) return undefined;
+        const conditions = [pod.status.conditions[0], { type: "Ready", status: "False" }];
+        const containerStatuses = [helper, { name: "main", ...main }].map((status) => ({ ready: false, ...status }));
+        return put({ ...pod, status: { ...pod.status, phase: "Running", conditions, containerStatuses } });
+      };
+      const crashed = { state: { waiting: { reason: "CrashLoopBackOff" } }, restartCount: 1 };
+      store.put = (pod) => {
+        if (!isHealthy(pod) || !isOnNewImage(world, pod)) return put(pod);
+        clock.after(5000, () => report(pod.metadata.name, crashed));
+        return report(pod.metadata.name, { state: { running: { startedAt: clock.timestamp } }, restartCount: 0 });
+      };
+      const { succeeded } = await world.stack.up({ ...spec, image: "second" });
+      assert.deepEqual(
+        { succeeded: !!succeeded, ready: await readyLater(world, "training") },
+        { succeeded: false, ready: 1 },
+      );
+    }));
+});
+
+describe("a shrink by one of three machines, of which two can go without harm", () => {
+  const obstacles = {
+    "a PodDisruptionBudget that a crashing sibling has used up": {
+      app: () => ({ replicas: 2, limping: true, maxUnavailable: 1 }),
+    },
+    "a selector for that Node's name": { app: (pinnedTo) => ({ replicas: 1, pinnedTo }) },
+  };
+  for (const [obstacle, { app }] of Object.entries(obstacles))
+    it(`spares the one whose pod has ${obstacle}`, async () => {
+      for (const index of [0, 1, 2])
+        await withoutChecker({}, async (world, spec) => {
+          const { name } = world.cloud.all()[index];
+          await deployOn(world, name, "db", app(name));
+          const run = await world.stack.up({ ...spec, size: 2 });
+          assert.deepEqual(await outcomeOf(world, run, "db"), { error: undefined, ready: 1 });
+        });
+    });
+});
+
+describe("a rollout that is killed while it drains a Node that someone had cordoned", () => {
+  it("is finished by the retry, although that Node blocks a moved pod's topology spread", () =>
+    withoutChecker({}, async (world, spec) => {
+      const { cluster, cloud, stack } = world;
+      await deploy(world, "api", { replicas: 6, maxUnavailable: 1, spreadBy: HOSTNAME });
+      cluster.nodes.patch(cloud.all()[0].name, { spec: { unschedulable: true } });
+      const isRefused = ({ status }) => status.conditions?.[0].reason === "Unschedulable";
+      const kill = when(
+        () => podsOf(world, "api").some(isRefused),
+        (run) => run.kill(),
+      );
+      assert.ok((await stack.up({ ...spec, image: "second" }, kill)).killed);
+      const run = await stack.up({ ...spec, image: "second" });
+      assert.deepEqual(await outcomeOf(world, run, "api"), { error: undefined, ready: 6 });
+    }));
 });

@@ -3,7 +3,6 @@ const { MINUTE, withPool } = require("./pools.js");
 const { podsOf } = require("./scriptedPods.js");
 const { when } = require("./story/faults.js");
 const { isHealthy } = require("./world/objects.js");
-const { GRANTS } = require("./world/rbac.js");
 
 const PATIENT = { joinTimeout: "15m", drain: { timeout: "15m" }, health: { unhealthyAfter: "5m" } };
 
@@ -13,19 +12,6 @@ function withPatientPool({ spec = {}, ...options }, story) {
     world.delays.podStart = [10_000, 15_000];
     await story(world, spec);
   });
-}
-
-/** The stories judge the outcome themselves, so that each failure shows the harm. */
-function withoutChecker(options, story) {
-  return withPatientPool({ apps: {}, ...options }, (world, spec) => {
-    world.referee.rules.length = 0;
-    world.cluster.grants = GRANTS.current;
-    return story(world, spec);
-  });
-}
-
-async function errorsOfTwoRuns({ stack }, spec, faults) {
-  return [await stack.up(spec, faults), await stack.up(spec)].map(({ error }) => error?.message);
 }
 
 async function readyLater(world, app) {
@@ -70,12 +56,4 @@ function upWithLateWatch(world, spec, kind, condition) {
   return up;
 }
 
-module.exports = {
-  errorsOfTwoRuns,
-  evictionsOf,
-  flapNodes,
-  readyLater,
-  upWithLateWatch,
-  withoutChecker,
-  withPatientPool,
-};
+module.exports = { evictionsOf, flapNodes, readyLater, upWithLateWatch, withPatientPool };

@@ -1,11 +1,12 @@
 // Pods that someone restarts or scales away elsewhere, while a drain follows their siblings.
 const assert = require("node:assert/strict");
-const { errorsOfTwoRuns, readyLater, withoutChecker } = require("./outages.js");
+const { readyLater } = require("./outages.js");
 const { assertSucceeded } = require("./outcome.js");
 const { MINUTE } = require("./pools.js");
 const { onStartOnNewImage, podsOf } = require("./scriptedPods.js");
 const { readyOf } = require("./scriptedScheduling.js");
 const { when } = require("./story/faults.js");
+const { deploy, errorsOfTwoRuns, hasCordon, withoutChecker } = require("./unchecked.js");
 const { isHealthy, ZONE } = require("./world/objects.js");
 
 describe("a shrink that leaves a Deployment's replica no Node", () => {
@@ -91,4 +92,35 @@ describe("an operator's workload whose replicas Muster cannot read", () => {
         assertSucceeded(await stack.up({ ...spec, image: "second" }, restart));
         assert.equal(fewest, 2);
       }));
+});
+
+describe("a restart that no drain is there to see, in a shrink that leaves a replica no Node", () => {
+  const restartSibling = (world) => {
+    const isOnOpenNode = ({ spec }) => !world.cluster.nodes.get(spec.nodeName).spec.unschedulable;
+    world.cluster.pods.terminate(podsOf(world, "web").filter(isHealthy).find(isOnOpenNode));
+  };
+  const assertStopped = async (world, { succeeded }) =>
+    assert.deepEqual({ succeeded: !!succeeded, ready: await readyLater(world, "web") }, { succeeded: false, ready: 3 });
+
+  it("stops, although a sibling is restarted just before the eviction", () =>
+    withoutChecker({ traits: { room: 1 } }, async (world, spec) => {
+      await deploy(world, "web", { replicas: 3 });
+      world.delays.podStop = [30_000, 30_000];
+      const restart = when(
+        () => hasCordon(world),
+        () => restartSibling(world),
+      );
+      await assertStopped(world, await world.stack.up({ ...spec, size: 2 }, restart));
+    }));
+
+  it("stops, although a sibling is restarted between a kill and the retry", () =>
+    withoutChecker({ traits: { room: 1 } }, async (world, spec) => {
+      const { clock, stack } = world;
+      await deploy(world, "web", { replicas: 3, maxUnavailable: 1 });
+      clock.after(2 * MINUTE, () => stack.runs.at(-1).kill());
+      await stack.up({ ...spec, size: 2 });
+      restartSibling(world);
+      await clock.sleep(2 * MINUTE);
+      await assertStopped(world, await stack.up({ ...spec, size: 2 }));
+    }));
 });

@@ -1,0 +1,94 @@
+// Zonal disks beside dead machines, stock-outs and StatefulSets that change in mid-run.
+const assert = require("node:assert/strict");
+const { readyLater } = require("./outages.js");
+const { assertSucceeded } = require("./outcome.js");
+const { MINUTE } = require("./pools.js");
+const { podsOf } = require("./scriptedPods.js");
+const { readyOf } = require("./scriptedScheduling.js");
+const { when } = require("./story/faults.js");
+const { deploy, hasCordon, outcomeOf, withoutChecker } = require("./unchecked.js");
+const { OUTSIDER, ZONE } = require("./world/objects.js");
+
+const THREE_ZONES = { zones: [..."abc"] };
+const WITH_DISKS = { kind: "StatefulSet", volume: "zonal" };
+
+const machinesIn = ({ cloud }, zone) => cloud.all().filter(({ placement }) => placement.zone === zone);
+
+describe("a shrink of a pool that has a dead machine", () => {
+  for (const zone of "abc")
+    it(`leaves each zone one of four machines, if the dead one is in ${zone}`, () =>
+      withoutChecker({ spec: { size: 4 }, traits: THREE_ZONES }, async (world, spec) => {
+        await deploy(world, "db", { ...WITH_DISKS, replicas: 3, apartBy: ZONE });
+        world.cloud.harm(machinesIn(world, zone)[0], "vanished");
+        await world.clock.sleep(12 * MINUTE);
+        assertSucceeded(await world.stack.up({ ...spec, size: 3 }));
+        const run = await world.stack.up({ ...spec, size: 3 });
+        assert.deepEqual(await outcomeOf(world, run, "db"), { error: undefined, ready: 3 });
+      }));
+
+  for (const zone of "abc")
+    it(`from six to three keeps the dead one's neighbour in ${zone}`, () =>
+      withoutChecker({ spec: { size: 6 }, traits: THREE_ZONES }, async (world, spec) => {
+        await deploy(world, "db", { ...WITH_DISKS, replicas: 3, apartBy: ZONE });
+        world.cloud.harm(machinesIn(world, zone)[0], "vanished");
+        await world.clock.sleep(12 * MINUTE);
+        const run = await world.stack.up({ ...spec, size: 3 });
+        assert.deepEqual(await outcomeOf(world, run, "db"), { error: undefined, ready: 3 });
+      }));
+});
+
+describe("a StatefulSet with disks and a strict spread over zones", () => {
+  const SPREAD = { ...WITH_DISKS, spreadBy: ZONE };
+
+  it("gets no disk in the wrong zone when it is scaled up during an upgrade in place", () =>
+    withoutChecker({ spec: { strategy: "inPlace" }, traits: THREE_ZONES }, async (world, spec) => {
+      const { workloads, volumes } = world.cluster;
+      const app = await deploy(world, "db", { ...SPREAD, replicas: 3, maxUnavailable: 1 });
+      const scaleUp = when(
+        () => hasCordon(world),
+        () => workloads.scale(app, 6),
+      );
+      const { ready } = await outcomeOf(world, await world.stack.up({ ...spec, version: "1.34.1" }, scaleUp), "db");
+      const disks = podsOf(world, "db").map((pod) => volumes.zoneOf(pod));
+      assert.deepEqual({ ready, disks: disks.sort().join("") }, { ready: 6, disks: "aabbcc" });
+    }));
+
+  it("moves although it is scaled down just before a drain", () =>
+    withoutChecker({ traits: THREE_ZONES }, async (world, spec) => {
+      const { cluster, clock } = world;
+      const app = await deploy(world, "db", { ...SPREAD, ordered: true, replicas: 4 });
+      Object.assign(world.delays, { boot: [MINUTE, MINUTE], podStop: [25_000, 25_000] });
+      clock.after(50_000, () => cluster.workloads.scale(app, 3));
+      const run = await world.stack.up({ ...spec, image: "second" });
+      assert.deepEqual(await outcomeOf(world, run, "db"), { error: undefined, ready: 3 });
+    }));
+
+  it("moves although its last replica is stuck on another pool's dead Node", () =>
+    withoutChecker({ traits: THREE_ZONES }, async (world, spec) => {
+      const { cluster, clock } = world;
+      const app = await deploy(world, "db", { ...SPREAD, ordered: true, replicas: 3 });
+      cluster.addOutsider(1);
+      cluster.nodes.patch(OUTSIDER, { metadata: { labels: { [ZONE]: "d" } } });
+      cluster.workloads.scale(app, 4);
+      assert.equal(await readyLater(world, "db"), 4);
+      cluster.kubelets.stop(OUTSIDER);
+      await clock.sleep(10 * MINUTE);
+      const run = await world.stack.up({ ...spec, image: "second" });
+      assert.deepEqual(await outcomeOf(world, run, "db"), { error: undefined, ready: 3 });
+    }));
+});
+
+describe("the repair of a running machine whose zone had no capacity for its replacement", () => {
+  it("is finished by a retry once the zone has capacity again", () =>
+    withoutChecker({ spec: { health: { conditions: ["DiskPressure"] } }, traits: THREE_ZONES }, async (world, spec) => {
+      const { cloud, clock, stack } = world;
+      await deploy(world, "db", { ...WITH_DISKS, replicas: 3, apartBy: ZONE });
+      cloud.fullZones.set("b", "early");
+      cloud.harm(machinesIn(world, "b")[0], "pressure");
+      await clock.sleep(12 * MINUTE);
+      assert.equal(readyOf(world, "db"), 3);
+      await stack.up(spec);
+      cloud.fullZones.clear();
+      assert.deepEqual(await outcomeOf(world, await stack.up(spec), "db"), { error: undefined, ready: 3 });
+    }));
+});
