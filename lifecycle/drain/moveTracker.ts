@@ -160,7 +160,6 @@ export class MoveTracker {
       isSettled: ({ pod }) => this.settled.has(pod),
       wasPlaced: (pod) => this.placed.has(podId(pod)),
       isPutOff: (pod) => isPutOff(pod) && now - createdAt(pod) < this.scope.drainTimeout / 4,
-      readyAtFirst: this.scope.workloads.readyAtFirst(workloadName(stored.controller)),
       ...this.pending.factsOf(workloadName(stored.controller)),
     });
     for (const { eviction, successor, state } of moves) {

@@ -45,6 +45,8 @@ export interface WorkloadEvictions {
   candidates: string[];
   /** The most pods that it has had Ready, or about to be, since it was last owed none. */
   ready?: number;
+  /** How many pods were Ready when the run began that stored the first of these evictions. */
+  readyAtFirst?: number;
   /** Of a Deployment: the revisions whose pods all crashed before the first of these evictions. */
   crashing?: string[];
 }
@@ -99,8 +101,6 @@ export interface MoveFacts {
   wasPlaced(pod: V1Pod): boolean;
   /** Whether the scheduler's refusal is of a kind that passes, and has not lasted long. */
   isPutOff(pod: V1Pod): boolean;
-  /** How many Ready pods the workload had when this run began. */
-  readyAtFirst: number;
   /** The workload's pods that had no room before any drain, or as a scale-up added them. */
   unschedulableBefore: string[];
   /** How many of those have got a Node since. The others may have been scaled away. */
@@ -242,8 +242,7 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
   // The replacement of a sibling that someone restarted has that sibling's room, and passes for a successor.
   const isPlaced = (pod: V1Pod | undefined) => !!pod?.spec?.nodeName;
   const owed = moves.filter((move) => isOpen(move) && move.state !== "evicting" && !isPlaced(move.successor)).length;
-  const isRetry = stored.evictions.some(({ at }) => at < facts.startedAt);
-  const shortfall = Math.max(facts.readyAtFirst, (isRetry && stored.ready) || 0) - live.filter(isPlaced).length - owed;
+  const shortfall = (stored.readyAtFirst ?? 0) - live.filter(isPlaced).length - owed;
   const leftOver = shortfall > 0 ? live.filter((pod) => isUnschedulable(pod) && isAlike(pod)) : [];
   const unclaimed = leftOver.filter((pod) => !moves.some(({ successor }) => successor === pod)).slice(0, shortfall);
   for (const move of unclaimed.length > 0 ? moves.toReversed() : []) {
@@ -283,6 +282,7 @@ export function storedForm(stored: WorkloadEvictions, moves: Move[], pods: V1Pod
     seen: [...new Set([...seen, ...(after === stored.after ? stored.seen : [])])],
     candidates: awaitsSuccessor ? unready.map(podId) : [],
     ready: Math.max(ready, moves.some(isOpen) ? (stored.ready ?? 0) : 0),
+    readyAtFirst: stored.readyAtFirst,
     crashing: isUnderWay ? stored.crashing : crashingRevisions(pods, now),
   };
 }

@@ -1,5 +1,5 @@
 import type { V1ContainerStatus, V1Pod, V1PodSpec, V1PodStatus } from "@kubernetes/client-node";
-import { createdAt, keyOf, timeOf } from "../../kube/kinds.js";
+import { keyOf, timeOf } from "../../kube/kinds.js";
 import {
   DO_NOT_DISRUPT,
   hasFailed,
@@ -15,7 +15,6 @@ import { earliestStart, latestStart } from "./restartTimes.js";
 
 // A container without a readiness probe is Ready between its crashes.
 const STEADY_AFTER_RESTART_MS = 30_000;
-const HELPER_MS = 120_000;
 const CRASH_LOOP_RESTARTS = 3;
 const LONGEST_QUOTE = 400;
 
@@ -45,7 +44,7 @@ const isCompleted = ({ state }: V1ContainerStatus) => state?.terminated?.exitCod
 /** A proxy container can keep a Job's pod running, and never Ready again, after the others have exited with 0. */
 function hasDoneItsWork(pod: V1Pod, now: number): boolean {
   // The one that has exited may be a helper, beside a main container that is about to crash.
-  if (!runsToCompletion(pod) || hasRestarted(pod) || now - createdAt(pod) < HELPER_MS) return false;
+  if (!runsToCompletion(pod) || hasRestarted(pod) || restartedLately(pod, 0, now, earliestStart)) return false;
   const stopped = pod.status?.containerStatuses?.filter(({ state }) => !state?.running) ?? [];
   return stopped.length > 0 && stopped.every(isCompleted);
 }
@@ -190,14 +189,15 @@ function trimStatus(pod: V1Pod): V1PodStatus {
   const isMarked =
     status?.phase === "Running" && areReady(status.containerStatuses) && areReady(status.initContainerStatuses ?? []);
   const unready = refusalOf(status) ?? closedGateOf(status) ?? (isMarked ? CONTAINERS_READY : undefined);
-  const isWorking = status?.phase === "Running" && runsToCompletion(pod);
+  const isPartlyDone =
+    status?.phase === "Running" && runsToCompletion(pod) && !!status.containerStatuses?.some(isCompleted);
   const troubled = [
     // A sidecar is an init container that keeps running.
     ...(status?.initContainerStatuses ?? []).filter(
       (init) => failing(init) || (init.state?.running && init.restartCount > 0),
     ),
     ...(status?.containerStatuses ?? []).filter(
-      (container) => failing(container) || container.restartCount > 0 || (isWorking && isCompleted(container)),
+      (container) => failing(container) || container.restartCount > 0 || isPartlyDone,
     ),
   ];
   return {

@@ -4,7 +4,7 @@ import { nameOf } from "../../kube/kinds.js";
 import { isReady, isUnreachable } from "../../kube/nodes.js";
 import type { DrainSpec } from "../model/spec.js";
 import { allowsNoneAtFullHealth, disruptionsAllowed } from "./budgets.js";
-import { type DrainFacts, isActive, isPinned, judgePod } from "./podRules.js";
+import { type DrainFacts, isActive, isPinned, judgePod, runsToCompletion } from "./podRules.js";
 import type { Workloads } from "./workloads.js";
 
 // A kubelet that reports, but is not Ready, may never manage to stop a container.
@@ -23,17 +23,22 @@ export function drainFacts(node: V1Node | undefined, spec: DrainSpec, workloads:
   };
 }
 
-const Obstacle = { none: 0, passing: 1, lasting: 2 };
-
-/** How much a drain of the Node would have in its way. A pod that selects it by name would stay down instead. */
-export function drainDifficulty(node: V1Node, spec: DrainSpec, workloads: Workloads, now: number): number {
+/** The worst that a drain of the Node would have in its way. A pod that selects it by name would stay down instead. */
+export function drainObstacle(
+  node: V1Node,
+  spec: DrainSpec,
+  workloads: Workloads,
+  now: number,
+): "lasting" | "passing" | undefined {
   const facts = drainFacts(node, spec, workloads, now);
   const obstacleOf = (pod: V1Pod) => {
     const { action } = judgePod(pod, facts);
-    if (action === "skip") return Obstacle.none;
+    if (action === "skip") return undefined;
+    if (action === "wait" && runsToCompletion(pod)) return "passing";
     const budgets = workloads.budgetsOf(pod);
-    if (action !== "evict" || isPinned(pod) || budgets.some(allowsNoneAtFullHealth)) return Obstacle.lasting;
-    return budgets.some((budget) => disruptionsAllowed(budget) === 0) ? Obstacle.passing : Obstacle.none;
+    if (action !== "evict" || isPinned(pod) || budgets.some(allowsNoneAtFullHealth)) return "lasting";
+    return budgets.some((budget) => disruptionsAllowed(budget) === 0) ? "passing" : undefined;
   };
-  return Math.max(Obstacle.none, ...workloads.podsOn(nameOf(node)).filter(isActive).map(obstacleOf));
+  const obstacles = workloads.podsOn(nameOf(node)).filter(isActive).map(obstacleOf);
+  return obstacles.includes("lasting") ? "lasting" : obstacles.find(Boolean);
 }

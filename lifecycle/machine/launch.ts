@@ -10,6 +10,7 @@ import type { TrackedMachine } from "../model/machine.js";
 import { callProvider, changeMachine, isNoCapacity } from "../model/providerCall.js";
 import { registrationTaints } from "../model/taints.js";
 import { describePlacement, type Template, usesToken } from "../model/template.js";
+import { giveUpZone } from "../state/spread.js";
 import { declaredFor } from "./node.js";
 import type { Run } from "./rolloutState.js";
 import { unlessSuspended } from "./steps.js";
@@ -75,19 +76,10 @@ export class Launch {
       const placement = placer.choose(services.clock.now(), tried);
       if (!placement) throw this.outOfStock(tried);
       services.log.info(`${describePlacement(tried.at(-1))} has no capacity; trying ${describePlacement(placement)}.`);
-      this.warnOfVolumes(tried, placement);
+      const { zone } = tried.at(-1) ?? {};
+      if (zone && zone !== placement.zone) giveUpZone(this.run, zone);
       Object.assign(stored, { placement, attempt: undefined, listed: undefined });
     }
-  }
-
-  private warnOfVolumes(tried: Placement[], { zone: instead }: Placement): void {
-    const { services, state } = this.run;
-    const { zone } = tried.at(-1) ?? {};
-    if (!zone || zone === instead || !state.record.data.zonesWithVolumes?.[zone]) return;
-    services.log.warn(
-      `Pods with volumes in zone ${zone} cannot follow to ${instead}. If any stay Pending, raise size by one once ` +
-        `${zone} has capacity again, and then lower it.`,
-    );
   }
 
   /** Adds the end of the boot console to the error of a join that timed out. */

@@ -3,7 +3,6 @@ import { keepsAdopted } from "./adoption.js";
 import { isChecked, isDeferred } from "./deferral.js";
 import { inLeavingOrder, isAvailable } from "./order.js";
 import { type BlockedStep, type Cause, isProgramCause, type MachineFacts, type Step, type Wanted } from "./types.js";
-import { countZones } from "./zones.js";
 
 export interface DesiredSteps {
   /** What is to become of each machine that does not simply stay. */
@@ -81,14 +80,9 @@ export function desiredSteps(wanted: Wanted, all: MachineFacts[]): DesiredSteps 
   const staying = machines.filter((machine) => isStaying(machine, steps.get(machine)) && !isSetAside(machine));
   // No other machine goes in the place of one that the autoscaler has named, or of one whose turn is yet to come.
   const isWaiting = [...blocked.values()].some(({ by }) => by === "checks" || by === "backOff");
-  const excess = staying.filter(({ scaledDown }) => !scaledDown).length - wanted.size;
-  // A machine elsewhere gives its place up to a zone that has lost its last one.
-  const emptied = wanted.surge > 0 && !wanted.autoscaled ? emptyZones(wanted, staying) : [];
-  let surplus = wanted.scaleDown && !isWaiting ? excess + emptied.length : 0;
-  const reason =
-    excess > 0
-      ? `the pool is larger than its size of ${wanted.size}`
-      : `volumes need a Node in zone ${emptied.join(", ")}`;
+  let surplus =
+    wanted.scaleDown && !isWaiting ? staying.filter(({ scaledDown }) => !scaledDown).length - wanted.size : 0;
+  const reason = `the pool is larger than its size of ${wanted.size}`;
   const dispensable = staying.filter((machine) => !held.has(machine) || !isAvailable(machine));
   const isRemovable = ({ localClaims, handsOff }: MachineFacts) => !localClaims && handsOff !== "maintenance";
   for (const machine of surplus > 0 ? inSurplusOrder(wanted, dispensable.filter(isRemovable), staying) : []) {
@@ -104,14 +98,6 @@ export function desiredSteps(wanted: Wanted, all: MachineFacts[]): DesiredSteps 
   return { steps, heldBack: stillHeld, blocked: [...blocked.values(), ...waiting], repairPause };
 }
 
-function emptyZones({ spread, needsMachineIn }: Wanted, staying: MachineFacts[]): string[] {
-  const zones = countZones(staying);
-  const empty = [...(spread?.shares ?? [])].flatMap(([zone, share]) =>
-    zone && share > 0 && !zones.has(zone) ? zone : [],
-  );
-  return empty.filter((zone) => needsMachineIn?.(zone));
-}
-
 const needsEvacuation = ({ localClaims, running, busy, isEvacuated }: MachineFacts) =>
   !!localClaims && running && !busy && !isEvacuated;
 
@@ -122,7 +108,7 @@ export function isStaying({ interrupted }: MachineFacts, step: Step | undefined)
 
 /** An autoscaler that takes back a request means the machines that were made for it, and no Node that has pods. */
 function* inSurplusOrder(
-  { autoscaled, spread, drainDifficulty }: Wanted,
+  { autoscaled, spread, drainObstacle }: Wanted,
   candidates: MachineFacts[],
   pool: MachineFacts[],
 ) {
@@ -132,7 +118,7 @@ function* inSurplusOrder(
     candidates.filter((machine) => !isUnasked(machine)),
     pool,
     { spread },
-    drainDifficulty,
+    drainObstacle,
   );
 }
 

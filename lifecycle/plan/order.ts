@@ -68,7 +68,7 @@ export function* inLeavingOrder(
   candidates: MachineFacts[],
   pool: MachineFacts[],
   { budgetsOn = () => [], spread: { had, shares } = NO_SPREAD }: Pick<Wanted, "budgetsOn" | "spread">,
-  drainDifficulty?: Wanted["drainDifficulty"],
+  drainObstacle?: Wanted["drainObstacle"],
 ): Generator<MachineFacts> {
   const zones = countZones(pool.filter((machine) => machine.busy !== "delete"));
   const starting = countZones(pool.filter(({ busy }) => busy === "provision"));
@@ -90,8 +90,9 @@ export function* inLeavingOrder(
     while (byZone.size > 0) {
       const [zone, waiting] = least([...byZone], ([name]) => claimOf(name));
       const next = least(waiting.slice(0, LOOK_AHEAD), (machine) => [
-        drainDifficulty?.(machine.name) ?? 0,
+        Number(drainObstacle?.(machine.name) === "lasting"),
         Number(!!machine.hasKubectlLabels),
+        Number(drainObstacle?.(machine.name) === "passing"),
         delayOf(machine),
       ]);
       waiting.splice(waiting.indexOf(next), 1);

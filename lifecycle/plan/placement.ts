@@ -45,12 +45,6 @@ export class Placer {
     this.count(placement, -1);
   }
 
-  wasRefusedIn(zone: string): boolean {
-    return this.placements.some(
-      (placement) => placement.zone === zone && this.refusals.has(describePlacement(placement)),
-    );
-  }
-
   describeRefusals(): string {
     const tried = [...this.refusals].map(([placement, { reason }]) => `${placement} (${reason})`);
     const zone = this.neededZone();

@@ -153,10 +153,8 @@ export interface Wanted extends Limits {
   adoptable?: Adoptable[];
   /** The PodDisruptionBudget of each pod that would leave a machine. */
   budgetsOn?: (name: string) => string[];
-  /** Whether the pool's pods have volumes in this zone, and a machine may be had there. */
-  needsMachineIn?: (zone: string) => boolean;
-  /** Higher where pods would hold up a machine's drain, so that a shrink takes another. */
-  drainDifficulty?: (name: string) => number;
+  /** What a machine's drain would have in its way, so that a shrink takes another. */
+  drainObstacle?: (name: string) => "lasting" | "passing" | undefined;
   spread?: Spread;
 }
 

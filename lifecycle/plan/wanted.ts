@@ -1,6 +1,5 @@
 import type { PoolConfig } from "../model/config.js";
 import { resolveAmount, resolveLimits } from "./limits.js";
-import type { Placer } from "./placement.js";
 import type { Adoptable, Deferral, Wanted } from "./types.js";
 import type { Spread } from "./zones.js";
 
@@ -12,7 +11,6 @@ export interface RolloutProgress {
   needsAllRoom: boolean;
   awaitsChecks?: boolean;
   isTargetStable?: boolean;
-  placer?: Pick<Placer, "wasRefusedIn">;
 }
 
 interface PoolCounts extends RolloutProgress {
@@ -24,8 +22,7 @@ interface PoolCounts extends RolloutProgress {
   adoptable?: Adoptable[];
   recentRepairs: number;
   countOutage?: () => number;
-  needsMachineIn?: Wanted["needsMachineIn"];
-  drainDifficulty?: Wanted["drainDifficulty"];
+  drainObstacle?: Wanted["drainObstacle"];
   /** Whether the last update or delete did not finish. */
   wasInterrupted: boolean;
 }
@@ -44,8 +41,7 @@ export function resolveWanted({ spec, purpose, backedOff, rollsBack }: PoolConfi
     repair: spec.health.repair,
     maxUnhealthy,
     countOutage,
-    needsMachineIn: pool.needsMachineIn,
-    drainDifficulty: pool.drainDifficulty,
+    drainObstacle: pool.drainObstacle,
     repairsLeft: REPAIR_ROUNDS * Math.max(1, maxUnhealthy) - pool.recentRepairs,
     // A killed run may have grown the pool to a size that the state never learned of.
     // A shrink that came with a change waits when that is rolled back.

@@ -10,7 +10,7 @@ import { PoolControl, wasAborted } from "../state/control.js";
 import { lockPool, Preempted, SUPERVISOR } from "../state/locks.js";
 import { type Pool, sizeOfPool } from "../state/poolState.js";
 import { LeaseLost, type Outcome } from "../state/record.js";
-import { noteZones } from "../state/spread.js";
+import { giveUpEmptyZones, noteZones } from "../state/spread.js";
 import { encodeActivity } from "../state/status.js";
 import { backOut, closingApi, hasLostLease } from "./backOut.js";
 import { finish } from "./finish.js";
@@ -71,6 +71,7 @@ export async function execute(run: Run, postponed?: Plan): Promise<Error | undef
     if (isLarge(state.machines.all().length)) await giveWay(services);
     if (postponed) reconciler.postpone(postponed);
     else await reconciler.reconcile();
+    giveUpEmptyZones(run, sizeOfPool(run));
     noteZones(run.state, sizeOfPool(run));
     await finish(run, reconciler.plan);
   } catch (error) {

@@ -1,7 +1,7 @@
 import type { V1Node } from "@kubernetes/client-node";
 import type { Informer } from "../../kube/informer.js";
 import type { LocalVolumes } from "../drain/localVolumes.js";
-import { drainDifficulty } from "../drain/verdicts.js";
+import { drainObstacle } from "../drain/verdicts.js";
 import type { Workloads } from "../drain/workloads.js";
 import { countOutage } from "../health/outage.js";
 import type { ApprovalScope } from "../join/servingCertificates.js";
@@ -9,6 +9,7 @@ import type { JoinTokens } from "../join/token.js";
 import { type PoolRequest, sizeOf } from "../model/config.js";
 import { hostOf, type TrackedMachine } from "../model/machine.js";
 import type { ProviderConfig } from "../model/providerConfig.js";
+import type { DrainSpec } from "../model/spec.js";
 import type { Template } from "../model/template.js";
 import { classify, REPAIR_WINDOW_MS, type Target } from "../plan/classify.js";
 import { deferralOf } from "../plan/deferral.js";
@@ -18,7 +19,7 @@ import { resolveWanted, type RolloutProgress } from "../plan/wanted.js";
 import { type PoolControl, wasAborted } from "./control.js";
 import type { MachineSet } from "./machineSet.js";
 import type { PoolRecord } from "./record.js";
-import { spreadOf, volumesNeedZone } from "./spread.js";
+import { spreadOf } from "./spread.js";
 
 /** A pool as the cluster and its providers show it. */
 export interface PoolState {
@@ -130,6 +131,21 @@ export function awaitsUp({ record, control }: Pick<PoolState, "record" | "contro
   return !!record.data.unfinished || wasAborted(control.data, record.data);
 }
 
+/** A plan asks about each machine many times, so the answers are kept. */
+function drainObstaclesIn(
+  { machines, podsForShrink }: PoolState,
+  spec: DrainSpec,
+  now: number,
+): Wanted["drainObstacle"] {
+  if (!podsForShrink) return undefined;
+  const answers = new Map<string, ReturnType<typeof drainObstacle>>();
+  return (name) => {
+    const node = machines.get(name)?.observed.node;
+    if (node && !answers.has(name)) answers.set(name, drainObstacle(node, spec, podsForShrink, now));
+    return answers.get(name);
+  };
+}
+
 /** Without `rollout`, it is what is wanted before the first step. */
 export function wantedOf({ config, services: { clock }, state }: Pool, rollout?: RolloutProgress): Wanted {
   const { repairs, unfinished } = state.record.data;
@@ -153,13 +169,7 @@ export function wantedOf({ config, services: { clock }, state }: Pool, rollout?:
     wasInterrupted: !!unfinished,
     canaryPassed: !!rollout?.canaryPassed,
     needsAllRoom: !!rollout?.needsAllRoom,
-    needsMachineIn: (zone) => !rollout?.placer?.wasRefusedIn(zone) && volumesNeedZone(state, zone),
-    drainDifficulty: (name) => {
-      const node = state.machines.get(name)?.observed.node;
-      return node && state.podsForShrink
-        ? drainDifficulty(node, config.spec.drain, state.podsForShrink, clock.now())
-        : 0;
-    },
+    drainObstacle: drainObstaclesIn(state, config.spec.drain, clock.now()),
   });
 }
 

@@ -14,6 +14,11 @@ function byZone(machines: TrackedMachine[]): Record<string, number> {
 
 const hasVolumes = ({ observed }: TrackedMachine) => !!observed.node?.status?.volumesAttached?.length;
 
+const works = ({ observed }: TrackedMachine) => isReady(observed.node) && observed.notice?.kind !== "interruption";
+
+const worksIn = ({ machines }: PoolState, zone: string) =>
+  machines.serving().some((machine) => zoneOf(machine) === zone && works(machine));
+
 /** A run that is interrupted leaves too many machines or too few, so the next one goes by the record. */
 export function noteZones({ machines, record: { data } }: PoolState, size: number): void {
   const all = machines.all();
@@ -32,22 +37,38 @@ export function noteZones({ machines, record: { data } }: PoolState, size: numbe
 
 /** A zone that volumes need is given up only if its machines are lost anyway, since other pods need room then. */
 export function zonesToKeep({ config, state }: Pick<Pool, "config" | "state">): (zone: string) => boolean {
-  const works = ({ observed }: TrackedMachine) => isReady(observed.node) && observed.notice?.kind !== "interruption";
   const down = new Set(
     state.machines
       .serving()
       .filter((machine) => !works(machine))
       .map(zoneOf),
   );
-  const hasOne = (zone: string) =>
-    state.machines.serving().some((machine) => zoneOf(machine) === zone && works(machine));
   // Without surge, its last machine is gone by now.
   const isRolled = (zone: string) => config.purpose === "update" && !!state.record.data.rollingOut && !down.has(zone);
-  return (zone) => (hasOne(zone) || isRolled(zone)) && volumesNeedZone(state, zone);
+  return (zone) => (worksIn(state, zone) || isRolled(zone)) && volumesNeedZone(state, zone);
+}
+
+/** Says so once a zone that volumes need has no working machine, and holds no later run to it. */
+export function giveUpZone({ services, state }: Pick<Pool, "services" | "state">, zone: string): void {
+  if (worksIn(state, zone) || !volumesNeedZone(state, zone)) return;
+  delete state.record.data.zonesWithVolumes?.[zone];
+  services.log.warn(
+    `Zone ${zone} is left without a Node, so pods whose volumes are there stay Pending. Once it has capacity, raise ` +
+      `size by one to give it a machine. Lower it again if the pool has more machines than zones.`,
+  );
+}
+
+/** For the end of a run, in which a shrink may have taken a zone's last machine. */
+export function giveUpEmptyZones(pool: Pick<Pool, "services" | "state">, size: number): void {
+  const { machines, record, template } = pool.state;
+  const zones = byZone(machines.all());
+  const isListed = (zone: string) => template.traits.placements?.some((placement) => placement.zone === zone);
+  for (const zone of size > 0 && machines.all().length === size ? Object.keys(record.data.zonesWithVolumes ?? {}) : [])
+    if (!zones[zone] && isListed(zone)) giveUpZone(pool, zone);
 }
 
 /** Whether the pool's pods have volumes in the zone, and no Node outside the pool could take them. */
-export function volumesNeedZone({ record, localVolumes, nodes, machines }: PoolState, zone: string): boolean {
+function volumesNeedZone({ record, localVolumes, nodes, machines }: PoolState, zone: string): boolean {
   const couldTake = (node: V1Node) =>
     namesZone(node.metadata?.labels?.[ZONE_LABEL] ?? "", zone) &&
     !machines.hasNode(node) &&

@@ -15,16 +15,18 @@ const WITH_DISKS = { kind: "StatefulSet", volume: "zonal" };
 const machinesIn = ({ cloud }, zone) => cloud.all().filter(({ placement }) => placement.zone === zone);
 
 describe("a shrink of a pool that has a dead machine", () => {
-  for (const zone of "abc")
-    it(`leaves each zone one of four machines, if the dead one is in ${zone}`, () =>
-      withoutChecker({ spec: { size: 4 }, traits: THREE_ZONES }, async (world, spec) => {
-        await deploy(world, "db", { ...WITH_DISKS, replicas: 3, apartBy: ZONE });
-        world.cloud.harm(machinesIn(world, zone)[0], "vanished");
-        await world.clock.sleep(12 * MINUTE);
-        assertSucceeded(await world.stack.up({ ...spec, size: 3 }));
-        const run = await world.stack.up({ ...spec, size: 3 });
-        assert.deepEqual(await outcomeOf(world, run, "db"), { error: undefined, ready: 3 });
-      }));
+  it("warns if that was its zone's last, and gives it another at the next size", () =>
+    withoutChecker({ spec: { size: 4 }, traits: THREE_ZONES }, async (world, spec) => {
+      await deploy(world, "db", { ...WITH_DISKS, replicas: 3, apartBy: ZONE });
+      world.cloud.harm(machinesIn(world, "b")[0], "vanished");
+      await world.clock.sleep(12 * MINUTE);
+      assert.match((await world.stack.up({ ...spec, size: 3 })).warnings.join(), /Zone b is left without a Node/);
+      assertSucceeded(await world.stack.up(spec));
+      assert.deepEqual(await outcomeOf(world, await world.stack.up({ ...spec, size: 3 }), "db"), {
+        error: undefined,
+        ready: 3,
+      });
+    }));
 
   for (const zone of "abc")
     it(`from six to three keeps the dead one's neighbour in ${zone}`, () =>

@@ -314,7 +314,7 @@ describe("a dead machine whose zone has no capacity", () => {
       cloud.fullZones.set("b", "early");
       cloud.harm(machineIn(world, "b"), "broken");
       await clock.sleep(10 * MINUTE);
-      assert.match((await stack.up(spec)).warnings.join(), /volumes in zone b cannot follow.*raise size by one/);
+      assert.match((await stack.up(spec)).warnings.join(), /Zone b is left without a Node.*raise size by one/);
       cloud.fullZones.clear();
       for (const size of [4, 3]) assertSucceeded(await stack.up({ ...spec, size }));
       assert.deepEqual([zonesOf(world), await readyLater(world, "db")], ["abc", 3]);

@@ -1,12 +1,11 @@
-// Shrinks, zone outages and Jobs that a pool gets wrong.
+// Which machine a shrink takes, and what a pool does once a zone has none.
 const assert = require("node:assert/strict");
 const { assertSucceeded } = require("./outcome.js");
 const { MINUTE } = require("./pools.js");
-const { isOnNewImage } = require("./scriptedPods.js");
-const { deployOn, readyOf } = require("./scriptedScheduling.js");
+const { deployOn } = require("./scriptedScheduling.js");
 const { when } = require("./story/faults.js");
-const { deploy, errorsOfTwoRuns, outcomeOf, withoutChecker } = require("./unchecked.js");
-const { HOSTNAME, isHealthy, ZONE } = require("./world/objects.js");
+const { errorsOfTwoRuns, outcomeOf, withoutChecker } = require("./unchecked.js");
+const { ZONE } = require("./world/objects.js");
 
 const ENDLESS_NODE_CHANGES = 400;
 
@@ -125,32 +124,27 @@ describe("a zone that has lost its machine and has no capacity", () => {
       }));
 });
 
-describe("an evicted Job with a second container that exits with 0", () => {
-  it("stops the run when its main container crashes on the new image, after an image pull of three minutes", () =>
-    withoutChecker({ spec: { size: 1 } }, async (world, spec) => {
-      const { clock, cluster } = world;
-      const { store } = cluster.pods;
-      await deploy(world, "training", { kind: "Job", replicas: 1 });
-      world.delays.podStart = [3 * MINUTE, 3 * MINUTE];
-      const put = store.put.bind(store);
-      const helper = { name: "helper", restartCount: 0, state: { terminated: { exitCode: 0, reason: "Completed" } } };
-      const report = (name, main) => {
-        const pod = store.get(name);
-        if (!pod) return undefined;
-        const conditions = [pod.status.conditions[0], { type: "Ready", status: "False" }];
-        const containerStatuses = [helper, { name: "main", ...main }].map((status) => ({ ready: false, ...status }));
-        return put({ ...pod, status: { ...pod.status, phase: "Running", conditions, containerStatuses } });
-      };
-      const crashed = { state: { waiting: { reason: "CrashLoopBackOff" } }, restartCount: 1 };
-      store.put = (pod) => {
-        if (!isHealthy(pod) || !isOnNewImage(world, pod)) return put(pod);
-        clock.after(5000, () => report(pod.metadata.name, crashed));
-        return report(pod.metadata.name, { state: { running: { startedAt: clock.timestamp } }, restartCount: 0 });
-      };
-      const { succeeded } = await world.stack.up({ ...spec, image: "second" });
-      await clock.sleep(10 * MINUTE);
-      assert.deepEqual({ succeeded: !!succeeded, ready: readyOf(world, "training") }, { succeeded: false, ready: 1 });
-    }));
+describe("a shrink by one of three machines, of which two can go without harm", () => {
+  const obstacles = {
+    "a PodDisruptionBudget that allows no disruption": () => ({ replicas: 1, maxUnavailable: 0 }),
+    "karpenter.sh/do-not-disrupt": () => ({ replicas: 1, annotations: { "karpenter.sh/do-not-disrupt": "true" } }),
+    "a PodDisruptionBudget that a crashing sibling has used up": () => ({
+      replicas: 2,
+      limping: true,
+      maxUnavailable: 1,
+    }),
+    "a selector for that Node's name": (pinnedTo) => ({ replicas: 1, pinnedTo }),
+  };
+  for (const [obstacle, app] of Object.entries(obstacles))
+    it(`spares the one whose pod has ${obstacle}`, async () => {
+      for (const index of [0, 1, 2])
+        await withoutChecker({}, async (world, spec) => {
+          const { name } = world.cloud.all()[index];
+          await deployOn(world, name, "db", app(name));
+          const run = await world.stack.up({ ...spec, size: 2 });
+          assert.deepEqual(await outcomeOf(world, run, "db"), { error: undefined, ready: 1 });
+        });
+    });
 });
 
 describe("a shrink of a pool whose one Node has a DaemonSet by a label set with kubectl", () => {
@@ -175,21 +169,5 @@ describe("a shrink of a pool whose one Node has a DaemonSet by a label set with 
       await deployOn(world, other, "backup", { kind: "Job", replicas: 1, runsForMs: 4 * MINUTE, annotations });
       const run = await world.stack.up({ ...spec, size: 1 });
       assert.deepEqual(await outcomeOf(world, run, "ingress"), { error: undefined, ready: 1 });
-    }));
-});
-
-describe("a Deployment with one replica more than there are Nodes for", () => {
-  it("does not stop the retry of a rollout that was killed while a replacement was starting", () =>
-    withoutChecker({}, async (world, spec) => {
-      const app = await deploy(world, "web", { replicas: 4, apartBy: HOSTNAME });
-      Object.assign(world.delays, { boot: [MINUTE, MINUTE], podStop: [10_000, 10_000] });
-      const next = { ...spec, image: "second" };
-      const kill = when(
-        () => app.evictions >= 2,
-        (run) => world.clock.after(70_000, () => run.kill()),
-      );
-      await world.stack.up(next, kill);
-      await world.clock.sleep(MINUTE);
-      assert.deepEqual(await outcomeOf(world, await world.stack.up(next), "web"), { error: undefined, ready: 3 });
     }));
 });

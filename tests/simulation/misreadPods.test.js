@@ -1,4 +1,4 @@
-// What looks like a reason to stop a run, or to keep a failed canary, and is none.
+// Pods whose state is easy to misread, as a reason to stop a run or as a reason to go on.
 const assert = require("node:assert/strict");
 const { readyLater } = require("./outages.js");
 const { MINUTE } = require("./pools.js");
@@ -7,23 +7,6 @@ const { deployOn } = require("./scriptedScheduling.js");
 const { when } = require("./story/faults.js");
 const { deploy, errorsOfTwoRuns, outcomeOf, withoutChecker } = require("./unchecked.js");
 const { HOSTNAME, isHealthy, OUTSIDER } = require("./world/objects.js");
-
-describe("a shrink by one of three machines, of which two can be drained", () => {
-  const obstacles = {
-    "a PodDisruptionBudget that allows no disruption": { maxUnavailable: 0 },
-    "karpenter.sh/do-not-disrupt": { annotations: { "karpenter.sh/do-not-disrupt": "true" } },
-  };
-  for (const [obstacle, app] of Object.entries(obstacles))
-    it(`spares the one whose pod has ${obstacle}`, async () => {
-      for (const index of [0, 1, 2])
-        await withoutChecker({ traits: { zones: ["a"] } }, async (world, spec) => {
-          world.cluster.workloads.deploy("web", { replicas: 3 });
-          await world.clock.sleep(MINUTE);
-          await deployOn(world, world.cloud.all()[index].name, "db", { replicas: 1, ...app });
-          assert.deepEqual(await errorsOfTwoRuns(world, { ...spec, size: 2 }), [undefined, undefined]);
-        });
-    });
-});
 
 describe("a preemption on another pool's Node, by a pod that no drain has moved", () => {
   it("does not stop a rollout whose pods have no higher priority than the victim", () =>
@@ -103,51 +86,35 @@ describe("a replacement that is Ready on the new image for a minute, and then fa
 });
 
 describe("an evicted Job with a second container that exits with 0", () => {
-  it("stops the run when its main container crashes on the new image, five seconds after each start", () =>
-    withoutChecker({ spec: { size: 1 } }, async (world, spec) => {
-      const { clock, cluster } = world;
-      const { store } = cluster.pods;
-      await deploy(world, "training", { kind: "Job", replicas: 1 });
-      const put = store.put.bind(store);
-      const helper = { name: "helper", restartCount: 0, state: { terminated: { exitCode: 0, reason: "Completed" } } };
-      const report = (name, main) => {
-        const pod = store.get(name);
-        if (!pod) return undefined;
-        const conditions = [pod.status.conditions[0], { type: "Ready", status: "False" }];
-        const containerStatuses = [helper, { name: "main", ...main }].map((status) => ({ ready: false, ...status }));
-        return put({ ...pod, status: { ...pod.status, phase: "Running", conditions, containerStatuses } });
-      };
-      const crashed = { state: { waiting: { reason: "CrashLoopBackOff" } }, restartCount: 1 };
-      store.put = (pod) => {
-        if (!isHealthy(pod) || !isOnNewImage(world, pod)) return put(pod);
-        clock.after(5000, () => report(pod.metadata.name, crashed));
-        return report(pod.metadata.name, { state: { running: { startedAt: clock.timestamp } }, restartCount: 0 });
-      };
-      const { succeeded } = await world.stack.up({ ...spec, image: "second" });
-      assert.deepEqual(
-        { succeeded: !!succeeded, ready: await readyLater(world, "training") },
-        { succeeded: false, ready: 1 },
-      );
-    }));
-});
-
-describe("a shrink by one of three machines, of which two can go without harm", () => {
-  const obstacles = {
-    "a PodDisruptionBudget that a crashing sibling has used up": {
-      app: () => ({ replicas: 2, limping: true, maxUnavailable: 1 }),
-    },
-    "a selector for that Node's name": { app: (pinnedTo) => ({ replicas: 1, pinnedTo }) },
-  };
-  for (const [obstacle, { app }] of Object.entries(obstacles))
-    it(`spares the one whose pod has ${obstacle}`, async () => {
-      for (const index of [0, 1, 2])
-        await withoutChecker({}, async (world, spec) => {
-          const { name } = world.cloud.all()[index];
-          await deployOn(world, name, "db", app(name));
-          const run = await world.stack.up({ ...spec, size: 2 });
-          assert.deepEqual(await outcomeOf(world, run, "db"), { error: undefined, ready: 1 });
-        });
-    });
+  for (const minutes of [0, 3])
+    it(`stops the run when its main container crashes on the new image, after an image pull of ${minutes} minutes`, () =>
+      withoutChecker({ spec: { size: 1 } }, async (world, spec) => {
+        const { clock, cluster } = world;
+        const { store } = cluster.pods;
+        await deploy(world, "training", { kind: "Job", replicas: 1 });
+        world.delays.podStart = [minutes * MINUTE + 100, minutes * MINUTE + 100];
+        const put = store.put.bind(store);
+        const helper = { name: "helper", restartCount: 0, state: { terminated: { exitCode: 0, reason: "Completed" } } };
+        const report = (name, main) => {
+          const pod = store.get(name);
+          if (!pod) return undefined;
+          const conditions = [pod.status.conditions[0], { type: "Ready", status: "False" }];
+          const containerStatuses = [helper, { name: "main", ...main }].map((status) => ({ ready: false, ...status }));
+          return put({ ...pod, status: { ...pod.status, phase: "Running", conditions, containerStatuses } });
+        };
+        const crashed = { state: { waiting: { reason: "CrashLoopBackOff" } }, restartCount: 1 };
+        store.put = (pod) => {
+          if (!isHealthy(pod) || !isOnNewImage(world, pod)) return put(pod);
+          clock.after(5000, () => report(pod.metadata.name, crashed));
+          return report(pod.metadata.name, { state: { running: { startedAt: clock.timestamp } }, restartCount: 0 });
+        };
+        const { succeeded } = await world.stack.up({ ...spec, image: "second" });
+        await clock.sleep(10 * MINUTE);
+        assert.deepEqual(
+          { succeeded: !!succeeded, ready: await readyLater(world, "training") },
+          { succeeded: false, ready: 1 },
+        );
+      }));
 });
 
 describe("a rollout that is killed while it drains a Node that someone had cordoned", () => {
@@ -164,5 +131,21 @@ describe("a rollout that is killed while it drains a Node that someone had cordo
       assert.ok((await stack.up({ ...spec, image: "second" }, kill)).killed);
       const run = await stack.up({ ...spec, image: "second" });
       assert.deepEqual(await outcomeOf(world, run, "api"), { error: undefined, ready: 6 });
+    }));
+});
+
+describe("a Deployment with one replica more than there are Nodes for", () => {
+  it("does not stop the retry of a rollout that was killed while a replacement was starting", () =>
+    withoutChecker({}, async (world, spec) => {
+      const app = await deploy(world, "web", { replicas: 4, apartBy: HOSTNAME });
+      Object.assign(world.delays, { boot: [MINUTE, MINUTE], podStop: [10_000, 10_000] });
+      const next = { ...spec, image: "second" };
+      const kill = when(
+        () => app.evictions >= 2,
+        (run) => world.clock.after(70_000, () => run.kill()),
+      );
+      await world.stack.up(next, kill);
+      await world.clock.sleep(MINUTE);
+      assert.deepEqual(await outcomeOf(world, await world.stack.up(next), "web"), { error: undefined, ready: 3 });
     }));
 });
