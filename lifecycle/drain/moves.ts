@@ -239,7 +239,25 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
     Object.assign(move, successor ? { state: progressOf(successor), successor } : { state: "over" });
   }
 
-  // The replacement of a sibling that someone restarted has that sibling's room, and passes for a successor.
+  claimPendingPods(moves, stored, live, isAlike, facts);
+
+  // What an earlier run left is made up for once as many pods are Ready as before, whichever they are.
+  const isUp = (pod: V1Pod) => progressOf(pod) === "ready";
+  const isWhole = !keepsPodNames(controller) && live.filter(isUp).length >= (stored.ready ?? Infinity);
+  for (const move of isWhole ? moves.filter(isOpen) : [])
+    if (move.state !== "evicting" && move.eviction.at < facts.startedAt)
+      Object.assign(move, { state: "over", successor: undefined });
+  return moves;
+}
+
+/** The replacement of a sibling that someone restarted has that sibling's room, and passes for a successor. */
+function claimPendingPods(
+  moves: Move[],
+  stored: WorkloadEvictions,
+  live: V1Pod[],
+  isAlike: (pod: V1Pod) => boolean,
+  facts: MoveFacts,
+): void {
   const isPlaced = (pod: V1Pod | undefined) => !!pod?.spec?.nodeName;
   const owed = moves.filter((move) => isOpen(move) && move.state !== "evicting" && !isPlaced(move.successor)).length;
   const shortfall = (stored.readyAtFirst ?? 0) - live.filter(isPlaced).length - owed;
@@ -251,14 +269,6 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
     const successor = unclaimed.shift();
     if (successor) Object.assign(move, { state: "unscheduled", successor, isPutOff: facts.isPutOff(successor) });
   }
-
-  // What an earlier run left is made up for once as many pods are Ready as before, whichever they are.
-  const isUp = (pod: V1Pod) => progressOf(pod) === "ready";
-  const isWhole = !keepsPodNames(controller) && live.filter(isUp).length >= (stored.ready ?? Infinity);
-  for (const move of isWhole ? moves.filter(isOpen) : [])
-    if (move.state !== "evicting" && move.eviction.at < facts.startedAt)
-      Object.assign(move, { state: "over", successor: undefined });
-  return moves;
 }
 
 /** What to store so that these moves, and no others, are followed from here. */

@@ -33,13 +33,16 @@ function isStartingAnew(scope: DrainScope, pod: V1Pod): boolean {
     return false;
   const isNew = createdAt(pod) >= (disruptions?.tracker.startedAt ?? Infinity) && movesTo(scope, pod).length === 0;
   if (!isNew || cannotStart(pod)) return false;
-  const ready = workloads.podsOf(workload).filter((other) => isPodReady(other) && !isTerminating(other));
-  const moving = disruptions?.movesOf(workload).filter((move) => isOpen(move) && move.state !== "evicting") ?? [];
-  // The pod of a new revision may never start, through no fault of the drain's.
-  const isKnownToRun = ready.some((other) => revisionOf(other) === revisionOf(pod));
-  return (
-    workloads.hasGoneDown(workload) || (isKnownToRun && ready.length + moving.length < workloads.readyAtFirst(workload))
-  );
+  return workloads.hasGoneDown(workload) || replacesReadyPod(scope, pod, workload);
+}
+
+/** Whether a pod that was Ready is gone with no move, and this one's revision is known to run. */
+function replacesReadyPod({ workloads, disruptions }: DrainScope, pod: V1Pod, workload: string): boolean {
+  const wasReady = (other: V1Pod) => isPodReady(other) || workloads.unreadySince(other) > -Infinity;
+  const left = workloads.podsOf(workload).filter((other) => wasReady(other) && !isTerminating(other));
+  const moving = disruptions?.movesOf(workload).filter(isUnderWay) ?? [];
+  const isKnownToRun = left.some((other) => revisionOf(other) === revisionOf(pod));
+  return isKnownToRun && left.length + moving.length < workloads.readyAtFirst(workload);
 }
 
 /** Whether it has only just failed its readiness probe, or its Node is only just back, so that it may well be Ready again. */

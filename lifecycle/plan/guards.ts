@@ -15,7 +15,7 @@ export function enforceGuards(
   const due = [...plan.intents, ...deferredSteps(plan)];
   const replaces =
     plan.missing > 0 ||
-    due.some(({ action }) => action === "adopt") ||
+    due.some(({ action }) => action === "adopt" || action === "provision") ||
     (plan.deferral !== undefined && machines.length - deferredDeletes(plan) < wanted.size);
   const replaced = due.filter(
     ({ action, name, cause }) => action === "delete" && joined.has(name) && isProgramCause(cause),

@@ -366,3 +366,19 @@ describe("faults that the simulation has found", () => {
       await assertNextUpFinishes(world, { ...spec, region: "south" });
     }));
 });
+
+describe("allowReplace: false, set after a rollout was killed with a replacement's name in the record", () => {
+  it("keeps the old machine, although the pool is then above its size", () =>
+    withPool({ spec: { size: 1 } }, async ({ stack, cluster, cloud }, spec) => {
+      const next = { ...spec, image: "second" };
+      await stack.up(
+        next,
+        when(
+          () => Object.keys(cluster.recorded).length === 2,
+          (run) => run.kill(),
+        ),
+      );
+      assert.equal(cloud.made, 1);
+      assert.match((await stack.up({ ...next, allowReplace: false })).error.message, /allowReplace/);
+    }));
+});

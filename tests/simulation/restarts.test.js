@@ -3,11 +3,11 @@ const assert = require("node:assert/strict");
 const { readyLater } = require("./outages.js");
 const { assertSucceeded } = require("./outcome.js");
 const { MINUTE } = require("./pools.js");
-const { onStartOnNewImage, podsOf } = require("./scriptedPods.js");
-const { readyOf } = require("./scriptedScheduling.js");
+const { onStartOnNewImage, podsOf, setUnready } = require("./scriptedPods.js");
+const { deployOn, readyOf } = require("./scriptedScheduling.js");
 const { when } = require("./story/faults.js");
 const { deploy, errorsOfTwoRuns, hasCordon, withoutChecker } = require("./unchecked.js");
-const { isHealthy, ZONE } = require("./world/objects.js");
+const { isHealthy, OUTSIDER, ZONE } = require("./world/objects.js");
 
 describe("a shrink that leaves a Deployment's replica no Node", () => {
   for (const isRestarted of [false, true])
@@ -122,5 +122,20 @@ describe("a restart that no drain is there to see, in a shrink that leaves a rep
       restartSibling(world);
       await clock.sleep(2 * MINUTE);
       await assertStopped(world, await stack.up({ ...spec, size: 2 }));
+    }));
+});
+
+describe("a replica that always crashes, and is restarted while a sibling fails its probe", () => {
+  it("is not waited for in the sibling's place", () =>
+    withoutChecker({ spec: { size: 1 } }, async (world, spec) => {
+      world.cluster.addOutsider();
+      await deployOn(world, OUTSIDER, "web", { replicas: 3, limping: true });
+      Object.assign(world.delays, { boot: [MINUTE, MINUTE], podStart: [3 * MINUTE, 3 * MINUTE] });
+      const [, sibling, crashing] = podsOf(world, "web");
+      world.clock.after(30_000, () => {
+        world.cluster.pods.terminate(crashing);
+        setUnready(world, sibling);
+      });
+      assertSucceeded(await world.stack.up({ ...spec, image: "second" }));
     }));
 });
