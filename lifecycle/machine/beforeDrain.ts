@@ -6,8 +6,8 @@ import { abridged } from "../../support/log.js";
 import { workloadName, workloadOf } from "../drain/controllers.js";
 import { evictIfDown } from "../drain/downPods.js";
 import { drainFacts } from "../drain/verdicts.js";
-import { beganBefore, type Move } from "../drain/moves.js";
-import { isPodReady, judgePod, toleratesCordon } from "../drain/podRules.js";
+import { beganBefore, lacksRoom, type Move } from "../drain/moves.js";
+import { isDaemon, isFinished, isPodReady, judgePod, toleratesCordon } from "../drain/podRules.js";
 import { hasRestarted } from "../drain/podStatus.js";
 import { awaitSuccessors, isRescheduled } from "../drain/successors.js";
 import { removesAllCapacity } from "../model/config.js";
@@ -113,7 +113,14 @@ export async function awaitEarlierMoves(run: Run, machine: TrackedMachine, cause
     if (isAbandoned(factsOf(run, machine))) return !!abandonedHostOf(run, move.successor);
     return isReplaced && isOfEarlierRun(run, move) && host.stored.revision === stored.revision && host !== machine;
   };
+  // An earlier run's pods have no room even on this empty machine, so only its replacement can bring some.
+  const needsItsPlace = (move: Move) =>
+    isReplaced &&
+    isOfEarlierRun(run, move) &&
+    lacksRoom([move]) &&
+    scope.workloads.podsOn(nameOf(machine.observed.node ?? {})).every((pod) => isDaemon(pod) || isFinished(pod));
   const isAwaited = (move: Move) =>
+    !needsItsPlace(move) &&
     !run.state.machines.isUnderDrain(move.eviction.node) &&
     !isStuckHere(move) &&
     // Another's cordon outlasts a run, and only this Node's drain makes way for the pods that it blocks.

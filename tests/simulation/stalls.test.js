@@ -349,6 +349,18 @@ describe("a recorded delete whose PodDisruptionBudget waits for a pod that crash
   });
 });
 
+describe("a pool whose machines all have a taint that keeps an earlier run's pods Pending", () => {
+  it("replaces them, although the canary has room for only some of those pods", () => {
+    const options = { alone: true, apps: { api: { replicas: 3 } }, traits: { room: 1 } };
+    return withPool(options, async (world, spec) => {
+      const hasDeletedAll = () => Object.keys(world.cluster.recorded).length === 0;
+      await world.stack.destroy(when(hasDeletedAll, kill));
+      assert.match((await world.stack.up({ ...spec, image: "tainted" })).error.message, /untolerated taint/);
+      await assertUpFinishes(world, spec);
+    });
+  });
+});
+
 describe("a revert beside a restart, whose pods land on two reverted machines and crash", () => {
   it("lets neither machine wait for the pod on the other", () => {
     const apps = { a: { replicas: 1, fragile: true }, b: { replicas: 1, fragile: true } };
