@@ -16,8 +16,7 @@ export function followDeletedPods(scope: DrainScope): () => void {
   // A ReplicaSet has placed the replacement before the cordon.
   const awaitsReplacement = (pod: V1Pod) =>
     isTerminating(pod) && (isOwnedBy(pod, "StatefulSet") || hasCustomController(pod));
-  const wasReady = (pod: V1Pod) => isPodReady(pod) || workloads.unreadySince(pod) > -Infinity;
-  for (const pod of workloads.podsOn(nodeName)) if (awaitsReplacement(pod) && wasReady(pod)) follow(pod);
+  for (const pod of workloads.podsOn(nodeName)) if (awaitsReplacement(pod) && workloads.wasReady(pod)) follow(pod);
   return workloads.onPodsOf(nodeName, (pod, previous) => {
     if (previous && isPodReady(previous) && !isTerminating(previous) && (!pod || isTerminating(pod))) follow(previous);
   });

@@ -38,8 +38,7 @@ function isStartingAnew(scope: DrainScope, pod: V1Pod): boolean {
 
 /** Whether a pod that was Ready is gone with no move, and this one's revision is known to run. */
 function replacesReadyPod({ workloads, disruptions }: DrainScope, pod: V1Pod, workload: string): boolean {
-  const wasReady = (other: V1Pod) => isPodReady(other) || workloads.unreadySince(other) > -Infinity;
-  const left = workloads.podsOf(workload).filter((other) => wasReady(other) && !isTerminating(other));
+  const left = workloads.podsOf(workload).filter((other) => workloads.wasReady(other) && !isTerminating(other));
   const moving = disruptions?.movesOf(workload).filter(isUnderWay) ?? [];
   const isKnownToRun = left.some((other) => revisionOf(other) === revisionOf(pod));
   return isKnownToRun && left.length + moving.length < workloads.readyAtFirst(workload);

@@ -202,6 +202,11 @@ export class Workloads {
     return this.unreadyAt.get(this.pods.get(keyOf(pod)) ?? pod) ?? -Infinity;
   }
 
+  /** Whether the pod is Ready, or this run has seen it so. */
+  wasReady(pod: V1Pod): boolean {
+    return isPodReady(pod) || this.unreadySince(pod) > -Infinity;
+  }
+
   private trim(pod: V1Pod): V1Pod {
     return dateRestarts(trimPod(pod), this.pods.get(keyOf(pod)), this.api.options.clock.now(), !this.loaded);
   }

@@ -118,9 +118,9 @@ function deletionLimit(pool: Survey, dead = 0): number {
   const isUnproven = (machine: MachineFacts) => (machine.isNew || !machine.joined) && !isAvailable(machine);
   const drainsLive = all.some((machine) => machine.drain === "evicting" && !isDead(machine));
   const anyway = Math.max(leftovers, drainsLive && !staying.some(isUnproven) ? dead : 0);
-  // Before the canary has passed, only as many go as make room for it.
-  // A delete that cannot be called off may be waiting for that canary, so a reverted machine makes the room.
+  // A delete that cannot be called off may be waiting for the canary, so a reverted machine makes the room.
   const heldUp = leaving.some(isAbandoned) ? all.filter(({ isHeldUp }) => isHeldUp).length : 0;
+  // Before the canary has passed, only as many go as make room for it.
   const byCanary = pool.needsCanary ? Math.max(serving + heldUp - (most - 1), dead) : Infinity;
   // Outside a rollout, a pool that is too large may always delete the machines that are not available.
   const atLeast = leaving.some(({ outdated }) => outdated) ? -Infinity : serving - wanted.size;

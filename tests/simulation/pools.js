@@ -23,6 +23,8 @@ function withPool({ seed = 1, spec: given, apps = APPS, alone, ...options }, sto
   });
 }
 
+const machinesIn = ({ cloud }, zone) => cloud.all().filter(({ placement }) => placement.zone === zone);
+
 const MINUTE = 60_000;
 
 /** The story gets the spec of a new image. `minutes` says how long pods take to start and stop, and machines to boot. */
@@ -52,4 +54,4 @@ function refusingDeletes() {
   return { provider, allowDeletes: () => void (isRefusing = false) };
 }
 
-module.exports = { excuse, MINUTE, refusingDeletes, SPEC, withPool, withSlowPool };
+module.exports = { excuse, machinesIn, MINUTE, refusingDeletes, SPEC, withPool, withSlowPool };

@@ -1,7 +1,7 @@
 // Which machine a shrink takes, and what a pool does once a zone has none.
 const assert = require("node:assert/strict");
 const { assertSucceeded } = require("./outcome.js");
-const { MINUTE } = require("./pools.js");
+const { machinesIn, MINUTE } = require("./pools.js");
 const { deployOn } = require("./scriptedScheduling.js");
 const { when } = require("./story/faults.js");
 const { errorsOfTwoRuns, outcomeOf, withoutChecker } = require("./unchecked.js");
@@ -9,7 +9,6 @@ const { ZONE } = require("./world/objects.js");
 
 const ENDLESS_NODE_CHANGES = 400;
 
-const machinesIn = ({ cloud }, zone) => cloud.all().filter(({ placement }) => placement.zone === zone);
 const cordon = ({ cluster }, { name }) => cluster.nodes.patch(name, { spec: { unschedulable: true } });
 
 /** Each of three zones has a database with a disk there, and the pool's record knows of them. */

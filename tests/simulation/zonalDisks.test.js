@@ -2,7 +2,7 @@
 const assert = require("node:assert/strict");
 const { readyLater } = require("./outages.js");
 const { assertSucceeded } = require("./outcome.js");
-const { MINUTE } = require("./pools.js");
+const { machinesIn, MINUTE } = require("./pools.js");
 const { podsOf } = require("./scriptedPods.js");
 const { readyOf } = require("./scriptedScheduling.js");
 const { when } = require("./story/faults.js");
@@ -11,8 +11,6 @@ const { OUTSIDER, ZONE } = require("./world/objects.js");
 
 const THREE_ZONES = { zones: [..."abc"] };
 const WITH_DISKS = { kind: "StatefulSet", volume: "zonal" };
-
-const machinesIn = ({ cloud }, zone) => cloud.all().filter(({ placement }) => placement.zone === zone);
 
 describe("a shrink of a pool that has a dead machine", () => {
   it("warns if that was its zone's last, and gives it another at the next size", () =>

@@ -2,7 +2,7 @@
 const assert = require("node:assert/strict");
 const { readyLater, withPatientPool } = require("./outages.js");
 const { assertSucceeded } = require("./outcome.js");
-const { excuse, MINUTE } = require("./pools.js");
+const { excuse, machinesIn, MINUTE } = require("./pools.js");
 const { podsOf } = require("./scriptedPods.js");
 const { watchFewest } = require("./scriptedScheduling.js");
 const { when } = require("./story/faults.js");
@@ -26,7 +26,7 @@ async function deployInZone(world, name, zone, replicas = 1) {
   assert.equal(await readyLater(world, name), replicas);
 }
 
-const machineIn = ({ cloud }, zone) => cloud.all().find(({ placement }) => placement.zone === zone);
+const machineIn = (world, zone) => machinesIn(world, zone)[0];
 const zonesOf = ({ cloud }) =>
   cloud
     .all()
