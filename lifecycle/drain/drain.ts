@@ -5,13 +5,13 @@ import { isUnreachable } from "../../kube/nodes.js";
 import { Wakeup } from "../../support/concurrency.js";
 import { abridged, plural } from "../../support/log.js";
 import { allowsNoneAtFullHealth, disruptionsAllowed } from "./budgets.js";
-import { displacedFrom, workloadOf } from "./controllers.js";
+import { displacedFrom, workloadName, workloadOf } from "./controllers.js";
 import { followDeletedPods } from "./deletedPods.js";
 import { EvictionOrder } from "./evictionOrder.js";
 import { EVICTING, Evictions, type Obstacle } from "./evictions.js";
 import { isOpen, lacksRoom, type Move } from "./moves.js";
 import { OrderedPods } from "./orderedPods.js";
-import { isFollowed, STORING } from "./pacing.js";
+import { isFollowed, movesTo, STORING } from "./pacing.js";
 import {
   DRAIN_RULE,
   hasClaim,
@@ -29,7 +29,7 @@ import { PodSurge } from "./podSurge.js";
 import { displacesPods } from "./replaceFirst.js";
 import { ReturningPods } from "./returningPods.js";
 import type { DrainScope } from "./scope.js";
-import { describeDown } from "./successors.js";
+import { describeDown, isRescheduled } from "./successors.js";
 import { type Turn, turnOf } from "./turns.js";
 import { drainFacts } from "./verdicts.js";
 
@@ -55,6 +55,8 @@ export class Drain {
   private readonly targets = new Map<string, V1Pod>();
   private readonly forced = new Set<string>();
   private readonly moved = new Set<string>();
+  /** By evicted pod, the workloads of the moves whose successor was still starting here. Their own Node may be gone. */
+  private readonly inherited = new Map<string, string>();
   private wasEmptied = false;
 
   constructor(private readonly scope: DrainScope) {
@@ -122,10 +124,14 @@ export class Drain {
     return (await this.judge(pods)).length === 0;
   }
 
-  /** The moves that began on this Node, in this run or an earlier one. */
+  /** The moves that began on this Node, in this run or an earlier one, and those that this drain has begun again. */
   moves(): Move[] {
     const { disruptions, nodeName } = this.scope;
-    return disruptions?.movesFrom(nodeName) ?? [];
+    if (!disruptions) return [];
+    const again = [...this.inherited].flatMap(([pod, workload]) =>
+      disruptions.movesOf(workload).filter(({ eviction }) => eviction.pod === pod),
+    );
+    return [...disruptions.movesFrom(nodeName), ...again];
   }
 
   async end(): Promise<void> {
@@ -230,6 +236,9 @@ export class Drain {
       return { pod, reason: "it has just become Ready", retryAt: clock.now() + RECHECK_MS };
     const held = this.surge.hold(pod);
     if (held) return held;
+    for (const move of isPodReady(pod) ? [] : movesTo(this.scope, pod))
+      if (move.eviction.node !== nodeName && isRescheduled(this.scope, move))
+        this.inherited.set(move.eviction.pod, workloadName(move.controller));
     return this.evictions.advance(pod, turn, isUnreachable(node) ? UNREACHABLE_GRACE_SECONDS : undefined);
   }
 

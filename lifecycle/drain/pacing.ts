@@ -72,7 +72,7 @@ function failedSinceFirstEviction({ workloads, disruptions }: DrainScope, pod: V
 }
 
 /** The moves whose successor is this pod. */
-function movesTo({ disruptions }: Pick<DrainScope, "disruptions">, pod: V1Pod): Move[] {
+export function movesTo({ disruptions }: Pick<DrainScope, "disruptions">, pod: V1Pod): Move[] {
   const moves = disruptions?.movesOf(workloadOf(pod) ?? "") ?? [];
   return moves.filter(({ successor }) => successor && uidOf(successor) === uidOf(pod));
 }

@@ -29,13 +29,27 @@ export function awaitedMoves(
   // The moved pods may need one that is bound here, and comes back only after the change.
   const holdsBoundPod = () =>
     (action === "upgrade" || action === "patch") && drain.moves().some(({ eviction }) => eviction.bound);
-  return () =>
-    isFirstUpgrade() || holdsBoundPod() || isDead()
-      ? []
-      : drain
-          .moves()
-          .flatMap((move) => withEarlierMoves(run.state.machines, scope, move))
-          .filter((move) => keepsMachine(run, machine, scope, action, move));
+  return () => {
+    if (isFirstUpgrade() || holdsBoundPod() || isDead()) return [];
+    const own = drain.moves();
+    return [
+      ...own.flatMap((move) => withEarlierMoves(run.state.machines, scope, move)),
+      ...(action === "delete" ? crowdedOut(run, machine, scope, own) : []),
+    ].filter((move) => keepsMachine(run, machine, scope, action, move));
+  };
+}
+
+/** A successor on a Node whose drain was called off has the room that the pods from there would go back to. */
+function crowdedOut(run: Run, machine: TrackedMachine, { disruptions }: SuccessorScope, moves: Move[]): Move[] {
+  const wasDrained = (nodeName: string) => {
+    const host = run.state.machines.onNodeNamed(nodeName);
+    return !!host && host !== machine && run.rollout.drainedFor.has(host);
+  };
+  const hosts = new Set(moves.flatMap(({ successor }) => successor?.spec?.nodeName ?? []));
+  return [...hosts]
+    .filter(wasDrained)
+    .flatMap((nodeName) => disruptions?.movesFrom(nodeName) ?? [])
+    .filter((move) => move.state !== "evicting" && !isOfEarlierRun(run, move));
 }
 
 /** Whether the drained machine stays for the sake of a pod that was evicted from it. */

@@ -1,0 +1,42 @@
+// An old machine stays while a pod that the new template has not taken may need it.
+const assert = require("node:assert/strict");
+const { MINUTE, withPool } = require("./pools.js");
+const { readyOf } = require("./scriptedScheduling.js");
+const { deploy } = require("./unchecked.js");
+const { HOSTNAME, isHealthy, isTerminating } = require("./world/objects.js");
+
+const PATIENT = { joinTimeout: "15m", drain: { timeout: "15m" } };
+const oldMachines = ({ cloud }) => cloud.all().filter(({ image }) => image === "first");
+
+async function withSeeds(options, story) {
+  for (let seed = 1; seed <= 5; seed++) await withPool({ alone: true, apps: {}, ...options, seed }, story);
+}
+
+describe("a template that pods do not run on", () => {
+  it("does not cost the machine on which a moved pod was still starting", () =>
+    withSeeds({ spec: { ...PATIENT, maxSurge: "100%" }, traits: { room: 2 } }, async (world, spec) => {
+      await deploy(world, "db", { kind: "StatefulSet", replicas: 3 });
+      Object.assign(world.delays, { boot: [MINUTE, MINUTE], podStart: [3 * MINUTE, 3 * MINUTE] });
+      const hosts = new Set();
+      world.cluster.pods.store.watchers.add(({ object: pod, previous }) => {
+        if (isTerminating(pod) && !isTerminating(previous) && !isHealthy(previous)) hosts.add(pod.spec.nodeName);
+      });
+
+      const { error } = await world.stack.up({ ...spec, image: "tiny" });
+      assert.match(error.message, /Insufficient cpu/);
+      assert.equal(hosts.size, 1);
+      assert.ok(oldMachines(world).some(({ name }) => hosts.has(name)));
+      await world.clock.sleep(10 * MINUTE);
+      assert.equal(readyOf(world, "db"), 3);
+    }));
+
+  it("costs no machine whose pod has taken the room on a Node that is back in service", () =>
+    withSeeds({ spec: { ...PATIENT, size: 8, maxUnavailable: 1 } }, async (world, spec) => {
+      await deploy(world, "ingress", { replicas: 8, apartBy: HOSTNAME });
+      const { error } = await world.stack.up({ ...spec, image: "crashing" });
+      assert.match(error.message, /CrashLoopBackOff/);
+      assert.equal(oldMachines(world).length, 8);
+      await world.clock.sleep(10 * MINUTE);
+      assert.equal(readyOf(world, "ingress"), 8);
+    }));
+});
