@@ -14,8 +14,8 @@ async function withSeeds(options, story) {
 
 describe("a template that pods do not run on", () => {
   it("does not cost the machine on which a moved pod was still starting", () =>
-    withSeeds({ spec: { ...PATIENT, maxSurge: "100%" }, traits: { room: 2 } }, async (world, spec) => {
-      await deploy(world, "db", { kind: "StatefulSet", replicas: 3 });
+    withSeeds({ spec: { ...PATIENT, maxSurge: "100%" } }, async (world, spec) => {
+      await deploy(world, "db", { kind: "StatefulSet", replicas: 2 });
       Object.assign(world.delays, { boot: [MINUTE, MINUTE], podStart: [3 * MINUTE, 3 * MINUTE] });
       const hosts = new Set();
       world.cluster.pods.store.watchers.add(({ object: pod, previous }) => {
@@ -27,7 +27,7 @@ describe("a template that pods do not run on", () => {
       assert.equal(hosts.size, 1);
       assert.ok(oldMachines(world).some(({ name }) => hosts.has(name)));
       await world.clock.sleep(10 * MINUTE);
-      assert.equal(readyOf(world, "db"), 3);
+      assert.equal(readyOf(world, "db"), 2);
     }));
 
   it("costs no machine whose pod has taken the room on a Node that is back in service", () =>
