@@ -271,7 +271,7 @@ export class Disruptions {
       const pods = workloads.podsOf(workload);
       const moves = keep(this.tracker.movesOf(before).filter(({ state }) => state !== "over"));
       const entry = storedForm(before, moves, pods, now);
-      if (moves.length === 0 || !entry.readyAtFirst) entry.readyAtFirst = workloads.readyAtFirst(workload);
+      if (moves.length === 0 || !entry.placedAtFirst) entry.placedAtFirst = workloads.placedAtFirst(workload);
       let allowed = wanted.length > 0 ? this.allowed(controller, moves, pods) : 0;
       for (const { pod, paced, bound, doubtful, turn } of wanted) {
         const id = podId(pod);

@@ -6,7 +6,7 @@ import { revisionOf, templateHashOf, workloadOf } from "./controllers.js";
 import type { Disruptions } from "./disruptions.js";
 import type { Obstacle } from "./evictions.js";
 import { isOpen, keepsPodNames, lacksRoom, type Move, podId } from "./moves.js";
-import { isDaemon, isFinished, isPodReady, isTerminating, runsToCompletion } from "./podRules.js";
+import { isActive, isDaemon, isFinished, isPodReady, isTerminating, runsToCompletion } from "./podRules.js";
 import { cannotStart, hasRestarted, hasStoppedContainer, isRefusedAlone, isServing } from "./podStatus.js";
 import type { DrainScope } from "./scope.js";
 import { isRescheduled } from "./successors.js";
@@ -38,7 +38,7 @@ function isStartingAnew(scope: DrainScope, pod: V1Pod): boolean {
 
 /** Whether a pod that was Ready is gone with no move, and this one's revision is known to run. */
 function replacesReadyPod({ workloads, disruptions }: DrainScope, pod: V1Pod, workload: string): boolean {
-  const left = workloads.podsOf(workload).filter((other) => workloads.wasReady(other) && !isTerminating(other));
+  const left = workloads.podsOf(workload).filter((other) => workloads.wasReady(other) && isActive(other));
   const moving = disruptions?.movesOf(workload).filter(isUnderWay) ?? [];
   const isKnownToRun = left.some((other) => revisionOf(other) === revisionOf(pod));
   return isKnownToRun && left.length + moving.length < workloads.readyAtFirst(workload);

@@ -169,14 +169,14 @@ function trimSpec(pod: V1Pod): V1PodSpec {
   const kept = volumes?.filter(
     (volume) => volume.emptyDir ?? volume.hostPath ?? volume.persistentVolumeClaim ?? volume.ephemeral,
   );
-  const spec = { containers, nodeName, terminationGracePeriodSeconds, volumes: kept };
+  const spec = { containers, nodeName, nodeSelector, terminationGracePeriodSeconds, volumes: kept };
   if (isDaemon(pod)) return nodeName ? spec : { ...spec, affinity };
   // This drops the two that every pod gets, and any other that runs out.
   const lasting = tolerations?.filter(({ tolerationSeconds }) => tolerationSeconds === undefined);
   const { priority, restartPolicy, topologySpreadConstraints } = pod.spec ?? {};
   return {
     ...{ ...spec, tolerations: lasting, priority, restartPolicy },
-    ...(isPinned(pod) && { nodeSelector, affinity }),
+    ...(isPinned(pod) && { affinity }),
     ...((!nodeName || isOwnedBy(pod, "StatefulSet")) && { topologySpreadConstraints }),
   };
 }

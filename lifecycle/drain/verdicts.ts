@@ -1,9 +1,11 @@
 // What a drain would make of a Node's pods, for those who ask before or during one.
 import type { V1Node, V1Pod } from "@kubernetes/client-node";
 import { nameOf } from "../../kube/kinds.js";
+import { hasKubectlLabels, withoutKubectlLabels } from "../../kube/managedFields.js";
 import { isReady, isUnreachable } from "../../kube/nodes.js";
+import { targetsNode } from "../../kube/scheduling.js";
 import type { DrainSpec } from "../model/spec.js";
-import { allowsNoneAtFullHealth, disruptionsAllowed } from "./budgets.js";
+import { allowsNoneAtFullHealth, explainRefusal } from "./budgets.js";
 import { type DrainFacts, isActive, isPinned, judgePod, runsToCompletion } from "./podRules.js";
 import type { Workloads } from "./workloads.js";
 
@@ -23,22 +25,22 @@ export function drainFacts(node: V1Node | undefined, spec: DrainSpec, workloads:
   };
 }
 
-/** The worst that a drain of the Node would have in its way. A pod that selects it by name would stay down instead. */
-export function drainObstacle(
-  node: V1Node,
-  spec: DrainSpec,
-  workloads: Workloads,
-  now: number,
-): "lasting" | "passing" | undefined {
+/** What a drain can have in its way, the least first. */
+const Severity = { none: 0, passing: 1, needsLabel: 2, lasting: 3 };
+
+/** How bad the worst obstacle to a drain of the Node is. A pod that selects it by name would stay down instead. */
+export function drainObstacle(node: V1Node, spec: DrainSpec, workloads: Workloads, now: number): number {
   const facts = drainFacts(node, spec, workloads, now);
+  const unlabelled = hasKubectlLabels(node) && withoutKubectlLabels(node);
   const obstacleOf = (pod: V1Pod) => {
     const { action } = judgePod(pod, facts);
-    if (action === "skip") return undefined;
-    if (action === "wait" && runsToCompletion(pod)) return "passing";
+    const least = unlabelled && !targetsNode(pod.spec, unlabelled) ? Severity.needsLabel : Severity.none;
+    if (action === "skip") return least;
+    if (action === "wait" && runsToCompletion(pod)) return Math.max(least, Severity.passing);
     const budgets = workloads.budgetsOf(pod);
-    if (action !== "evict" || isPinned(pod) || budgets.some(allowsNoneAtFullHealth)) return "lasting";
-    return budgets.some((budget) => disruptionsAllowed(budget) === 0) ? "passing" : undefined;
+    if (action !== "evict" || isPinned(pod) || budgets.length > 1 || budgets.some(allowsNoneAtFullHealth))
+      return Severity.lasting;
+    return Math.max(least, explainRefusal(pod, budgets) ? Severity.passing : Severity.none);
   };
-  const obstacles = workloads.podsOn(nameOf(node)).filter(isActive).map(obstacleOf);
-  return obstacles.includes("lasting") ? "lasting" : obstacles.find(Boolean);
+  return Math.max(Severity.none, ...workloads.podsOn(nameOf(node)).filter(isActive).map(obstacleOf));
 }

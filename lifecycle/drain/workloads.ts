@@ -16,8 +16,8 @@ import {
   workloadOf,
 } from "./controllers.js";
 import { DeploymentReader } from "./deployments.js";
-import { controllerOf, isOwnedBy, isPodReady, isTerminating, runsToCompletion } from "./podRules.js";
-import { hasProbe, hasStarted, trimPod } from "./podStatus.js";
+import { controllerOf, isActive, isOwnedBy, isPodReady, isTerminating, runsToCompletion } from "./podRules.js";
+import { hasProbe, hasRestarted, hasStarted, trimPod } from "./podStatus.js";
 import { dateRestarts } from "./restartTimes.js";
 import { SurgeLedger } from "./surgeLedger.js";
 
@@ -49,7 +49,7 @@ export class Workloads {
   private readonly readyAt = new WeakMap<V1Pod, number>();
   private readonly unreadyAt = new WeakMap<V1Pod, number>();
   private readonly minReady = new Map<string, number>();
-  private readonly firstReady = new Map<string, number>();
+  private readonly atFirst = new Map<string, { ready: number; placed: number }>();
   private loaded = false;
 
   private constructor(private readonly api: KubeApi) {
@@ -68,8 +68,11 @@ export class Workloads {
     const workloads = new Workloads(api);
     await Promise.all([workloads.pods, workloads.budgets].map((cache) => (watch ? cache.start() : cache.load())));
     workloads.loaded = true;
-    for (const name of workloads.names())
-      workloads.firstReady.set(name, workloads.podsOf(name).filter(isPodReady).length);
+    const isSound = (pod: V1Pod) => !!pod.spec?.nodeName && isActive(pod) && (isPodReady(pod) || !hasRestarted(pod));
+    for (const name of workloads.names()) {
+      const pods = workloads.podsOf(name);
+      workloads.atFirst.set(name, { ready: pods.filter(isPodReady).length, placed: pods.filter(isSound).length });
+    }
     return workloads;
   }
 
@@ -125,7 +128,12 @@ export class Workloads {
 
   /** How many Ready pods the workload had when it was first read. */
   readyAtFirst(name: string): number {
-    return this.firstReady.get(name) ?? 0;
+    return this.atFirst.get(name)?.ready ?? 0;
+  }
+
+  /** How many of its pods had a Node then, and did not crash. */
+  placedAtFirst(name: string): number {
+    return this.atFirst.get(name)?.placed ?? 0;
   }
 
   /** Whether the workload had a Ready pod when it was first read, and has only unready ones now. */

@@ -90,9 +90,8 @@ export function* inLeavingOrder(
     while (byZone.size > 0) {
       const [zone, waiting] = least([...byZone], ([name]) => claimOf(name));
       const next = least(waiting.slice(0, LOOK_AHEAD), (machine) => [
-        Number(drainObstacle?.(machine.name) === "lasting"),
+        drainObstacle?.(machine.name) ?? 0,
         Number(!!machine.hasKubectlLabels),
-        Number(drainObstacle?.(machine.name) === "passing"),
         delayOf(machine),
       ]);
       waiting.splice(waiting.indexOf(next), 1);

@@ -34,8 +34,9 @@ export class Placer {
     );
     if (open.length === 0) return undefined;
     const chosen = least(open, ({ zone }) => this.scoresOf(zone));
-    const hasItsShare = countIn(this.zones.staying, chosen.zone) >= countIn(this.shares, chosen.zone);
-    if (hasItsShare && this.neededZone()) return undefined;
+    const takesNeededPlace = (counts: ZoneCounts) =>
+      countIn(counts, chosen.zone) >= countIn(this.shares, chosen.zone) && this.neededZone(counts);
+    if ([this.zones.staying, this.zones.present].some(takesNeededPlace)) return undefined;
     this.count(chosen, 1);
     return chosen;
   }
@@ -47,7 +48,7 @@ export class Placer {
 
   describeRefusals(): string {
     const tried = [...this.refusals].map(([placement, { reason }]) => `${placement} (${reason})`);
-    const zone = this.neededZone();
+    const zone = this.neededZone(this.zones.staying);
     const where = zone ? ` in zone ${zone}, whose PersistentVolumes need a Node there` : "";
     return `no placement has capacity${where}. Tried: ${tried.join("; ")}`;
   }
@@ -56,9 +57,9 @@ export class Placer {
     return (this.spread ?? NO_SPREAD).shares;
   }
 
-  /** A zone that no other can stand in for, and that has no machine yet which stays. */
-  private neededZone(): string | undefined {
-    const isEmpty = (zone: string) => countIn(this.shares, zone) > 0 && countIn(this.zones.staying, zone) === 0;
+  /** A zone that no other can stand in for, and that has none of the counted machines. */
+  private neededZone(counts: ZoneCounts): string | undefined {
+    const isEmpty = (zone: string) => countIn(this.shares, zone) > 0 && countIn(counts, zone) === 0;
     return [...this.shares.keys()].find((zone) => zone && isEmpty(zone) && this.isNeeded(zone));
   }
 

@@ -153,8 +153,8 @@ export interface Wanted extends Limits {
   adoptable?: Adoptable[];
   /** The PodDisruptionBudget of each pod that would leave a machine. */
   budgetsOn?: (name: string) => string[];
-  /** What a machine's drain would have in its way, so that a shrink takes another. */
-  drainObstacle?: (name: string) => "lasting" | "passing" | undefined;
+  /** How much a machine's drain would have in its way, so that a shrink takes another. */
+  drainObstacle?: (name: string) => number;
   spread?: Spread;
 }
 

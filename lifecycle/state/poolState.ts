@@ -138,11 +138,11 @@ function drainObstaclesIn(
   now: number,
 ): Wanted["drainObstacle"] {
   if (!podsForShrink) return undefined;
-  const answers = new Map<string, ReturnType<typeof drainObstacle>>();
+  const answers = new Map<string, number>();
   return (name) => {
     const node = machines.get(name)?.observed.node;
     if (node && !answers.has(name)) answers.set(name, drainObstacle(node, spec, podsForShrink, now));
-    return answers.get(name);
+    return answers.get(name) ?? 0;
   };
 }
 

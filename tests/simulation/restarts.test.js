@@ -139,3 +139,63 @@ describe("a replica that always crashes, and is restarted while a sibling fails 
       assertSucceeded(await world.stack.up({ ...spec, image: "second" }));
     }));
 });
+
+async function assertStopped(world, { succeeded }, app, ready) {
+  await world.clock.sleep(10 * MINUTE);
+  assert.deepEqual({ succeeded: !!succeeded, ready: readyOf(world, app) }, { succeeded: false, ready });
+}
+
+/** As under node pressure: the pod exits with 0 and stays, and its ReplicaSet makes another. */
+function stopByKubelet({ cluster: { pods, workloads } }, pod) {
+  const slotOf = workloads.slotOf.bind(workloads);
+  const slot = slotOf(pod);
+  const ended = { app: slot.app, key: slot.key, isDone: true };
+  workloads.slotOf = (other) => (other.metadata.uid === pod.metadata.uid ? ended : slotOf(other));
+  slot.pod = undefined;
+  const conditions = [pod.status.conditions[0], { type: "Ready", status: "False" }];
+  pods.store.put({ ...pod, status: { phase: "Succeeded", reason: "Evicted", conditions } });
+  workloads.scale(slot.app, slot.app.replicas);
+}
+
+describe("a replica that is starting anew when its Node is drained, and has no room on the new image", () => {
+  const ends = {
+    "someone has deleted": (world, pod) => world.cluster.pods.terminate(pod),
+    "its kubelet has evicted": stopByKubelet,
+  };
+  for (const [how, end] of Object.entries(ends))
+    it(`stops the run if ${how} the pod before it`, () =>
+      withoutChecker({ spec: { size: 1 }, traits: { room: 1 } }, async (world, spec) => {
+        world.cluster.addOutsider(1);
+        await deploy(world, "web", { replicas: 2 });
+        Object.assign(world.delays, { boot: [MINUTE, MINUTE], podStart: [MINUTE, MINUTE] });
+        const pod = podsOf(world, "web").find(({ spec }) => spec.nodeName !== OUTSIDER);
+        world.clock.after(30_000, () => end(world, pod));
+        await assertStopped(world, await world.stack.up({ ...spec, image: "tiny" }), "web", 2);
+      }));
+});
+
+describe("a shrink that leaves a replica no Node, with a restart between a kill and the retry", () => {
+  async function assertRetryStops(world, spec) {
+    const { clock, cluster, stack } = world;
+    clock.after(2 * MINUTE, () => stack.runs.at(-1).kill());
+    assert.ok((await stack.up({ ...spec, size: 2 })).killed, "the first run waits for the replica");
+    cluster.pods.terminate(podsOf(world, "web").find(isHealthy));
+    await clock.sleep(2 * MINUTE);
+    await assertStopped(world, await stack.up({ ...spec, size: 2 }), "web", 3);
+  }
+
+  it("stops although a sibling was still starting when the first run began", () =>
+    withoutChecker({ traits: { room: 1 } }, async (world, spec) => {
+      await deploy(world, "web", { replicas: 3 });
+      world.cluster.pods.terminate(podsOf(world, "web").at(-1));
+      await world.clock.sleep(5000);
+      await assertRetryStops(world, spec);
+    }));
+
+  it("stops although a sibling on another pool's Node always crashes", () =>
+    withoutChecker({ traits: { room: 1 } }, async (world, spec) => {
+      world.cluster.addOutsider(1);
+      await deploy(world, "web", { replicas: 4, limping: true });
+      await assertRetryStops(world, spec);
+    }));
+});

@@ -170,3 +170,31 @@ describe("a shrink of a pool whose one Node has a DaemonSet by a label set with 
       assert.deepEqual(await outcomeOf(world, run, "ingress"), { error: undefined, ready: 1 });
     }));
 });
+
+describe("a shrink from two machines to one, of which one can go without harm", () => {
+  const managedFields = [{ manager: "kubectl-label", fieldsV1: { "f:metadata": { "f:labels": { "f:team": {} } } } }];
+  const annotations = { "karpenter.sh/do-not-disrupt": "true" };
+
+  it("spares a long Job with do-not-disrupt, although the other Node has a label that nothing selects", () =>
+    withoutChecker({ spec: { size: 2 } }, async (world, spec) => {
+      const [labelled, other] = world.cloud.all().map(({ name }) => name);
+      world.cluster.nodes.patch(labelled, { metadata: { labels: { team: "blue" }, managedFields } });
+      await deployOn(world, other, "training", { kind: "Job", replicas: 1, runsForMs: 360 * MINUTE, annotations });
+      assert.equal((await world.stack.up({ ...spec, size: 1 })).error?.message, undefined);
+    }));
+
+  it("takes the Node of the crashing replica, which its PodDisruptionBudget lets go", async () => {
+    for (const index of [0, 1])
+      await withoutChecker({ spec: { size: 2 } }, async (world, spec) => {
+        const { nodes, workloads } = world.cluster;
+        const { name } = world.cloud.all()[index];
+        await deployOn(world, name, "db", { replicas: 1, maxUnavailable: 1 });
+        nodes.patch(name, { spec: { unschedulable: true } });
+        workloads.scale(Object.assign(workloads.apps.get("db"), { limping: true }), 2);
+        await world.clock.sleep(5 * MINUTE);
+        nodes.patch(name, { spec: { unschedulable: false } });
+        const run = await world.stack.up({ ...spec, size: 1 });
+        assert.deepEqual(await outcomeOf(world, run, "db"), { error: undefined, ready: 1 });
+      });
+  });
+});

@@ -92,3 +92,20 @@ describe("the repair of a running machine whose zone had no capacity for its rep
       assert.deepEqual(await outcomeOf(world, await stack.up(spec), "db"), { error: undefined, ready: 3 });
     }));
 });
+
+describe("a rollout without surge, when a zone with a disk has no capacity for a while", () => {
+  for (const zone of "abc")
+    it(`is finished by a retry once ${zone} has capacity again`, () =>
+      withoutChecker({ spec: { maxSurge: 0, maxUnavailable: 1 }, traits: THREE_ZONES }, async (world, spec) => {
+        const db = world.cluster.workloads.deploy("db", { kind: "StatefulSet", volume: "zonal", replicas: 1 });
+        db.podSpec.nodeSelector = { [ZONE]: zone };
+        await deploy(world, "web", { replicas: 6, maxUnavailable: 1 });
+        world.delays.boot = [MINUTE, MINUTE];
+        world.cloud.fullZones.set(zone, "early");
+        const next = { ...spec, image: "second" };
+        await world.stack.up(next);
+        world.cloud.fullZones.clear();
+        await world.clock.sleep(10 * MINUTE);
+        assert.deepEqual(await outcomeOf(world, await world.stack.up(next), "db"), { error: undefined, ready: 1 });
+      }));
+});
