@@ -45,7 +45,7 @@ export interface WorkloadEvictions {
   candidates: string[];
   /** The most pods that it has had Ready, or about to be, since it was last owed none. */
   ready?: number;
-  /** How many pods had a Node, and did not crash, when the run began that stored the first of these evictions. */
+  /** How many pods had a Node when the run began that stored the first of these evictions. */
   placedAtFirst?: number;
   /** Of a Deployment: the revisions whose pods all crashed before the first of these evictions. */
   crashing?: string[];
@@ -260,11 +260,9 @@ function claimPendingPods(
 ): void {
   const isPlaced = (pod: V1Pod | undefined) => !!pod?.spec?.nodeName;
   const owed = moves.filter((move) => isOpen(move) && move.state !== "evicting" && !isPlaced(move.successor)).length;
-  const isSuccessor = (pod: V1Pod) => moves.some(({ successor }) => successor === pod);
-  const placed = live.filter((pod) => isPlaced(pod) && (!isCrashing(pod, facts.now) || isSuccessor(pod)));
-  const shortfall = (stored.placedAtFirst ?? 0) - placed.length - owed;
+  const shortfall = (stored.placedAtFirst ?? 0) - live.filter(isPlaced).length - owed;
   const leftOver = shortfall > 0 ? live.filter((pod) => isUnschedulable(pod) && isAlike(pod)) : [];
-  const unclaimed = leftOver.filter((pod) => !isSuccessor(pod)).slice(0, shortfall);
+  const unclaimed = leftOver.filter((pod) => !moves.some(({ successor }) => successor === pod)).slice(0, shortfall);
   for (const move of unclaimed.length > 0 ? moves.toReversed() : []) {
     const { name, finite, bound, lasted, node } = move.eviction;
     if ((name ?? finite ?? bound ?? lasted) || !isPlaced(move.successor) || facts.nodeState(node) === "gone") continue;

@@ -1,12 +1,12 @@
 import type { V1ContainerStatus, V1Pod, V1PodSpec, V1PodStatus } from "@kubernetes/client-node";
 import { keyOf, timeOf } from "../../kube/kinds.js";
+import { requiredAffinity } from "../../kube/scheduling.js";
 import {
   DO_NOT_DISRUPT,
   hasFailed,
   isDaemon,
   isFinished,
   isOwnedBy,
-  isPinned,
   isPodReady,
   MIRROR,
   runsToCompletion,
@@ -173,10 +173,11 @@ function trimSpec(pod: V1Pod): V1PodSpec {
   if (isDaemon(pod)) return nodeName ? spec : { ...spec, affinity };
   // This drops the two that every pod gets, and any other that runs out.
   const lasting = tolerations?.filter(({ tolerationSeconds }) => tolerationSeconds === undefined);
+  const required = requiredAffinity(pod.spec);
   const { priority, restartPolicy, topologySpreadConstraints } = pod.spec ?? {};
   return {
     ...{ ...spec, tolerations: lasting, priority, restartPolicy },
-    ...(isPinned(pod) && { affinity }),
+    ...(required && { affinity: { nodeAffinity: { requiredDuringSchedulingIgnoredDuringExecution: required } } }),
     ...((!nodeName || isOwnedBy(pod, "StatefulSet")) && { topologySpreadConstraints }),
   };
 }

@@ -29,12 +29,22 @@ export function drainFacts(node: V1Node | undefined, spec: DrainSpec, workloads:
 const Severity = { none: 0, passing: 1, needsLabel: 2, lasting: 3 };
 
 /** How bad the worst obstacle to a drain of the Node is. A pod that selects it by name would stay down instead. */
-export function drainObstacle(node: V1Node, spec: DrainSpec, workloads: Workloads, now: number): number {
+export function drainObstacle(
+  node: V1Node,
+  nodes: V1Node[],
+  spec: DrainSpec,
+  workloads: Workloads,
+  now: number,
+): number {
   const facts = drainFacts(node, spec, workloads, now);
   const unlabelled = hasKubectlLabels(node) && withoutKubectlLabels(node);
+  const needsLabel = ({ spec: podSpec }: V1Pod) =>
+    !!unlabelled &&
+    !targetsNode(podSpec, unlabelled) &&
+    !nodes.some((other) => nameOf(other) !== nameOf(node) && targetsNode(podSpec, other));
   const obstacleOf = (pod: V1Pod) => {
     const { action } = judgePod(pod, facts);
-    const least = unlabelled && !targetsNode(pod.spec, unlabelled) ? Severity.needsLabel : Severity.none;
+    const least = needsLabel(pod) ? Severity.needsLabel : Severity.none;
     if (action === "skip") return least;
     if (action === "wait" && runsToCompletion(pod)) return Math.max(least, Severity.passing);
     const budgets = workloads.budgetsOf(pod);

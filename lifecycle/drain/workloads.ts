@@ -17,7 +17,7 @@ import {
 } from "./controllers.js";
 import { DeploymentReader } from "./deployments.js";
 import { controllerOf, isActive, isOwnedBy, isPodReady, isTerminating, runsToCompletion } from "./podRules.js";
-import { hasProbe, hasRestarted, hasStarted, trimPod } from "./podStatus.js";
+import { hasProbe, hasStarted, trimPod } from "./podStatus.js";
 import { dateRestarts } from "./restartTimes.js";
 import { SurgeLedger } from "./surgeLedger.js";
 
@@ -68,10 +68,10 @@ export class Workloads {
     const workloads = new Workloads(api);
     await Promise.all([workloads.pods, workloads.budgets].map((cache) => (watch ? cache.start() : cache.load())));
     workloads.loaded = true;
-    const isSound = (pod: V1Pod) => !!pod.spec?.nodeName && isActive(pod) && (isPodReady(pod) || !hasRestarted(pod));
+    const isPlaced = (pod: V1Pod) => !!pod.spec?.nodeName && isActive(pod);
     for (const name of workloads.names()) {
       const pods = workloads.podsOf(name);
-      workloads.atFirst.set(name, { ready: pods.filter(isPodReady).length, placed: pods.filter(isSound).length });
+      workloads.atFirst.set(name, { ready: pods.filter(isPodReady).length, placed: pods.filter(isPlaced).length });
     }
     return workloads;
   }
@@ -131,7 +131,7 @@ export class Workloads {
     return this.atFirst.get(name)?.ready ?? 0;
   }
 
-  /** How many of its pods had a Node then, and did not crash. */
+  /** How many of its pods had a Node then. */
   placedAtFirst(name: string): number {
     return this.atFirst.get(name)?.placed ?? 0;
   }

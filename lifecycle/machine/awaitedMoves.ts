@@ -1,4 +1,5 @@
 // Which evicted pods must run again before their machine is deleted or changed.
+import { createdAt } from "../../kube/kinds.js";
 import { workloadName } from "../drain/controllers.js";
 import type { Drain } from "../drain/drain.js";
 import { beganBefore, keepsPodNames, type Move } from "../drain/moves.js";
@@ -41,15 +42,20 @@ export function awaitedMoves(
 
 /** A successor on a Node whose drain was called off has the room that the pods from there would go back to. */
 function crowdedOut(run: Run, machine: TrackedMachine, { disruptions }: SuccessorScope, moves: Move[]): Move[] {
+  if (!disruptions) return [];
+  const { startedAt } = disruptions.tracker;
   const wasDrained = (nodeName: string) => {
     const host = run.state.machines.onNodeNamed(nodeName);
     return !!host && host !== machine && run.rollout.drainedFor.has(host);
   };
+  // An earlier run's move begins again if this one evicts its successor before that is Ready.
+  const isOfThisRun = (move: Move) =>
+    !isOfEarlierRun(run, move) || (!!move.successor && createdAt(move.successor) >= startedAt);
   const hosts = new Set(moves.flatMap(({ successor }) => successor?.spec?.nodeName ?? []));
   return [...hosts]
     .filter(wasDrained)
-    .flatMap((nodeName) => disruptions?.movesFrom(nodeName) ?? [])
-    .filter((move) => move.state !== "evicting" && !isOfEarlierRun(run, move));
+    .flatMap((nodeName) => disruptions.movesFrom(nodeName))
+    .filter((move) => move.state !== "evicting" && isOfThisRun(move));
 }
 
 /** Whether the drained machine stays for the sake of a pod that was evicted from it. */

@@ -133,7 +133,7 @@ export function awaitsUp({ record, control }: Pick<PoolState, "record" | "contro
 
 /** A plan asks about each machine many times, so the answers are kept. */
 function drainObstaclesIn(
-  { machines, podsForShrink }: PoolState,
+  { machines, nodes, podsForShrink }: PoolState,
   spec: DrainSpec,
   now: number,
 ): Wanted["drainObstacle"] {
@@ -141,7 +141,7 @@ function drainObstaclesIn(
   const answers = new Map<string, number>();
   return (name) => {
     const node = machines.get(name)?.observed.node;
-    if (node && !answers.has(name)) answers.set(name, drainObstacle(node, spec, podsForShrink, now));
+    if (node && !answers.has(name)) answers.set(name, drainObstacle(node, nodes.all(), spec, podsForShrink, now));
     return answers.get(name) ?? 0;
   };
 }

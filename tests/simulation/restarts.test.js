@@ -3,11 +3,11 @@ const assert = require("node:assert/strict");
 const { readyLater } = require("./outages.js");
 const { assertSucceeded } = require("./outcome.js");
 const { MINUTE } = require("./pools.js");
-const { onStartOnNewImage, podsOf, setUnready } = require("./scriptedPods.js");
+const { CRASHED, onStartOnNewImage, podsOf, setUnready } = require("./scriptedPods.js");
 const { deployOn, readyOf } = require("./scriptedScheduling.js");
 const { when } = require("./story/faults.js");
 const { deploy, errorsOfTwoRuns, hasCordon, withoutChecker } = require("./unchecked.js");
-const { isHealthy, OUTSIDER, ZONE } = require("./world/objects.js");
+const { HOSTNAME, isHealthy, OUTSIDER, ZONE } = require("./world/objects.js");
 
 describe("a shrink that leaves a Deployment's replica no Node", () => {
   for (const isRestarted of [false, true])
@@ -198,4 +198,17 @@ describe("a shrink that leaves a replica no Node, with a restart between a kill 
       await deploy(world, "web", { replicas: 4, limping: true });
       await assertRetryStops(world, spec);
     }));
+});
+
+describe("a rollout under a Deployment that has a replica without a Node for reasons of its own", () => {
+  for (const size of [1, 3])
+    it(`finishes with one replica more than there are Nodes, of which one begins to crash (size ${size})`, () =>
+      withoutChecker({ spec: { size } }, async (world, spec) => {
+        world.cluster.addOutsider();
+        await deploy(world, "web", { replicas: size + 2, apartBy: HOSTNAME });
+        world.delays.boot = [MINUTE, MINUTE];
+        const sibling = podsOf(world, "web").find(({ spec }) => spec.nodeName === OUTSIDER);
+        world.clock.after(30_000, () => setUnready(world, sibling, CRASHED));
+        assert.equal((await world.stack.up({ ...spec, image: "second" })).error?.message, undefined);
+      }));
 });

@@ -2,6 +2,7 @@
 const assert = require("node:assert/strict");
 const { assertSucceeded } = require("./outcome.js");
 const { machinesIn, MINUTE } = require("./pools.js");
+const { podsOf } = require("./scriptedPods.js");
 const { deployOn } = require("./scriptedScheduling.js");
 const { when } = require("./story/faults.js");
 const { errorsOfTwoRuns, outcomeOf, withoutChecker } = require("./unchecked.js");
@@ -197,4 +198,43 @@ describe("a shrink from two machines to one, of which one can go without harm", 
         assert.deepEqual(await outcomeOf(world, run, "db"), { error: undefined, ready: 1 });
       });
   });
+});
+
+describe("a shrink from two machines to one, with labels that were set with kubectl", () => {
+  const managedFields = [{ manager: "kubectl-label", fieldsV1: { "f:metadata": { "f:labels": { "f:team": {} } } } }];
+  const label = ({ cluster }, name) =>
+    cluster.nodes.patch(name, { metadata: { labels: { team: "blue" }, managedFields } });
+  const job = (minutes) => ({
+    kind: "Job",
+    replicas: 1,
+    runsForMs: minutes * MINUTE,
+    annotations: { "karpenter.sh/do-not-disrupt": "true" },
+  });
+
+  it("spares a long Job, although the other Node's pod selects a label that both have", () =>
+    withoutChecker({ spec: { size: 2 } }, async (world, spec) => {
+      const [first, second] = world.cloud.all().map(({ name }) => name);
+      for (const name of [first, second]) label(world, name);
+      await deployOn(world, second, "training", job(360));
+      const deployed = deployOn(world, first, "web", { replicas: 1 });
+      world.cluster.workloads.apps.get("web").podSpec.nodeSelector = { team: "blue" };
+      await deployed;
+      const run = await world.stack.up({ ...spec, size: 1 });
+      assert.deepEqual(await outcomeOf(world, run, "web"), { error: undefined, ready: 1 });
+    }));
+
+  it("spares the only Node with a label that a pod's node affinity requires", () =>
+    withoutChecker({ spec: { size: 2 } }, async (world, spec) => {
+      const [labelled, other] = world.cloud.all().map(({ name }) => name);
+      label(world, labelled);
+      await deployOn(world, labelled, "web", { replicas: 1 });
+      await deployOn(world, other, "report", job(5));
+      // The simulated scheduler knows no matchExpressions.
+      const nodeSelectorTerms = [{ matchExpressions: [{ key: "team", operator: "In", values: ["blue"] }] }];
+      const affinity = { nodeAffinity: { requiredDuringSchedulingIgnoredDuringExecution: { nodeSelectorTerms } } };
+      world.cluster.pods.store.patch(podsOf(world, "web")[0].metadata.name, { spec: { affinity } });
+      world.cluster.workloads.apps.get("web").podSpec.nodeSelector = { team: "blue" };
+      const run = await world.stack.up({ ...spec, size: 1 });
+      assert.deepEqual(await outcomeOf(world, run, "web"), { error: undefined, ready: 1 });
+    }));
 });

@@ -2,7 +2,7 @@
 const assert = require("node:assert/strict");
 const { MINUTE, withPool } = require("./pools.js");
 const { readyOf } = require("./scriptedScheduling.js");
-const { deploy } = require("./unchecked.js");
+const { deploy, withoutChecker } = require("./unchecked.js");
 const { HOSTNAME, isHealthy, isTerminating } = require("./world/objects.js");
 
 const PATIENT = { joinTimeout: "15m", drain: { timeout: "15m" } };
@@ -38,5 +38,20 @@ describe("a template that pods do not run on", () => {
       assert.equal(oldMachines(world).length, 8);
       await world.clock.sleep(10 * MINUTE);
       assert.equal(readyOf(world, "ingress"), 8);
+    }));
+});
+
+describe("a template that pods crash on", () => {
+  it("costs no machine in a retry that begins while the pod that came back is still starting", () =>
+    withoutChecker({ spec: { size: 8, maxUnavailable: 1 } }, async (world, spec) => {
+      const { clock, stack } = world;
+      await deploy(world, "ingress", { replicas: 8, apartBy: HOSTNAME });
+      world.delays.podStart = [MINUTE, MINUTE];
+      const next = { ...spec, image: "crashing" };
+      assert.match((await stack.up(next)).error.message, /CrashLoopBackOff/);
+      await clock.sleep(20_000);
+      assert.match((await stack.up(next)).error.message, /CrashLoopBackOff/);
+      await clock.sleep(10 * MINUTE);
+      assert.deepEqual({ old: oldMachines(world).length, ready: readyOf(world, "ingress") }, { old: 8, ready: 8 });
     }));
 });
