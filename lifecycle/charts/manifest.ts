@@ -37,7 +37,11 @@ export function editManifest(manifest: string, edit: (object: KubeObject) => Kub
     const objects = objectsOf(text);
     const edited = objects.map(edit);
     if (edited.every((object, index) => object === objects[index])) return [text];
-    return edited.flatMap((object) => (object ? `\n# Edited by Muster\n${JSON.stringify(object)}\n` : []));
+    const items = edited.filter((object) => object !== undefined);
+    // Outside their List, its items would lose its resource policy.
+    const list = parseDocuments(text).filter(isRecord).filter(itemsOf).find(resourcePolicyOf);
+    const documents = list && items.length > 0 ? [{ ...list, items }] : items;
+    return documents.map((document) => `\n# Edited by Muster\n${JSON.stringify(document)}\n`);
   };
   return manifest.split(SEPARATOR).flatMap(editDocument).join("---");
 }

@@ -19,7 +19,7 @@ import {
 } from "./manifest.js";
 import { settledHistory } from "./pending.js";
 import { labelOf, type ReleaseSettings, type Session } from "./release.js";
-import { forgetTakenOver } from "./takenOver.js";
+import { forgetTakenOver, strike } from "./takenOver.js";
 import { forgetUnservedKinds } from "./unservedKinds.js";
 import { podsCanRun } from "./workers.js";
 
@@ -65,8 +65,8 @@ export async function uninstall(
   const [settled] = await settledHistory(session, release);
   if (!settled) return;
   const doomedIn = ({ objects }: Revision) => objects.filter((object) => !resourcePolicyOf(object));
-  const doomed = [...doomedIn(settled), ...keptInLists(settled.record.manifest)];
-  const latest = await forgetTakenOver(session, release, settled, doomed, stays);
+  const listed = await strike(api, release, settled, keptInLists(settled.record.manifest));
+  const latest = await forgetTakenOver(session, release, listed, doomedIn(listed), stays);
   const canWait = await podsCanRun(session, release);
   const wait = canWait && release.wait;
   log.progress(`${labelOf(release)}: uninstalling${canWait ? "" : " without hooks, since the cluster has no worker"}`);

@@ -39,7 +39,12 @@ export async function forgetTakenOver(
   if (taken.length > 0)
     log.info(`${labelOf(release)}: these stay, since another release has taken them over: ${titlesOf(taken)}`);
   const staying = [...needed, ...taken];
-  return staying.length > 0 ? strike(api, release, revision, staying) : revision;
+  return strike(
+    api,
+    release,
+    revision,
+    staying.map(({ object }) => object),
+  );
 }
 
 /**
@@ -88,8 +93,15 @@ async function stillNeeded(
 
 const titlesOf = (entries: Live[]) => abridged(entries.map(({ object }) => titleOf(object)));
 
-function strike(api: KubeApi, { namespace }: ReleaseName, revision: Revision, entries: Live[]): Promise<Revision> {
-  const identities = new Set(entries.map(({ object }) => identityOf(object, namespace)));
+/** Takes objects out of a revision's manifest, so that Helm leaves them alone. */
+export async function strike(
+  api: KubeApi,
+  { namespace }: ReleaseName,
+  revision: Revision,
+  objects: KubeObject[],
+): Promise<Revision> {
+  if (objects.length === 0) return revision;
+  const identities = new Set(objects.map((object) => identityOf(object, namespace)));
   const manifest = editManifest(revision.record.manifest ?? "", (object) =>
     identities.has(identityOf(object, namespace)) ? undefined : object,
   );

@@ -207,6 +207,28 @@ describe("an object that moves between releases", () => {
         assert.deepEqual((await uidsOf(...items)).map(Boolean), [true, false]);
       });
 
+      it("outlasts an uninstall if the chart keeps its whole List, and a sibling too", async () => {
+        const keep = { "helm.sh/resource-policy": "keep" };
+        const items = [annotated(claimOf("kept"), keep), claimOf("other")];
+        const subject = release(
+          "a",
+          holding({ apiVersion: "v1", kind: "List", metadata: { annotations: keep }, items }),
+        );
+        await subject.up();
+        await subject.drop();
+        assert.deepEqual((await uidsOf(...items)).map(Boolean), [true, true]);
+      });
+
+      it("outlasts an uninstall inside a List wherever Helm would keep it outside one", async () => {
+        const policy = (value) => ({ "helm.sh/resource-policy": value });
+        const items = [annotated(claimOf("spelt"), policy("Keep")), annotated(claimOf("stripped"), policy("keep"))];
+        const subject = release("a", holding({ apiVersion: "v1", kind: "List", items }));
+        await subject.up();
+        await cluster.patch(items[1], annotated({}, policy(null)));
+        await subject.drop();
+        assert.deepEqual((await uidsOf(...items)).map(Boolean), [true, true]);
+      });
+
       itOnce("is not dropped if it is cluster-wide and owns a claim, or the claim's Namespace", async () => {
         const definition = crd(`${namespace}.test`);
         await cluster.create({ ...definition, spec: { ...definition.spec, scope: "Cluster" } });
