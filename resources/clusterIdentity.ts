@@ -3,7 +3,7 @@ import { InputError, parseInputs } from "../inputs/parse.js";
 import { connectOver, type KubeApi } from "../kube/api.js";
 import { httpTransport } from "../kube/httpTransport.js";
 import { clusterInputs, type Kubeconfig, loadKubeconfig } from "../kube/kubeconfig.js";
-import { ignoring, type Transport } from "../kube/transport.js";
+import { hasStatus, ignoring, isNetworkFailure, type Transport } from "../kube/transport.js";
 import type { Log } from "../support/log.js";
 import type { Operation, Properties, Stored } from "./handler.js";
 
@@ -51,6 +51,9 @@ export async function withCluster<T>(
     done.abort(new Error("the operation is over"));
   }
 }
+
+/** A refresh passes over these, since the update or delete that follows has other credentials, and its own way out. */
+export const isShutOut = (error: unknown): boolean => isNetworkFailure(error) || hasStatus(error, 401);
 
 const idleTransports = new Map<string, Map<Transport, NodeJS.Timeout>>();
 

@@ -1,6 +1,5 @@
 import { randomBytes } from "node:crypto";
 import { hasUnknowns } from "../../inputs/parse.js";
-import { hasStatus, isNetworkFailure } from "../../kube/transport.js";
 import { BACKEND_LABEL, checkClaim, type Claim, HOLDER_LABEL } from "../../lifecycle/charts/claim.js";
 import { deployRelease } from "../../lifecycle/charts/deploy.js";
 import { type History, readHistory, READY_LABEL, type Revision } from "../../lifecycle/charts/history.js";
@@ -8,13 +7,13 @@ import { attemptIn } from "../../lifecycle/charts/lostWorkers.js";
 import { labelOf, type ReleaseSpec } from "../../lifecycle/charts/release.js";
 import { removeRelease } from "../../lifecycle/charts/removal.js";
 import { messageOf } from "../../support/log.js";
-import { type Connection, isSameCluster, LOOKING_RETRY_MS, withCluster } from "../clusterIdentity.js";
+import { type Connection, isSameCluster, isShutOut, LOOKING_RETRY_MS, withCluster } from "../clusterIdentity.js";
 import { changedInputs, type Operation, PartialFailure, type Properties, type ResourceHandler } from "../handler.js";
 import { withAccessToDelete, withPresentAccess } from "./access.js";
 import { checkRelease } from "./check.js";
 import { NOTES, type ReleaseSummary } from "./inputs.js";
 import { takeDeployed } from "./lastCheck.js";
-import { guardMove, guardRemoval, warnOfOtherCluster } from "./move.js";
+import { guardMove, guardRemoval, isDeclared, warnOfOtherCluster } from "./move.js";
 import { claimOf, withRedaction, withRelease } from "./scope.js";
 import { redactorFor } from "./secrets.js";
 import { specOf } from "./spec.js";
@@ -58,7 +57,11 @@ export const handler: ResourceHandler = {
         isHeld(history) && (await withRelease(spec, before, operation, (wanted) => wanted.isDeployedIn(history)));
       return { changes: changed.length > 0 || !isCurrent };
     };
-    return withPresentAccess(inputs, operation, compare, LOOKING_RETRY_MS);
+    return withPresentAccess(inputs, operation, compare, LOOKING_RETRY_MS).catch((error: unknown) => {
+      // A refresh diffs too, with the stored inputs and without a check.
+      if (isDeclared(inputs, operation) || !isShutOut(error)) throw error;
+      return { changes: changed.length > 0 };
+    });
   },
 
   create(inputs, operation) {
@@ -85,9 +88,8 @@ export const handler: ResourceHandler = {
       const [latest] = await readHistory(connection.api, spec);
       return latest && outputsOf(connection, spec, latest, claimOf(operation, stored).storedBackend);
     };
-    // The update or delete that follows a refresh has other credentials, and its own way out.
     return withCluster(stored.inputs, operation, look, LOOKING_RETRY_MS).catch((error: unknown) => {
-      if (!isNetworkFailure(error) && !hasStatus(error, 401)) throw error;
+      if (!isShutOut(error)) throw error;
       operation.log.warn(`${labelOf(spec)} was not refreshed: ${messageOf(error)}`);
       return stored.outputs;
     });

@@ -18,6 +18,10 @@ export function noteDeclared(inputs: Properties, operation: Operation): void {
   declared.set(operation.deployment, releases.set(keyOf(inputs, operation), inputs));
 }
 
+export function isDeclared(inputs: Properties, operation: Operation): boolean {
+  return declared.get(operation.deployment)?.has(keyOf(inputs, operation)) ?? false;
+}
+
 export async function guardMove(stored: Stored, inputs: Properties, operation: Operation): Promise<void> {
   const [before, wanted] = [specOf(stored.inputs), specOf(inputs)];
   if (before.namespace === wanted.namespace) return;

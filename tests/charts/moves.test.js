@@ -1,6 +1,9 @@
 // An object that moves between two releases survives, or the run stops before it is deleted.
 const assert = require("node:assert/strict");
+const fs = require("node:fs");
+const path = require("node:path");
 const { ChartSequence } = require("pulumi-muster");
+const { parse } = require("yaml");
 const { labelHistory, readHistory } = require("../../dist/lifecycle/charts/history");
 const { handler } = require("../../dist/resources/release/handler");
 const { startControlPlane } = require("../support/controlPlane");
@@ -76,6 +79,25 @@ describe("an object that moves between releases", () => {
           for (const object of moved) await handTo("a", object);
           await stack.up(givingTo("a"));
           assert.deepEqual(await uidsOf(...moved), uids);
+        } finally {
+          stack.remove();
+        }
+      });
+
+      itOnce("outlasts a refresh whose token has expired, which fails only an up", async () => {
+        const stack = await newStack({ env: box.env });
+        const kubeconfig = path.join(stack.folder, "kubeconfig");
+        const program = async () => {
+          new ChartSequence("base", { kubeconfig, charts: [{ name: "a", chart, namespace, wait: false }] });
+        };
+        try {
+          fs.writeFileSync(kubeconfig, plane.kubeconfig);
+          await stack.up(program);
+          const config = parse(plane.kubeconfig);
+          config.users[0].user = { token: "expired" };
+          fs.writeFileSync(kubeconfig, JSON.stringify(config));
+          assert.match((await stack.refresh({ expectNoChanges: true })).stdout, /was not refreshed: .*Unauthorized/);
+          await assert.rejects(stack.up(program), /Unauthorized/);
         } finally {
           stack.remove();
         }
