@@ -17,6 +17,8 @@ export interface Operation {
   deployment: object;
   /** Whether this run executed the program, which a destroy does not. Outside Node, it must declare a component. */
   programRan(): Promise<boolean>;
+  /** Whether this run is known to be a destroy that did not execute the program. In doubt, both are false. */
+  isDestroy(): Promise<boolean>;
   /** The URNs of the pools in the program, even those that the engine leaves out. Empty where that cannot be told. */
   declaredPools?: () => string[];
   /** A digest of where the stack's state lives, if that can be told. */

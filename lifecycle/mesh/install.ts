@@ -63,9 +63,9 @@ export function installMesh(run: MeshRun, previousName?: string): Promise<string
 
 /**
  * Removes the revisions that `holder` has, and its settings once no revision is left to read them. Only a destroy goes
- * on while a revision is in use.
+ * on while a revision is in use. `ifDestroy` ends the refusal of a run that may be one.
  */
-export function removeMesh(run: MeshRun, isDestroy: () => Promise<boolean>): Promise<void> {
+export function removeMesh(run: MeshRun, isDestroy: boolean, ifDestroy: string): Promise<void> {
   return withTimeout(run, "The mesh is not removed", async ({ api, log, holder }, waiting) => {
     const all = await listRevisions(api);
     const held = all.filter((entry) => holderOf(entry) === holder);
@@ -73,11 +73,11 @@ export function removeMesh(run: MeshRun, isDestroy: () => Promise<boolean>): Pro
     for (const name of held.map(nameOf)) {
       const reason = await whyInUse(api, name);
       if (!reason) continue;
-      if (!(await isDestroy())) {
+      if (!isDestroy) {
         const remedy = successor ? howToMoveTo(nameOf(successor)) : HOW_TO_LEAVE;
         throw new Error(
           `Revision ${name} was not deleted, since ${reason}. ${remedy} Then run again. To delete it regardless, ` +
-            `run kubectl -n ${MESH_NAMESPACE} delete controlplanerevision ${name} first.`,
+            `run kubectl -n ${MESH_NAMESPACE} delete controlplanerevision ${name} first.${ifDestroy}`,
         );
       }
       log.warn(`Revision ${name} is deleted although ${reason}.`);

@@ -16,7 +16,7 @@ export function dynamicProvider(kind: ResourceKind): ServedResource & { configur
   link ??= openLink();
   let config: StackConfig | undefined;
   return {
-    ...serve(kind, link, (key) => config?.get(key)),
+    ...serve(kind, link, { stackSetting: (key) => config?.get(key) }),
     configure(request) {
       config = request.config;
     },

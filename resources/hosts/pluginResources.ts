@@ -2,6 +2,7 @@ import type { provider } from "@pulumi/pulumi";
 import { isRecord } from "../../inputs/parse.js";
 import type { Properties } from "../handler.js";
 import { handlers, type ResourceKind } from "../kinds.js";
+import { isStartedByDestroy } from "./engineCommand.js";
 import type { EngineLink } from "./engineLink.js";
 import { concealLike, reveal } from "./pluginSecrets.js";
 import { importRefusal } from "./resourceOptions.js";
@@ -32,7 +33,7 @@ export function pluginResources(link: EngineLink): ResourceCalls {
     const imported = COMPONENT_KINDS.get(type ?? "");
     if (imported) throw Object.assign(new Error(importRefusal(imported)), { stack: "" });
     if (!kind) throw new Error(`This version of Muster has no resource of type ${type}`);
-    return serve(kind, link);
+    return serve(kind, link, { confirmDestroy: isStartedByDestroy });
   }
 
   return {

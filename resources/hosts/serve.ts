@@ -35,10 +35,16 @@ export interface ServedResource {
 /** What a host adds to a resource's inputs for its own use. */
 const HOST_KEYS = ["__provider", "componentUrn", "resourceOptions", "stackOrganization"];
 
+interface HostAbilities {
+  stackSetting?: Operation["stackSetting"];
+  /** For a host in which a run that shows no program may yet be an `up`. */
+  confirmDestroy?: () => Promise<boolean>;
+}
+
 export function serve(
   kind: ResourceKind,
   link: EngineLink,
-  stackSetting: Operation["stackSetting"] = () => undefined,
+  { stackSetting = () => undefined, confirmDestroy }: HostAbilities = {},
 ): ServedResource {
   function call<T>(
     properties: Properties,
@@ -55,6 +61,7 @@ export function serve(
         const run = {
           deployment: link,
           programRan: () => link.programRan(),
+          isDestroy: async () => !(await link.programRan()) && (confirmDestroy?.() ?? true),
           backend,
           declaredPools: () => declaredPools(link.address, componentUrn),
         };

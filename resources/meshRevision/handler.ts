@@ -4,10 +4,21 @@ import { nameOf } from "../../kube/kinds.js";
 import { loadKubeconfig } from "../../kube/kubeconfig.js";
 import { findDrift, installMesh, type MeshRun, removeMesh } from "../../lifecycle/mesh/install.js";
 import { automaticRevision, listRevisions, revisionNameOf } from "../../lifecycle/mesh/revision.js";
-import { type Connection, isSameCluster, LOOKING_RETRY_MS, withCluster } from "../clusterIdentity.js";
+import { messageOf } from "../../support/log.js";
+import { type Connection, isShutOut, LOOKING_RETRY_MS, withCluster } from "../clusterIdentity.js";
 import { changedInputs, PartialFailure, type Properties, type ResourceHandler, type Stored } from "../handler.js";
 import { meshRevisionInputs } from "./inputs.js";
-import { droppedFleetResources, guardChange, guardRemoval, noteDeclared, withDeclaredAccess } from "./turningOff.js";
+import {
+  adviceIfDestroy,
+  droppedFleetResources,
+  fleetOf,
+  guardChange,
+  guardRemoval,
+  isDeclared,
+  isItsCluster,
+  noteDeclared,
+  withDeclaredAccess,
+} from "./turningOff.js";
 
 export const handler: ResourceHandler = {
   outputKeys: ["revisionName", "tie"],
@@ -22,30 +33,39 @@ export const handler: ResourceHandler = {
   async diff(stored, inputs, operation) {
     await guardChange(stored, inputs, operation);
     if (hasUnknowns(inputs)) return { changes: true };
+    const isChanged = changedInputs(stored.inputs, inputs).length > 0;
     const compare = async (connection: Connection) => {
-      if (!isSameCluster(stored, inputs, connection.tie)) return { changes: true, replaces: ["kubeconfig"] };
+      if (!isItsCluster(stored, inputs, connection.tie)) return { changes: true, replaces: ["kubeconfig"] };
       const drift = await findDrift(runOf(connection, inputs, stored.id), nameIn(stored));
       if (drift.length > 0) operation.log.info(drift.join("\n"));
-      return { changes: drift.length > 0 || changedInputs(stored.inputs, inputs).length > 0 };
+      return { changes: drift.length > 0 || isChanged };
     };
-    return withCluster(inputs, operation, compare, LOOKING_RETRY_MS);
+    return withCluster(inputs, operation, compare, LOOKING_RETRY_MS).catch((error: unknown) => {
+      // A refresh diffs too, with the stored inputs and without a check.
+      if (isDeclared(operation) || !isShutOut(error)) throw error;
+      return { changes: isChanged };
+    });
   },
 
-  create: (inputs, operation) =>
-    withCluster(inputs, operation, async (connection) => {
-      const id = randomBytes(8).toString("hex");
-      const { tie } = connection;
-      const revisionName = await installMesh(runOf(connection, inputs, id)).catch((error: unknown) => {
-        // Google may yet finish the mesh, and only a resource in the state can guard or remove it.
-        throw new PartialFailure(id, { tie }, error);
+  async create(inputs, operation) {
+    const id = randomBytes(8).toString("hex");
+    const outputs: Properties = { revisionName: "" };
+    try {
+      await withCluster(inputs, operation, async (connection) => {
+        outputs.tie = connection.tie;
+        outputs.revisionName = await installMesh(runOf(connection, inputs, id));
       });
-      return { id, outputs: { tie, revisionName } };
-    }),
+      return { id, outputs };
+    } catch (error) {
+      // Google may yet finish the mesh, and only a resource in the state can guard or remove it.
+      throw outputs.tie || fleetOf(inputs).length > 0 ? new PartialFailure(id, outputs, error) : error;
+    }
+  },
 
   read(stored, operation) {
     const look = async (connection: Connection) => {
       const { api, tie } = connection;
-      if (!isSameCluster(stored, stored.inputs, tie)) return undefined;
+      if (!isItsCluster(stored, stored.inputs, tie)) return undefined;
       const { mesh } = runOf(connection, stored.inputs, stored.id);
       const revisions = await listRevisions(api);
       const revision =
@@ -55,7 +75,11 @@ export const handler: ResourceHandler = {
       // Without its revision the resource still has settings to take back, so it is never reported as gone.
       return { tie, revisionName: revision ? nameOf(revision) : "" };
     };
-    return withCluster(stored.inputs, operation, look, LOOKING_RETRY_MS);
+    return withCluster(stored.inputs, operation, look, LOOKING_RETRY_MS).catch((error: unknown) => {
+      if (!isShutOut(error)) throw error;
+      operation.log.warn(`The mesh was not refreshed: ${messageOf(error)}`);
+      return stored.outputs;
+    });
   },
 
   update: (stored, inputs, operation) =>
@@ -75,11 +99,12 @@ export const handler: ResourceHandler = {
     // Muster 0.1.0 did not store them, and an automatic mesh has some by default.
     const holdsFleet = fleetResources ? fleetResources.length > 0 : mode === "automatic";
     if (holdsFleet) await guardRemoval(stored, operation);
-    if (mode === "automatic") return;
+    if (mode === "automatic" || !stored.outputs.tie) return;
     const { inputs } = await withDeclaredAccess(stored, operation);
     await withCluster(inputs, operation, async (connection) => {
-      if (!isSameCluster(stored, inputs, connection.tie)) return;
-      await removeMesh(runOf(connection, stored.inputs, stored.id), async () => !(await operation.programRan()));
+      if (!isItsCluster(stored, inputs, connection.tie)) return;
+      const run = runOf(connection, stored.inputs, stored.id);
+      await removeMesh(run, await operation.isDestroy(), await adviceIfDestroy(operation));
     });
   },
 };

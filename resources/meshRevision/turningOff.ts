@@ -4,7 +4,7 @@ import { hasUnknowns } from "../../inputs/parse.js";
 import { listRevisions } from "../../lifecycle/mesh/revision.js";
 import { HOW_TO_LEAVE, whyInUse } from "../../lifecycle/mesh/usage.js";
 import { messageOf } from "../../support/log.js";
-import { type Connection, isSameCluster, LOOKING_RETRY_MS, withCluster } from "../clusterIdentity.js";
+import { type ClusterTie, type Connection, isSameCluster, LOOKING_RETRY_MS, withCluster } from "../clusterIdentity.js";
 import type { Operation, Properties, Stored } from "../handler.js";
 import { type FleetResources, fleetResources } from "./inputs.js";
 
@@ -17,13 +17,27 @@ export function noteDeclared(inputs: Properties, { deployment, componentUrn }: O
   declared.set(deployment, (declared.get(deployment) ?? new Map<string, Properties>()).set(componentUrn, inputs));
 }
 
+export function isDeclared({ deployment, componentUrn }: Operation): boolean {
+  return declared.get(deployment)?.has(componentUrn) ?? false;
+}
+
 /** For the delete of a resource that is being replaced. */
 export async function withDeclaredAccess(stored: Stored, operation: Operation): Promise<Stored> {
   const inputs = declared.get(operation.deployment)?.get(operation.componentUrn);
   return inputs ? withFreshAccess(stored, inputs, operation) : stored;
 }
 
-const fleetOf = (inputs: Properties) => fleetResources.parse(inputs.fleetResources ?? []);
+export const fleetOf = (inputs: Properties): FleetResources => fleetResources.parse(inputs.fleetResources ?? []);
+
+/** A resource that has never reached its cluster knows it only as the fleet does. */
+export function isItsCluster(stored: Stored, inputs: Properties, tie: ClusterTie): boolean {
+  return stored.outputs.tie ? isSameCluster(stored, inputs, tie) : stored.inputs.fleetMember === inputs.fleetMember;
+}
+
+/** For the refusal of a run that is not known to be a destroy, but shows no program either. */
+export async function adviceIfDestroy(operation: Operation): Promise<string> {
+  return (await operation.programRan()) ? "" : " If this run is a destroy, repeat it with MUSTER_DESTROY=true.";
+}
 
 export function droppedFleetResources(stored: Stored, inputs: Properties): FleetResources {
   return fleetOf(stored.inputs).filter((kind) => !fleetOf(inputs).includes(kind));
@@ -31,7 +45,7 @@ export function droppedFleetResources(stored: Stored, inputs: Properties): Fleet
 
 export async function guardRemoval(stored: Stored, operation: Operation): Promise<void> {
   // A replacement of this resource alone leaves the fleet resources in place.
-  if (declared.get(operation.deployment)?.has(operation.componentUrn)) return;
+  if (isDeclared(operation)) return;
   await refuseIfInUse(stored, operation, "The program no longer has this ManagedMesh.");
 }
 
@@ -55,16 +69,16 @@ export async function guardChange(stored: Stored, inputs: Properties, operation:
 /** The stored credentials may have expired, so the program's are used where they reach the same cluster. */
 async function withFreshAccess(stored: Stored, inputs: Properties, operation: Operation): Promise<Stored> {
   if (hasUnknowns([inputs.kubeconfig, inputs.context])) return stored;
-  const look = ({ tie }: Connection) => Promise.resolve(isSameCluster(stored, inputs, tie));
+  const look = ({ tie }: Connection) => Promise.resolve(isItsCluster(stored, inputs, tie));
   const isSame = await withCluster(inputs, operation, look, LOOKING_RETRY_MS).catch(() => false);
   return isSame ? { ...stored, inputs } : stored;
 }
 
 /** A destroy goes on, since it cannot be told whether the workloads or the cluster are about to go too. */
 async function refuseIfInUse(stored: Stored, operation: Operation, cause: string): Promise<void> {
-  if (!(await operation.programRan())) return;
+  if (await operation.isDestroy()) return;
   const look = async ({ api, tie }: Connection) => {
-    if (!isSameCluster(stored, stored.inputs, tie) || (await listRevisions(api)).length === 0) return undefined;
+    if (!isItsCluster(stored, stored.inputs, tie) || (await listRevisions(api)).length === 0) return undefined;
     return whyInUse(api);
   };
   const obstacle = await withCluster(stored.inputs, operation, look, LOOKING_RETRY_MS).catch((error: unknown) => {
@@ -74,6 +88,7 @@ async function refuseIfInUse(stored: Stored, operation: Operation, cause: string
   if (!obstacle) return;
   throw new Error(
     `The mesh was not turned off, since ${obstacle}. ${cause}\n${HOW_TO_LEAVE} Then it can be turned off. To do so ` +
-      `regardless, run pulumi destroy --target '${operation.componentUrn}' --target-dependents.`,
+      `regardless, run pulumi destroy --target '${operation.componentUrn}' --target-dependents.` +
+      (await adviceIfDestroy(operation)),
   );
 }

@@ -46,7 +46,8 @@ function drive(handler, baseInputs, componentUrn = "urn:pulumi:test::muster::mus
   };
 
   async function remove(programRan) {
-    await handler.delete(resource.stored, { ...operation(), programRan: async () => programRan });
+    const run = { programRan: async () => programRan, isDestroy: async () => !programRan };
+    await handler.delete(resource.stored, { ...operation(), ...run });
     resource.stored = undefined;
   }
 
@@ -56,8 +57,8 @@ function drive(handler, baseInputs, componentUrn = "urn:pulumi:test::muster::mus
     const warnings = (resource.warnings = []);
     const warn = (message) => (warnings.push(message), keep(message));
     const log = { progress: (message) => statuses.push(message), info: keep, warn };
-    const run = { deployment: {}, programRan: async () => true, backend: () => resource.backend };
-    return { signal, log, componentUrn, stackSetting: () => undefined, ...run };
+    const run = { deployment: {}, programRan: async () => true, isDestroy: async () => false };
+    return { signal, log, componentUrn, stackSetting: () => undefined, backend: () => resource.backend, ...run };
   }
   return resource;
 }

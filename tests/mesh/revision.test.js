@@ -334,12 +334,22 @@ describe("a mesh in the cluster", () => {
     await automatic.up({ fleetResources: [] });
   });
 
+  it("keeps its state through a refresh whose stored token has expired", async () => {
+    const automatic = drive(handler, { kubeconfig: plane.kubeconfig });
+    await automatic.up();
+    automatic.stored.inputs.kubeconfig = expiredKubeconfig();
+    assert.deepEqual(await automatic.refresh(), automatic.stored.outputs);
+    assert.match(automatic.warnings.join(), /The mesh was not refreshed: .*Unauthorized/);
+    await assert.rejects(automatic.preview({ kubeconfig: expiredKubeconfig() }), /Unauthorized/);
+  });
+
   it("deletes a replaced resource with the program's kubeconfig", async () => {
     const old = drive(handler, { kubeconfig: plane.kubeconfig, mode: "revision", channel: "stable" });
     await old.up();
     const { signal } = new AbortController();
     const log = { progress() {} };
-    const replacing = { signal, log, componentUrn: "urn:mesh", deployment: {}, programRan: async () => true };
+    const run = { deployment: {}, programRan: async () => true, isDestroy: async () => false };
+    const replacing = { signal, log, componentUrn: "urn:mesh", ...run };
     const { inputs } = old.stored;
     await handler.check({ ...inputs, channel: "rapid" }, replacing);
     await handler.delete({ ...old.stored, inputs: { ...inputs, kubeconfig: expiredKubeconfig() } }, replacing);

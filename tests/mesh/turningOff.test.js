@@ -4,6 +4,7 @@ const fs = require("node:fs");
 const os = require("node:os");
 const path = require("node:path");
 const { ManagedMesh } = require("pulumi-muster");
+const { parse } = require("yaml");
 const { Namespaces } = require("../../dist/kube/kinds");
 const { Revisions } = require("../../dist/lifecycle/mesh/revision");
 const { startControlPlane } = require("../support/controlPlane");
@@ -15,9 +16,9 @@ describe("a mesh's fleet resources", () => {
   const inFleet = () => fs.readdirSync(folder).map((id) => `${id}: ${fs.readFileSync(path.join(folder, id), "utf8")}`);
   const use = (revision) =>
     plane.api.patch(Namespaces, { name: "shop" }, { metadata: { labels: { "istio.io/rev": revision } } });
-  const program = (name, fleet, timeout) => async () => {
+  const program = (name, fleet, inputs) => async () => {
     const cluster = { name, location: "europe-west1", project: "apps" };
-    new ManagedMesh("mesh", { kubeconfig: plane.kubeconfig, cluster, fleet, timeout });
+    new ManagedMesh("mesh", { kubeconfig: plane.kubeconfig, cluster, fleet, ...inputs });
   };
 
   before(async () => {
@@ -26,7 +27,7 @@ describe("a mesh's fleet resources", () => {
     [plane, stack] = await Promise.all([startControlPlane(), newStack({ env: { FAKE_FLEET: folder, PATH } })]);
     await startGoogle(plane.api, "provisioned");
     for (const name of ["istio-system", "shop"]) await plane.api.create(Namespaces, { metadata: { name } });
-    await assert.rejects(stack.up(program("blue", undefined, "1s")), /not ready after 1s/);
+    await assert.rejects(stack.up(program("blue", undefined, { timeout: "1s" })), /not ready after 1s/);
     await plane.api.create(Revisions, { metadata: { name: "asm-managed", namespace: "istio-system" } });
     first = inFleet();
   });
@@ -76,5 +77,23 @@ describe("a mesh's fleet resources", () => {
   it("go in a destroy although it is in use, but for the shared feature", async () => {
     await stack.destroy();
     assert.deepEqual(fs.readdirSync(folder), ["Feature apps"]);
+  });
+
+  it("stay after a first run that could not reach the cluster, which a destroy or a working kubeconfig ends", async () => {
+    const config = parse(plane.kubeconfig);
+    config.users[0].user = { token: "expired" };
+    const fleet = { createFeature: false };
+    const lockedOut = program("blue", fleet, { kubeconfig: JSON.stringify(config), mode: "revision" });
+    const dropping = () => stack.up(async () => {});
+    await assert.rejects(stack.up(lockedOut), /Unauthorized/);
+    await assert.rejects(dropping(), /not turned off, since Muster cannot tell what uses it/);
+    assert.equal(inFleet().length, 3);
+    assert.match((await stack.refresh()).stdout, /The mesh was not refreshed/);
+    await stack.destroy();
+
+    await assert.rejects(stack.up(lockedOut), /Unauthorized/);
+    const { summary } = await stack.up(program("blue", fleet, { mode: "revision" }));
+    assert.deepEqual([summary.resourceChanges.update, summary.resourceChanges.replace], [1, undefined]);
+    await assert.rejects(dropping(), /not turned off, since it is used by namespace shop/);
   });
 });
