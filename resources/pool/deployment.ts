@@ -23,6 +23,8 @@ export class DeploymentPools {
   private readonly staying = new Map<string, PoolResource>();
   /** The URNs of the pools that were checked for a create. */
   private readonly declared = new Set<string>();
+  /** The URNs of all that were checked, which a refresh does not do. */
+  readonly checked = new Set<string>();
   private readonly deleting = new Map<string, PoolResource>();
   private readonly turns = new Map<string, Limiter>();
 

@@ -1,4 +1,5 @@
 import type { z } from "zod";
+import { hasStatus } from "../../kube/transport.js";
 import { InputError } from "../../inputs/parse.js";
 import type { PoolRequest } from "../../lifecycle/model/config.js";
 import { loadPool } from "../../lifecycle/pool/load.js";
@@ -36,6 +37,7 @@ export function poolHandler(schema: z.ZodType, world: World = realWorld()): Reso
   return {
     outputKeys: [...POOL_STATE_KEYS],
     async check(inputs, operation, olds) {
+      DeploymentPools.of(operation).checked.add(operation.componentUrn);
       if (!olds) DeploymentPools.of(operation).noteDeclared(operation);
       const before = olds && withoutSecretPaths(olds);
       const failures = await checkPool(world, schema, withoutSecretPaths(inputs), operation, before);
@@ -43,9 +45,15 @@ export function poolHandler(schema: z.ZodType, world: World = realWorld()): Reso
       return failures;
     },
     async diff(stored, inputs, operation) {
-      const difference = await diffPool(world, stored, inputs, operation);
-      if (difference.changes || !hasAgent(inputs)) return difference;
-      return { changes: await needsPublishing(world, stored, operation) };
+      try {
+        const difference = await diffPool(world, stored, inputs, operation);
+        if (difference.changes || !hasAgent(inputs)) return difference;
+        return { changes: await needsPublishing(world, stored, operation) };
+      } catch (error) {
+        // A refresh diffs too, with stored credentials that only an `up` can renew.
+        if (!hasStatus(error, 401) || DeploymentPools.of(operation).checked.has(operation.componentUrn)) throw error;
+        return { changes: false };
+      }
     },
     create: (inputs, operation) =>
       withCluster(world, inputs, { ...operation, retryTimeoutMs: WRITE_RETRY_MS }, async (cluster) => {
@@ -129,7 +137,7 @@ async function read(world: World, stored: Stored, operation: Operation): Promise
       error instanceof InputError &&
       !(error instanceof OtherCluster) &&
       error.failures.every(({ property }) => property.startsWith("machine."));
-    if (!isOutOfReach(error) && !isUndescribed) throw error;
+    if (!isOutOfReach(error) && !hasStatus(error, 401) && !isUndescribed) throw error;
     const health = { status: "unknown", reason: "Unreachable", message: messageOf(error) } as const;
     operation.log.warn(`The pool's health is unknown: ${health.message}`);
     return poolOutputs({ ...state, machines: state.machines.map((machine) => ({ ...machine, health })) });

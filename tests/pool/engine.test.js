@@ -3,6 +3,7 @@ const fs = require("node:fs");
 const path = require("node:path");
 const pulumi = require("@pulumi/pulumi");
 const { Machine, NodePool } = require("pulumi-muster");
+const { parse } = require("yaml");
 const { Nodes } = require("../../dist/kube/kinds");
 const { deadServer } = require("../support/deadServer");
 const { newStack } = require("../support/engine");
@@ -138,6 +139,20 @@ describe("NodePool and Machine, through the real engine", () => {
       world.names(),
     );
     assert.deepEqual([world.names().length, world.names().includes(kept), (await world.nodes()).length], [2, true, 2]);
+  });
+
+  it("outlasts a refresh whose token has expired, which fails only an up", async () => {
+    const kubeconfig = path.join(stack.folder, "kubeconfig");
+    const config = parse(world.args().kubeconfig);
+    fs.writeFileSync(kubeconfig, JSON.stringify(config));
+    await stack.up(program({ size: 1, kubeconfig }));
+    config.users[0].user = { token: "expired" };
+    fs.writeFileSync(kubeconfig, JSON.stringify(config));
+    assert.match((await stack.refresh()).stdout, /health is unknown: .*Unauthorized/);
+    await assert.rejects(stack.up(program({ size: 1, kubeconfig })), /Unauthorized/);
+
+    await stack.up(program({ size: 1 }), { refresh: true });
+    assert.deepEqual([world.names().length, world.calls().length], [1, 1]);
   });
 
   it("hands its machines over on --replace, keeps them under an alias, and gives the old name to a fresh pool", async () => {
