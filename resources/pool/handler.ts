@@ -1,6 +1,6 @@
 import type { z } from "zod";
-import { hasStatus } from "../../kube/transport.js";
 import { InputError } from "../../inputs/parse.js";
+import { hasStatus } from "../../kube/transport.js";
 import type { PoolRequest } from "../../lifecycle/model/config.js";
 import { loadPool } from "../../lifecycle/pool/load.js";
 import { applyPool, type Holder } from "../../lifecycle/pool/up.js";

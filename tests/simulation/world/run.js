@@ -111,6 +111,7 @@ class Run {
       ...{ signal: this.controller.signal, log, componentUrn, stackSetting: () => undefined },
       deployment: this,
       programRan: async () => !this.isDestroy,
+      isDestroy: () => Promise.reject(new Error("only a mesh asks this")),
       backend: () => "backend",
     };
   }
