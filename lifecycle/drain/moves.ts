@@ -3,7 +3,7 @@ import type { V1Pod } from "@kubernetes/client-node";
 import { createdAt, nameOf, uidOf } from "../../kube/kinds.js";
 import { type Controller, isArgoRollout, templateHashOf } from "./controllers.js";
 import { hasFailed, isFinished, isPodReady, isTerminating, runsToCompletion, toleratesCordon } from "./podRules.js";
-import { hasRestarted, hasStarted, isServing, isUnschedulable } from "./podStatus.js";
+import { countPlaced, hasRestarted, hasStarted, isServing, isUnschedulable, type Placed } from "./podStatus.js";
 
 const FORGET_READY_MS = 86_400_000;
 
@@ -45,8 +45,8 @@ export interface WorkloadEvictions {
   candidates: string[];
   /** The most pods that it has had Ready, or about to be, since it was last owed none. */
   ready?: number;
-  /** How many pods had a Node when the run began that stored the first of these evictions. */
-  placedAtFirst?: number;
+  /** As the run began that stored the first of these evictions. */
+  placedAtFirst?: Placed;
   /** Of a Deployment: the revisions whose pods all crashed before the first of these evictions. */
   crashing?: string[];
 }
@@ -260,7 +260,10 @@ function claimPendingPods(
 ): void {
   const isPlaced = (pod: V1Pod | undefined) => !!pod?.spec?.nodeName;
   const owed = moves.filter((move) => isOpen(move) && move.state !== "evicting" && !isPlaced(move.successor)).length;
-  const shortfall = (stored.placedAtFirst ?? 0) - live.filter(isPlaced).length - owed;
+  if (!stored.placedAtFirst) return;
+  const [before, now] = [stored.placedAtFirst, countPlaced(live)];
+  // A pod that crashed by itself is owed no Node.
+  const shortfall = before.all - now.all - owed - Math.max(0, before.crashing - now.crashing);
   const leftOver = shortfall > 0 ? live.filter((pod) => isUnschedulable(pod) && isAlike(pod)) : [];
   const unclaimed = leftOver.filter((pod) => !moves.some(({ successor }) => successor === pod)).slice(0, shortfall);
   for (const move of unclaimed.length > 0 ? moves.toReversed() : []) {

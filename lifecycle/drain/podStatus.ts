@@ -4,6 +4,7 @@ import { requiredAffinity } from "../../kube/scheduling.js";
 import {
   DO_NOT_DISRUPT,
   hasFailed,
+  isActive,
   isDaemon,
   isFinished,
   isOwnedBy,
@@ -141,6 +142,17 @@ function describeContainer({ name, state, lastState, restartCount }: V1Container
     restartCount > 0 && `restart count ${restartCount}`,
   ];
   return `container ${name}: ${facts.filter(Boolean).join(", ")}`;
+}
+
+/** How many pods have a Node, and how many of those crash there. */
+export interface Placed {
+  all: number;
+  crashing: number;
+}
+
+export function countPlaced(pods: V1Pod[]): Placed {
+  const placed = pods.filter((pod) => pod.spec?.nodeName && isActive(pod));
+  return { all: placed.length, crashing: placed.filter((pod) => !isPodReady(pod) && hasRestarted(pod)).length };
 }
 
 /** Only the fields that a drain reads, since a large cluster's pods would not fit in memory whole. */

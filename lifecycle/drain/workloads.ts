@@ -16,8 +16,8 @@ import {
   workloadOf,
 } from "./controllers.js";
 import { DeploymentReader } from "./deployments.js";
-import { controllerOf, isActive, isOwnedBy, isPodReady, isTerminating, runsToCompletion } from "./podRules.js";
-import { hasProbe, hasStarted, trimPod } from "./podStatus.js";
+import { controllerOf, isOwnedBy, isPodReady, isTerminating, runsToCompletion } from "./podRules.js";
+import { countPlaced, hasProbe, hasStarted, type Placed, trimPod } from "./podStatus.js";
 import { dateRestarts } from "./restartTimes.js";
 import { SurgeLedger } from "./surgeLedger.js";
 
@@ -49,7 +49,7 @@ export class Workloads {
   private readonly readyAt = new WeakMap<V1Pod, number>();
   private readonly unreadyAt = new WeakMap<V1Pod, number>();
   private readonly minReady = new Map<string, number>();
-  private readonly atFirst = new Map<string, { ready: number; placed: number }>();
+  private readonly atFirst = new Map<string, { ready: number; placed: Placed }>();
   private loaded = false;
 
   private constructor(private readonly api: KubeApi) {
@@ -68,10 +68,9 @@ export class Workloads {
     const workloads = new Workloads(api);
     await Promise.all([workloads.pods, workloads.budgets].map((cache) => (watch ? cache.start() : cache.load())));
     workloads.loaded = true;
-    const isPlaced = (pod: V1Pod) => !!pod.spec?.nodeName && isActive(pod);
     for (const name of workloads.names()) {
       const pods = workloads.podsOf(name);
-      workloads.atFirst.set(name, { ready: pods.filter(isPodReady).length, placed: pods.filter(isPlaced).length });
+      workloads.atFirst.set(name, { ready: pods.filter(isPodReady).length, placed: countPlaced(pods) });
     }
     return workloads;
   }
@@ -131,9 +130,8 @@ export class Workloads {
     return this.atFirst.get(name)?.ready ?? 0;
   }
 
-  /** How many of its pods had a Node then. */
-  placedAtFirst(name: string): number {
-    return this.atFirst.get(name)?.placed ?? 0;
+  placedAtFirst(name: string): Placed | undefined {
+    return this.atFirst.get(name)?.placed;
   }
 
   /** Whether the workload had a Ready pod when it was first read, and has only unready ones now. */

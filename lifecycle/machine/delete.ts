@@ -81,15 +81,14 @@ function announce(run: Run, machine: TrackedMachine, step: Step, claims: string[
 
 /** The claims that a wrong list would cost, where only a list says that the machine is gone. */
 function claimsInDoubt({ config, state }: Pick<Pool, "config" | "state">, machine: TrackedMachine): string[] {
-  const { stored, observed } = machine;
-  if (observed.listed || !stored.listed || state.template.traits.names || !keepsLocalData(config)) return [];
+  if (machine.observed.listed || state.template.traits.names || !keepsLocalData(config)) return [];
   return state.localVolumes?.claimsOn(hostOf(machine)) ?? [];
 }
 
 /** The last look before a delete with no drain. The plan may have been made before any volume was read. */
 async function mustStay(run: Run, machine: TrackedMachine): Promise<boolean> {
   const { name, observed, stored } = machine;
-  if (!observed.listed && !stored.listed) return false;
+  if (!observed.listed && !stored.listed && !hostOf(machine)) return false;
   await learnLocalVolumes(run.state, [machine]);
   if (observed.listed) return !!factsOf(run, machine).localClaims;
   const claims = () => claimsInDoubt(run, machine);

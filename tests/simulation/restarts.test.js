@@ -4,9 +4,9 @@ const { readyLater } = require("./outages.js");
 const { assertSucceeded } = require("./outcome.js");
 const { MINUTE } = require("./pools.js");
 const { CRASHED, onStartOnNewImage, podsOf, setUnready } = require("./scriptedPods.js");
-const { deployOn, readyOf } = require("./scriptedScheduling.js");
+const { deployOn, filterNodes, readyOf } = require("./scriptedScheduling.js");
 const { when } = require("./story/faults.js");
-const { deploy, errorsOfTwoRuns, hasCordon, withoutChecker } = require("./unchecked.js");
+const { deploy, errorsOfTwoRuns, hasCordon, outcomeOf, withoutChecker } = require("./unchecked.js");
 const { HOSTNAME, isHealthy, OUTSIDER, ZONE } = require("./world/objects.js");
 
 describe("a shrink that leaves a Deployment's replica no Node", () => {
@@ -211,4 +211,19 @@ describe("a rollout under a Deployment that has a replica without a Node for rea
         world.clock.after(30_000, () => setUnready(world, sibling, CRASHED));
         assert.equal((await world.stack.up({ ...spec, image: "second" })).error?.message, undefined);
       }));
+});
+
+describe("a shrink that leaves no Node for a replica that always crashes", () => {
+  it("finishes, since that one was down by itself", () =>
+    withoutChecker({ spec: { size: 2 }, traits: { room: 2 } }, async (world, spec) => {
+      const { cloud, cluster, stack } = world;
+      await deploy(world, "web", { replicas: 3, limping: true });
+      const crowded = cloud.all().find(({ name }) => cluster.pods.on(name).length === 2);
+      assert.ok(!cluster.pods.on(crowded.name).every(isHealthy));
+      cluster.nodes.patch(crowded.name, { spec: { unschedulable: true } });
+      // The healthy pod gets the last place, as it does whenever it is evicted first.
+      filterNodes(world, (pod) => cluster.workloads.slotOf(pod).key === 2 && "Insufficient cpu");
+      const run = await stack.up({ ...spec, size: 1 });
+      assert.deepEqual(await outcomeOf(world, run, "web"), { error: undefined, ready: 2 });
+    }));
 });

@@ -24,6 +24,20 @@ describe("a machine with a local volume", () => {
       assert.equal(machine.state, "stopped");
     }));
 
+  it("is not deleted when no list has shown it yet, and someone deletes its Node", () => {
+    let isLate = true;
+    const provider = (real) => ({ ...real, list: async (...args) => (isLate ? [] : real.list(...args)) });
+    return alone({ ...options, sabotage: { provider } }, async (world, spec) => {
+      const [machine] = world.cloud.all();
+      excuse(world, "rule 7", "rule 23");
+      world.cloud.harm(machine, "nodeDeleted");
+      await world.clock.sleep(60_000);
+      world.clock.after(2000, () => (isLate = false));
+      await world.stack.up(spec);
+      assert.equal(machine.state, "running");
+    });
+  });
+
   it("stops a rename when it is stopped and every list leaves it out", () => {
     const provider = (real) => ({
       ...real,
