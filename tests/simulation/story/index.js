@@ -133,6 +133,9 @@ class Story {
     const isUnstored = stack.state?.spec.name !== this.spec.name;
     if (isUnstored && renamedWithoutHolder(world, this.spec)) await stack.up(this.spec);
     this.spec = { ...this.spec, name: (renamedWithoutHolder(world, this.spec) ?? this).spec.name };
+    // Machines that no state leads to are reached by naming their region again.
+    const stranded = cloud.all().find(({ region }) => !stack.regions.has(region));
+    if (stranded && stranded.region !== this.spec.region) this.spec = { ...this.spec, region: stranded.region };
     const obstacles = obstaclesTo(world, this.spec);
     // A restart drains a Node that no new machine makes up for.
     const isTight =
@@ -157,9 +160,6 @@ class Story {
     if (obstacles.includes("budget") || isCornered) this.#mendWorkloads();
     this.#grantIfAsked();
     if (obstacles.length > 0 || isCornered) await clock.sleep(120_000);
-    // Machines that no state leads to are reached by naming their region again.
-    const stranded = cloud.all().find(({ region }) => !stack.regions.has(region));
-    if (stranded && stranded.region !== this.spec.region) this.spec = { ...this.spec, region: stranded.region };
     if (obstaclesTo(world, this.spec).includes("refusal")) this.spec = { ...this.spec, strategy: "replace" };
   }
 
