@@ -172,6 +172,7 @@ function isStartingSuccessor(scope: DrainScope, pod: V1Pod): boolean {
 /** Whether waiting for these moves would wait for the end of this very drain, or for room that was given up. */
 function cannotRecover(scope: DrainScope, disruptions: Disruptions, workload: string, open: Move[]): boolean {
   if (open.every(({ eviction }) => eviction.bound && eviction.node === scope.nodeName)) return true;
+  if (scope.mayHaveNewRoom()) return false;
   if (scope.removesAllCapacity) {
     if (open.some((move) => scope.startsOutsidePool(move))) return false;
     // A slow API server may have held up the first eviction, which is no time spent on its successor.

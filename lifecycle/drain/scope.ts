@@ -54,6 +54,8 @@ export interface DrainScope extends SuccessorScope {
   isBound(pod: V1Pod): boolean;
   /** Whether what follows the drain does the pod no harm. */
   mayStay(pod: V1Pod): boolean;
+  /** Whether a Node has only just been uncordoned, so that the scheduler may yet place the pods that it has refused. */
+  mayHaveNewRoom(): boolean;
   /** Asks to be the one drain that exceeds `drain.maxUnavailable` for lack of room. */
   mayExceedLimit(): boolean;
   /** True when no worker is left that pods could move to, so that no budget can ever be met. */

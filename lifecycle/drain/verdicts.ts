@@ -31,17 +31,16 @@ const Severity = { none: 0, passing: 1, needsLabel: 2, lasting: 3 };
 /** How bad the worst obstacle to a drain of the Node is. A pod that selects it by name would stay down instead. */
 export function drainObstacle(
   node: V1Node,
-  nodes: V1Node[],
+  poolNodes: V1Node[],
   spec: DrainSpec,
   workloads: Workloads,
   now: number,
 ): number {
   const facts = drainFacts(node, spec, workloads, now);
   const unlabelled = hasKubectlLabels(node) && withoutKubectlLabels(node);
+  // Any Node that has the label too may go in the same shrink.
   const needsLabel = ({ spec: podSpec }: V1Pod) =>
-    !!unlabelled &&
-    !targetsNode(podSpec, unlabelled) &&
-    !nodes.some((other) => nameOf(other) !== nameOf(node) && targetsNode(podSpec, other));
+    !!unlabelled && !targetsNode(podSpec, unlabelled) && !poolNodes.every((other) => targetsNode(podSpec, other));
   const obstacleOf = (pod: V1Pod) => {
     const { action } = judgePod(pod, facts);
     const least = needsLabel(pod) ? Severity.needsLabel : Severity.none;

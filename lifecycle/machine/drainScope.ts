@@ -38,6 +38,8 @@ import { leaveTopology } from "./topology.js";
 
 const MACHINES_PER_MS = 10;
 const TIMESTAMP_MS = 1000;
+// The scheduler's longest back-off.
+const RESCHEDULE_MS = 10_000;
 // The longest notice of an interruption. A failed run goes on with such a drain for this long.
 const NOTICE_MS = 120_000;
 
@@ -114,6 +116,7 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
     makeWayFor: (pods) => leaveTopology(run, machine, pods),
     isBound: (pod) => isBound(run, machine, pod),
     mayStay: (pod) => mayStayThrough(action, run, machine, pod),
+    mayHaveNewRoom: () => clock.now() - rollout.uncordonedAt < RESCHEDULE_MS,
     mayExceedLimit: () => {
       if (rollout.exceedsLimit?.activity.drain !== "evicting") rollout.exceedsLimit = machine;
       return rollout.exceedsLimit === machine;

@@ -90,6 +90,8 @@ export interface RolloutState {
   needsAllRoom: boolean;
   /** Until when the available machines need not be counted again. */
   enoughAvailableUntil: number;
+  /** When any Node of the cluster was last seen to lose its cordon. */
+  uncordonedAt: number;
   /** The one drain that may exceed `drain.maxUnavailable` for lack of room. */
   exceedsLimit?: TrackedMachine;
   /** The latest answer to whether any worker is left outside the pools being deleted. */
@@ -178,9 +180,13 @@ export function startRollout({ config, services, state: loaded }: Pool, holder: 
     isShort: false,
     needsAllRoom: false,
     enoughAvailableUntil: 0,
+    uncordonedAt: -Infinity,
     onStatus: () => {},
     onWish: () => {},
   };
+  nodes.subscribe((node, previous) => {
+    if (node && previous?.spec?.unschedulable && !node.spec?.unschedulable) rollout.uncordonedAt = clock.now();
+  });
   return { config, services, state, rollout };
 }
 

@@ -133,15 +133,16 @@ export function awaitsUp({ record, control }: Pick<PoolState, "record" | "contro
 
 /** A plan asks about each machine many times, so the answers are kept. */
 function drainObstaclesIn(
-  { machines, nodes, podsForShrink }: PoolState,
+  { machines, podsForShrink }: PoolState,
   spec: DrainSpec,
   now: number,
 ): Wanted["drainObstacle"] {
   if (!podsForShrink) return undefined;
   const answers = new Map<string, number>();
+  const nodes = machines.serving().flatMap(({ observed }) => observed.node ?? []);
   return (name) => {
     const node = machines.get(name)?.observed.node;
-    if (node && !answers.has(name)) answers.set(name, drainObstacle(node, nodes.all(), spec, podsForShrink, now));
+    if (node && !answers.has(name)) answers.set(name, drainObstacle(node, nodes, spec, podsForShrink, now));
     return answers.get(name) ?? 0;
   };
 }

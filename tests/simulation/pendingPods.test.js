@@ -5,7 +5,7 @@ const { assertSucceeded } = require("./outcome.js");
 const { excuse, MINUTE } = require("./pools.js");
 const { deployOn, filterNodes, readyOf, watchFewest } = require("./scriptedScheduling.js");
 const { when } = require("./story/faults.js");
-const { HOSTNAME } = require("./world/objects.js");
+const { HOSTNAME, OUTSIDER } = require("./world/objects.js");
 const { Stack } = require("./world/stack.js");
 
 describe("a successor that the scheduler puts off for a moment, although there is room", () => {
@@ -131,5 +131,21 @@ describe("a pool that shrinks to 0, beside room for one pod", () => {
       world.cluster.addOutsider(1);
       Object.assign(world.delays, { api: [100, 200], controller: [1, 5] });
       assertSucceeded(await world.stack.up({ ...spec, size: 0 }));
+    }));
+});
+
+describe("a drain that may go on without room", () => {
+  it("keeps to drain.maxUnavailable while the scheduler is yet to notice a Node that was uncordoned", () =>
+    withPatientPool({ spec: { size: 1, maxSurge: 0 }, apps: { web: { replicas: 4 } } }, async (world, spec) => {
+      const { clock, cluster, stack, delays } = world;
+      const cordon = (unschedulable) => cluster.nodes.patch(OUTSIDER, { spec: { unschedulable } });
+      cluster.addOutsider();
+      cordon(true);
+      delays.controller = [3000, 3000];
+      const fewest = watchFewest(world, "web");
+      // The scheduler then refuses the first replacement for the cordon's taint, which is lifted a moment later.
+      cluster.pods.store.watchers.add(({ type }) => type === "ADDED" && clock.after(1000, () => cordon(false)));
+      assertSucceeded(await stack.up({ ...spec, image: "second" }));
+      assert.equal(fewest(), 3);
     }));
 });

@@ -200,7 +200,7 @@ describe("a shrink from two machines to one, of which one can go without harm", 
   });
 });
 
-describe("a shrink from two machines to one, with labels that were set with kubectl", () => {
+describe("a shrink to one machine, with labels that were set with kubectl", () => {
   const managedFields = [{ manager: "kubectl-label", fieldsV1: { "f:metadata": { "f:labels": { "f:team": {} } } } }];
   const label = ({ cluster }, name) =>
     cluster.nodes.patch(name, { metadata: { labels: { team: "blue" }, managedFields } });
@@ -216,6 +216,18 @@ describe("a shrink from two machines to one, with labels that were set with kube
       const [first, second] = world.cloud.all().map(({ name }) => name);
       for (const name of [first, second]) label(world, name);
       await deployOn(world, second, "training", job(360));
+      const deployed = deployOn(world, first, "web", { replicas: 1 });
+      world.cluster.workloads.apps.get("web").podSpec.nodeSelector = { team: "blue" };
+      await deployed;
+      const run = await world.stack.up({ ...spec, size: 1 });
+      assert.deepEqual(await outcomeOf(world, run, "web"), { error: undefined, ready: 1 });
+    }));
+
+  it("keeps one of the two Nodes with a label that a pod selects, although a Job on the third asks for time", () =>
+    withoutChecker({}, async (world, spec) => {
+      const [first, second, third] = world.cloud.all().map(({ name }) => name);
+      for (const name of [first, second]) label(world, name);
+      await deployOn(world, third, "report", job(5));
       const deployed = deployOn(world, first, "web", { replicas: 1 });
       world.cluster.workloads.apps.get("web").podSpec.nodeSelector = { team: "blue" };
       await deployed;
