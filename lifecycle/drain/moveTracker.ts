@@ -35,6 +35,7 @@ export interface TrackerScope {
   clock: Clock;
   owner: string;
   drainTimeout: number;
+  removesAllCapacity: boolean;
   workloads: Workloads;
   nodeNamed: (name: string) => V1Node | undefined;
   /** `deleted` is for a Node that this run has drained, from the order to delete its machine on. */
@@ -149,6 +150,7 @@ export class MoveTracker {
     const moves = followMoves(stored, [...pods, ...handedBack], {
       now,
       startedAt: this.startedAt,
+      removesAllCapacity: this.scope.removesAllCapacity,
       isLeaving: this.scope.isLeaving,
       isStillAwaited: this.scope.isStillAwaited,
       turnOf: (eviction) => this.turnOf(eviction),

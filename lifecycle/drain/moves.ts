@@ -89,6 +89,8 @@ export interface MoveFacts {
   isAbandoned(eviction: Eviction): boolean;
   /** When this run began. */
   startedAt: number;
+  /** Whether the user asked for the pool's room to go, so that no machine is kept for a Pending pod. */
+  removesAllCapacity: boolean;
   /** Whether it has had a Ready successor. */
   hasRecovered(eviction: Eviction): boolean;
   /** Whether its workload is as well off without a successor. */
@@ -239,7 +241,7 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
     Object.assign(move, successor ? { state: progressOf(successor), successor } : { state: "over" });
   }
 
-  claimPendingPods(moves, stored, live, isAlike, facts);
+  if (!facts.removesAllCapacity) claimPendingPods(moves, stored, live, isAlike, facts);
 
   // What an earlier run left is made up for once as many pods are Ready as before, whichever they are.
   const isUp = (pod: V1Pod) => progressOf(pod) === "ready";

@@ -9,7 +9,7 @@ import type { Attachments } from "../drain/volumeDetach.js";
 import type { Workloads } from "../drain/workloads.js";
 import { discoverEndpoint, type JoinEndpoint } from "../join/discovery.js";
 import { ensureBootstrapRbac } from "../join/rbac.js";
-import type { PoolServices } from "../model/config.js";
+import { type PoolServices, removesAllCapacity } from "../model/config.js";
 import { type Baseline, isPastSaving, type TrackedMachine } from "../model/machine.js";
 import { isTakenOver } from "../model/takeOver.js";
 import { usesTlsBootstrap } from "../model/template.js";
@@ -136,6 +136,7 @@ export function startRollout({ config, services, state: loaded }: Pool, holder: 
       const [workloads, store] = await Promise.all([state.workloads(), rollout.evictionStore()]);
       const scope: DisruptionScope = {
         ...{ api, clock, workloads, owner, drainTimeout: spec.drain.timeout, soaks: spec.rollout.soak > 0 },
+        removesAllCapacity: removesAllCapacity(config),
         // A pod that is bound to a Node which was taken over comes back no more than if that were gone.
         nodeNamed: (name: string) => (isTakenOver(nodes.get(name)) ? undefined : nodes.get(name)),
         kindOfNode: (name: string) => {

@@ -4,7 +4,7 @@ const { readyLater } = require("./outages.js");
 const { assertSucceeded } = require("./outcome.js");
 const { MINUTE } = require("./pools.js");
 const { CRASHED, onStartOnNewImage, podsOf, setUnready } = require("./scriptedPods.js");
-const { deployOn, filterNodes, readyOf } = require("./scriptedScheduling.js");
+const { deployOn, filterNodes, readyOf, watchFewest } = require("./scriptedScheduling.js");
 const { when } = require("./story/faults.js");
 const { deploy, errorsOfTwoRuns, hasCordon, outcomeOf, withoutChecker } = require("./unchecked.js");
 const { HOSTNAME, isHealthy, OUTSIDER, ZONE } = require("./world/objects.js");
@@ -225,5 +225,20 @@ describe("a shrink that leaves no Node for a replica that always crashes", () =>
       filterNodes(world, (pod) => cluster.workloads.slotOf(pod).key === 2 && "Insufficient cpu");
       const run = await stack.up({ ...spec, size: 1 });
       assert.deepEqual(await outcomeOf(world, run, "web"), { error: undefined, ready: 2 });
+    }));
+});
+
+describe("a destroy that meets a dead machine, with room for one pod elsewhere", () => {
+  it("waits for a replacement that is starting there, although the dead pod's is Pending", () =>
+    withoutChecker({}, async (world) => {
+      const { cloud, cluster, stack, delays } = world;
+      await deploy(world, "web", { replicas: 3 });
+      cluster.addOutsider(1);
+      delays.podStart = [MINUTE, MINUTE];
+      cloud.harm(cloud.all()[0], "stopped");
+      await world.clock.sleep(MINUTE);
+      const fewest = watchFewest(world, "web");
+      assertSucceeded(await stack.destroy({}));
+      assert.equal(fewest(), 1);
     }));
 });
