@@ -95,6 +95,13 @@ export const wasMarkedUnready = (pod: V1Pod): boolean => !!pod.status?.condition
 /** When a DaemonSet's pod turned Ready, by its kubelet's clock. */
 export const reportedReadyAt = (pod: V1Pod): number => timeOf(readinessOf(pod.status)?.lastTransitionTime) ?? 0;
 
+/** Whether it has a Node and will hardly start there: it crashes, cannot be created, or was down already at `longAgo`. */
+export function isStuck(pod: V1Pod, longAgo: number): boolean {
+  if (!pod.spec?.nodeName || !isActive(pod) || isPodReady(pod)) return false;
+  const downSince = timeOf(readinessOf(pod.status)?.lastTransitionTime) ?? Infinity;
+  return (hasRestarted(pod) && hasStoppedContainer(pod)) || cannotStart(pod) || downSince <= longAgo;
+}
+
 const preemptionOf = (status: V1PodStatus | undefined) =>
   status?.conditions?.find(
     ({ type, status, reason }) =>
@@ -202,6 +209,8 @@ function trimStatus(pod: V1Pod): V1PodStatus {
   const isMarked =
     status?.phase === "Running" && areReady(status.containerStatuses) && areReady(status.initContainerStatuses ?? []);
   const unready = refusalOf(status) ?? closedGateOf(status) ?? (isMarked ? CONTAINERS_READY : undefined);
+  const { lastTransitionTime } = (!isDaemon(pod) && readinessOf(status)) || {};
+  const downSince = lastTransitionTime && { type: "Ready", status: "False", lastTransitionTime };
   const isPartlyDone =
     status?.phase === "Running" && runsToCompletion(pod) && !!status.containerStatuses?.some(isCompleted);
   const troubled = [
@@ -217,7 +226,9 @@ function trimStatus(pod: V1Pod): V1PodStatus {
     phase: status?.phase,
     nominatedNodeName: status?.nominatedNodeName,
     message: status?.message?.slice(0, LONGEST_QUOTE),
-    conditions: [isPodReady(pod) ? ready : unready, preemptionOf(status)].filter((condition) => !!condition),
+    conditions: [...(isPodReady(pod) ? [ready] : [unready, downSince]), preemptionOf(status)].filter(
+      (condition) => !!condition,
+    ),
     containerStatuses: troubled.length > 0 ? troubled.map(trimContainer) : undefined,
   };
 }

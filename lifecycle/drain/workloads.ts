@@ -16,7 +16,7 @@ import {
   workloadOf,
 } from "./controllers.js";
 import { DeploymentReader } from "./deployments.js";
-import { controllerOf, isOwnedBy, isPodReady, isTerminating, runsToCompletion } from "./podRules.js";
+import { controllerOf, isFinished, isOwnedBy, isPodReady, isTerminating, runsToCompletion } from "./podRules.js";
 import { countPlaced, hasProbe, hasStarted, type Placed, trimPod } from "./podStatus.js";
 import { dateRestarts } from "./restartTimes.js";
 import { SurgeLedger } from "./surgeLedger.js";
@@ -50,6 +50,7 @@ export class Workloads {
   private readonly unreadyAt = new WeakMap<V1Pod, number>();
   private readonly minReady = new Map<string, number>();
   private readonly atFirst = new Map<string, { ready: number; placed: Placed }>();
+  private readonly unready = new Map<string, V1Pod>();
   private loaded = false;
 
   private constructor(private readonly api: KubeApi) {
@@ -82,6 +83,10 @@ export class Workloads {
 
   podsOn(nodeName: string): V1Pod[] {
     return this.pods.indexed(nodeName);
+  }
+
+  unreadyPods(): V1Pod[] {
+    return [...this.unready.values()];
   }
 
   names(): string[] {
@@ -156,7 +161,10 @@ export class Workloads {
   }
 
   budgetsOf(pod: V1Pod): Budget[] {
-    if (bypassesBudgets(pod)) return [];
+    return bypassesBudgets(pod) ? [] : this.budgetsSelecting(pod);
+  }
+
+  budgetsSelecting(pod: V1Pod): Budget[] {
     const { namespace = "", labels } = pod.metadata ?? {};
     const likeness = JSON.stringify([namespace, labels]);
     const selecting = () => this.budgets.indexed(namespace).filter(({ spec }) => selects(spec?.selector, labels));
@@ -228,6 +236,8 @@ export class Workloads {
         previous && isPodReady(previous) ? this.readySince(previous) : this.api.options.clock.now(),
       );
     }
+    if (previous) this.unready.delete(uidOf(previous));
+    if (pod && !isPodReady(pod) && !isFinished(pod)) this.unready.set(uidOf(pod), pod);
     const [from, to] = [previous && workloadOf(previous), pod && workloadOf(pod)];
     const left = from ? this.groups.get(from) : undefined;
     if (previous && from && left) {

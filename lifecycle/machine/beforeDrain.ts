@@ -36,7 +36,7 @@ export async function awaitWorkloadsReady(
 ): Promise<void> {
   await evictCrashingSiblings(run, machine, nodeName);
   await awaitEarlierMoves(run, machine, cause);
-  if (isProgramCause(cause)) await awaitDownSiblings(run, machine, nodeName);
+  await awaitDownSiblings(run, machine, nodeName, cause);
   if (cause === "scaleDown" || (cause !== "failedCanary" && isInService(factsOf(run, machine)))) {
     const unchecked = newMachines(run).filter(({ activity }) => activity.isUnchecked);
     await requireDaemonSets(run, unchecked, run.rollout.halted);

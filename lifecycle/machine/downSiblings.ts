@@ -12,20 +12,30 @@ import { isOwnedBy, isPodReady, judgePod } from "../drain/podRules.js";
 import { describeDown } from "../drain/successors.js";
 import { removesAllCapacity } from "../model/config.js";
 import type { TrackedMachine } from "../model/machine.js";
+import { type Cause, isProgramCause, isRenewal } from "../plan/types.js";
 import { learnLocalVolumes, wantedOf } from "../state/poolState.js";
 import { isBound, successorScope } from "./drainScope.js";
 import type { Run } from "./rolloutState.js";
+import { evictStuckSiblings } from "./stuckSiblings.js";
 
 const POLL_MS = 500;
 
 /** Waits, with the Node still open, for the replicas that lost their volume or come earlier in a StatefulSet. */
-export async function awaitDownSiblings(run: Run, machine: TrackedMachine, nodeName: string): Promise<void> {
-  const followsNewNode = machine.activity.action === "delete" && wantedOf(run, run.rollout).surge > 0;
-  if (followsNewNode || removesAllCapacity(run.config) || run.config.spec.drain.force) return;
+export async function awaitDownSiblings(
+  run: Run,
+  machine: TrackedMachine,
+  nodeName: string,
+  cause: Cause,
+): Promise<void> {
+  if (removesAllCapacity(run.config) || run.config.spec.drain.force) return;
+  if (!isProgramCause(cause) && !isRenewal(cause)) return;
   const scope = await successorScope(run, run.rollout.halted, machine);
   const { clock, signal, spec, workloads, disruptions } = scope;
-  if (!disruptions) return;
   const ordered = new OrderedPods({ ...scope, api: run.services.api, removesAllCapacity: false });
+  // Only this `ordered` knows that an evicted replica is missing until it is made again.
+  const hasEvicted = await evictStuckSiblings(run, scope, ordered, nodeName);
+  const followsNewNode = machine.activity.action === "delete" && wantedOf(run, run.rollout).surge > 0;
+  if (!disruptions || (!hasEvicted && (followsNewNode || !isProgramCause(cause)))) return;
   const isLost = (move: Move) => isOpen(move) && move.eviction.bound && !scope.hasNode(move.eviction.node);
   // The drain moves a pod that is down on this Node, which may be what brings it back.
   const down = workloads.podsOn(nodeName).filter((pod) => !isPodReady(pod) && isOwnedBy(pod, "StatefulSet"));

@@ -41,6 +41,7 @@ const TIERS: ((machine: MachineFacts) => boolean | undefined)[] = [
   isAbandoned,
   (machine) => !isAvailable(machine),
   ({ joined }) => !joined,
+  ({ holdsUpDrains }) => holdsUpDrains,
   ({ cordoned }) => cordoned,
   ({ outdated }) => !!outdated,
   () => true,

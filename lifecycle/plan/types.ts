@@ -76,6 +76,8 @@ export interface MachineFacts {
   isEmpty?: boolean;
   /** Likewise, whether pods that were evicted from it are still down. */
   awaitsPods?: boolean;
+  /** Likewise, whether a pod that is stuck on it may keep other Nodes from being drained. */
+  holdsUpDrains?: boolean;
   handsOff?: "maintenance" | "cordoned";
   /** The claims whose data would be deleted with it. */
   localClaims?: string[];

@@ -3,8 +3,6 @@ import { keyOf, nameOf } from "../../kube/kinds.js";
 import { describeReadiness, isReady } from "../../kube/nodes.js";
 import { Throttle, Wakeup } from "../../support/concurrency.js";
 import { abridged, messageOf } from "../../support/log.js";
-import { beganBefore, isOpen, type Move } from "../drain/moves.js";
-import { isDaemon, isFinished, isPodReady } from "../drain/podRules.js";
 import { machinesToRecheck, updateHealth } from "../health/check.js";
 import { describeHealth } from "../health/conditions.js";
 import { addAdopted, adoptHost, releaseHost } from "../machine/adopt.js";
@@ -22,10 +20,10 @@ import { takeOverNode } from "../machine/takeOver.js";
 import { upgradeMachine } from "../machine/upgrade.js";
 import { type Action, type TrackedMachine } from "../model/machine.js";
 import { describeBlocked, describeRepairPause } from "../plan/guards.js";
-import { isAbandoned, isAvailable } from "../plan/order.js";
+import { isAvailable } from "../plan/order.js";
 import { hasWork, planPool } from "../plan/planner.js";
 import { lacksProvenTemplate, rolloutName, targetOf, UNPROVEN } from "../plan/stableTemplate.js";
-import { isRenewal, isShrink, type MachineFacts, type Plan, type Step, type Wanted } from "../plan/types.js";
+import { isRenewal, isShrink, type MachineFacts, type Plan, type Step } from "../plan/types.js";
 import { failedNewMachine, isStuck } from "../plan/underWay.js";
 import { foreignFacts } from "../state/foreignNodes.js";
 import { relist } from "../state/inventory.js";
@@ -33,6 +31,7 @@ import { hasNotices, updateNotices } from "../state/notices.js";
 import { allFacts, wantedOf } from "../state/poolState.js";
 import { zonesToKeep } from "../state/spread.js";
 import { noteRenewed } from "../state/stagedMachines.js";
+import { notePods } from "./leavingPods.js";
 import { Progress } from "./progress.js";
 import { hasRenewed } from "./returnPods.js";
 import { Steering } from "./steering.js";
@@ -119,7 +118,7 @@ export class Reconciler {
     rollout.halted.throwIfAborted();
     const machines = allFacts(run);
     const wanted = { ...wantedOf(run, rollout), budgetsOn: this.budgetsOn };
-    this.notePods(machines, wanted);
+    notePods(run, machines, wanted, this.steering.workloads);
     const plan = (this.plan = planPool(wanted, machines, foreignFacts(run)));
     if (plan.hasOutdated) state.record.data.rollingOut = true;
     const awaitsChecks = plan.blocked.some(({ by }) => by === "checks");
@@ -209,28 +208,6 @@ export class Reconciler {
   private podsOn(name: string): V1Pod[] | undefined {
     const node = this.run.state.machines.get(name)?.observed.node;
     return node && this.steering.workloads?.podsOn(nameOf(node));
-  }
-
-  /** Where the limits make machines go before any is made, their pods decide the order. */
-  private notePods(machines: MachineFacts[], { surge, inPlace, canaryPassed }: Wanted): void {
-    const podsOf = ({ name }: MachineFacts) => this.podsOn(name)?.filter((pod) => !isDaemon(pod) && !isFinished(pod));
-    const abandoned = machines.filter(isAbandoned);
-    const mustMakeRoom = !inPlace && (surge === 0 || (abandoned.length > 0 && !canaryPassed));
-    // Pods that an abandoned rollout has left down are helped only when its machines go.
-    const arePodsUp = () =>
-      abandoned.every((machine) => podsOf(machine)?.every(isPodReady)) &&
-      !(abandoned.length > 0 && this.run.rollout.openDisruptions?.ownMoves().some(isOpen));
-    for (const machine of mustMakeRoom && arePodsUp() ? machines.filter(({ outdated }) => outdated) : abandoned) {
-      machine.isEmpty = podsOf(machine)?.length === 0;
-      if (machine.isEmpty || isAbandoned(machine)) machine.awaitsPods = this.movesFrom(machine.name).some(isOpen);
-    }
-  }
-
-  private movesFrom(name: string): Move[] {
-    const machine = this.run.state.machines.get(name);
-    if (!machine?.observed.node) return [];
-    const moves = this.run.rollout.openDisruptions?.movesFrom(nameOf(machine.observed.node)) ?? [];
-    return moves.filter((move) => !beganBefore(move, machine.stored));
   }
 
   private readonly budgetsOn = (name: string): string[] =>

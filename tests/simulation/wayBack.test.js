@@ -1,8 +1,9 @@
 // An old machine stays while a pod that the new template has not taken may need it.
 const assert = require("node:assert/strict");
+const { assertSucceeded } = require("./outcome.js");
 const { MINUTE, withPool } = require("./pools.js");
 const { readyOf } = require("./scriptedScheduling.js");
-const { deploy, withoutChecker } = require("./unchecked.js");
+const { deploy, outcomeOf, withoutChecker } = require("./unchecked.js");
 const { HOSTNAME, isHealthy, isTerminating } = require("./world/objects.js");
 
 const PATIENT = { joinTimeout: "15m", drain: { timeout: "15m" } };
@@ -53,5 +54,20 @@ describe("a template that pods crash on", () => {
       assert.match((await stack.up(next)).error.message, /CrashLoopBackOff/);
       await clock.sleep(10 * MINUTE);
       assert.deepEqual({ old: oldMachines(world).length, ready: readyOf(world, "ingress") }, { old: 8, ready: 8 });
+    }));
+});
+
+describe("a revert beside old machines on which a pod crashes", () => {
+  it("replaces an empty one first, and keeps the machine that the pod's sibling runs on until then", () =>
+    withSeeds({ spec: { size: 3, maxSurge: 0, maxUnavailable: 1 }, traits: { room: 4 } }, async (world, spec) => {
+      const { cloud, cluster, stack } = world;
+      assertSucceeded(await stack.up({ ...spec, image: "crashing" }));
+      assertSucceeded(await stack.up({ ...spec, image: "second", holdBack: 2 }));
+      const [empty] = cloud.all();
+      cluster.nodes.patch(empty.name, { spec: { unschedulable: true } });
+      await deploy(world, "db", { kind: "StatefulSet", ordered: false, replicas: 2, fragile: true });
+      await deploy(world, "api", { replicas: 2, limping: true, apartBy: HOSTNAME });
+      cluster.nodes.patch(empty.name, { spec: { unschedulable: null } });
+      assert.deepEqual(await outcomeOf(world, await stack.up(spec), "db"), { error: undefined, ready: 2 });
     }));
 });
