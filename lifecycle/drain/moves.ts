@@ -216,6 +216,13 @@ export function followMoves(stored: WorkloadEvictions, pods: V1Pod[], facts: Mov
     (a, b) => Number(!!a.bound) - Number(!!b.bound) || facts.turnOf(a) - facts.turnOf(b),
   );
   const moves: Move[] = boundLast.map((eviction) => ({ controller, eviction, ...follow(eviction) }));
+  // The pod that went down with its Node may have stood for a replica that was down by itself.
+  const leftOver = free.filter((pod) => isAlike(pod) && (!pod.spec?.nodeName || progressOf(pod) === "starting"));
+  for (const move of moves.filter(({ state, successor }) => state === "over" && successor)) {
+    const successor = move.eviction.name || facts.hasRecovered(move.eviction) ? undefined : leftOver.shift();
+    const state = successor?.spec?.nodeName ? "starting" : "unscheduled";
+    if (successor) Object.assign(move, { state, successor, isPutOff: facts.isPutOff(successor) });
+  }
   const failures = pods.filter(
     (pod) => hasFailed(pod) && !isTerminating(pod) && pod.spec?.nodeName && createdAt(pod) >= stored.after,
   );

@@ -37,6 +37,19 @@ describe("following evicted pods", () => {
     assert.deepEqual([follow(true), follow(false)], ["absent", "over"]);
   });
 
+  it("follows a new pod that has not started, once the one taken for the successor is down with its Node", () => {
+    const pod = (uid, nodeName) => ({
+      metadata: { uid, creationTimestamp: new Date(1000).toISOString() },
+      spec: { nodeName },
+    });
+    const evictions = [{ pod: "gone" }];
+    const stored = { controller: { kind: "Deployment" }, evictions, after: 0, seen: [], candidates: [] };
+    const more = { nodeState: (name) => (name === "dead" ? "unreachable" : "reporting"), unschedulableBefore: [] };
+    const follow = (...others) =>
+      followMoves(stored, [pod("first", "dead"), ...others], { ...facts, ...more, isLost: no })[0].state;
+    assert.deepEqual([follow(), follow(pod("other")), follow(pod("other", "n"))], ["over", "unscheduled", "starting"]);
+  });
+
   it("takes a pod with no room for the successor, before one that crashes on a Node that is yet to be drained", () => {
     const metadata = (uid) => ({ uid, creationTimestamp: new Date(1000).toISOString() });
     const pods = [
