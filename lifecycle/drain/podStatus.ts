@@ -35,10 +35,12 @@ export const hasStarted = (pod: V1Pod, now: number): boolean =>
     ? !hasFailed(pod)
     : (isPodReady(pod) && !restartedLately(pod, 1, now, latestStart)) || hasDoneItsWork(pod, now);
 
-export const hasStoppedContainer = (pod: V1Pod): boolean =>
-  pod.status?.containerStatuses?.some(
-    ({ state, restartCount }) => !state?.running || restartCount >= CRASH_LOOP_RESTARTS,
-  ) ?? false;
+/** Restarts add up over a pod's life, so they tell of a crash loop only if it has not been Ready since the last. */
+export function hasStoppedContainer(pod: V1Pod): boolean {
+  const isBetweenCrashes = (container: V1ContainerStatus) =>
+    container.restartCount >= CRASH_LOOP_RESTARTS && (downSince(pod) ?? 0) <= earliestStart(container);
+  return pod.status?.containerStatuses?.some((each) => !each.state?.running || isBetweenCrashes(each)) ?? false;
+}
 
 const isCompleted = ({ state }: V1ContainerStatus) => state?.terminated?.exitCode === 0;
 
@@ -92,14 +94,21 @@ const CONTAINERS_READY = { type: "ContainersReady", status: "True" };
 /** The node controller clears a pod's Ready condition, and leaves its containers as last reported. */
 export const wasMarkedUnready = (pod: V1Pod): boolean => !!pod.status?.conditions?.includes(CONTAINERS_READY);
 
+const CONTAINER_RUNS = { type: "ContainerRuns", status: "True" };
+
+/** For a pod that is not Ready. */
+export const hasRunningContainer = (pod: V1Pod): boolean => !!pod.status?.conditions?.includes(CONTAINER_RUNS);
+
+const readinessChangedAt = (pod: V1Pod) => timeOf(readinessOf(pod.status)?.lastTransitionTime);
+const downSince = (pod: V1Pod) => (isPodReady(pod) ? undefined : readinessChangedAt(pod));
+
 /** When a DaemonSet's pod turned Ready, by its kubelet's clock. */
-export const reportedReadyAt = (pod: V1Pod): number => timeOf(readinessOf(pod.status)?.lastTransitionTime) ?? 0;
+export const reportedReadyAt = (pod: V1Pod): number => (isPodReady(pod) ? (readinessChangedAt(pod) ?? 0) : 0);
 
 /** Whether it has a Node and will hardly start there: it crashes, cannot be created, or was down already at `longAgo`. */
 export function isStuck(pod: V1Pod, longAgo: number): boolean {
   if (!pod.spec?.nodeName || !isActive(pod) || isPodReady(pod)) return false;
-  const downSince = timeOf(readinessOf(pod.status)?.lastTransitionTime) ?? Infinity;
-  return (hasRestarted(pod) && hasStoppedContainer(pod)) || cannotStart(pod) || downSince <= longAgo;
+  return (hasRestarted(pod) && hasStoppedContainer(pod)) || cannotStart(pod) || (downSince(pod) ?? Infinity) <= longAgo;
 }
 
 const preemptionOf = (status: V1PodStatus | undefined) =>
@@ -209,8 +218,9 @@ function trimStatus(pod: V1Pod): V1PodStatus {
   const isMarked =
     status?.phase === "Running" && areReady(status.containerStatuses) && areReady(status.initContainerStatuses ?? []);
   const unready = refusalOf(status) ?? closedGateOf(status) ?? (isMarked ? CONTAINERS_READY : undefined);
-  const { lastTransitionTime } = (!isDaemon(pod) && readinessOf(status)) || {};
-  const downSince = lastTransitionTime && { type: "Ready", status: "False", lastTransitionTime };
+  const { lastTransitionTime } = readinessOf(status) ?? {};
+  const down = lastTransitionTime && { type: "Ready", status: "False", lastTransitionTime };
+  const runs = status?.containerStatuses?.some(({ state }) => state?.running) && CONTAINER_RUNS;
   const isPartlyDone =
     status?.phase === "Running" && runsToCompletion(pod) && !!status.containerStatuses?.some(isCompleted);
   const troubled = [
@@ -226,7 +236,7 @@ function trimStatus(pod: V1Pod): V1PodStatus {
     phase: status?.phase,
     nominatedNodeName: status?.nominatedNodeName,
     message: status?.message?.slice(0, LONGEST_QUOTE),
-    conditions: [...(isPodReady(pod) ? [ready] : [unready, downSince]), preemptionOf(status)].filter(
+    conditions: [...(isPodReady(pod) ? [ready] : [unready, down, runs]), preemptionOf(status)].filter(
       (condition) => !!condition,
     ),
     containerStatuses: troubled.length > 0 ? troubled.map(trimContainer) : undefined,

@@ -27,7 +27,7 @@ export async function awaitDownSiblings(
   nodeName: string,
   cause: Cause,
 ): Promise<void> {
-  if (removesAllCapacity(run.config) || run.config.spec.drain.force) return;
+  if (removesAllCapacity(run.config)) return;
   if (!isProgramCause(cause) && !isRenewal(cause)) return;
   const scope = await successorScope(run, run.rollout.halted, machine);
   const { clock, signal, spec, workloads, disruptions } = scope;
@@ -35,7 +35,7 @@ export async function awaitDownSiblings(
   // Only this `ordered` knows that an evicted replica is missing until it is made again.
   const hasEvicted = await evictStuckSiblings(run, scope, ordered, nodeName);
   const followsNewNode = machine.activity.action === "delete" && wantedOf(run, run.rollout).surge > 0;
-  if (!disruptions || (!hasEvicted && (followsNewNode || !isProgramCause(cause)))) return;
+  if (!disruptions || spec.force || (!hasEvicted && (followsNewNode || !isProgramCause(cause)))) return;
   const isLost = (move: Move) => isOpen(move) && move.eviction.bound && !scope.hasNode(move.eviction.node);
   // The drain moves a pod that is down on this Node, which may be what brings it back.
   const down = workloads.podsOn(nodeName).filter((pod) => !isPodReady(pod) && isOwnedBy(pod, "StatefulSet"));

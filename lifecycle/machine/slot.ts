@@ -5,12 +5,13 @@ import { isReady } from "../../kube/nodes.js";
 import { sleep } from "../../support/clock.js";
 import { anySignal } from "../../support/concurrency.js";
 import { type Budget, disruptionsAllowed } from "../drain/budgets.js";
-import { workloadOf } from "../drain/controllers.js";
+import { ordinalOf, workloadOf } from "../drain/controllers.js";
 import { evictIfDown } from "../drain/downPods.js";
 import { drainFacts } from "../drain/verdicts.js";
 import { isOpen } from "../drain/moves.js";
-import { isPodReady, judgePod } from "../drain/podRules.js";
+import { isOwnedBy, isPodReady, judgePod } from "../drain/podRules.js";
 import { hasRestarted, hasStoppedContainer } from "../drain/podStatus.js";
+import { isStuckAndSpare, readySiblings } from "../drain/stuckPods.js";
 import type { TrackedMachine } from "../model/machine.js";
 import { stateOf } from "../model/nodeState.js";
 import type { Step } from "../plan/types.js";
@@ -53,7 +54,10 @@ export async function takeSlot(run: Run, machine: TrackedMachine, step: Step, sl
   }
 }
 
-/** The slot's holder may wait for a pod that crashes on a waiting Node: it uses up a budget, or was evicted earlier. */
+/**
+ * The slot's holder may wait for a pod that crashes on a waiting Node: it uses up a budget, comes earlier in a
+ * StatefulSet, or was evicted earlier.
+ */
 async function blockingPods(run: Run, machine: TrackedMachine, step: Step): Promise<V1Pod[]> {
   const { config, services, state, rollout } = run;
   const { node } = machine.observed;
@@ -63,12 +67,18 @@ async function blockingPods(run: Run, machine: TrackedMachine, step: Step): Prom
   if (!workloads.podsOn(nameOf(node)).some(crashes)) return [];
   await learnLocalVolumes(state, [machine]);
   const facts = drainFacts(node, config.spec.drain, workloads, services.clock.now());
+  const draining = state.nodes
+    .all()
+    .filter((other) => other.spec?.unschedulable && stateOf(other).marks.includes("draining"))
+    .flatMap((other) => workloads.podsOn(nameOf(other)));
   const holdsUpDrain = (budget: Budget) =>
-    disruptionsAllowed(budget) === 0 &&
-    state.nodes
-      .all()
-      .filter((other) => other.spec?.unschedulable && stateOf(other).marks.includes("draining"))
-      .some((other) => workloads.podsOn(nameOf(other)).some((pod) => workloads.budgetsOf(pod).includes(budget)));
+    disruptionsAllowed(budget) === 0 && draining.some((pod) => workloads.budgetsOf(pod).includes(budget));
+  const holdsUpLaterReplica = (pod: V1Pod) =>
+    isOwnedBy(pod, "StatefulSet") &&
+    isStuckAndSpare(workloads, pod, -Infinity) &&
+    readySiblings(workloads, pod).some(
+      (other) => draining.includes(other) && ordinalOf(nameOf(other)) > ordinalOf(nameOf(pod)),
+    );
   const isSuccessor = (pod: V1Pod) =>
     rollout.openDisruptions?.movesOf(workloadOf(pod) ?? "").some((move) => isOpen(move) && move.successor === pod);
   const isBlocking = (pod: V1Pod) =>
@@ -76,6 +86,6 @@ async function blockingPods(run: Run, machine: TrackedMachine, step: Step): Prom
     judgePod(pod, facts).action === "evict" &&
     !isBound(run, machine, pod) &&
     !mayStayThrough(step.action, run, machine, pod) &&
-    (isSuccessor(pod) || workloads.budgetsOf(pod).some(holdsUpDrain));
+    (isSuccessor(pod) || holdsUpLaterReplica(pod) || workloads.budgetsOf(pod).some(holdsUpDrain));
   return workloads.podsOn(nameOf(node)).filter(isBlocking);
 }

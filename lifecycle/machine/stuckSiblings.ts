@@ -1,14 +1,14 @@
 // A pod that is stuck on one old Node holds up the drain of another, and the limits may let only that other one go now.
 import type { V1Pod } from "@kubernetes/client-node";
-import { nameOf } from "../../kube/kinds.js";
+import { keyOf, nameOf } from "../../kube/kinds.js";
 import { isReady } from "../../kube/nodes.js";
 import { disruptionsAllowed } from "../drain/budgets.js";
 import { ordinalOf, workloadOf } from "../drain/controllers.js";
 import { evictIfDown } from "../drain/downPods.js";
 import type { OrderedPods } from "../drain/orderedPods.js";
-import { isFinished, isPodReady, judgePod } from "../drain/podRules.js";
-import { hasStoppedContainer, isStuck } from "../drain/podStatus.js";
+import { isPodReady, judgePod } from "../drain/podRules.js";
 import type { SuccessorScope } from "../drain/scope.js";
+import { isStuckAndSpare } from "../drain/stuckPods.js";
 import { drainFacts } from "../drain/verdicts.js";
 import { factsOf } from "../state/poolState.js";
 import { isBound } from "./drainScope.js";
@@ -29,13 +29,9 @@ export async function evictStuckSiblings(
     if (!outdated || outdated.cause === "patch" || handsOff || isBound(run, host, pod)) return false;
     return judgePod(pod, drainFacts(host.observed.node, spec, workloads, clock.now())).action === "evict";
   };
-  // One that runs may count towards a quorum, Ready or not.
-  const isSpare = (pod: V1Pod) =>
-    hasStoppedContainer(pod) ||
-    workloads.podsOf(workloadOf(pod) ?? "").every((other) => other === pod || isFinished(other) || isPodReady(other));
   const stuck = workloads
     .unreadyPods()
-    .filter((pod) => isStuck(pod, clock.now() - spec.timeout) && isDueToGo(pod) && isSpare(pod));
+    .filter((pod) => isStuckAndSpare(workloads, pod, clock.now() - spec.timeout) && isDueToGo(pod));
   if (stuck.length === 0) return false;
   const awaitedBy = async (pod: V1Pod): Promise<V1Pod[]> => {
     const earlier = stuck.filter(
@@ -54,6 +50,10 @@ export async function evictStuckSiblings(
     .filter((pod) => isPodReady(pod) && judgePod(pod, facts).action === "evict");
   const awaited = await Promise.all(leaving.map(awaitedBy));
   let hasEvicted = false;
-  for (const pod of new Set(awaited.flat())) if (await evictIfDown(run.services.api, scope, pod)) hasEvicted = true;
+  for (const pod of new Set(awaited.flat())) {
+    if (!(await evictIfDown(run.services.api, scope, pod))) continue;
+    run.services.log.info(`evicted ${keyOf(pod)}, which is stuck on ${pod.spec?.nodeName} and holds up ${nodeName}`);
+    hasEvicted = true;
+  }
   return hasEvicted;
 }

@@ -41,8 +41,8 @@ const TIERS: ((machine: MachineFacts) => boolean | undefined)[] = [
   isAbandoned,
   (machine) => !isAvailable(machine),
   ({ joined }) => !joined,
-  ({ holdsUpDrains }) => holdsUpDrains,
   ({ cordoned }) => cordoned,
+  ({ holdsUpDrains }) => holdsUpDrains,
   ({ outdated }) => !!outdated,
   () => true,
 ];
@@ -79,6 +79,7 @@ export function* inLeavingOrder(
     countIn(starting, zone),
   ];
   const queued = new Map<string, number>();
+  const chosen = new Set<string>();
   const enqueue = (machine: MachineFacts) => {
     for (const budget of budgetsOn(machine.name)) queued.set(budget, (queued.get(budget) ?? 0) + 1);
   };
@@ -91,7 +92,7 @@ export function* inLeavingOrder(
     while (byZone.size > 0) {
       const [zone, waiting] = least([...byZone], ([name]) => claimOf(name));
       const next = least(waiting.slice(0, LOOK_AHEAD), (machine) => [
-        drainObstacle?.(machine.name) ?? 0,
+        drainObstacle?.(machine.name, chosen) ?? 0,
         Number(!!machine.hasKubectlLabels),
         delayOf(machine),
       ]);
@@ -99,6 +100,7 @@ export function* inLeavingOrder(
       if (waiting.length === 0) byZone.delete(zone);
       zones.set(zone, countIn(zones, zone) - 1);
       enqueue(next);
+      chosen.add(next.name);
       yield next;
     }
   }

@@ -182,6 +182,7 @@ function chooseTaints({ wanted, all, missing, due }: Survey, margin: number, int
   const atOnce = Math.max(1, wanted.unavailable);
   let room = margin + atOnce - wanted.unavailable;
   return due("taint")
+    .toSorted((a, b) => Number(!!b.holdsUpDrains) - Number(!!a.holdsUpDrains))
     .filter((machine) => !isAvailable(machine) || room-- > 0)
     .slice(0, Math.max(0, atOnce - busy.length));
 }

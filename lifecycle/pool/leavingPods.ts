@@ -5,7 +5,8 @@ import { disruptionsAllowed } from "../drain/budgets.js";
 import { workloadOf } from "../drain/controllers.js";
 import { beganBefore, isOpen, type Move } from "../drain/moves.js";
 import { isDaemon, isFinished, isOwnedBy, isPodReady } from "../drain/podRules.js";
-import { hasRestarted, isStuck } from "../drain/podStatus.js";
+import { hasRestarted } from "../drain/podStatus.js";
+import { isStuckAndSpare, readySiblings } from "../drain/stuckPods.js";
 import type { Workloads } from "../drain/workloads.js";
 import type { Run } from "../machine/rolloutState.js";
 import { isAbandoned } from "../plan/order.js";
@@ -40,13 +41,20 @@ export function notePods(
     machine.isEmpty = podsOf(machine)?.length === 0;
     if (machine.isEmpty || isAbandoned(machine)) machine.awaitsPods = movesFrom(run, machine.name).some(isOpen);
   }
-  // With no new Node to go to, such a pod leaves its own only once that is cordoned.
+  const holding = workloads ? machinesThatHoldUp(run, workloads) : new Set();
+  for (const machine of machines.filter(({ outdated, missingTaints }) => outdated ?? missingTaints?.length))
+    machine.holdsUpDrains = holding.has(machine.name);
+}
+
+/** A stuck pod may have nowhere to go until its own Node is replaced, as with a zonal disk or without surge. */
+function machinesThatHoldUp({ state, services, config }: Run, workloads: Workloads): Set<string | undefined> {
+  const longAgo = services.clock.now() - config.spec.drain.timeout;
   const holdsUpSiblings = (pod: V1Pod) =>
-    isStuck(pod, run.services.clock.now() - run.config.spec.drain.timeout) &&
-    (isOwnedBy(pod, "StatefulSet") ||
-      workloads?.budgetsSelecting(pod).some((budget) => disruptionsAllowed(budget) === 0));
-  for (const machine of inPlace || surge === 0 ? outdated : [])
-    machine.holdsUpDrains = podsOf(machine)?.some(holdsUpSiblings);
+    isStuckAndSpare(workloads, pod, longAgo) &&
+    (workloads.budgetsSelecting(pod).some((budget) => disruptionsAllowed(budget) === 0) ||
+      (isOwnedBy(pod, "StatefulSet") && readySiblings(workloads, pod).length > 0));
+  const pods = workloads.unreadyPods().filter(holdsUpSiblings);
+  return new Set(pods.map((pod) => state.machines.onNodeNamed(pod.spec?.nodeName)?.name));
 }
 
 function movesFrom({ state, rollout }: Run, name: string): Move[] {

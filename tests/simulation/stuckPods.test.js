@@ -3,26 +3,36 @@ const assert = require("node:assert/strict");
 const { withPatientPool } = require("./outages.js");
 const { MINUTE } = require("./pools.js");
 const { CRASHED, podsOf } = require("./scriptedPods.js");
+const { deployOn, watchFewest } = require("./scriptedScheduling.js");
+const { when } = require("./story/faults.js");
 const { deploy, outcomeOf, withoutChecker } = require("./unchecked.js");
+const { DEDICATED, isTerminating, ZONE } = require("./world/objects.js");
 
 const BUDGETED = { replicas: 3, maxUnavailable: 1 };
 const ORDERED = { kind: "StatefulSet", ordered: true, replicas: 3 };
 const RUNNING = { state: { running: {} }, restartCount: 0 };
+const RESTARTED_LONG_AGO = { state: { running: { startedAt: "2020-01-01T00:00:00Z" } }, restartCount: 3 };
 const waiting = (reason) => ({ state: { waiting: { reason } }, restartCount: 0 });
 
-/** The pod goes down, and any of its app crashes on that machine until it has another version. */
-function stick({ cluster: { pods, workloads }, cloud, clock }, pod, container = {}, phase = "Running") {
-  const { name, version } = cloud.machines.get(pod.spec.nodeName);
-  const crashes = workloads.crashes.bind(workloads);
-  const isAlike = (other) => other.metadata.labels.app === pod.metadata.labels.app && other.spec.nodeName === name;
-  workloads.crashes = (other) => (isAlike(other) && cloud.machines.get(name).version === version) || crashes(other);
-  const conditions = [
-    pod.status.conditions[0],
-    { type: "Ready", status: "False", lastTransitionTime: clock.timestamp },
-  ];
-  const containerStatuses = [{ name: "main", ready: false, ...container }];
+function report({ cluster: { pods }, clock }, pod, isReady, containers, phase = "Running") {
+  const ready = { type: "Ready", status: isReady ? "True" : "False", lastTransitionTime: clock.timestamp };
+  const containerStatuses = containers.map((container) => ({ name: "main", ready: isReady, ...container }));
+  const conditions = [pod.status.conditions[0], ready];
   pods.store.put({ ...pod, status: { ...pod.status, phase, conditions, containerStatuses } });
 }
+
+/** The pod goes down, and any of its app crashes on that machine until it has another version. */
+function stick(world, pod, container = {}, phase = "Running") {
+  const { cluster, cloud } = world;
+  const { name, version } = cloud.machines.get(pod.spec.nodeName);
+  const crashes = cluster.workloads.crashes.bind(cluster.workloads);
+  const isAlike = (other) => other.metadata.labels.app === pod.metadata.labels.app && other.spec.nodeName === name;
+  cluster.workloads.crashes = (other) =>
+    (isAlike(other) && cloud.machines.get(name).version === version) || crashes(other);
+  report(world, pod, false, [container], phase);
+}
+
+const cordon = ({ cluster }, name) => cluster.nodes.patch(name, { spec: { unschedulable: true } });
 
 describe("a pod that is stuck on one old Node", () => {
   const LIMITS = {
@@ -50,6 +60,49 @@ describe("a pod that is stuck on one old Node", () => {
             });
         });
 
+  const ZONES = { traits: { zones: ["a", "b", "c"] } };
+  const IMAGE = { image: "second" };
+  const RUNS = {
+    "a rollout, with zonal disks": { pool: ZONES, pods: { kind: "StatefulSet", volume: "zonal" }, change: IMAGE },
+    "a rollout, with a strict zone spread": { pool: ZONES, pods: { spreadBy: ZONE }, change: IMAGE },
+    "a rollout with drain.force": { pool: { spec: { drain: { timeout: "15m", force: true } } }, change: IMAGE },
+    "a new NoExecute taint": {
+      pods: { tolerates: "none" },
+      change: { taints: [{ key: DEDICATED, value: "x", effect: "NoExecute" }] },
+    },
+    "a shrink to two": { change: { size: 2 } },
+    "a shrink to one": { change: { size: 1 } },
+    "a rename under rollout.budget": {
+      pool: { spec: { budget: { name: "shared", maxDraining: 1 } } },
+      change: { name: "other" },
+    },
+  };
+  for (const [kind, app] of Object.entries({ "a PodDisruptionBudget": BUDGETED, "an ordered StatefulSet": ORDERED }))
+    for (const [title, run] of Object.entries(RUNS))
+      it(`does not stall ${title}, under ${kind}`, async () => {
+        const { pool, pods, change } = { pool: {}, pods: {}, ...run };
+        for (const replica of [0, 1, 2])
+          await withoutChecker(pool, async (world, spec) => {
+            await deploy(world, "db", { ...app, ...pods });
+            if ("taints" in change) world.cluster.addOutsider();
+            stick(world, podsOf(world, "db")[replica], CRASHED);
+            const outcome = await outcomeOf(world, await world.stack.up({ ...spec, ...change }), "db");
+            assert.deepEqual(outcome, { error: undefined, ready: 3 });
+          });
+      });
+
+  it("does not put its Node ahead of a cordoned one, whose replacement brings the only room", () =>
+    withoutChecker({ spec: { size: 2, maxSurge: 0, maxUnavailable: 1 } }, async (world, spec) => {
+      const [cordoned, open] = world.cloud.all().map(({ name }) => name);
+      await deployOn(world, cordoned, "other", { replicas: 1 });
+      await deployOn(world, open, "web", { replicas: 3 });
+      await deployOn(world, open, "db", { replicas: 1, maxUnavailable: 1, limping: true });
+      cordon(world, cordoned);
+      const fewest = watchFewest(world, "web");
+      assert.equal((await world.stack.up({ ...spec, image: "second" })).error?.message, undefined);
+      assert.equal(fewest(), 2);
+    }));
+
   it("does not stall a rollout in which every Node's drain waits for another's pod", () =>
     withPatientPool({ apps: {} }, async (world, spec) => {
       for (const [at, { name }] of world.cloud.all().entries()) {
@@ -71,18 +124,66 @@ describe("a pod that is stuck on one old Node", () => {
       assert.equal(ready, 2);
     }));
 
-  for (const [title, replicas, minutes] of /** @type {const} */ ([
-    ["has only just turned unready", [0], 1],
-    ["runs, as does another unready replica", [0, 1], 20],
-  ]))
+  const UNSPARED = {
+    "has only just turned unready": { replicas: [0], containers: [RUNNING], minutes: 1 },
+    "has only just turned unready, and restarted long ago": {
+      replicas: [0],
+      containers: [RESTARTED_LONG_AGO],
+      minutes: 1,
+    },
+    "runs, as does another unready replica": { replicas: [0, 1], containers: [RUNNING], minutes: 20 },
+    "runs beside a crashing sidecar, as does another replica": {
+      replicas: [0, 1],
+      containers: [
+        { ...RUNNING, ready: true },
+        { ...CRASHED, name: "exporter" },
+      ],
+      minutes: 20,
+    },
+  };
+  for (const [title, { replicas, containers, minutes }] of Object.entries(UNSPARED))
     it(`is not evicted ahead of its drain if it ${title}`, () =>
       withoutChecker({}, async (world, spec) => {
         await deploy(world, "db", ORDERED);
-        for (const replica of replicas) stick(world, podsOf(world, "db")[replica], RUNNING);
+        for (const replica of replicas) report(world, podsOf(world, "db")[replica], false, containers);
         await world.clock.sleep(minutes * MINUTE);
-        world.cluster.nodes.patch(podsOf(world, "db")[2].spec.nodeName, { spec: { unschedulable: true } });
+        cordon(world, podsOf(world, "db")[2].spec.nodeName);
         const { error, evictions } = await world.stack.up({ ...spec, image: "second" });
         assert.match(error.message, /would not recreate it/);
         assert.equal(evictions.length, 0);
       }));
+
+  it("is not evicted ahead of its drain if it runs, and another replica is missing", () =>
+    withoutChecker({}, async (world, spec) => {
+      await deploy(world, "db", ORDERED);
+      const [first, second, third] = podsOf(world, "db");
+      report(world, first, false, [RUNNING]);
+      world.cluster.pods.terminate(second);
+      await world.clock.sleep(20 * MINUTE);
+      cordon(world, third.spec.nodeName);
+      assert.equal((await world.stack.up({ ...spec, image: "second" })).evictions.length, 0);
+    }));
+});
+
+describe("a single replica that restarted long ago, and fails its probe for a moment before its drain", () => {
+  it("keeps its machine if it crashes on the new image", () =>
+    withoutChecker({}, async (world, spec) => {
+      await deploy(world, "api", { replicas: 1 });
+      const [{ metadata, spec: podSpec }] = podsOf(world, "api");
+      const setReady = (isReady) => {
+        const pod = podsOf(world, "api").find((each) => each.metadata.uid === metadata.uid && !isTerminating(each));
+        if (pod) report(world, pod, isReady, [RESTARTED_LONG_AGO]);
+      };
+      setReady(true);
+      cordon(world, podSpec.nodeName);
+      world.delays.ready = [10_000, 10_000];
+      const falter = () => {
+        setReady(false);
+        world.clock.after(30_000, () => setReady(true));
+      };
+      const faults = when(() => world.cluster.nodes.all().length > 3, falter);
+      const { error } = await world.stack.up({ ...spec, image: "crashing" }, faults);
+      assert.match(error.message, /CrashLoopBackOff/);
+      assert.ok(world.cloud.machines.has(podSpec.nodeName));
+    }));
 });
