@@ -96,7 +96,8 @@ describe("a pod that is stuck on one old Node", () => {
       const [cordoned, open] = world.cloud.all().map(({ name }) => name);
       await deployOn(world, cordoned, "other", { replicas: 1 });
       await deployOn(world, open, "web", { replicas: 3 });
-      await deployOn(world, open, "db", { replicas: 1, maxUnavailable: 1, limping: true });
+      await deployOn(world, open, "db", { replicas: 2, maxUnavailable: 1 });
+      stick(world, podsOf(world, "db")[0], CRASHED);
       cordon(world, cordoned);
       const fewest = watchFewest(world, "web");
       assert.equal((await world.stack.up({ ...spec, image: "second" })).error?.message, undefined);
