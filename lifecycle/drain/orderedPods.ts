@@ -19,12 +19,12 @@ export class OrderedPods {
 
   constructor(private readonly scope: OrderScope) {}
 
-  /** Why this Ready pod would stay down if it were evicted now. */
+  /** Why this pod, which is Ready or only just was, would stay down if it were evicted now. */
   async whyNotRecreated(pod: V1Pod): Promise<string | undefined> {
     const { workloads, disruptions, removesAllCapacity } = this.scope;
     const workload = workloadOf(pod);
-    if (!workload || !disruptions || removesAllCapacity || !isOwnedBy(pod, "StatefulSet") || !isPodReady(pod))
-      return undefined;
+    if (!workload || !disruptions || removesAllCapacity || !isOwnedBy(pod, "StatefulSet")) return undefined;
+    if (!isPodReady(pod) && !workloads.hasJustTurnedUnready(pod)) return undefined;
     // A volume holds its pod in one zone, where the spread may refuse it until a later ordinal is back in another.
     const mayDeadlock = hasClaim(pod) && strictTopologyKeys(pod).length > 0;
     const order = mayDeadlock ? await this.policyOf(workload, pod) : "Parallel";

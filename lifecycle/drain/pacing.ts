@@ -7,14 +7,21 @@ import type { Disruptions } from "./disruptions.js";
 import type { Obstacle } from "./evictions.js";
 import { isOpen, keepsPodNames, lacksRoom, type Move, podId } from "./moves.js";
 import { isActive, isDaemon, isFinished, isPodReady, isTerminating, runsToCompletion } from "./podRules.js";
-import { cannotStart, hasRestarted, hasStoppedContainer, isRefusedAlone, isServing } from "./podStatus.js";
+import {
+  cannotStart,
+  hasRestarted,
+  hasStoppedContainer,
+  isRefusedAlone,
+  isServing,
+  restartsOften,
+} from "./podStatus.js";
 import type { DrainScope } from "./scope.js";
 import { isRescheduled } from "./successors.js";
 import type { Turn } from "./turns.js";
+import { FALTERING_MS } from "./workloads.js";
 
 const RECHECK_MS = 1000;
 const SUCCESSOR_START_MS = 10_000;
-const FALTERING_MS = 60_000;
 // The kubelet's five minutes, and time to start.
 const LONGEST_BACK_OFF_MS = 360_000;
 export const STORING = "its eviction is being recorded";
@@ -47,14 +54,19 @@ function replacesReadyPod({ workloads, disruptions }: DrainScope, pod: V1Pod, wo
 /** Whether it has only just failed its readiness probe, or its Node is only just back, so that it may well be Ready again. */
 function isFaltering(scope: DrainScope, pod: V1Pod): boolean {
   if (!isReady(scope.node()) || isFinished(pod)) return false;
-  if (hasStoppedContainer(pod)) return stoppedInOutage(scope, pod);
+  if (hasStoppedContainer(pod)) return stoppedInOutage(scope, pod) || hasJustGoneDown(scope, pod);
   const since = scope.clock.now() - FALTERING_MS;
-  if (scope.workloads.unreadySince(pod) > since) return true;
+  if (scope.workloads.hasJustTurnedUnready(pod)) return true;
   // Its own move is open already, and would keep it from ever being evicted.
   if (movesTo(scope, pod).length > 0) return false;
   if (failedSinceFirstEviction(scope, pod)) return true;
   const nodeReadyAt = readinessChangedAt(scope.node()) ?? -Infinity;
   return nodeReadyAt > since && createdAt(pod) < nodeReadyAt && pod.status?.phase === "Running";
+}
+
+/** One crash may be all, and then no other replica is left to try the new template. */
+function hasJustGoneDown({ workloads }: DrainScope, pod: V1Pod): boolean {
+  return workloads.hasJustTurnedUnready(pod) && !restartsOften(pod) && workloads.hasGoneDown(workloadOf(pod) ?? "");
 }
 
 /** A controller exits when it cannot renew its leader's lease, and is back after its back-off. */

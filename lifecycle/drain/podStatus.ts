@@ -220,7 +220,8 @@ function trimStatus(pod: V1Pod): V1PodStatus {
   const unready = refusalOf(status) ?? closedGateOf(status) ?? (isMarked ? CONTAINERS_READY : undefined);
   const { lastTransitionTime } = readinessOf(status) ?? {};
   const down = lastTransitionTime && { type: "Ready", status: "False", lastTransitionTime };
-  const runs = status?.containerStatuses?.some(({ state }) => state?.running) && CONTAINER_RUNS;
+  const containers = [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])];
+  const runs = containers.some(({ state }) => state?.running) && CONTAINER_RUNS;
   const isPartlyDone =
     status?.phase === "Running" && runsToCompletion(pod) && !!status.containerStatuses?.some(isCompleted);
   const troubled = [
@@ -257,6 +258,9 @@ function trimContainer({ name, ready, restartCount, state, lastState }: V1Contai
     lastState: terminated && { terminated },
   };
 }
+
+export const restartsOften = ({ status }: V1Pod): boolean =>
+  status?.containerStatuses?.some(({ restartCount }) => restartCount >= CRASH_LOOP_RESTARTS) ?? false;
 
 export const hasRestarted = ({ status }: V1Pod): boolean =>
   status?.containerStatuses?.some(({ restartCount }) => restartCount > 0) ?? false;

@@ -6,18 +6,27 @@ import { isActive, isDaemon, isFinished, isOwnedBy, isPodReady } from "./podRule
 import { hasRunningContainer, isStuck } from "./podStatus.js";
 import type { Workloads } from "./workloads.js";
 
-/** One that runs may count towards a quorum, Ready or not. */
-export function isStuckAndSpare(workloads: Workloads, pod: V1Pod, longAgo: number): boolean {
-  if (isDaemon(pod) || !isStuck(pod, longAgo)) return false;
-  if (!hasRunningContainer(pod)) return true;
-  const replicas = workloads.podsOf(workloadOf(pod) ?? "").filter((other) => !isFinished(other));
-  const ordinals = isOwnedBy(pod, "StatefulSet") ? replicas.map((other) => ordinalOf(nameOf(other))) : [];
-  const hasGap = Math.max(...ordinals) - Math.min(...ordinals) >= replicas.length;
-  return !hasGap && replicas.every((other) => other === pod || (isActive(other) && isPodReady(other)));
-}
+const replicasOf = (workloads: Workloads, pod: V1Pod) =>
+  workloads.podsOf(workloadOf(pod) ?? "").filter((other) => !isFinished(other));
+const isUp = (pod: V1Pod) => isActive(pod) && isPodReady(pod);
+
+export const comesBefore = (pod: V1Pod, other: V1Pod): boolean => ordinalOf(nameOf(pod)) < ordinalOf(nameOf(other));
 
 /** The Ready pods of its workload on other Nodes. */
 export const readySiblings = (workloads: Workloads, pod: V1Pod): V1Pod[] =>
-  workloads
-    .podsOf(workloadOf(pod) ?? "")
-    .filter((other) => isPodReady(other) && other.spec?.nodeName !== pod.spec?.nodeName);
+  replicasOf(workloads, pod).filter((other) => isUp(other) && other.spec?.nodeName !== pod.spec?.nodeName);
+
+/** Whether a pod of its StatefulSet with a lower ordinal is down or missing, so that it might not be recreated. */
+export function followsDownReplica(workloads: Workloads, pod: V1Pod): boolean {
+  if (!isOwnedBy(pod, "StatefulSet")) return false;
+  const earlier = replicasOf(workloads, pod).filter((other) => comesBefore(other, pod));
+  return earlier.filter(isUp).length < ordinalOf(nameOf(pod));
+}
+
+export function isStuckAndSpare(workloads: Workloads, pod: V1Pod, longAgo: number): boolean {
+  if (isDaemon(pod) || !isStuck(pod, longAgo)) return false;
+  if (readySiblings(workloads, pod).length === 0 || followsDownReplica(workloads, pod)) return false;
+  if (!hasRunningContainer(pod)) return true;
+  // One that runs may count towards a quorum, Ready or not.
+  return isOwnedBy(pod, "ReplicaSet") && replicasOf(workloads, pod).every((other) => other === pod || isUp(other));
+}

@@ -26,6 +26,7 @@ const MOST_PODS_FOR_CONSISTENT_LIST = 2000;
 const DAEMON_SET_FRESH_MS = 5000;
 // Without a probe, a container that crashes at its start is Ready for a moment.
 const UNPROBED_SETTLE_MS = 3000;
+export const FALTERING_MS = 60_000;
 const NO_PODS: V1Pod[] = [];
 
 type PodListener = (pod?: V1Pod, previous?: V1Pod) => void;
@@ -214,6 +215,11 @@ export class Workloads {
   /** When this run saw the pod turn unready. */
   unreadySince(pod: V1Pod): number {
     return this.unreadyAt.get(this.pods.get(keyOf(pod)) ?? pod) ?? -Infinity;
+  }
+
+  /** Whether it was Ready so lately that it may well be again. */
+  hasJustTurnedUnready(pod: V1Pod): boolean {
+    return this.unreadySince(pod) > this.api.options.clock.now() - FALTERING_MS;
   }
 
   /** Whether the pod is Ready, or this run has seen it so. */

@@ -33,7 +33,7 @@ export async function awaitDownSiblings(
   const { clock, signal, spec, workloads, disruptions } = scope;
   const ordered = new OrderedPods({ ...scope, api: run.services.api, removesAllCapacity: false });
   // Only this `ordered` knows that an evicted replica is missing until it is made again.
-  const hasEvicted = await evictStuckSiblings(run, scope, ordered, nodeName);
+  const hasEvicted = await evictStuckSiblings(run, machine, cause, scope, ordered);
   const followsNewNode = machine.activity.action === "delete" && wantedOf(run, run.rollout).surge > 0;
   if (!disruptions || spec.force || (!hasEvicted && (followsNewNode || !isProgramCause(cause)))) return;
   const isLost = (move: Move) => isOpen(move) && move.eviction.bound && !scope.hasNode(move.eviction.node);

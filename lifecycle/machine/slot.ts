@@ -5,13 +5,13 @@ import { isReady } from "../../kube/nodes.js";
 import { sleep } from "../../support/clock.js";
 import { anySignal } from "../../support/concurrency.js";
 import { type Budget, disruptionsAllowed } from "../drain/budgets.js";
-import { ordinalOf, workloadOf } from "../drain/controllers.js";
+import { workloadOf } from "../drain/controllers.js";
 import { evictIfDown } from "../drain/downPods.js";
 import { drainFacts } from "../drain/verdicts.js";
 import { isOpen } from "../drain/moves.js";
 import { isOwnedBy, isPodReady, judgePod } from "../drain/podRules.js";
 import { hasRestarted, hasStoppedContainer } from "../drain/podStatus.js";
-import { isStuckAndSpare, readySiblings } from "../drain/stuckPods.js";
+import { comesBefore, isStuckAndSpare, readySiblings } from "../drain/stuckPods.js";
 import type { TrackedMachine } from "../model/machine.js";
 import { stateOf } from "../model/nodeState.js";
 import type { Step } from "../plan/types.js";
@@ -76,9 +76,7 @@ async function blockingPods(run: Run, machine: TrackedMachine, step: Step): Prom
   const holdsUpLaterReplica = (pod: V1Pod) =>
     isOwnedBy(pod, "StatefulSet") &&
     isStuckAndSpare(workloads, pod, -Infinity) &&
-    readySiblings(workloads, pod).some(
-      (other) => draining.includes(other) && ordinalOf(nameOf(other)) > ordinalOf(nameOf(pod)),
-    );
+    readySiblings(workloads, pod).some((other) => draining.includes(other) && comesBefore(pod, other));
   const isSuccessor = (pod: V1Pod) =>
     rollout.openDisruptions?.movesOf(workloadOf(pod) ?? "").some((move) => isOpen(move) && move.successor === pod);
   const isBlocking = (pod: V1Pod) =>

@@ -3,25 +3,53 @@ import type { V1Pod } from "@kubernetes/client-node";
 import { keyOf, nameOf } from "../../kube/kinds.js";
 import { isReady } from "../../kube/nodes.js";
 import { disruptionsAllowed } from "../drain/budgets.js";
-import { ordinalOf, workloadOf } from "../drain/controllers.js";
+import { workloadOf } from "../drain/controllers.js";
 import { evictIfDown } from "../drain/downPods.js";
 import type { OrderedPods } from "../drain/orderedPods.js";
 import { isPodReady, judgePod } from "../drain/podRules.js";
 import type { SuccessorScope } from "../drain/scope.js";
-import { isStuckAndSpare } from "../drain/stuckPods.js";
+import { comesBefore, isStuckAndSpare } from "../drain/stuckPods.js";
 import { drainFacts } from "../drain/verdicts.js";
-import { factsOf } from "../state/poolState.js";
-import { isBound } from "./drainScope.js";
+import type { TrackedMachine } from "../model/machine.js";
+import type { Cause } from "../plan/types.js";
+import { factsOf, learnLocalVolumes } from "../state/poolState.js";
+import { passChecks } from "./soak.js";
+import { isBound, isDeferredNow } from "./drainScope.js";
 import type { Run } from "./rolloutState.js";
 
 /** Evicts the stuck pods that this Node's pods wait for, ahead of their own Nodes' drains. Resolves to whether any went. */
 export async function evictStuckSiblings(
   run: Run,
+  machine: TrackedMachine,
+  cause: Cause,
   scope: SuccessorScope,
   ordered: OrderedPods,
-  nodeName: string,
 ): Promise<boolean> {
-  const { workloads, spec, clock } = scope;
+  const { config, services, state } = run;
+  // No pod may leave a Node before the hook has run for it.
+  if (config.hooks.beforeDrain) return false;
+  const awaited = await stuckSiblingsOf(run, machine, scope, ordered);
+  if (awaited.length === 0) return false;
+  const hosts = awaited.flatMap((pod) => state.machines.onNodeNamed(pod.spec?.nodeName) ?? []);
+  await learnLocalVolumes(state, hosts);
+  await passChecks(run, machine, { cause });
+  if (isDeferredNow(run, machine, { cause })) return false;
+  let hasEvicted = false;
+  // The checks may have taken long.
+  for (const pod of await stuckSiblingsOf(run, machine, scope, ordered)) {
+    if (!(await evictIfDown(services.api, scope, pod))) continue;
+    services.log.info(`evicted ${keyOf(pod)}, which is stuck on ${pod.spec?.nodeName} and holds up ${machine.name}`);
+    hasEvicted = true;
+  }
+  return hasEvicted;
+}
+
+async function stuckSiblingsOf(
+  run: Run,
+  { observed: { node } }: TrackedMachine,
+  { workloads, spec, clock }: SuccessorScope,
+  ordered: OrderedPods,
+): Promise<V1Pod[]> {
   const isDueToGo = (pod: V1Pod) => {
     const host = run.state.machines.onNodeNamed(pod.spec?.nodeName);
     if (!host?.activity.marks.avoided || host.activity.action || !isReady(host.observed.node)) return false;
@@ -32,28 +60,18 @@ export async function evictStuckSiblings(
   const stuck = workloads
     .unreadyPods()
     .filter((pod) => isStuckAndSpare(workloads, pod, clock.now() - spec.timeout) && isDueToGo(pod));
-  if (stuck.length === 0) return false;
+  if (!node || stuck.length === 0) return [];
   const awaitedBy = async (pod: V1Pod): Promise<V1Pod[]> => {
-    const earlier = stuck.filter(
-      (other) => workloadOf(other) === workloadOf(pod) && ordinalOf(nameOf(other)) < ordinalOf(nameOf(pod)),
-    );
+    const earlier = stuck.filter((other) => workloadOf(other) === workloadOf(pod) && comesBefore(other, pod));
     const spent = workloads.budgetsOf(pod).filter((budget) => disruptionsAllowed(budget) === 0);
     return [
       ...stuck.filter((other) => workloads.budgetsSelecting(other).some((budget) => spent.includes(budget))),
       ...(earlier.length > 0 && (await ordered.whyNotRecreated(pod)) ? earlier : []),
     ];
   };
-
-  const facts = drainFacts(run.state.nodes.get(nodeName), spec, workloads, clock.now());
+  const facts = drainFacts(node, spec, workloads, clock.now());
   const leaving = workloads
-    .podsOn(nodeName)
+    .podsOn(nameOf(node))
     .filter((pod) => isPodReady(pod) && judgePod(pod, facts).action === "evict");
-  const awaited = await Promise.all(leaving.map(awaitedBy));
-  let hasEvicted = false;
-  for (const pod of new Set(awaited.flat())) {
-    if (!(await evictIfDown(run.services.api, scope, pod))) continue;
-    run.services.log.info(`evicted ${keyOf(pod)}, which is stuck on ${pod.spec?.nodeName} and holds up ${nodeName}`);
-    hasEvicted = true;
-  }
-  return hasEvicted;
+  return [...new Set((await Promise.all(leaving.map(awaitedBy))).flat())];
 }

@@ -68,7 +68,7 @@ const DRAINING: Action[] = ["delete", "upgrade", "patch", "takeOver"];
 export function* inLeavingOrder(
   candidates: MachineFacts[],
   pool: MachineFacts[],
-  { budgetsOn = () => [], spread: { had, shares } = NO_SPREAD }: Pick<Wanted, "budgetsOn" | "spread">,
+  { budgetsOn = () => [], spread: { had, shares } = NO_SPREAD, surge, inPlace }: Partial<Wanted>,
   drainObstacle?: Wanted["drainObstacle"],
 ): Generator<MachineFacts> {
   const zones = countZones(pool.filter((machine) => machine.busy !== "delete"));
@@ -79,28 +79,30 @@ export function* inLeavingOrder(
     countIn(starting, zone),
   ];
   const queued = new Map<string, number>();
-  const chosen = new Set<string>();
   const enqueue = (machine: MachineFacts) => {
     for (const budget of budgetsOn(machine.name)) queued.set(budget, (queued.get(budget) ?? 0) + 1);
   };
   const delayOf = (machine: MachineFacts) =>
     queued.size === 0 ? 0 : budgetsOn(machine.name).reduce((sum, budget) => sum + (queued.get(budget) ?? 0), 0);
   pool.filter(({ busy }) => busy && DRAINING.includes(busy)).forEach(enqueue);
+  // Under surge and in a shrink the zone comes first, or pods with zonal volumes would have nowhere to go.
+  const rankOf = (machine: MachineFacts) =>
+    tierOf(surge === 0 || inPlace ? machine : { ...machine, holdsUpDrains: false });
 
-  for (const [, tier] of [...Map.groupBy(candidates, tierOf)].sort(([a], [b]) => a - b)) {
+  for (const [, tier] of [...Map.groupBy(candidates, rankOf)].sort(([a], [b]) => a - b)) {
     const byZone = Map.groupBy(tier, (machine) => machine.zone);
     while (byZone.size > 0) {
       const [zone, waiting] = least([...byZone], ([name]) => claimOf(name));
       const next = least(waiting.slice(0, LOOK_AHEAD), (machine) => [
-        drainObstacle?.(machine.name, chosen) ?? 0,
+        drainObstacle?.(machine.name) ?? 0,
         Number(!!machine.hasKubectlLabels),
+        Number(!machine.holdsUpDrains),
         delayOf(machine),
       ]);
       waiting.splice(waiting.indexOf(next), 1);
       if (waiting.length === 0) byZone.delete(zone);
       zones.set(zone, countIn(zones, zone) - 1);
       enqueue(next);
-      chosen.add(next.name);
       yield next;
     }
   }

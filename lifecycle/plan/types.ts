@@ -155,8 +155,8 @@ export interface Wanted extends Limits {
   adoptable?: Adoptable[];
   /** The PodDisruptionBudget of each pod that would leave a machine. */
   budgetsOn?: (name: string) => string[];
-  /** How much a machine's drain would have in its way, so that a shrink takes another. The `chosen` go too. */
-  drainObstacle?: (name: string, chosen: ReadonlySet<string>) => number;
+  /** How much a machine's drain would have in its way, so that a shrink takes another. */
+  drainObstacle?: (name: string) => number;
   spread?: Spread;
 }
 

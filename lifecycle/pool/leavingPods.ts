@@ -6,7 +6,7 @@ import { workloadOf } from "../drain/controllers.js";
 import { beganBefore, isOpen, type Move } from "../drain/moves.js";
 import { isDaemon, isFinished, isOwnedBy, isPodReady } from "../drain/podRules.js";
 import { hasRestarted } from "../drain/podStatus.js";
-import { isStuckAndSpare, readySiblings } from "../drain/stuckPods.js";
+import { isStuckAndSpare } from "../drain/stuckPods.js";
 import type { Workloads } from "../drain/workloads.js";
 import type { Run } from "../machine/rolloutState.js";
 import { isAbandoned } from "../plan/order.js";
@@ -41,18 +41,19 @@ export function notePods(
     machine.isEmpty = podsOf(machine)?.length === 0;
     if (machine.isEmpty || isAbandoned(machine)) machine.awaitsPods = movesFrom(run, machine.name).some(isOpen);
   }
-  const holding = workloads ? machinesThatHoldUp(run, workloads) : new Set();
-  for (const machine of machines.filter(({ outdated, missingTaints }) => outdated ?? missingTaints?.length))
-    machine.holdsUpDrains = holding.has(machine.name);
+  const holding = machinesThatHoldUp(run);
+  for (const machine of machines) machine.holdsUpDrains = holding.has(machine.name);
 }
 
 /** A stuck pod may have nowhere to go until its own Node is replaced, as with a zonal disk or without surge. */
-function machinesThatHoldUp({ state, services, config }: Run, workloads: Workloads): Set<string | undefined> {
+function machinesThatHoldUp({ state, services, config, rollout }: Run): Set<string | undefined> {
+  const workloads = rollout.watchedPods ?? state.podsForShrink;
+  if (!workloads) return new Set();
   const longAgo = services.clock.now() - config.spec.drain.timeout;
   const holdsUpSiblings = (pod: V1Pod) =>
     isStuckAndSpare(workloads, pod, longAgo) &&
-    (workloads.budgetsSelecting(pod).some((budget) => disruptionsAllowed(budget) === 0) ||
-      (isOwnedBy(pod, "StatefulSet") && readySiblings(workloads, pod).length > 0));
+    (isOwnedBy(pod, "StatefulSet") ||
+      workloads.budgetsSelecting(pod).some((budget) => disruptionsAllowed(budget) === 0));
   const pods = workloads.unreadyPods().filter(holdsUpSiblings);
   return new Set(pods.map((pod) => state.machines.onNodeNamed(pod.spec?.nodeName)?.name));
 }

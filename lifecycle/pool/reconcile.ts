@@ -134,6 +134,12 @@ export class Reconciler {
     // A repair that set out to restart a machine may come to need a new one.
     if (plan.missing > 0 && !this.mayBuild) throw new Error(`The pool needs a new machine, but ${UNPROVEN}.`);
     this.progress.note(plan);
+    // A stuck pod decides which zone's machine goes first, and so where the first new one is made.
+    if (plan.rolling && plan.create > 0 && plan.zones.firstTiers.size > 1 && !rollout.watchedPods) {
+      await state.workloads();
+      this.wakeup.wake();
+      return false;
+    }
 
     rollout.placer.zones = plan.zones;
     rollout.placer.spread = wanted.spread;

@@ -138,14 +138,12 @@ function drainObstaclesIn(
   now: number,
 ): Wanted["drainObstacle"] {
   if (!podsForShrink) return undefined;
-  const answers = new Map<string, ReturnType<typeof drainObstacle>>();
-  const serving = machines.serving().filter(({ activity }) => activity.action !== "delete");
-  return (name, chosen) => {
+  const answers = new Map<string, number>();
+  const nodes = machines.serving().flatMap(({ observed }) => observed.node ?? []);
+  return (name) => {
     const node = machines.get(name)?.observed.node;
-    if (node && !answers.has(name)) answers.set(name, drainObstacle(node, spec, podsForShrink, now));
-    const staying = () =>
-      serving.flatMap((other) => (other.name === name || chosen.has(other.name) ? [] : (other.observed.node ?? [])));
-    return answers.get(name)?.(staying) ?? 0;
+    if (node && !answers.has(name)) answers.set(name, drainObstacle(node, nodes, spec, podsForShrink, now));
+    return answers.get(name) ?? 0;
   };
 }
 

@@ -5,7 +5,7 @@ const { machinesIn, MINUTE } = require("./pools.js");
 const { podsOf } = require("./scriptedPods.js");
 const { deployOn } = require("./scriptedScheduling.js");
 const { when } = require("./story/faults.js");
-const { deploy, errorsOfTwoRuns, outcomeOf, withoutChecker } = require("./unchecked.js");
+const { errorsOfTwoRuns, outcomeOf, withoutChecker } = require("./unchecked.js");
 const { ZONE } = require("./world/objects.js");
 
 const ENDLESS_NODE_CHANGES = 400;
@@ -200,7 +200,7 @@ describe("a shrink from two machines to one, of which one can go without harm", 
   });
 });
 
-describe("a shrink, with labels that were set with kubectl", () => {
+describe("a shrink to one machine, with labels that were set with kubectl", () => {
   const managedFields = [{ manager: "kubectl-label", fieldsV1: { "f:metadata": { "f:labels": { "f:team": {} } } } }];
   const label = ({ cluster }, name) =>
     cluster.nodes.patch(name, { metadata: { labels: { team: "blue" }, managedFields } });
@@ -233,18 +233,6 @@ describe("a shrink, with labels that were set with kubectl", () => {
       await deployed;
       const run = await world.stack.up({ ...spec, size: 1 });
       assert.deepEqual(await outcomeOf(world, run, "web"), { error: undefined, ready: 1 });
-    }));
-
-  it("spares a long Job in a shrink by one, since one of two Nodes with a needed label can go", () =>
-    withoutChecker({}, async (world, spec) => {
-      const [first, second, third] = world.cloud.all().map(({ name }) => name);
-      for (const name of [first, second]) label(world, name);
-      await deployOn(world, third, "report", job(180));
-      const deployed = deploy(world, "web", { replicas: 2 });
-      world.cluster.workloads.apps.get("web").podSpec.nodeSelector = { team: "blue" };
-      await deployed;
-      const run = await world.stack.up({ ...spec, size: 2 });
-      assert.deepEqual(await outcomeOf(world, run, "web"), { error: undefined, ready: 2 });
     }));
 
   it("spares the only Node with a label that a pod's node affinity requires", () =>

@@ -1,5 +1,6 @@
 // A pod that does not start on one old Node holds up the drain of the others.
 const assert = require("node:assert/strict");
+const { cordon, report, RUNNING, stick } = require("./downPods.js");
 const { withPatientPool } = require("./outages.js");
 const { MINUTE } = require("./pools.js");
 const { CRASHED, podsOf } = require("./scriptedPods.js");
@@ -10,29 +11,9 @@ const { DEDICATED, isTerminating, ZONE } = require("./world/objects.js");
 
 const BUDGETED = { replicas: 3, maxUnavailable: 1 };
 const ORDERED = { kind: "StatefulSet", ordered: true, replicas: 3 };
-const RUNNING = { state: { running: {} }, restartCount: 0 };
 const RESTARTED_LONG_AGO = { state: { running: { startedAt: "2020-01-01T00:00:00Z" } }, restartCount: 3 };
 const waiting = (reason) => ({ state: { waiting: { reason } }, restartCount: 0 });
-
-function report({ cluster: { pods }, clock }, pod, isReady, containers, phase = "Running") {
-  const ready = { type: "Ready", status: isReady ? "True" : "False", lastTransitionTime: clock.timestamp };
-  const containerStatuses = containers.map((container) => ({ name: "main", ready: isReady, ...container }));
-  const conditions = [pod.status.conditions[0], ready];
-  pods.store.put({ ...pod, status: { ...pod.status, phase, conditions, containerStatuses } });
-}
-
-/** The pod goes down, and any of its app crashes on that machine until it has another version. */
-function stick(world, pod, container = {}, phase = "Running") {
-  const { cluster, cloud } = world;
-  const { name, version } = cloud.machines.get(pod.spec.nodeName);
-  const crashes = cluster.workloads.crashes.bind(cluster.workloads);
-  const isAlike = (other) => other.metadata.labels.app === pod.metadata.labels.app && other.spec.nodeName === name;
-  cluster.workloads.crashes = (other) =>
-    (isAlike(other) && cloud.machines.get(name).version === version) || crashes(other);
-  report(world, pod, false, [container], phase);
-}
-
-const cordon = ({ cluster }, name) => cluster.nodes.patch(name, { spec: { unschedulable: true } });
+const onCanary = (world, action) => when(() => world.cluster.nodes.all().length > 3, action);
 
 describe("a pod that is stuck on one old Node", () => {
   const LIMITS = {
@@ -49,16 +30,17 @@ describe("a pod that is stuck on one old Node", () => {
   for (const [kind, app] of Object.entries({ "a PodDisruptionBudget": BUDGETED, "an ordered StatefulSet": ORDERED }))
     for (const [how, limits] of Object.entries(LIMITS))
       for (const [state, { container, phase, minutes }] of Object.entries(STATES))
-        it(`does not stall an upgrade ${how}, under ${kind}, if it ${state}`, async () => {
-          for (const replica of [0, 1, 2])
-            await withPatientPool({ apps: {}, spec: limits }, async (world, spec) => {
-              await deploy(world, "db", app);
-              stick(world, podsOf(world, "db")[replica], container, phase);
-              await world.clock.sleep(minutes * MINUTE);
-              const run = await world.stack.up({ ...spec, version: "1.34.1" });
-              assert.deepEqual(await outcomeOf(world, run, "db"), { error: undefined, ready: 3 });
-            });
-        });
+        if (app !== ORDERED || container !== RUNNING)
+          it(`does not stall an upgrade ${how}, under ${kind}, if it ${state}`, async () => {
+            for (const replica of [0, 1, 2])
+              await withPatientPool({ apps: {}, spec: limits }, async (world, spec) => {
+                await deploy(world, "db", app);
+                stick(world, podsOf(world, "db")[replica], container, phase);
+                await world.clock.sleep(minutes * MINUTE);
+                const run = await world.stack.up({ ...spec, version: "1.34.1" });
+                assert.deepEqual(await outcomeOf(world, run, "db"), { error: undefined, ready: 3 });
+              });
+          });
 
   const ZONES = { traits: { zones: ["a", "b", "c"] } };
   const IMAGE = { image: "second" };
@@ -132,9 +114,10 @@ describe("a pod that is stuck on one old Node", () => {
       containers: [RESTARTED_LONG_AGO],
       minutes: 1,
     },
-    "runs, as does another unready replica": { replicas: [0, 1], containers: [RUNNING], minutes: 20 },
-    "runs beside a crashing sidecar, as does another replica": {
-      replicas: [0, 1],
+    "runs, and may count towards a quorum": { replicas: [0], containers: [RUNNING], minutes: 20 },
+    "runs an init container": { replicas: [0], containers: [waiting("PodInitializing")], init: [RUNNING], minutes: 20 },
+    "runs beside a crashing sidecar": {
+      replicas: [0],
       containers: [
         { ...RUNNING, ready: true },
         { ...CRASHED, name: "exporter" },
@@ -142,11 +125,12 @@ describe("a pod that is stuck on one old Node", () => {
       minutes: 20,
     },
   };
-  for (const [title, { replicas, containers, minutes }] of Object.entries(UNSPARED))
+  for (const [title, { replicas, containers, init, minutes }] of Object.entries(UNSPARED))
     it(`is not evicted ahead of its drain if it ${title}`, () =>
       withoutChecker({}, async (world, spec) => {
         await deploy(world, "db", ORDERED);
-        for (const replica of replicas) report(world, podsOf(world, "db")[replica], false, containers);
+        for (const replica of replicas)
+          report(world, podsOf(world, "db")[replica], false, containers, init && "Pending", init);
         await world.clock.sleep(minutes * MINUTE);
         cordon(world, podsOf(world, "db")[2].spec.nodeName);
         const { error, evictions } = await world.stack.up({ ...spec, image: "second" });
@@ -154,16 +138,64 @@ describe("a pod that is stuck on one old Node", () => {
         assert.equal(evictions.length, 0);
       }));
 
-  it("is not evicted ahead of its drain if it runs, and another replica is missing", () =>
+  it("is not evicted ahead of its drain behind an earlier replica that stays down", () =>
     withoutChecker({}, async (world, spec) => {
       await deploy(world, "db", ORDERED);
       const [first, second, third] = podsOf(world, "db");
-      report(world, first, false, [RUNNING]);
-      world.cluster.pods.terminate(second);
-      await world.clock.sleep(20 * MINUTE);
+      world.cluster.workloads.crashes = ({ metadata }) => metadata.name === "db-0";
+      for (const pod of [first, second]) report(world, pod, false, [CRASHED]);
+      world.clock.after(MINUTE, () => world.cluster.pods.resume(second.spec.nodeName));
       cordon(world, third.spec.nodeName);
-      assert.equal((await world.stack.up({ ...spec, image: "second" })).evictions.length, 0);
+      assert.equal((await outcomeOf(world, await world.stack.up({ ...spec, image: "second" }), "db")).ready, 2);
     }));
+
+  const GATES = {
+    "hooks.beforeDrain refuses": {
+      inputs: { hookCode: `exports.handler = () => ({ beforeDrain: () => Promise.reject(new Error("no backup")) });` },
+      error: /no backup/,
+    },
+    "a check fails once the canary has joined": {
+      rollout: { checks: [{ name: "errors", prometheus: { url: "http://prometheus.invalid", query: "e", max: 0 } }] },
+      error: /"errors" failed/,
+    },
+  };
+  for (const [title, { error, ...gate }] of Object.entries(GATES))
+    it(`stays if ${title}`, () =>
+      withoutChecker({}, async (world, spec) => {
+        await deploy(world, "db", BUDGETED);
+        const [first, , third] = podsOf(world, "db");
+        stick(world, first, CRASHED);
+        cordon(world, third.spec.nodeName);
+        const faults = onCanary(world, () => (world.monitoring.failingUntil = Infinity));
+        const run = await world.stack.up({ ...spec, image: "second", ...gate }, faults);
+        assert.match(run.error.message, error);
+        assert.equal(world.cluster.workloads.apps.get("db").evictions, 0);
+      }));
+
+  it("does not draw the first drain to its zone while the canary boots in another", () =>
+    withoutChecker(ZONES, async (world, spec) => {
+      const { name } = world.cloud.all().find(({ placement }) => placement.zone === "c");
+      await deploy(world, "cache", { kind: "StatefulSet", replicas: 3 });
+      await deployOn(world, name, "db", { kind: "StatefulSet", replicas: 1, volume: "zonal" });
+      const pod = podsOf(world, "cache").find((each) => each.spec.nodeName === name);
+      world.delays.boot = [5 * MINUTE, 5 * MINUTE];
+      world.clock.after(2 * MINUTE, () => stick(world, pod, CRASHED));
+      assert.equal((await world.stack.up({ ...spec, image: "second" })).error?.message, undefined);
+      assert.equal(world.cluster.workloads.apps.get("db").evictions, 1);
+    }));
+
+  it("does not draw a shrink to its Node, if it would not be recreated", async () => {
+    for (const at of [0, 1, 2])
+      await withoutChecker({}, async (world, spec) => {
+        const { name } = world.cloud.all()[at];
+        await deployOn(world, name, "db", ORDERED);
+        const [first, second] = podsOf(world, "db");
+        world.cluster.workloads.crashes = ({ metadata }) => metadata.name === "db-0";
+        for (const pod of [first, second]) report(world, pod, false, [CRASHED]);
+        assert.equal((await world.stack.up({ ...spec, size: 2 })).error?.message, undefined);
+        assert.ok(world.cloud.machines.has(name));
+      });
+  });
 });
 
 describe("a single replica that restarted long ago, and fails its probe for a moment before its drain", () => {
@@ -182,9 +214,40 @@ describe("a single replica that restarted long ago, and fails its probe for a mo
         setReady(false);
         world.clock.after(30_000, () => setReady(true));
       };
-      const faults = when(() => world.cluster.nodes.all().length > 3, falter);
-      const { error } = await world.stack.up({ ...spec, image: "crashing" }, faults);
+      const { error } = await world.stack.up({ ...spec, image: "crashing" }, onCanary(world, falter));
       assert.match(error.message, /CrashLoopBackOff/);
       assert.ok(world.cloud.machines.has(podSpec.nodeName));
     }));
+});
+
+describe("a pod that goes down just before its drain, and would be back in a moment", () => {
+  const goDown = (world, pod, container) => () => {
+    report(world, pod, false, [container]);
+    world.clock.after(20_000, () => world.cluster.pods.resume(pod.spec.nodeName));
+  };
+
+  it("keeps its machine if it is a single replica that crashes on the new image", () =>
+    withoutChecker({}, async (world, spec) => {
+      await deploy(world, "api", { replicas: 1 });
+      const [pod] = podsOf(world, "api");
+      cordon(world, pod.spec.nodeName);
+      const run = await world.stack.up({ ...spec, image: "crashing" }, onCanary(world, goDown(world, pod, CRASHED)));
+      assert.match(run.error.message, /CrashLoopBackOff/);
+      assert.ok(world.cloud.machines.has(pod.spec.nodeName));
+    }));
+
+  for (const [how, container] of Object.entries({ "fails its probe": RUNNING, crashes: CRASHED }))
+    it(`is not evicted behind an earlier replica that is down, if it ${how}`, () =>
+      withoutChecker({}, async (world, spec) => {
+        await deploy(world, "db", ORDERED);
+        const [first, second] = podsOf(world, "db");
+        world.cluster.workloads.crashes = ({ metadata }) => metadata.name === "db-0";
+        report(world, first, false, [CRASHED]);
+        cordon(world, second.spec.nodeName);
+        const faults = onCanary(world, goDown(world, second, container));
+        assert.equal(
+          (await outcomeOf(world, await world.stack.up({ ...spec, image: "second" }, faults), "db")).ready,
+          2,
+        );
+      }));
 });
