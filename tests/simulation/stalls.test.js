@@ -1,5 +1,6 @@
 // Runs that can finish, but only in one order. The referee judges each of these stories too.
 const assert = require("node:assert/strict");
+const { cordon } = require("./downPods.js");
 const { assertInOrder, assertSucceeded } = require("./outcome.js");
 const { refusingDeletes, withPool } = require("./pools.js");
 const { when } = require("./story/faults.js");
@@ -230,10 +231,13 @@ describe("a revert without surge, with a replica that always crashes", () => {
 describe("a drain whose PodDisruptionBudget waits for a pod that crashes on another Node", () => {
   it("has that pod evicted only once if it comes back to its waiting Node", () => {
     const spec = { size: 2, budget: { name: "shared", maxDraining: 1 }, drain: { awaitWorkloads: false } };
-    return withPool({ alone: true, spec, apps: {}, traits: { room: 1 } }, async ({ stack, cluster, clock }, spec) => {
+    return withPool({ alone: true, spec, apps: {}, traits: { room: 1 } }, async (world, spec) => {
+      const { stack, cluster, clock, cloud } = world;
       assertSucceeded(await stack.up({ ...spec, image: "crashing", holdBack: 1 }));
       cluster.workloads.deploy("web", { replicas: 2, maxUnavailable: 1, fragile: true });
       await clock.sleep(20_000);
+      // Otherwise the Node with the crashing pod would go first.
+      cordon(world, cloud.all().find(({ image }) => image !== "crashing").name);
       assert.match((await stack.up({ ...spec, name: "renamed", image: "tiny" })).error.message, /CrashLoopBackOff/);
       assert.equal(cluster.workloads.apps.get("web").evictions, 1);
     });
