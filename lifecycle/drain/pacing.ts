@@ -9,6 +9,7 @@ import { isOpen, keepsPodNames, lacksRoom, type Move, podId } from "./moves.js";
 import { isActive, isDaemon, isFinished, isPodReady, isTerminating, runsToCompletion } from "./podRules.js";
 import {
   cannotStart,
+  FALTERING_MS,
   hasRestarted,
   hasStoppedContainer,
   isRefusedAlone,
@@ -18,7 +19,6 @@ import {
 import type { DrainScope } from "./scope.js";
 import { isRescheduled } from "./successors.js";
 import type { Turn } from "./turns.js";
-import { FALTERING_MS } from "./workloads.js";
 
 const RECHECK_MS = 1000;
 const SUCCESSOR_START_MS = 10_000;

@@ -17,6 +17,7 @@ import { earliestStart, latestStart } from "./restartTimes.js";
 // A container without a readiness probe is Ready between its crashes.
 const STEADY_AFTER_RESTART_MS = 30_000;
 const CRASH_LOOP_RESTARTS = 3;
+export const FALTERING_MS = 60_000;
 const LONGEST_QUOTE = 400;
 
 function restartedLately(pod: V1Pod, restarts: number, now: number, startOf: typeof latestStart): boolean {
@@ -105,10 +106,13 @@ const downSince = (pod: V1Pod) => (isPodReady(pod) ? undefined : readinessChange
 /** When a DaemonSet's pod turned Ready, by its kubelet's clock. */
 export const reportedReadyAt = (pod: V1Pod): number => (isPodReady(pod) ? (readinessChangedAt(pod) ?? 0) : 0);
 
-/** Whether it has a Node and will hardly start there: it crashes, cannot be created, or was down already at `longAgo`. */
-export function isStuck(pod: V1Pod, longAgo: number): boolean {
+/** Whether it has a Node and will hardly start there: it keeps crashing, cannot be created, or has long been down. */
+export function isStuck(pod: V1Pod, now: number, patienceMs: number): boolean {
   if (!pod.spec?.nodeName || !isActive(pod) || isPodReady(pod)) return false;
-  return (hasRestarted(pod) && hasStoppedContainer(pod)) || cannotStart(pod) || (downSince(pod) ?? Infinity) <= longAgo;
+  const downMs = now - (downSince(pod) ?? now);
+  const keepsCrashing =
+    hasStoppedContainer(pod) && (restartsOften(pod) || (hasRestarted(pod) && downMs >= FALTERING_MS));
+  return keepsCrashing || cannotStart(pod) || downMs >= patienceMs;
 }
 
 const preemptionOf = (status: V1PodStatus | undefined) =>

@@ -12,20 +12,23 @@ const isUp = (pod: V1Pod) => isActive(pod) && isPodReady(pod);
 
 export const comesBefore = (pod: V1Pod, other: V1Pod): boolean => ordinalOf(nameOf(pod)) < ordinalOf(nameOf(other));
 
-/** The Ready pods of its workload on other Nodes. */
-export const readySiblings = (workloads: Workloads, pod: V1Pod): V1Pod[] =>
-  replicasOf(workloads, pod).filter((other) => isUp(other) && other.spec?.nodeName !== pod.spec?.nodeName);
+const runsElsewhere = (workloads: Workloads, pod: V1Pod) =>
+  replicasOf(workloads, pod).some((other) => isUp(other) && other.spec?.nodeName !== pod.spec?.nodeName);
 
 /** Whether a pod of its StatefulSet with a lower ordinal is down or missing, so that it might not be recreated. */
-export function followsDownReplica(workloads: Workloads, pod: V1Pod): boolean {
+function followsDownReplica(workloads: Workloads, pod: V1Pod): boolean {
   if (!isOwnedBy(pod, "StatefulSet")) return false;
   const earlier = replicasOf(workloads, pod).filter((other) => comesBefore(other, pod));
   return earlier.filter(isUp).length < ordinalOf(nameOf(pod));
 }
 
-export function isStuckAndSpare(workloads: Workloads, pod: V1Pod, longAgo: number): boolean {
-  if (isDaemon(pod) || !isStuck(pod, longAgo)) return false;
-  if (readySiblings(workloads, pod).length === 0 || followsDownReplica(workloads, pod)) return false;
+/** The pods of its StatefulSet with higher ordinals. */
+export const laterReplicas = (workloads: Workloads, pod: V1Pod): V1Pod[] =>
+  isOwnedBy(pod, "StatefulSet") ? replicasOf(workloads, pod).filter((other) => comesBefore(pod, other)) : [];
+
+export function isStuckAndSpare(workloads: Workloads, pod: V1Pod, now: number, patienceMs: number): boolean {
+  if (isDaemon(pod) || !isStuck(pod, now, patienceMs)) return false;
+  if (!runsElsewhere(workloads, pod) || followsDownReplica(workloads, pod)) return false;
   if (!hasRunningContainer(pod)) return true;
   // One that runs may count towards a quorum, Ready or not.
   return isOwnedBy(pod, "ReplicaSet") && replicasOf(workloads, pod).every((other) => other === pod || isUp(other));

@@ -7,7 +7,6 @@ import { targetsNode } from "../../kube/scheduling.js";
 import type { DrainSpec } from "../model/spec.js";
 import { allowsNoneAtFullHealth, explainRefusal } from "./budgets.js";
 import { type DrainFacts, isActive, isPinned, judgePod, runsToCompletion } from "./podRules.js";
-import { followsDownReplica } from "./stuckPods.js";
 import type { Workloads } from "./workloads.js";
 
 // A kubelet that reports, but is not Ready, may never manage to stop a container.
@@ -27,7 +26,7 @@ export function drainFacts(node: V1Node | undefined, spec: DrainSpec, workloads:
 }
 
 /** What a drain can have in its way, the least first. */
-const Severity = { none: 0, mayWait: 1, passing: 2, needsLabel: 3, lasting: 4 };
+const Severity = { none: 0, passing: 1, needsLabel: 2, lasting: 3 };
 
 /** How bad the worst obstacle to a drain of the Node is. A pod that selects it by name would stay down instead. */
 export function drainObstacle(
@@ -50,8 +49,7 @@ export function drainObstacle(
     const budgets = workloads.budgetsOf(pod);
     if (action !== "evict" || isPinned(pod) || budgets.length > 1 || budgets.some(allowsNoneAtFullHealth))
       return Severity.lasting;
-    if (explainRefusal(pod, budgets)) return Math.max(least, Severity.passing);
-    return Math.max(least, followsDownReplica(workloads, pod) ? Severity.mayWait : Severity.none);
+    return Math.max(least, explainRefusal(pod, budgets) ? Severity.passing : Severity.none);
   };
   return Math.max(Severity.none, ...workloads.podsOn(nameOf(node)).filter(isActive).map(obstacleOf));
 }

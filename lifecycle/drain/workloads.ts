@@ -17,7 +17,7 @@ import {
 } from "./controllers.js";
 import { DeploymentReader } from "./deployments.js";
 import { controllerOf, isFinished, isOwnedBy, isPodReady, isTerminating, runsToCompletion } from "./podRules.js";
-import { countPlaced, hasProbe, hasStarted, type Placed, trimPod } from "./podStatus.js";
+import { countPlaced, FALTERING_MS, hasProbe, hasStarted, type Placed, trimPod } from "./podStatus.js";
 import { dateRestarts } from "./restartTimes.js";
 import { SurgeLedger } from "./surgeLedger.js";
 
@@ -26,7 +26,6 @@ const MOST_PODS_FOR_CONSISTENT_LIST = 2000;
 const DAEMON_SET_FRESH_MS = 5000;
 // Without a probe, a container that crashes at its start is Ready for a moment.
 const UNPROBED_SETTLE_MS = 3000;
-export const FALTERING_MS = 60_000;
 const NO_PODS: V1Pod[] = [];
 
 type PodListener = (pod?: V1Pod, previous?: V1Pod) => void;

@@ -9,9 +9,9 @@ import { workloadOf } from "../drain/controllers.js";
 import { evictIfDown } from "../drain/downPods.js";
 import { drainFacts } from "../drain/verdicts.js";
 import { isOpen } from "../drain/moves.js";
-import { isOwnedBy, isPodReady, judgePod } from "../drain/podRules.js";
+import { isPodReady, judgePod } from "../drain/podRules.js";
 import { hasRestarted, hasStoppedContainer } from "../drain/podStatus.js";
-import { comesBefore, isStuckAndSpare, readySiblings } from "../drain/stuckPods.js";
+import { isStuckAndSpare, laterReplicas } from "../drain/stuckPods.js";
 import type { TrackedMachine } from "../model/machine.js";
 import { stateOf } from "../model/nodeState.js";
 import type { Step } from "../plan/types.js";
@@ -74,9 +74,8 @@ async function blockingPods(run: Run, machine: TrackedMachine, step: Step): Prom
   const holdsUpDrain = (budget: Budget) =>
     disruptionsAllowed(budget) === 0 && draining.some((pod) => workloads.budgetsOf(pod).includes(budget));
   const holdsUpLaterReplica = (pod: V1Pod) =>
-    isOwnedBy(pod, "StatefulSet") &&
-    isStuckAndSpare(workloads, pod, -Infinity) &&
-    readySiblings(workloads, pod).some((other) => draining.includes(other) && comesBefore(pod, other));
+    isStuckAndSpare(workloads, pod, services.clock.now(), config.spec.drain.timeout) &&
+    laterReplicas(workloads, pod).some((other) => isPodReady(other) && draining.includes(other));
   const isSuccessor = (pod: V1Pod) =>
     rollout.openDisruptions?.movesOf(workloadOf(pod) ?? "").some((move) => isOpen(move) && move.successor === pod);
   const isBlocking = (pod: V1Pod) =>

@@ -1,12 +1,13 @@
 // A pod that is stuck on one old Node holds up the drain of another, and the limits may let only that other one go now.
 import type { V1Pod } from "@kubernetes/client-node";
-import { keyOf, nameOf } from "../../kube/kinds.js";
+import { keyOf, nameOf, uidOf } from "../../kube/kinds.js";
 import { isReady } from "../../kube/nodes.js";
 import { disruptionsAllowed } from "../drain/budgets.js";
 import { workloadOf } from "../drain/controllers.js";
 import { evictIfDown } from "../drain/downPods.js";
 import type { OrderedPods } from "../drain/orderedPods.js";
-import { isPodReady, judgePod } from "../drain/podRules.js";
+import { hasClaim, isPodReady, judgePod } from "../drain/podRules.js";
+import { strictTopologyKeys } from "../drain/podStatus.js";
 import type { SuccessorScope } from "../drain/scope.js";
 import { comesBefore, isStuckAndSpare } from "../drain/stuckPods.js";
 import { drainFacts } from "../drain/verdicts.js";
@@ -36,7 +37,8 @@ export async function evictStuckSiblings(
   if (isDeferredNow(run, machine, { cause })) return false;
   let hasEvicted = false;
   // The checks may have taken long.
-  for (const pod of await stuckSiblingsOf(run, machine, scope, ordered)) {
+  const still = new Set((await stuckSiblingsOf(run, machine, scope, ordered)).map(uidOf));
+  for (const pod of awaited.filter((each) => still.has(uidOf(each)))) {
     if (!(await evictIfDown(services.api, scope, pod))) continue;
     services.log.info(`evicted ${keyOf(pod)}, which is stuck on ${pod.spec?.nodeName} and holds up ${machine.name}`);
     hasEvicted = true;
@@ -53,13 +55,15 @@ async function stuckSiblingsOf(
   const isDueToGo = (pod: V1Pod) => {
     const host = run.state.machines.onNodeNamed(pod.spec?.nodeName);
     if (!host?.activity.marks.avoided || host.activity.action || !isReady(host.observed.node)) return false;
+    // It could not come back, and its zone may have no other Node.
+    if (host.observed.node?.spec?.unschedulable && (hasClaim(pod) || strictTopologyKeys(pod).length > 0)) return false;
     const { outdated, handsOff } = factsOf(run, host);
     if (!outdated || outdated.cause === "patch" || handsOff || isBound(run, host, pod)) return false;
     return judgePod(pod, drainFacts(host.observed.node, spec, workloads, clock.now())).action === "evict";
   };
   const stuck = workloads
     .unreadyPods()
-    .filter((pod) => isStuckAndSpare(workloads, pod, clock.now() - spec.timeout) && isDueToGo(pod));
+    .filter((pod) => isStuckAndSpare(workloads, pod, clock.now(), spec.timeout) && isDueToGo(pod));
   if (!node || stuck.length === 0) return [];
   const awaitedBy = async (pod: V1Pod): Promise<V1Pod[]> => {
     const earlier = stuck.filter((other) => workloadOf(other) === workloadOf(pod) && comesBefore(other, pod));

@@ -96,6 +96,7 @@ export function* inLeavingOrder(
       const next = least(waiting.slice(0, LOOK_AHEAD), (machine) => [
         drainObstacle?.(machine.name) ?? 0,
         Number(!!machine.hasKubectlLabels),
+        Number(!!machine.followsDownReplica),
         Number(!machine.holdsUpDrains),
         delayOf(machine),
       ]);

@@ -78,6 +78,8 @@ export interface MachineFacts {
   awaitsPods?: boolean;
   /** Likewise, whether a pod that is stuck on it may keep other Nodes from being drained. */
   holdsUpDrains?: boolean;
+  /** In a shrink, whether it has a StatefulSet's pod that may have to wait for a lower ordinal. */
+  followsDownReplica?: boolean;
   handsOff?: "maintenance" | "cordoned";
   /** The claims whose data would be deleted with it. */
   localClaims?: string[];

@@ -6,13 +6,13 @@ import { workloadOf } from "../drain/controllers.js";
 import { beganBefore, isOpen, type Move } from "../drain/moves.js";
 import { isDaemon, isFinished, isOwnedBy, isPodReady } from "../drain/podRules.js";
 import { hasRestarted } from "../drain/podStatus.js";
-import { isStuckAndSpare } from "../drain/stuckPods.js";
+import { isStuckAndSpare, laterReplicas } from "../drain/stuckPods.js";
 import type { Workloads } from "../drain/workloads.js";
 import type { Run } from "../machine/rolloutState.js";
 import { isAbandoned } from "../plan/order.js";
 import type { MachineFacts, Wanted } from "../plan/types.js";
 
-/** Sets `isEmpty`, `awaitsPods` and `holdsUpDrains` on the machines that they are to rank. */
+/** Sets `isEmpty`, `awaitsPods`, `holdsUpDrains` and `followsDownReplica` on the machines that they are to rank. */
 export function notePods(
   run: Run,
   machines: MachineFacts[],
@@ -42,16 +42,24 @@ export function notePods(
     if (machine.isEmpty || isAbandoned(machine)) machine.awaitsPods = movesFrom(run, machine.name).some(isOpen);
   }
   const holding = machinesThatHoldUp(run);
-  for (const machine of machines) machine.holdsUpDrains = holding.has(machine.name);
+  const waiting = machinesThatWait(run);
+  for (const machine of machines) {
+    machine.holdsUpDrains = holding.has(machine.name);
+    machine.followsDownReplica = waiting.has(machine.name);
+  }
+}
+
+function machinesThatWait({ state: { podsForShrink: workloads, machines } }: Run): Set<string | undefined> {
+  const pods = workloads?.unreadyPods().flatMap((pod) => laterReplicas(workloads, pod)) ?? [];
+  return new Set(pods.map((pod) => machines.onNodeNamed(pod.spec?.nodeName)?.name));
 }
 
 /** A stuck pod may have nowhere to go until its own Node is replaced, as with a zonal disk or without surge. */
 function machinesThatHoldUp({ state, services, config, rollout }: Run): Set<string | undefined> {
   const workloads = rollout.watchedPods ?? state.podsForShrink;
   if (!workloads) return new Set();
-  const longAgo = services.clock.now() - config.spec.drain.timeout;
   const holdsUpSiblings = (pod: V1Pod) =>
-    isStuckAndSpare(workloads, pod, longAgo) &&
+    isStuckAndSpare(workloads, pod, services.clock.now(), config.spec.drain.timeout) &&
     (isOwnedBy(pod, "StatefulSet") ||
       workloads.budgetsSelecting(pod).some((budget) => disruptionsAllowed(budget) === 0));
   const pods = workloads.unreadyPods().filter(holdsUpSiblings);

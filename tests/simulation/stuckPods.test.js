@@ -11,6 +11,7 @@ const { DEDICATED, isTerminating, ZONE } = require("./world/objects.js");
 
 const BUDGETED = { replicas: 3, maxUnavailable: 1 };
 const ORDERED = { kind: "StatefulSet", ordered: true, replicas: 3 };
+const LOOPING = { ...CRASHED, restartCount: 3 };
 const RESTARTED_LONG_AGO = { state: { running: { startedAt: "2020-01-01T00:00:00Z" } }, restartCount: 3 };
 const waiting = (reason) => ({ state: { waiting: { reason } }, restartCount: 0 });
 const onCanary = (world, action) => when(() => world.cluster.nodes.all().length > 3, action);
@@ -67,7 +68,7 @@ describe("a pod that is stuck on one old Node", () => {
           await withoutChecker(pool, async (world, spec) => {
             await deploy(world, "db", { ...app, ...pods });
             if ("taints" in change) world.cluster.addOutsider();
-            stick(world, podsOf(world, "db")[replica], CRASHED);
+            stick(world, podsOf(world, "db")[replica], LOOPING);
             const outcome = await outcomeOf(world, await world.stack.up({ ...spec, ...change }), "db");
             assert.deepEqual(outcome, { error: undefined, ready: 3 });
           });
@@ -79,7 +80,7 @@ describe("a pod that is stuck on one old Node", () => {
       await deployOn(world, cordoned, "other", { replicas: 1 });
       await deployOn(world, open, "web", { replicas: 3 });
       await deployOn(world, open, "db", { replicas: 2, maxUnavailable: 1 });
-      stick(world, podsOf(world, "db")[0], CRASHED);
+      stick(world, podsOf(world, "db")[0], LOOPING);
       cordon(world, cordoned);
       const fewest = watchFewest(world, "web");
       assert.equal((await world.stack.up({ ...spec, image: "second" })).error?.message, undefined);
@@ -91,7 +92,7 @@ describe("a pod that is stuck on one old Node", () => {
       for (const [at, { name }] of world.cloud.all().entries()) {
         await deploy(world, `app${at}`, BUDGETED);
         const pod = podsOf(world, `app${at}`).find(({ spec }) => spec.nodeName === name);
-        stick(world, pod, CRASHED);
+        stick(world, pod, LOOPING);
       }
       const run = await world.stack.up({ ...spec, image: "second" });
       assert.deepEqual(await outcomeOf(world, run, "app0"), { error: undefined, ready: 3 });
@@ -100,7 +101,7 @@ describe("a pod that is stuck on one old Node", () => {
   it("takes no later replica down if it does not start on the new Node either", () =>
     withPatientPool({ apps: {} }, async (world, spec) => {
       await deploy(world, "db", ORDERED);
-      stick(world, podsOf(world, "db")[0], CRASHED);
+      stick(world, podsOf(world, "db")[0], LOOPING);
       world.cluster.workloads.crashes = ({ metadata }) => metadata.name === "db-0";
       const { error, ready } = await outcomeOf(world, await world.stack.up({ ...spec, image: "second" }), "db");
       assert.match(error, /db-0 is not Ready/);
@@ -114,6 +115,7 @@ describe("a pod that is stuck on one old Node", () => {
       containers: [RESTARTED_LONG_AGO],
       minutes: 1,
     },
+    "has only just crashed": { replicas: [0], containers: [CRASHED], minutes: 0 },
     "runs, and may count towards a quorum": { replicas: [0], containers: [RUNNING], minutes: 20 },
     "runs an init container": { replicas: [0], containers: [waiting("PodInitializing")], init: [RUNNING], minutes: 20 },
     "runs beside a crashing sidecar": {
@@ -132,6 +134,7 @@ describe("a pod that is stuck on one old Node", () => {
         for (const replica of replicas)
           report(world, podsOf(world, "db")[replica], false, containers, init && "Pending", init);
         await world.clock.sleep(minutes * MINUTE);
+        world.delays.boot = [10_000, 10_000];
         cordon(world, podsOf(world, "db")[2].spec.nodeName);
         const { error, evictions } = await world.stack.up({ ...spec, image: "second" });
         assert.match(error.message, /would not recreate it/);
@@ -149,6 +152,21 @@ describe("a pod that is stuck on one old Node", () => {
       assert.equal((await outcomeOf(world, await world.stack.up({ ...spec, image: "second" }), "db")).ready, 2);
     }));
 
+  it("stays on a cordoned Node if it has a zonal disk, since it could not come back", async () => {
+    for (const replica of [0, 1, 2])
+      await withoutChecker(ZONES, async (world, spec) => {
+        await deploy(world, "db", { ...BUDGETED, kind: "StatefulSet", volume: "zonal" });
+        for (const { name } of world.cloud.all()) cordon(world, name);
+        const pod = podsOf(world, "db")[replica];
+        const crash = () => {
+          report(world, pod, false, [LOOPING]);
+          world.clock.after(MINUTE, () => world.cluster.pods.resume(pod.spec.nodeName));
+        };
+        const run = await world.stack.up({ ...spec, image: "second" }, onCanary(world, crash));
+        assert.deepEqual(await outcomeOf(world, run, "db"), { error: undefined, ready: 3 });
+      });
+  });
+
   const GATES = {
     "hooks.beforeDrain refuses": {
       inputs: { hookCode: `exports.handler = () => ({ beforeDrain: () => Promise.reject(new Error("no backup")) });` },
@@ -164,7 +182,7 @@ describe("a pod that is stuck on one old Node", () => {
       withoutChecker({}, async (world, spec) => {
         await deploy(world, "db", BUDGETED);
         const [first, , third] = podsOf(world, "db");
-        stick(world, first, CRASHED);
+        stick(world, first, LOOPING);
         cordon(world, third.spec.nodeName);
         const faults = onCanary(world, () => (world.monitoring.failingUntil = Infinity));
         const run = await world.stack.up({ ...spec, image: "second", ...gate }, faults);
@@ -179,7 +197,7 @@ describe("a pod that is stuck on one old Node", () => {
       await deployOn(world, name, "db", { kind: "StatefulSet", replicas: 1, volume: "zonal" });
       const pod = podsOf(world, "cache").find((each) => each.spec.nodeName === name);
       world.delays.boot = [5 * MINUTE, 5 * MINUTE];
-      world.clock.after(2 * MINUTE, () => stick(world, pod, CRASHED));
+      world.clock.after(2 * MINUTE, () => stick(world, pod, LOOPING));
       assert.equal((await world.stack.up({ ...spec, image: "second" })).error?.message, undefined);
       assert.equal(world.cluster.workloads.apps.get("db").evictions, 1);
     }));
