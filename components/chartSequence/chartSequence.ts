@@ -5,6 +5,7 @@ import type { ChartSequenceArgs } from "../args.js";
 import { type Child, createChild, kubeconfigAfter } from "../child.js";
 import { blaming, checkEarly } from "../earlyCheck.js";
 import { type ForwardedOptions, forwardOptions, type Route, withInheritedRetention } from "../resourceOptions.js";
+import { formerNames } from "./aliases.js";
 import { routeToRelease } from "./optionPaths.js";
 import { type Position, predecessorsOf } from "./order.js";
 import { type ChartFields, type Outline, whenOutlined } from "./outline.js";
@@ -20,12 +21,14 @@ export class ChartSequence extends pulumi.ComponentResource {
   readonly kubeconfig: pulumi.Output<string>;
   private readonly children?: pulumi.Output<Release[]>;
   readonly #optionsFor: (route: Route) => ForwardedOptions;
+  readonly #formerNames: string[];
 
   constructor(name: string, args: ChartSequenceArgs, options?: pulumi.ComponentResourceOptions) {
     super("muster:index:ChartSequence", name, {}, withInheritedRetention(options));
     const check = (inputs: unknown) => blaming(this, name, () => checkEarly(chartSequenceInputs, inputs));
     check(args);
     this.#optionsFor = forwardOptions(this, chartSequenceInputs, options);
+    this.#formerNames = formerNames(name, options);
     // A chart that is an Output reaches its release field by field, which would let an unknown key slip by.
     pulumi.output(args.charts).apply((charts) => check({ charts }));
     this.children = whenOutlined(args, (outline, fields) =>
@@ -54,12 +57,13 @@ export class ChartSequence extends pulumi.ComponentResource {
     const positions = outline.charts as Position[];
     const predecessors = predecessorsOf(positions, outline.hasBootstrap);
     const { kubeconfig, context, beforeNodes, bootstrap } = args;
+    const sequenceAliases = this.#formerNames.length > 0 ? this.#formerNames : undefined;
     const releases = new Map<string, Release>();
 
     const declare = (chartName: string, own: ChartFields) => {
       // The first release previews the removal of those that are no longer listed.
       const chartNames = releases.size === 0 ? positions.map((chart) => chart.name) : undefined;
-      const inputs = { kubeconfig, context, beforeNodes, chartNames, ...withSecrets(own) };
+      const inputs = { kubeconfig, context, beforeNodes, chartNames, sequenceAliases, ...withSecrets(own) };
       const dependsOn = (predecessors.get(chartName) ?? []).flatMap((earlier) => releases.get(earlier) ?? []);
       const route = routeToRelease(positions.findIndex((chart) => chart.name === chartName));
       const options = { ...this.#optionsFor(route), parent: this, dependsOn };

@@ -2,6 +2,7 @@ import * as pulumi from "@pulumi/pulumi";
 import { createHash } from "node:crypto";
 import type { z } from "zod";
 import type { fleetInputs, FleetResources } from "../../resources/meshRevision/inputs.js";
+import { createChild } from "../child.js";
 import type { GkeCluster } from "./gkeCluster.js";
 import { declareGoogle, lookUp } from "./google.js";
 import { chooseMembership, requireMembershipOf } from "./membership.js";
@@ -20,6 +21,8 @@ export interface FleetRequest {
   cluster: GkeCluster;
   fleet: z.output<typeof fleetInputs>;
   automatic: boolean;
+  /** How the guards reach the cluster, which is as the MeshRevision does. */
+  access: { inputs: pulumi.Inputs; ignoreChanges?: string[] };
 }
 
 export interface Fleet {
@@ -31,7 +34,7 @@ export interface Fleet {
 
 /** Declares what the fleet still lacks for this cluster's mesh. */
 export async function declareFleet(request: FleetRequest): Promise<Fleet> {
-  const { name, parent, cluster, fleet } = request;
+  const { name, parent, cluster, fleet, access } = request;
   const owner = createHash("sha256").update(request.urn).digest("hex").slice(0, 16);
   const labels = { [OWNER_LABEL]: owner };
   const { membership, find } = await chooseMembership(request);
@@ -60,40 +63,55 @@ export async function declareFleet(request: FleetRequest): Promise<Fleet> {
     void pulumi.log.warn(`${cause}. ${EXISTING_SETTING}`, parent);
   }
 
+  // A guard waits for its inputs, so its fleet resource must too. Unlike `apply`, this also settles for unknown ones.
+  await pulumi.isSecret(pulumi.output(access.inputs));
+
   const declared: pulumi.CustomResource[] = [];
+  const guards: pulumi.CustomResource[] = [];
   const fleetResources: FleetResources = [];
-  // Otherwise the new resource would exist before a refusal, and the old one be left pending deletion.
-  const common = { parent, deleteBeforeReplace: true };
   const path = `projects/${cluster.project}/locations/${cluster.location}/clusters/${cluster.name}`;
+  const fleetMember = `${path} (membership ${project}/${location}/${membershipId})`;
+  const inTurn = () => ({
+    parent,
+    // Otherwise the new resource would exist before a refusal, and the old one be left pending deletion.
+    deleteBeforeReplace: true,
+    // Otherwise the failure of one could end the run between another and its guard.
+    dependsOn: [...declared, ...guards],
+  });
+  const guarded = (kind: FleetResources[number], resource: pulumi.CustomResource) => {
+    const inputs = { ...access.inputs, guardOf: kind, fleetResources: dependingOn([resource], [kind]), fleetMember };
+    guards.push(
+      createChild("MeshRevision", `${name}/${kind}-guard`, inputs, [], { parent, ignoreChanges: access.ignoreChanges }),
+    );
+    declared.push(resource);
+    fleetResources.push(kind);
+    return resource;
+  };
+  if (createFeature) {
+    // Every cluster in the fleet shares the feature, and its other settings belong to whoever runs the fleet.
+    const options = { ...inTurn(), retainOnDelete: true, ignoreChanges: ["fleetDefaultMemberConfig"] };
+    declared.push(declareGoogle("gcp:gkehub/feature:Feature", name, { ...feature, labels }, options));
+  }
+  const ownMembership: pulumi.CustomResource[] = [];
   if (createMembership) {
     const endpoint = { gkeCluster: { resourceLink: `//container.googleapis.com/${path}` } };
     const authority = { issuer: `https://container.googleapis.com/v1/${path}` };
     const args = { ...membership, endpoint, authority, labels };
-    declared.push(declareGoogle("gcp:gkehub/membership:Membership", name, args, common));
-    fleetResources.push("Membership");
-  }
-  // A membership takes its mesh setting with it, even if the next one has the same id.
-  const ownMembershipId = dependingOn(declared, membershipId);
-  if (createFeature) {
-    // Every cluster in the fleet shares the feature, and its other settings belong to whoever runs the fleet.
-    const options = { ...common, retainOnDelete: true, ignoreChanges: ["fleetDefaultMemberConfig"] };
-    declared.push(declareGoogle("gcp:gkehub/feature:Feature", name, { ...feature, labels }, options));
+    ownMembership.push(guarded("Membership", declareGoogle("gcp:gkehub/membership:Membership", name, args, inTurn())));
   }
   if (fleet.setManagement !== false) {
     const args = {
       project,
       location: "global",
       feature: FEATURE,
-      membership: ownMembershipId,
+      // A membership takes its mesh setting with it, even if the next one has the same id.
+      membership: dependingOn(ownMembership, membershipId),
       membershipLocation: location,
       mesh: { management: request.automatic ? "MANAGEMENT_AUTOMATIC" : "MANAGEMENT_MANUAL" },
     };
-    const options = { ...common, dependsOn: [...declared] };
-    declared.push(declareGoogle("gcp:gkehub/featureMembership:FeatureMembership", name, args, options));
-    fleetResources.push("FeatureMembership");
+    guarded("FeatureMembership", declareGoogle("gcp:gkehub/featureMembership:FeatureMembership", name, args, inTurn()));
   }
-  const fleetMember = `${path} (membership ${project}/${location}/${membershipId})`;
-  return { resources: declared, fleetResources: dependingOn(declared, fleetResources), fleetMember };
+  return { resources: [...declared, ...guards], fleetResources: dependingOn(declared, fleetResources), fleetMember };
 }
 
 /** Through their URNs, which unlike their other outputs are known in a preview. */

@@ -5,7 +5,7 @@ import type { ManagedMeshArgs } from "../args.js";
 import { createChild } from "../child.js";
 import { blaming, checkEarly, plainPartOf } from "../earlyCheck.js";
 import { forwardOptions, type Route, withInheritedRetention } from "../resourceOptions.js";
-import { declareFleet } from "./fleet.js";
+import { declareFleet, type FleetRequest } from "./fleet.js";
 import { channelOf, kubeconfigOf, projectOf } from "./gkeCluster.js";
 import { lookUp } from "./google.js";
 
@@ -34,9 +34,11 @@ export class ManagedMesh extends pulumi.ComponentResource {
     // The URN resolves after `dependsOn`, so a cluster from the same program exists by the time it is looked up. As a
     // promise, it does not make the children depend on their own parent.
     const urn = new Promise<string>((resolve) => this.urn.apply(resolve));
+    const forwarded = forwardOptions(this, managedMeshInputs, options)(routeToRevision);
+    const access = { inputs: { kubeconfig, context }, ignoreChanges: forwarded.ignoreChanges };
     const google = pulumi
       .output({ ...rest, ...reach, cluster, fleet })
-      .apply(async (inputs) => this.declareGoogleSide(name, await urn, inputs));
+      .apply(async (inputs) => this.declareGoogleSide(name, await urn, inputs, access));
 
     const { revisionName } = createChild<{ revisionName: string }>(
       "MeshRevision",
@@ -51,7 +53,7 @@ export class ManagedMesh extends pulumi.ComponentResource {
       },
       ["revisionName"],
       {
-        ...forwardOptions(this, managedMeshInputs, options)(routeToRevision),
+        ...forwarded,
         parent: this,
         dependsOn: google.apply((side) => side.resources),
       },
@@ -60,7 +62,12 @@ export class ManagedMesh extends pulumi.ComponentResource {
     this.registerOutputs({ revisionName });
   }
 
-  private async declareGoogleSide(name: string, urn: string, inputs: unknown): Promise<GoogleSide> {
+  private async declareGoogleSide(
+    name: string,
+    urn: string,
+    inputs: unknown,
+    given: FleetRequest["access"],
+  ): Promise<GoogleSide> {
     const mesh = blaming(this, name, () => parseInputs(managedMeshInputs, plainPartOf(inputs)));
     if (!mesh.cluster) return { resources: [] };
     const { internalIp, ...where } = mesh.cluster;
@@ -83,7 +90,8 @@ export class ManagedMesh extends pulumi.ComponentResource {
     const cluster = { ...found, ...where, project: where.project ?? projectOf(found) };
     const kubeconfig = blaming(this, name, () => kubeconfigFrom?.(cluster, internalIp));
     const fleet = mesh.fleet ?? (automatic ? fleetInputs.parse({}) : undefined);
-    const declared = fleet && (await declareFleet({ name, urn, parent: this, cluster, fleet, automatic }));
+    const access = { ...given, inputs: { ...given.inputs, ...(kubeconfig && { kubeconfig }) } };
+    const declared = fleet && (await declareFleet({ name, urn, parent: this, cluster, fleet, automatic, access }));
     return { resources: [], ...declared, kubeconfig, channel: automatic ? undefined : channelOf(cluster) };
   }
 }

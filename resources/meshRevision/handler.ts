@@ -7,6 +7,7 @@ import { automaticRevision, listRevisions, revisionNameOf } from "../../lifecycl
 import { messageOf } from "../../support/log.js";
 import { type Connection, isShutOut, LOOKING_RETRY_MS, withCluster } from "../clusterIdentity.js";
 import { changedInputs, PartialFailure, type Properties, type ResourceHandler, type Stored } from "../handler.js";
+import { guard } from "./guard.js";
 import { meshRevisionInputs } from "./inputs.js";
 import {
   adviceIfDestroy,
@@ -20,9 +21,19 @@ import {
   withDeclaredAccess,
 } from "./turningOff.js";
 
+const roleOf = (inputs: Properties) => (inputs.guardOf ? guard : meshRevision);
+
 export const handler: ResourceHandler = {
   outputKeys: ["revisionName", "tie"],
+  check: (inputs, operation) => roleOf(inputs).check(inputs, operation),
+  diff: (stored, inputs, operation) => roleOf(inputs).diff(stored, inputs, operation),
+  create: (inputs, operation) => roleOf(inputs).create(inputs, operation),
+  read: (stored, operation) => roleOf(stored.inputs).read(stored, operation),
+  update: (stored, inputs, operation) => roleOf(inputs).update(stored, inputs, operation),
+  delete: (stored, operation) => roleOf(stored.inputs).delete(stored, operation),
+};
 
+const meshRevision: Omit<ResourceHandler, "outputKeys"> = {
   check(inputs, operation) {
     noteDeclared(inputs, operation);
     const failures = checkInputs(meshRevisionInputs, inputs);

@@ -1,6 +1,8 @@
 // The mesh goes with its fleet resources, and Google's provider deletes those without a look at the cluster. The
 // MeshRevision depends on them, so Pulumi diffs or deletes it first, and there it can refuse.
+import { isDeepStrictEqual } from "node:util";
 import { hasUnknowns } from "../../inputs/parse.js";
+import { loadKubeconfig } from "../../kube/kubeconfig.js";
 import { listRevisions } from "../../lifecycle/mesh/revision.js";
 import { HOW_TO_LEAVE, whyInUse } from "../../lifecycle/mesh/usage.js";
 import { messageOf } from "../../support/log.js";
@@ -10,11 +12,15 @@ import { type FleetResources, fleetResources } from "./inputs.js";
 
 const SWITCHES = { Membership: "fleet.createMembership", FeatureMembership: "fleet.setManagement" };
 
-/** By run and URN, the inputs of the meshes that the program has. */
+/** By run, the inputs of the meshes and guards that the program has. */
 const declared = new WeakMap<object, Map<string, Properties>>();
 
-export function noteDeclared(inputs: Properties, { deployment, componentUrn }: Operation): void {
-  declared.set(deployment, (declared.get(deployment) ?? new Map<string, Properties>()).set(componentUrn, inputs));
+const keyOf = ({ guardOf }: Properties, { componentUrn }: Operation) =>
+  typeof guardOf === "string" ? `${componentUrn}/${guardOf}` : componentUrn;
+
+export function noteDeclared(inputs: Properties, operation: Operation): void {
+  const all = declared.get(operation.deployment) ?? new Map<string, Properties>();
+  declared.set(operation.deployment, all.set(keyOf(inputs, operation), inputs));
 }
 
 export function isDeclared({ deployment, componentUrn }: Operation): boolean {
@@ -49,6 +55,13 @@ export async function guardRemoval(stored: Stored, operation: Operation): Promis
   await refuseIfInUse(stored, operation, "The program no longer has this ManagedMesh.");
 }
 
+/** For the delete of a guard, which comes before that of its fleet resource. */
+export async function guardFleetResource(stored: Stored, operation: Operation): Promise<void> {
+  if (declared.get(operation.deployment)?.has(keyOf(stored.inputs, operation))) return;
+  const inputs = declared.get(operation.deployment)?.get(operation.componentUrn);
+  await (inputs ? guardChange(stored, inputs, operation) : guardRemoval(stored, operation));
+}
+
 export async function guardChange(stored: Stored, inputs: Properties, operation: Operation): Promise<void> {
   // Both inputs are unknown while the cluster is.
   if (fleetOf(stored.inputs).length === 0 || hasUnknowns(inputs.fleetMember)) return;
@@ -69,7 +82,10 @@ export async function guardChange(stored: Stored, inputs: Properties, operation:
 /** The stored credentials may have expired, so the program's are used where they reach the same cluster. */
 async function withFreshAccess(stored: Stored, inputs: Properties, operation: Operation): Promise<Stored> {
   if (hasUnknowns([inputs.kubeconfig, inputs.context])) return stored;
-  const look = ({ tie }: Connection) => Promise.resolve(isItsCluster(stored, inputs, tie));
+  // A guard has no tie, and a mesh that drops `fleet` no longer names its cluster.
+  const hasItsEndpoint = () =>
+    !stored.outputs.tie && isDeepStrictEqual(loadKubeconfig(stored.inputs).cluster, loadKubeconfig(inputs).cluster);
+  const look = ({ tie }: Connection) => Promise.resolve(isItsCluster(stored, inputs, tie) || hasItsEndpoint());
   const isSame = await withCluster(inputs, operation, look, LOOKING_RETRY_MS).catch(() => false);
   return isSame ? { ...stored, inputs } : stored;
 }

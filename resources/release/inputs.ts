@@ -175,6 +175,8 @@ const notes = {
   secretPaths: z.array(z.array(z.union([z.string(), z.number()]))).optional(),
   /** On the sequence's first release. */
   chartNames: z.array(z.string()).optional(),
+  /** The names in the sequence's `aliases`, of which a provider sees no trace under `--replace`. */
+  sequenceAliases: z.array(z.string()).optional(),
 };
 export const NOTES = Object.keys(notes);
 

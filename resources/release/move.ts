@@ -22,6 +22,16 @@ export function isDeclared(inputs: Properties, operation: Operation): boolean {
   return declared.get(operation.deployment)?.has(keyOf(inputs, operation)) ?? false;
 }
 
+/** The release that replaces a stored one, whose delete still has the URN from before an alias. */
+function successorOf(stored: Properties, operation: Operation): Properties | undefined {
+  const releases = declared.get(operation.deployment) ?? new Map<string, Properties>();
+  const isRenamed = ({ name, sequenceAliases }: Properties) =>
+    name === stored.name &&
+    Array.isArray(sequenceAliases) &&
+    sequenceAliases.some((alias) => operation.componentUrn.endsWith(`::${String(alias)}`));
+  return releases.get(keyOf(stored, operation)) ?? [...releases.values()].find(isRenamed);
+}
+
 export async function guardMove(stored: Stored, inputs: Properties, operation: Operation): Promise<void> {
   const [before, wanted] = [specOf(stored.inputs), specOf(inputs)];
   if (before.namespace === wanted.namespace) return;
@@ -36,7 +46,7 @@ export async function guardMove(stored: Stored, inputs: Properties, operation: O
 
 /** Pulumi does not diff under `--replace`, nor when it finishes the replacement that an earlier run began. */
 export async function guardRemoval(stored: Stored, operation: Operation): Promise<void> {
-  const inputs = declared.get(operation.deployment)?.get(keyOf(stored.inputs, operation));
+  const inputs = successorOf(stored.inputs, operation);
   if (inputs) await guardMove(stored, inputs, operation);
 }
 

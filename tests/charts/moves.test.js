@@ -127,6 +127,56 @@ describe("an object that moves between releases", () => {
         }
       });
 
+      describe("with data, in a chart that changes its namespace", () => {
+        const refusal = /cannot move .* PersistentVolumeClaim data \(with its data/;
+        let stack, claim;
+        beforeEach(async () => ([stack, claim] = [await newStack({ env: box.env }), claimOf("data")]));
+        afterEach(() => stack.remove());
+        const entry = (name, namespace) => ({ name, chart, namespace, wait: false, ...holding(claim) });
+        const sequence = (name, charts, options) =>
+          new ChartSequence(name, { kubeconfig: plane.kubeconfig, charts }, options);
+        const program =
+          (...args) =>
+          async () =>
+            void sequence(...args);
+        async function install(first) {
+          await stack.up(first);
+          await bind(claim);
+          return uidsOf(claim);
+        }
+
+        const renamed = (alias, ...more) =>
+          program("platform", [entry("a", `${namespace}-new`), ...more], { aliases: [alias] });
+        const replacing = { replace: ["**:Release::platform/a"] };
+
+        itOnce("outlasts a rename of the sequence under --replace, its retry and its revert", async () => {
+          const first = program("base", [entry("a", namespace)]);
+          const uids = await install(first);
+          await assert.rejects(stack.up(renamed({ name: "base" }), replacing), refusal);
+          await assert.rejects(stack.up(renamed({ name: "base" })), refusal);
+          await stack.up(first);
+          assert.deepEqual(await uidsOf(claim), uids);
+        });
+
+        itOnce("outlasts such a rename when its run fails before the uninstall", async () => {
+          const uids = await install(program("base", [entry("a", namespace)]));
+          const urn = "urn:pulumi:test::muster::muster:index:ChartSequence::base";
+          const broken = { name: "z", chart, namespace, ...holding(configMap("Not A Name")) };
+          await assert.rejects(stack.up(renamed(urn, broken), replacing), /install of \S+\/z/);
+          await assert.rejects(stack.up(renamed(urn)), refusal);
+          assert.deepEqual(await uidsOf(claim), uids);
+        });
+
+        itOnce("goes with a chart that is dropped while others like it are added", async () => {
+          await install(program("base", [entry("a", namespace)]));
+          await stack.up(async () => {
+            sequence("platform", [entry("b", `${namespace}-b`)], { aliases: [{ name: "base" }] });
+            sequence("other", [entry("a", `${namespace}-c`)], { aliases: [{ name: "another" }] });
+          });
+          assert.deepEqual((await uidsOf(claim)).filter(Boolean), []);
+        });
+      });
+
       it("is not dropped with its data, until it is handed over, kept or deleted", async () => {
         const [used, unused] = ["used", "unused"].map((name) => crd(`${name}.${namespace}.test`));
         const [claim, space, owner] = [claimOf("data"), core("Namespace", `${namespace}-own`), configMap("owner")];

@@ -29,7 +29,7 @@ async function declare(args, { gke, membership, feature, preview = false, option
   const mocks = {
     async newResource({ type, name, inputs }) {
       if (/^(gcp|test):/.test(type)) await delay(20);
-      declared[type.split(":").at(-1)] = inputs;
+      declared[inputs.guardOf ? `${inputs.guardOf} guard` : type.split(":").at(-1)] = inputs;
       return { id: name, state: { ...inputs, revisionName: "asm-managed" } };
     },
     call({ token, inputs }) {
@@ -54,7 +54,9 @@ const serverOf = ({ MeshRevision }) => loadKubeconfig({ kubeconfig: MeshRevision
 describe("a ManagedMesh's fleet resources", () => {
   it("are a membership, the feature and automatic management, all before the wait in the cluster", async () => {
     const made = await declare({ cluster: { name: "shop", location: "europe-west1" } });
-    assert.deepEqual(made.kinds.slice(2), ["FeatureMembership", "MeshRevision"]);
+    const guarded = ["Membership", "FeatureMembership"].flatMap((kind) => [kind, `${kind} guard`]);
+    assert.deepEqual(made.kinds, ["Feature", ...guarded, "MeshRevision"]);
+    assert.deepEqual(made["Membership guard"].kubeconfig, made.MeshRevision.kubeconfig);
     const path = "projects/apps/locations/europe-west1/clusters/shop";
     assert.deepEqual(made.Membership, {
       project: "apps",
@@ -101,7 +103,7 @@ describe("a ManagedMesh's fleet resources", () => {
     const gke = { fleets: [{ project: "1234", membershipId: "registered", membershipLocation: "europe-west1" }] };
     const inFleet = ({ project }) => project === "1234" && { effectiveLabels: {} };
     const made = await declare({ cluster }, { gke, membership: inFleet, feature: inFleet });
-    assert.deepEqual(made.kinds, ["FeatureMembership", "MeshRevision"]);
+    assert.deepEqual(made.kinds, ["FeatureMembership", "FeatureMembership guard", "MeshRevision"]);
     const { project, membership, membershipLocation } = made.FeatureMembership;
     assert.deepEqual([project, membership, membershipLocation], ["1234", "registered", "europe-west1"]);
   });

@@ -40,6 +40,7 @@ async function declare({ cluster, fleet = {}, memberships = {}, feature }) {
       cluster: { ...CLUSTER, ...cluster },
       fleet,
       automatic: true,
+      access: { inputs: {} },
     });
     await pulumi.runtime.waitForRPCs();
     return { ...declared, warnings: warn.mock.calls.map((call) => call.arguments[0]).join() };
