@@ -11,6 +11,7 @@ import type { MachineRecord, TrackedMachine } from "../model/machine.js";
 import { taintKey } from "../model/nodeState.js";
 import type { PoolSpec } from "../model/spec.js";
 import { isConditionTaint, isPassing, isStartupTaint, lastingTaints, registrationTaints } from "../model/taints.js";
+import { targetOf, templateName } from "../plan/stableTemplate.js";
 import { isFullWithoutNew } from "../plan/underWay.js";
 import type { MachineSet } from "../state/machineSet.js";
 import { allFacts, type Pool, sizeOfPool } from "../state/poolState.js";
@@ -39,13 +40,24 @@ function replacesOldNode(run: Run): boolean {
 export const isKeptCanary = ({ config }: Run, { stored }: TrackedMachine): boolean =>
   !!config.buildsStable && !!stored.staged;
 
-/** Without surge, the machine that made room has gone already, and the others may be held back, deferred or kept. */
-function isFirstOfRollout({ state, rollout }: Run, { stored }: TrackedMachine): boolean {
-  const serving = stored.staged && rollout.hasBegun ? state.machines.serving().map((other) => other.stored) : [];
+function isFirstOfTarget({ state }: Run, { stored }: TrackedMachine): boolean {
+  const serving = stored.staged ? state.machines.serving().map((other) => other.stored) : [];
   const hasPassed = ({ staged, revision, unproven }: MachineRecord) =>
     staged && revision === stored.revision && !unproven;
   return serving.some(({ staged }) => !staged) && !serving.some(hasPassed);
 }
+
+const triesTarget = ({ config, rollout }: Run) => config.purpose === "update" && !rollout.isTargetStable;
+
+/** Without surge, the machine that made room has gone already, and the others may be held back, deferred or kept. */
+function isFirstOfRollout(run: Run, machine: TrackedMachine): boolean {
+  const isRetry = triesTarget(run) && run.state.record.data.begun === templateName(targetOf(run));
+  return (run.rollout.hasBegun || isRetry) && isFirstOfTarget(run, machine);
+}
+
+/** A scale-up gives up no old machine, so its faults are warnings. Unchecked, it would count as a passed canary. */
+const isChecked = (run: Run, machine: TrackedMachine) =>
+  isCanary(run, machine) || (triesTarget(run) && isFirstOfTarget(run, machine));
 
 /** A later `up` drains old Nodes for a canary that it finds in service, and does not check it again. */
 const isCanary = (run: Run, machine: TrackedMachine) =>
@@ -87,7 +99,7 @@ export async function awaitInitialized(
     const steadyAt = clock.now() + spec.rollout.minReady;
     const inherited = stored.staged && !run.rollout.isTargetStable ? run.state.record.data.oldTaints : undefined;
     const isStrict = isCanary(run, machine) || !!inherited;
-    const options = { until: isStrict ? until : clock.now() + TAINT_LAG_MS, signal };
+    const options = { until: isStrict || isChecked(run, machine) ? until : clock.now() + TAINT_LAG_MS, signal };
     const why = abridged(await awaitPodsAdmitted(run, machine, options, [...expected, ...(inherited ?? [])]), 5, "; ");
     // The machines that were to go may have gone without it.
     if (why && isStrict && (stored.staged || replacesOldNode(run)))
@@ -116,7 +128,7 @@ async function awaitPodsAdmitted(
       ? unexpectedTaints(config.spec, state.machines, machine, expected, services.clock.now())
       : [];
     obstacles = taints.map((taint) => `it has the taint ${taintKey(taint)}`);
-    if (isReady(node) && obstacles.length === 0 && isCanary(run, machine))
+    if (isReady(node) && obstacles.length === 0 && isChecked(run, machine))
       obstacles = await unreadyDaemonSets(run, machine, node);
     if (obstacles[0]) setStatus(rollout, machine, `waiting for ${nameOf(node)}: ${obstacles[0]}`);
     return obstacles.length === 0;

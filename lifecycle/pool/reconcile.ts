@@ -22,7 +22,7 @@ import { type Action, type TrackedMachine } from "../model/machine.js";
 import { describeBlocked, describeRepairPause } from "../plan/guards.js";
 import { isAvailable } from "../plan/order.js";
 import { hasWork, planPool } from "../plan/planner.js";
-import { lacksProvenTemplate, rolloutName, targetOf, UNPROVEN } from "../plan/stableTemplate.js";
+import { lacksProvenTemplate, rolloutName, targetOf, templateName, UNPROVEN } from "../plan/stableTemplate.js";
 import { isRenewal, isShrink, type MachineFacts, type Plan, type Step } from "../plan/types.js";
 import { failedNewMachine, isStuck } from "../plan/underWay.js";
 import { foreignFacts } from "../state/foreignNodes.js";
@@ -126,6 +126,7 @@ export class Reconciler {
     rollout.isShort = plan.missing > plan.create;
     if (plan.rolling && plan.hasOutdated) {
       rollout.hasBegun = true;
+      state.record.data.begun = templateName(targetOf(run));
       if (rollout.monitors.length > 0 || run.config.spec.rollout.soak > 0)
         state.record.data.unchecked = rolloutName(targetOf(run));
     }

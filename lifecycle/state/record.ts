@@ -46,6 +46,8 @@ export interface RecordData {
   backends?: { backend: string; applied: string[]; isLeft?: boolean }[];
   /** Set from the first outdated machine until none is left. */
   rollingOut?: boolean;
+  /** During a rollout: the template and version for which a run has set out to replace machines. */
+  begun?: string;
   /** During a rollout: the lasting taints of the pool's only Node, which without surge goes before its canary comes. */
   oldTaints?: V1Taint[];
   /** Likewise, the DaemonSets that were Ready on it. */

@@ -14,6 +14,7 @@ export function noteStagedMachines(pool: Pool): void {
 export function noteRolledOut({ record, machines }: PoolState): void {
   Object.assign(record.data, {
     rollingOut: undefined,
+    begun: undefined,
     passedCanary: undefined,
     failedCanary: undefined,
     oldTaints: undefined,

@@ -122,6 +122,24 @@ describe("a canary without surge, beside machines that are all held back", () =>
           ["first", "first"],
         );
       }));
+
+    it(`fails the retry too, which has no old machine left to replace, if its image is ${image}`, () =>
+      withPool({ spec: { maxSurge: 0 }, apps: { logs: { kind: "DaemonSet" } } }, async ({ stack }, spec) => {
+        await stack.up({ ...spec, image, holdBack: 2 });
+        assert.match((await stack.up({ ...spec, image, holdBack: 2 })).error?.message ?? "it succeeded", cause);
+      }));
+
+    it(`is not stood in for by a scale-up whose image is ${image}, so repair keeps to the stable one`, () =>
+      withPool({ apps: { logs: { kind: "DaemonSet" } } }, async ({ stack, cloud, clock }, spec) => {
+        const { messages } = await stack.up({ ...spec, image, holdBack: 3, size: 4 });
+        assert.match(messages.join("\n"), cause);
+        cloud.harm(cloud.all()[0], "vanished");
+        await clock.sleep(120_000);
+        assert.deepEqual(
+          (await stack.repair()).made.map((machine) => machine.image),
+          ["first"],
+        );
+      }));
   }
 });
 
