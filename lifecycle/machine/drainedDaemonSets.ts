@@ -18,12 +18,13 @@ export async function noteDaemonSets(run: Run, nodeName: string): Promise<void> 
   for (const pod of daemonsOn(run, workloads, nodeName)) rollout.drainedDaemons.set(workloadOf(pod) ?? "", pod);
   const down = workloads.podsOn(nodeName).filter((pod) => isDaemon(pod) && !isPodReady(pod) && hasRestarted(pod));
   // Where the template may be to blame, its successor has to do better.
-  if (down.length > 0 && !state.machines.onNodeNamed(nodeName)?.stored.staged)
-    rollout.downDaemons.set(
-      nodeName,
-      down.flatMap((pod) => workloadOf(pod) ?? []),
-    );
+  if (!state.machines.onNodeNamed(nodeName)?.stored.staged) {
+    const names = down.flatMap((pod) => workloadOf(pod) ?? []);
+    if (names.length > 0) rollout.downDaemons.set(nodeName, names);
+    else rollout.downDaemons.delete(nodeName);
+  }
   const { data } = state.record;
+  if (data.rollingOut && state.template.traits.names) data.downDaemons = Object.fromEntries(rollout.downDaemons);
   if (data.rollingOut && state.machines.all().length === 1) data.oldDaemonSets = [...rollout.drainedDaemons.keys()];
 }
 

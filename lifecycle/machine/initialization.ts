@@ -105,7 +105,7 @@ export async function awaitInitialized(
     if (why && isStrict && (stored.staged || replacesOldNode(run)))
       throw new Error(`its Node is Ready, but could not take pods ${within}: ${why}`);
     if (why) {
-      stored.unproven = true;
+      stored.unproven ||= "warned";
       log.warn(`${name} is Ready, but cannot take pods yet: ${why}.`);
     }
     if (!(await watch(steadyAt, (node) => !isReady(node)))) return;

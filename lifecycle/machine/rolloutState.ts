@@ -128,7 +128,7 @@ export function startRollout({ config, services, state: loaded }: Pool, holder: 
     deletedNodes: new Set(),
     drainedFor: new Map(),
     drainedDaemons: new Map(),
-    downDaemons: new Map(),
+    downDaemons: new Map(Object.entries(state.record.data.downDaemons ?? {})),
     changedInPlace: new Map(),
     background: new Set(),
     evictionStore: lazily(() => new EvictionStore().read(api)),

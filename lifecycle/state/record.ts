@@ -52,6 +52,8 @@ export interface RecordData {
   oldTaints?: V1Taint[];
   /** Likewise, the DaemonSets that were Ready on it. */
   oldDaemonSets?: string[];
+  /** During a rollout on fixed hosts: by Node, the DaemonSets that were crashing there before its drain. */
+  downDaemons?: Record<string, string[]>;
   /** The template and version whose canary has passed, in the last run of a rollout that has not ended. */
   passedCanary?: string;
   /** The template and version on which evicted pods did not run. */

@@ -19,6 +19,7 @@ export function noteRolledOut({ record, machines }: PoolState): void {
     failedCanary: undefined,
     oldTaints: undefined,
     oldDaemonSets: undefined,
+    downDaemons: undefined,
     deleteRefusedAt: undefined,
   });
   for (const { stored } of machines.all())
