@@ -1,6 +1,6 @@
 import type { V1Job, V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
-import { defineKind, Jobs } from "../../kube/kinds.js";
+import { defineKind, Jobs, nameOf } from "../../kube/kinds.js";
 import { hasStatus, ignoring } from "../../kube/transport.js";
 import { controllerOf, isDisplaced, isMirror, TEMPLATE_HASH } from "./podRules.js";
 
@@ -63,6 +63,8 @@ export function displacedFrom(pod: V1Pod): string | undefined {
 }
 
 export const ordinalOf = (podName: string): number => Number(/\d+$/.exec(podName)?.[0]);
+
+export const comesBefore = (pod: V1Pod, other: V1Pod): boolean => ordinalOf(nameOf(pod)) < ordinalOf(nameOf(other));
 
 /** How many pods a controller wants now. `unknown` is for a kind that Muster cannot interpret. */
 export type Replicas =

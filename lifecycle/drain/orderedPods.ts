@@ -1,7 +1,7 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import { keyOf, nameOf, StatefulSets } from "../../kube/kinds.js";
 import { hasStatus } from "../../kube/transport.js";
-import { ordinalOf, workloadOf } from "./controllers.js";
+import { comesBefore, workloadOf } from "./controllers.js";
 import { isOpen } from "./moves.js";
 import { controllerOf, hasClaim, isOwnedBy, isPodReady, isTerminating } from "./podRules.js";
 import { strictTopologyKeys } from "./podStatus.js";
@@ -42,7 +42,7 @@ export class OrderedPods {
     const isRestarting = (other: V1Pod) =>
       isTerminating(other) && other !== missing[0] && !this.scope.isNodeUnreachable(other.spec?.nodeName ?? "");
     const holdsUp = (other: V1Pod) =>
-      (ordinalOf(nameOf(other)) < ordinalOf(nameOf(pod)) && !isPodReady(other)) || (mayDeadlock && isRestarting(other));
+      (comesBefore(other, pod) && !isPodReady(other)) || (mayDeadlock && isRestarting(other));
     const down = [...workloads.podsOf(workload), ...missing].find(
       (other) => holdsUp(other) && !moving.has(nameOf(other)),
     );

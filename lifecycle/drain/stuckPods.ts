@@ -1,7 +1,7 @@
 // Pods that do not start where they are, and that their workloads can do without.
 import type { V1Pod } from "@kubernetes/client-node";
 import { nameOf } from "../../kube/kinds.js";
-import { ordinalOf, workloadOf } from "./controllers.js";
+import { comesBefore, ordinalOf, workloadOf } from "./controllers.js";
 import { isActive, isDaemon, isFinished, isOwnedBy, isPodReady } from "./podRules.js";
 import { hasRunningContainer, isStuck } from "./podStatus.js";
 import type { Workloads } from "./workloads.js";
@@ -9,8 +9,6 @@ import type { Workloads } from "./workloads.js";
 const replicasOf = (workloads: Workloads, pod: V1Pod) =>
   workloads.podsOf(workloadOf(pod) ?? "").filter((other) => !isFinished(other));
 const isUp = (pod: V1Pod) => isActive(pod) && isPodReady(pod);
-
-export const comesBefore = (pod: V1Pod, other: V1Pod): boolean => ordinalOf(nameOf(pod)) < ordinalOf(nameOf(other));
 
 const runsElsewhere = (workloads: Workloads, pod: V1Pod) =>
   replicasOf(workloads, pod).some((other) => isUp(other) && other.spec?.nodeName !== pod.spec?.nodeName);
