@@ -17,11 +17,11 @@ import { isAbandoned } from "../plan/order.js";
 import { type Cause, isProgramCause, type Step } from "../plan/types.js";
 import { isInService } from "../plan/underWay.js";
 import { factsOf, type Pool } from "../state/poolState.js";
-import { newMachines, recheckCanary, requireDaemonSets } from "./daemonSets.js";
+import { needsSoundCanary, newMachines, recheckCanary, requireDaemonSets } from "./daemonSets.js";
 import { noteDaemonSets } from "./drainedDaemonSets.js";
 import { isBound, mayStayThrough, successorScope } from "./drainScope.js";
 import { awaitDownSiblings } from "./downSiblings.js";
-import { noteTaints } from "./initialization.js";
+import { noteTaints, requireNoWarnedTaints } from "./initialization.js";
 import { requireLabelledDaemonSetsStay } from "./labelledDaemonSets.js";
 import { requireDaemonSetsOnNewerPools } from "./newerPools.js";
 import type { Run } from "./rolloutState.js";
@@ -41,6 +41,7 @@ export async function awaitWorkloadsReady(
     const unchecked = newMachines(run).filter(({ activity }) => activity.isUnchecked);
     await requireDaemonSets(run, unchecked, run.rollout.halted);
     for (const { activity } of unchecked) activity.isUnchecked = false;
+    if (needsSoundCanary(run, machine, cause)) requireNoWarnedTaints(run);
     await recheckCanary(run, machine, cause, run.rollout.halted);
   }
   await requireDaemonSetsOnNewerPools(run, machine, nodeName);

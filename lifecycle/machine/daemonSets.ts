@@ -78,15 +78,17 @@ export function targets(daemonSet: V1DaemonSet | undefined, node: V1Node): boole
 export const newMachines = ({ state }: Pool): TrackedMachine[] =>
   state.machines.serving().filter(({ activity }) => activity.isNew && !activity.action);
 
+export const needsSoundCanary = ({ config }: Pool, old: TrackedMachine, cause: Cause): boolean =>
+  config.spec.drain.awaitWorkloads && old.activity.action === "delete" && isProgramCause(cause) && !old.stored.staged;
+
 /** A DaemonSet may start on the canary and crash later, so it is checked for each old machine, in a retry too. */
 export async function recheckCanary(run: Run, old: TrackedMachine, cause: Cause, signal: AbortSignal): Promise<void> {
-  const isReplaced = old.activity.action === "delete" && isProgramCause(cause) && !old.stored.staged;
-  if (!isReplaced || !run.config.spec.drain.awaitWorkloads) return;
+  if (!needsSoundCanary(run, old, cause)) return;
   const isEarlierCanary = (machine: TrackedMachine) => !machine.activity.action && isOfTarget(run, machine);
   const canary = newMachines(run)[0] ?? run.state.machines.serving().find(isEarlierCanary);
   if (!canary) return;
   await requireDaemonSets(run, [canary], signal).catch((error: unknown) => {
-    if (!signal.aborted) canary.stored.unproven = true;
+    if (!signal.aborted) canary.stored.unproven ||= true;
     throw error;
   });
 }

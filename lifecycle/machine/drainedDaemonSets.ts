@@ -15,14 +15,15 @@ import type { Run } from "./rolloutState.js";
 export async function noteDaemonSets(run: Run, nodeName: string): Promise<void> {
   const { state, rollout } = run;
   const workloads = await state.workloads();
-  for (const pod of daemonsOn(run, workloads, nodeName)) rollout.drainedDaemons.set(workloadOf(pod) ?? "", pod);
+  const running = new Map(daemonsOn(run, workloads, nodeName).map((pod) => [workloadOf(pod) ?? "", pod]));
+  for (const [name, pod] of running) rollout.drainedDaemons.set(name, pod);
   const down = workloads.podsOn(nodeName).filter((pod) => isDaemon(pod) && !isPodReady(pod) && hasRestarted(pod));
   // Where the template may be to blame, its successor has to do better.
-  if (!state.machines.onNodeNamed(nodeName)?.stored.staged) {
-    const names = down.flatMap((pod) => workloadOf(pod) ?? []);
-    if (names.length > 0) rollout.downDaemons.set(nodeName, names);
-    else rollout.downDaemons.delete(nodeName);
-  }
+  const names = state.machines.onNodeNamed(nodeName)?.stored.staged
+    ? (rollout.downDaemons.get(nodeName) ?? []).filter((name) => !running.has(name))
+    : down.flatMap((pod) => workloadOf(pod) ?? []);
+  if (names.length > 0) rollout.downDaemons.set(nodeName, names);
+  else rollout.downDaemons.delete(nodeName);
   const { data } = state.record;
   if (data.rollingOut && state.template.traits.names) data.downDaemons = Object.fromEntries(rollout.downDaemons);
   if (data.rollingOut && state.machines.all().length === 1) data.oldDaemonSets = [...rollout.drainedDaemons.keys()];

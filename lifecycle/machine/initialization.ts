@@ -14,7 +14,7 @@ import { isConditionTaint, isPassing, isStartupTaint, lastingTaints, registratio
 import { targetOf, templateName } from "../plan/stableTemplate.js";
 import { isFullWithoutNew } from "../plan/underWay.js";
 import type { MachineSet } from "../state/machineSet.js";
-import { allFacts, type Pool, sizeOfPool } from "../state/poolState.js";
+import { allFacts, isOfTarget, type Pool, sizeOfPool } from "../state/poolState.js";
 import { DAEMON_POLL_MS, unreadyDaemonSets } from "./daemonSets.js";
 import { watchNode, type WatchOptions } from "./node.js";
 import { watchRegistered } from "./registration.js";
@@ -49,10 +49,13 @@ function isFirstOfTarget({ state }: Run, { stored }: TrackedMachine): boolean {
 
 const triesTarget = ({ config, rollout }: Run) => config.purpose === "update" && !rollout.isTargetStable;
 
+/** Whether a run has already set out to replace machines for this template. */
+export const isRetry = (run: Run): boolean =>
+  triesTarget(run) && run.state.record.data.begun === templateName(targetOf(run));
+
 /** Without surge, the machine that made room has gone already, and the others may be held back, deferred or kept. */
 function isFirstOfRollout(run: Run, machine: TrackedMachine): boolean {
-  const isRetry = triesTarget(run) && run.state.record.data.begun === templateName(targetOf(run));
-  return (run.rollout.hasBegun || isRetry) && isFirstOfTarget(run, machine);
+  return (run.rollout.hasBegun || isRetry(run)) && isFirstOfTarget(run, machine);
 }
 
 /** A scale-up gives up no old machine, so its faults are warnings. Unchecked, it would count as a passed canary. */
@@ -105,7 +108,7 @@ export async function awaitInitialized(
     if (why && isStrict && (stored.staged || replacesOldNode(run)))
       throw new Error(`its Node is Ready, but could not take pods ${within}: ${why}`);
     if (why) {
-      stored.unproven ||= "warned";
+      stored.unproven ||= "serves";
       log.warn(`${name} is Ready, but cannot take pods yet: ${why}.`);
     }
     if (!(await watch(steadyAt, (node) => !isReady(node)))) return;
@@ -136,6 +139,22 @@ async function awaitPodsAdmitted(
   return obstacles;
 }
 
+const isUnproven = ({ stored }: TrackedMachine) => !!stored.staged && !!stored.unproven;
+
+/** A machine that joined a scale-up with a warning takes no old one's place while it still keeps pods off. */
+export function requireNoWarnedTaints(run: Run): void {
+  const { config, services, state } = run;
+  for (const machine of state.machines.serving().filter(isUnproven)) {
+    if (machine.activity.action || !isOfTarget(run, machine)) continue;
+    const taints = unexpectedTaints(config.spec, state.machines, machine, [], services.clock.now());
+    const [taint] = taints.filter((each) => !isPassing(each));
+    if (taint)
+      throw new Error(
+        `${machine.name} could not take its pods: it has the taint ${taintKey(taint)}, unlike the old Nodes`,
+      );
+  }
+}
+
 /** The taints that keep pods off this Node, although neither `taints` nor the pool's other Nodes have them. */
 function unexpectedTaints(
   spec: PoolSpec,
@@ -148,8 +167,9 @@ function unexpectedTaints(
   const known = new Set([...lastingTaints(spec), ...expected].map(taintKey));
   const suspects = taintsOf(machine).filter((taint) => repelsPods(taint) && !known.has(taintKey(taint)));
   if (suspects.length === 0) return [];
+  const isOld = (other: TrackedMachine) => !other.activity.isNew && !other.stored.baseline && !isUnproven(other);
   const ready = [...machines.serving(), ...machines.foreign()].filter(
-    (other) => other !== machine && !other.activity.isNew && !other.stored.baseline && isReady(other.observed.node),
+    (other) => other !== machine && isOld(other) && isReady(other.observed.node),
   );
   // An old Node that has just come back may carry the same startup taint, which proves nothing.
   const readyFor = (ms: number) => ready.filter((other) => now - readySince(other) >= ms);

@@ -128,6 +128,7 @@ export async function provisionMachine(run: Run, machine: TrackedMachine): Promi
   // First, since after a kill only a machine that is still starting is sure to be come back to.
   await state.tokens.revoke(api, name);
   setPhase(machine, "serving");
+  if (isOfTarget) stored.unproven = "serves";
   // One of an older template is resumed too, where something keeps it from being deleted.
   rollout.canaryPassed ||= !whyOutdated(planTarget(run), machine);
   recordEvent(run, machine, "Joined", `Joined pool ${config.name} at revision ${stored.revision}.`);

@@ -42,6 +42,8 @@ export interface RolloutState {
   /** One for each of `rollout.checks`. */
   readonly monitors: Monitor[];
   readonly isTargetStable: boolean;
+  /** Whether a machine of an unfinished rollout was in service when the run began. */
+  readonly hadCanary: boolean;
   /** The autoscaler may raise it during the run. */
   readonly sizeAtStart: number;
   /** The Nodes whose kubelet is restarting under its pods. */
@@ -124,6 +126,7 @@ export function startRollout({ config, services, state: loaded }: Pool, holder: 
     slots: budget && new DrainSlots(api.with({ signal: halted }), budget, holder, { onLost }, services.leaseKeeper),
     limitCreates: limiter(MOST_CREATES_AT_ONCE),
     limitDeletes: limiter(MOST_DELETES_AT_ONCE),
+    hadCanary: machines.serving().some(({ stored }) => stored.staged),
     restartingKubelets: new Set(),
     deletedNodes: new Set(),
     drainedFor: new Map(),

@@ -54,8 +54,8 @@ export interface MachineRecord {
   staged?: boolean;
   /** Whether it replaces a working machine of the same settings, and that has not succeeded yet. */
   renews?: boolean;
-  /** Whether it joined with a fault that would have failed a canary. One that was only `warned` of has gone on to serve. */
-  unproven?: boolean | "warned";
+  /** Whether it joined with a fault that would have failed a canary. It `serves` if that was no reason to stop. */
+  unproven?: boolean | "serves";
   /** Whether it was a Node before the pool had it. */
   adopted?: boolean;
   /** From the start of a patch until one has succeeded on it. */

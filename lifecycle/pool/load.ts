@@ -94,8 +94,8 @@ function volumeFacts(owner: string, { machines, record }: PoolState): PoolFacts 
       node.metadata?.labels?.[LABEL.pool] !== owner && stateOf(node).marks.includes("draining"),
     isUnproven: (node) => {
       const stored = machines.onNodeNamed(nameOf(node))?.stored;
-      const hasFailed =
-        stored?.staged && (stored.unproven === true || hasRevision(record.data.failedCanary, stored.revision));
+      if (stored?.unproven === "serves" && stored.phase !== "starting") return false;
+      const hasFailed = stored?.staged && (stored.unproven || hasRevision(record.data.failedCanary, stored.revision));
       return !!hasFailed || stored?.phase === "starting";
     },
   };

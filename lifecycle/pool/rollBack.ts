@@ -1,6 +1,7 @@
 // `rollout.onFailure: rollBack`. It is a second run, with the stable template as its target.
 import { messageOf } from "../../support/log.js";
 import { CheckFailed, CheckUnavailable } from "../checks/monitor.js";
+import { isRetry } from "../machine/initialization.js";
 import type { Run } from "../machine/rolloutState.js";
 import { StepFailure, storableMessage } from "../machine/steps.js";
 import type { PoolConfig, PoolRequest } from "../model/config.js";
@@ -30,18 +31,17 @@ export function planRollback(run: Run, failure: Error | undefined): PoolConfig |
   // A repair or a scale-up that fails says nothing about machines that an earlier run has rolled out.
   const hasGrown = rollout.canaryPassed && sizeOfPool(run) > rollout.sizeAtStart;
   const isOfScaleUp = (error: unknown) => hasGrown && error instanceof StepFailure && error.step === "create";
-  const from = templateName(targetOf(run));
-  const isRetry = data.begun === from && !state.machines.serving().some(({ stored }) => stored.staged);
-  const isRetriedCanary = (error: unknown) => isRetry && error instanceof StepFailure && error.step === "join";
+  const triesCanary = rollout.hasBegun || (isRetry(run) && !rollout.hadCanary);
   const isOfRollout = (error: unknown) =>
     error instanceof CheckFailed
       ? !wantedOf(run).deferral || rollout.hasBegun
-      : isRetriedCanary(error) || (rollout.hasBegun && !(error instanceof StepsBlocked) && !isOfScaleUp(error));
+      : triesCanary && !(error instanceof StepsBlocked) && !isOfScaleUp(error);
   if (services.signal.aborted || hasLostLease(run) || isInDoubt) return undefined;
   if (!wasUnderWay && !rollout.failures.some(isOfRollout)) return undefined;
   const machines = state.machines.all();
   const isShort = state.machines.serving().length < sizeOfPool(run);
   const rollback = (wasUnderWay || isShort || machines.some(({ stored }) => stored.staged)) && rollbackConfig(run);
+  const from = templateName(targetOf(run));
   data.rollingBack = rollback ? { from, reason: wasUnderWay ? failure.message : storableMessage(failure) } : undefined;
   if (rollback) data.failedCanary = from;
   return rollback || undefined;

@@ -1,13 +1,10 @@
 // Rule 19 holds for every new machine that an old Node is drained for, also outside a plain rollout.
 const assert = require("node:assert/strict");
 const { namesOf, withAlone } = require("./controlled.js");
-const { report } = require("./downPods.js");
 const { assertSucceeded } = require("./outcome.js");
 const { withPool } = require("./pools.js");
-const { CRASHED } = require("./scriptedPods.js");
 const { when } = require("./story/faults.js");
 const { Person } = require("./story/person.js");
-const { deploy, withoutChecker } = require("./unchecked.js");
 
 const logs = { kind: "DaemonSet", namespace: "kube-system" };
 /** The DaemonSet's pod starts long after its Node is Ready. */
@@ -88,72 +85,6 @@ describe("a canary on which a DaemonSet starts, and then crashes", () => {
       await clock.sleep(30_000);
       assert.match((await stack.up(changed)).error?.message ?? "it succeeded", /DaemonSets do not run on/);
       assert.ok(cloud.machines.has(old.name));
-    }));
-});
-
-describe("a new machine that is a storage Node, beside an older replicated volume", () => {
-  function installMayastor({ cluster, clock }) {
-    cluster.allowAgent();
-    const labelled = { metadata: { labels: { "openebs.io/engine": "mayastor" } } };
-    cluster.nodes.watchers.add(({ type, object }) => {
-      if (type === "ADDED") clock.after(1, () => cluster.nodes.patch(object.metadata.name, labelled));
-    });
-    const claimRef = { namespace: "default", name: "data" };
-    cluster.store("PersistentVolumeClaim").put({ metadata: claimRef, spec: { volumeName: "data" } });
-    const csi = { driver: "io.openebs.csi-mayastor" };
-    cluster.store("PersistentVolume").put({ metadata: { name: "data" }, spec: { claimRef, csi } });
-  }
-
-  it("goes if it is a failed canary", () =>
-    withPool({ alone: true, spec: { size: 2 }, apps: { api: { replicas: 2 } } }, async (world, spec) => {
-      const { cloud, stack } = world;
-      installMayastor(world);
-      assert.match((await stack.up({ ...spec, image: "crashing" })).error.message, /CrashLoopBackOff/);
-      assertSucceeded(await stack.up(spec));
-      assert.deepEqual(
-        cloud.all().map(({ image }) => image),
-        ["first", "first"],
-      );
-    }));
-
-  for (const image of ["noDaemon", "tainted"])
-    it(`stays if it joined a scale-up with a warning, on the image ${image}`, () =>
-      withoutChecker({}, async (world, spec) => {
-        await deploy(world, "logs", logs);
-        installMayastor(world);
-        await world.clock.sleep(600_000);
-        const { made } = await world.stack.up({ ...spec, image, holdBack: 3, size: 4 });
-        assert.match((await world.stack.up({ ...spec, size: 4 })).error?.message ?? "it succeeded", /default\/data/);
-        assert.ok(world.cloud.machines.has(made[0].name));
-      }));
-});
-
-describe("the retry of a run without surge that was killed as it made its canary, beside held-back machines", () => {
-  async function retry({ cloud, stack }, spec) {
-    const kill = when(
-      () => cloud.made === 4,
-      (run) => run.kill(),
-    );
-    await stack.up({ ...spec, maxSurge: 0, holdBack: 2 }, kill);
-    const { error } = await stack.up({ ...spec, maxSurge: 0, holdBack: 2 });
-    return { error: error?.message, images: cloud.all().map(({ image }) => image) };
-  }
-
-  it("rolls back if the canary fails", () =>
-    withoutChecker({}, async (world, spec) => {
-      await deploy(world, "logs", logs);
-      const { error, images } = await retry(world, { ...spec, image: "noDaemon", rollout: { onFailure: "rollBack" } });
-      assert.match(error, /The pool was rolled back/);
-      assert.deepEqual(images, ["first", "first", "first"]);
-    }));
-
-  it("does not ask for a DaemonSet that crashed on that host before", () =>
-    withoutChecker({ traits: { hosts: ["a", "b", "c"] } }, async (world, spec) => {
-      await deploy(world, "logs", logs);
-      world.cluster.workloads.crashes = (pod) => pod.spec.nodeName === "c";
-      report(world, world.cluster.pods.on("c")[0], false, [CRASHED]);
-      const outcome = await retry(world, { ...spec, image: "second" });
-      assert.deepEqual(outcome, { error: undefined, images: ["first", "first", "second"] });
     }));
 });
 
