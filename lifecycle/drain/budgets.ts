@@ -37,7 +37,10 @@ export function explainRefusal(pod: V1Pod, budgets: Budget[]): string | undefine
   }
   if (disruptionsAllowed(budget) > 0) return undefined;
   const { currentHealthy = 0, desiredHealthy = 0 } = budget.status ?? {};
-  const refusal = `PodDisruptionBudget ${keyOf(budget)} allows no disruption (${currentHealthy} healthy, ${desiredHealthy} needed)`;
+  // The counts are then those of its last good sync.
+  const failure = budget.status?.conditions?.find(({ reason }) => reason === "SyncFailed");
+  const cause = failure ? `SyncFailed: ${failure.message}` : `${currentHealthy} healthy, ${desiredHealthy} needed`;
+  const refusal = `PodDisruptionBudget ${keyOf(budget)} allows no disruption (${cause})`;
   if (isPodReady(pod)) return refusal;
   const admitsUnready = currentHealthy >= desiredHealthy && desiredHealthy > 0;
   if (admitsUnready || budget.spec?.unhealthyPodEvictionPolicy === "AlwaysAllow") return undefined;

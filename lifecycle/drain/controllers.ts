@@ -1,4 +1,4 @@
-import type { V1Job, V1Pod } from "@kubernetes/client-node";
+import type { V1Job, V1JobCondition, V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
 import { defineKind, Jobs, nameOf } from "../../kube/kinds.js";
 import { hasStatus, ignoring } from "../../kube/transport.js";
@@ -72,6 +72,8 @@ export type Replicas =
       count: number;
       /** A StatefulSet has no pod from this ordinal up. */
       endOrdinal?: number;
+      /** Of a Job: whether it has failed, or is gone, as it may be a moment after that. */
+      hasGivenUp?: boolean;
     }
   | "forbidden"
   | "unknown";
@@ -90,8 +92,11 @@ type Scalable = Pick<V1Pod, "metadata"> & {
 export async function readReplicas(api: KubeApi, { apiVersion, kind, namespace, name }: Controller): Promise<Replicas> {
   const isBuiltIn = apiVersion === "apps/v1";
   try {
-    if (apiVersion === Jobs.apiVersion && kind === Jobs.kind)
-      return { count: podsWanted(await api.get(Jobs, { namespace, name })) };
+    if (apiVersion === Jobs.apiVersion && kind === Jobs.kind) {
+      const job = await api.get(Jobs, { namespace, name });
+      const isFailure = ({ type, status }: V1JobCondition) => type.startsWith("Fail") && status === "True";
+      return { count: podsWanted(job), hasGivenUp: !job || job.status?.conditions?.some(isFailure) };
+    }
     const object = await api.get(defineKind<Scalable>(apiVersion, kind), { namespace, name });
     // The plural of another kind is a guess, so its absence proves nothing.
     if (!object) return isBuiltIn ? { count: 0 } : "unknown";

@@ -1,4 +1,4 @@
-import type { V1Deployment, V1OwnerReference, V1Pod, V1Volume } from "@kubernetes/client-node";
+import type { V1Deployment, V1OwnerReference, V1Pod, V1ReplicaSet, V1Volume } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
 import { Deployments, ReplicaSets, uidOf, VolumeClaims } from "../../kube/kinds.js";
 import type { DrainSpec } from "../model/spec.js";
@@ -70,11 +70,14 @@ export class DeploymentReader {
     const forbidsSurge = !isSingle && parseInt(`${strategy?.rollingUpdate?.maxSurge}`) === 0;
     const byStrategy =
       strategy?.type === "Recreate" ? "its strategy is Recreate" : forbidsSurge ? "its maxSurge is 0" : undefined;
-    const failure = deployment.status?.conditions?.find(
-      ({ type, status }) => type === "ReplicaFailure" && status === "True",
-    );
     const whyUnsafe = byStrategy ?? replicaSet.whyUnsafe;
-    return { reference: replicaSet.reference, replicas, isSingle, whyUnsafe, replicaFailure: failure?.message };
+    return {
+      reference: replicaSet.reference,
+      replicas,
+      isSingle,
+      whyUnsafe,
+      replicaFailure: replicaFailureOf(deployment),
+    };
   }
 
   private read(
@@ -118,5 +121,10 @@ export class DeploymentReader {
     return undefined;
   }
 }
+
+export const replicaFailureOf = (object: V1Deployment | V1ReplicaSet | undefined): string | undefined =>
+  object?.status?.conditions?.find(({ type, status }) => type === "ReplicaFailure" && status === "True")?.message;
+
+export const isOverQuota = (replicaFailure: string): boolean => replicaFailure.includes("exceeded quota");
 
 const isWritableDisk = (volume: V1Volume) => INLINE_DISKS.some((kind) => volume[kind] && !volume[kind].readOnly);

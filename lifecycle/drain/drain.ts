@@ -9,6 +9,7 @@ import { displacedFrom, workloadName, workloadOf } from "./controllers.js";
 import { followDeletedPods } from "./deletedPods.js";
 import { EvictionOrder } from "./evictionOrder.js";
 import { EVICTING, Evictions, type Obstacle } from "./evictions.js";
+import { IrreplaceablePods } from "./irreplaceablePods.js";
 import { isOpen, lacksRoom, type Move } from "./moves.js";
 import { OrderedPods } from "./orderedPods.js";
 import { isFollowed, movesTo, STORING } from "./pacing.js";
@@ -49,6 +50,7 @@ export class Drain {
   private readonly evictions: Evictions;
   private readonly surge: PodSurge;
   private readonly ordered: OrderedPods;
+  private readonly irreplaceable: IrreplaceablePods;
   private readonly claimsLast: EvictionOrder;
   private readonly subscriptions = new Map<string, () => void>();
   /** By UID, every pod that this drain has set out to evict. */
@@ -65,6 +67,7 @@ export class Drain {
     this.evictions = new Evictions(scope, this.wakeup.wake);
     this.surge = new PodSurge(scope, this.evictions, this.wakeup.wake);
     this.ordered = new OrderedPods(scope);
+    this.irreplaceable = new IrreplaceablePods(scope);
     this.claimsLast = new EvictionOrder(scope);
     this.subscriptions.set("pods", workloads.onPodsOf(nodeName, this.wakeup.wake));
     this.subscriptions.set("deleted", followDeletedPods(scope));
@@ -227,8 +230,9 @@ export class Drain {
     if (this.scope.mayReconnect())
       return { pod, reason: "its Node may be about to reconnect", retryAt: clock.now() + RECHECK_MS };
     const node = this.scope.node();
-    const unordered = isUnreachable(node) ? undefined : await this.ordered.whyNotRecreated(pod);
-    if (unordered) return { pod, reason: unordered, retryAt: clock.now() + RECHECK_MS };
+    const kept =
+      !isUnreachable(node) && ((await this.ordered.whyNotRecreated(pod)) ?? (await this.irreplaceable.whyKept(pod)));
+    if (kept) return { pod, reason: kept, retryAt: clock.now() + RECHECK_MS };
     if (!this.scope.isFresh()) return { pod, reason: "the watches are catching up", retryAt: clock.now() + RECHECK_MS };
     // This pass may have waited long for an answer, and a pod that is down is evicted on easier terms.
     const current = workloads.pods.get(keyOf(pod));

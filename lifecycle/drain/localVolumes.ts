@@ -109,7 +109,11 @@ export class LocalVolumes {
 
   /** The same, and the deleted claims whose volumes are retained. Those keep no machine. */
   claimsLostWith(host: V1Node | undefined): string[] {
-    const retained = this.volumesOn(host).filter((volume) => !isBound(volume));
+    // One that is reserved for a claim which does not exist yet has a `claimRef` too.
+    const isRetained = (volume: V1PersistentVolume) =>
+      !isBound(volume) ||
+      (volume.spec?.persistentVolumeReclaimPolicy === "Retain" && this.lasting.get(claimOf(volume)) === false);
+    const retained = this.volumesOn(host).filter(isRetained);
     return [...this.claimsOn(host), ...retained.map(claimOf)];
   }
 

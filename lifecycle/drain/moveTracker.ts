@@ -14,6 +14,7 @@ import {
   workloadName,
   workloadOf,
 } from "./controllers.js";
+import { CrashedJobs } from "./crashedJobs.js";
 import type { EvictionStore } from "./evictionStore.js";
 import { type Eviction, followMoves, keepsPodNames, type Move, podId, type WorkloadEvictions } from "./moves.js";
 import { PendingPods } from "./pendingPods.js";
@@ -56,6 +57,7 @@ export class MoveTracker {
   readonly settled = new Set<string>();
   readonly startedAt: number;
   private readonly pending: PendingPods;
+  private readonly crashedJobs: CrashedJobs;
   /** The pods that this run has seen the scheduler place. */
   private readonly placed = new Set<string>();
   /** For those of them that it refused at first, its reason. */
@@ -84,6 +86,9 @@ export class MoveTracker {
       isUntouched: (nodeName) => !this.freed.has(nodeName) && scope.isLeaving(nodeName),
     });
     this.pending.start();
+    this.crashedJobs = new CrashedJobs(scope.workloads, scope.clock, (workload) =>
+      Math.min(...(store.workloads[workload]?.evictions ?? []).map(({ at }) => (at < this.startedAt ? Infinity : at))),
+    );
     this.forgetAnswers();
     scope.workloads.pods.subscribe((pod, previous) => {
       const workload = pod?.spec?.nodeName && !previous?.spec?.nodeName && workloadOf(pod);
@@ -129,7 +134,9 @@ export class MoveTracker {
     const hint =
       this.replicas.get(workload)?.answer === "forbidden"
         ? `Muster cannot tell whether it was scaled down without the permission to get ${permission}`
-        : "see its events";
+        : controller.kind === "Job"
+          ? "a Job that has lost many pods waits up to ten minutes, so see its events or raise drain.timeout"
+          : "see its events";
     return `${workload} has not replaced the pod evicted from ${eviction.node}; ${hint}`;
   }
 
@@ -164,7 +171,9 @@ export class MoveTracker {
       isPutOff: (pod) => isPutOff(pod) && now - createdAt(pod) < this.scope.drainTimeout / 4,
       ...this.pending.factsOf(workloadName(stored.controller)),
     });
-    for (const { eviction, successor, state } of moves) {
+    for (const move of moves) {
+      const { eviction, successor, state } = move;
+      if (state === "absent") move.failed ??= this.crashOf(stored.controller, eviction);
       if (successor) this.absentSince.delete(eviction.pod);
       if (state === "ready") this.recovered.add(eviction.pod);
     }
@@ -208,6 +217,7 @@ export class MoveTracker {
     if (isArgoRollout(controller)) return this.isReplicaSetShort(controller, eviction, pods, since);
     const replicas = this.replicasSince(controller, since);
     if (typeof replicas === "object") {
+      if (replicas.hasGivenUp && this.crashOf(controller, eviction)) return true;
       const isScaledAway = !!eviction.name && ordinalOf(eviction.name) >= (replicas.endOrdinal ?? Infinity);
       if (isScaledAway || others < replicas.count) return !isScaledAway;
       // The unready pods of a Deployment's stuck rollout make up its numbers, but replace no pod of another revision.
@@ -226,6 +236,11 @@ export class MoveTracker {
     const mayBeScaledAway = eviction.deleted ?? evictions.some(hasLostSuccessor);
     const isPrompt = eviction.deleted && controller.apiVersion === "apps/v1";
     return mayBeScaledAway && (isPrompt || now - since >= drainTimeout / 4) ? false : "overdue";
+  }
+
+  /** A Job that has failed never runs again, so it stops only the run that moved it. */
+  private crashOf(controller: Controller, { at }: Eviction): V1Pod | undefined {
+    return at < this.startedAt ? undefined : this.crashedJobs.crashOf(workloadName(controller));
   }
 
   private hasRecovered({ pod, successor, at }: Eviction): boolean {

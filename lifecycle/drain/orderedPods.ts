@@ -1,21 +1,29 @@
 import type { V1Pod } from "@kubernetes/client-node";
-import { keyOf, nameOf, StatefulSets } from "../../kube/kinds.js";
-import { hasStatus } from "../../kube/transport.js";
-import { comesBefore, workloadOf } from "./controllers.js";
+import { keyOf, nameOf } from "../../kube/kinds.js";
+import { comesBefore, ordinalOf, revisionOf, workloadOf } from "./controllers.js";
 import { isOpen } from "./moves.js";
 import { controllerOf, hasClaim, isOwnedBy, isPodReady, isTerminating } from "./podRules.js";
-import { strictTopologyKeys } from "./podStatus.js";
+import { cannotStart, hasRestarted, strictTopologyKeys } from "./podStatus.js";
 import type { DrainScope } from "./scope.js";
+import { isParallel, isScaledAway, nextRevisionOf, type StatefulSetAnswer } from "./statefulSets.js";
 
-type OrderScope = Pick<DrainScope, "api" | "workloads" | "disruptions" | "removesAllCapacity" | "isNodeUnreachable">;
+type OrderScope = Pick<DrainScope, "workloads" | "disruptions" | "removesAllCapacity" | "isNodeUnreachable">;
 
-const doubtOf = (policy: string) =>
-  policy === "forbidden" ? " (Muster lacks the permission to get statefulsets, so it assumes OrderedReady)" : "";
+/** A StatefulSet's pod, with its siblings and the names of those that Muster is moving. */
+interface Replica {
+  pod: V1Pod;
+  workload: string;
+  siblings: V1Pod[];
+  moving: Set<string | undefined>;
+}
 
-/** An `OrderedReady` StatefulSet does not recreate a pod while one with a lower ordinal is down. */
+const doubtOf = (set: StatefulSetAnswer, assumed = "OrderedReady") =>
+  set === "forbidden" ? ` (Muster lacks the permission to get statefulsets, so it assumes ${assumed})` : "";
+
+/** Tells whether a StatefulSet would bring an evicted pod back. */
 export class OrderedPods {
-  private readonly policies = new Map<string, Promise<string>>();
-  private readonly lastDown = new Map<string, V1Pod>();
+  /** By workload, the pod that last showed its update to be stuck. */
+  private readonly lastStuck = new Map<string, V1Pod>();
 
   constructor(private readonly scope: OrderScope) {}
 
@@ -26,46 +34,67 @@ export class OrderedPods {
     if (!workload || !disruptions || removesAllCapacity || !isOwnedBy(pod, "StatefulSet")) return undefined;
     if (!isPodReady(pod) && !workloads.hasJustTurnedUnready(pod)) return undefined;
     // A volume holds its pod in one zone, where the spread may refuse it until a later ordinal is back in another.
-    const mayDeadlock = hasClaim(pod) && strictTopologyKeys(pod).length > 0;
-    const order = mayDeadlock ? await this.policyOf(workload, pod) : "Parallel";
-    if (order !== "Parallel")
-      disruptions.oneAtATime.set(workload, `it is OrderedReady and has a strict topology spread${doubtOf(order)}`);
-    const moving = new Set(
-      disruptions
-        .movesOf(workload)
-        .filter(isOpen)
-        .map(({ eviction }) => eviction.name),
+    const hasZonalSpread = hasClaim(pod) && strictTopologyKeys(pod).length > 0;
+    const set = hasZonalSpread ? await workloads.statefulSets.read(pod, Infinity) : undefined;
+    if (hasZonalSpread && !isParallel(set))
+      disruptions.oneAtATime.set(workload, `it is OrderedReady and has a strict topology spread${doubtOf(set)}`);
+    const moves = disruptions.movesOf(workload).filter(isOpen);
+    const moving = new Set(moves.map(({ eviction }) => eviction.name));
+    const replica = { pod, workload, siblings: workloads.podsOf(workload), moving };
+    return (
+      (await this.whyBehindDownPod(replica, hasZonalSpread)) ??
+      (await this.whyBehindMissingPod(replica)) ??
+      (await this.whyAtStuckRevision(replica))
     );
-    // A pod that was down is missing for a moment when it is recreated.
-    const last = this.lastDown.get(workload);
-    const missing = last && !workloads.pods.get(keyOf(last)) ? [last] : [];
+  }
+
+  /** An `OrderedReady` StatefulSet does not recreate a pod while one with a lower ordinal is down. */
+  private async whyBehindDownPod({ pod, siblings, moving }: Replica, hasZonalSpread: boolean) {
     const isRestarting = (other: V1Pod) =>
-      isTerminating(other) && other !== missing[0] && !this.scope.isNodeUnreachable(other.spec?.nodeName ?? "");
+      isTerminating(other) && !this.scope.isNodeUnreachable(other.spec?.nodeName ?? "");
     const holdsUp = (other: V1Pod) =>
-      (comesBefore(other, pod) && !isPodReady(other)) || (mayDeadlock && isRestarting(other));
-    const down = [...workloads.podsOf(workload), ...missing].find(
-      (other) => holdsUp(other) && !moving.has(nameOf(other)),
+      (comesBefore(other, pod) && !isPodReady(other)) || (hasZonalSpread && isRestarting(other));
+    const down = siblings.find((other) => holdsUp(other) && !moving.has(nameOf(other)));
+    const set = down && (await this.scope.workloads.statefulSets.read(pod, Infinity));
+    if (!down || isParallel(set)) return undefined;
+    return `its StatefulSet would not recreate it while ${keyOf(down)} is not Ready${doubtOf(set)}`;
+  }
+
+  /** Nor while one cannot be created, as under a ResourceQuota. */
+  private async whyBehindMissingPod({ pod, siblings, moving }: Replica) {
+    const { statefulSets } = this.scope.workloads;
+    const present = new Set([...siblings.map(nameOf), ...moving].map((name) => ordinalOf(name ?? "")));
+    const firstMissing = () => {
+      let ordinal = statefulSets.firstOrdinalOf(pod);
+      while (present.has(ordinal)) ordinal++;
+      return ordinal;
+    };
+    const hasGap = () => firstMissing() < ordinalOf(nameOf(pod));
+    const set = hasGap() ? await statefulSets.read(pod) : undefined;
+    if (!set || isParallel(set) || !hasGap() || (set !== "forbidden" && isScaledAway(set, pod))) return undefined;
+    const missing = `${pod.metadata?.namespace}/${controllerOf(pod)?.name}-${firstMissing()}`;
+    return `its StatefulSet would not recreate it while ${missing} is missing${doubtOf(set, "OrderedReady from ordinal 0")}; see its events`;
+  }
+
+  /** When an update is stuck, the pods that still serve would come back at the revision that does not start. */
+  private async whyAtStuckRevision({ pod, workload, siblings, moving }: Replica) {
+    const { workloads } = this.scope;
+    const running = new Set([pod, ...siblings.filter((other) => workloads.isRunning(other))].map(revisionOf));
+    // A pod that was down is missing for a moment when it is recreated.
+    const last = this.lastStuck.get(workload);
+    const missing = last && !workloads.pods.get(keyOf(last)) ? [last] : [];
+    const tellsOfRevision = (other: V1Pod) => !moving.has(nameOf(other)) || hasRestarted(other) || cannotStart(other);
+    const suspects = [...siblings, ...missing].filter(
+      (other) => !running.has(revisionOf(other)) && tellsOfRevision(other),
     );
-    if (!down) return undefined;
-    this.lastDown.set(workload, down);
-    const policy = await this.policyOf(workload, pod);
-    if (policy === "Parallel") return undefined;
-    return `its StatefulSet would not recreate it while ${keyOf(down)} is not Ready${doubtOf(policy)}`;
-  }
-
-  private policyOf(workload: string, pod: V1Pod): Promise<string> {
-    const policy = this.policies.get(workload) ?? this.readPolicy(pod);
-    this.policies.set(workload, policy);
-    return policy;
-  }
-
-  private async readPolicy(pod: V1Pod): Promise<string> {
-    try {
-      const ref = { namespace: pod.metadata?.namespace, name: controllerOf(pod)?.name ?? "" };
-      return (await this.scope.api.get(StatefulSets, ref))?.spec?.podManagementPolicy ?? "OrderedReady";
-    } catch (error) {
-      if (hasStatus(error, 403)) return "forbidden";
-      throw error;
-    }
+    const set = suspects.length > 0 ? await workloads.statefulSets.read(pod) : undefined;
+    if (!set || (set !== "forbidden" && isScaledAway(set, pod))) return undefined;
+    const stuck = suspects.find((other) => set === "forbidden" || revisionOf(other) === nextRevisionOf(set, pod));
+    if (!stuck) return undefined;
+    this.lastStuck.set(workload, stuck);
+    return (
+      `its StatefulSet would recreate it at revision ${revisionOf(stuck)}${doubtOf(set, "that")}, at which ` +
+      `${keyOf(stuck)} is not Ready; fix or roll back that update`
+    );
   }
 }

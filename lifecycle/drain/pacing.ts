@@ -1,6 +1,7 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import { createdAt, uidOf } from "../../kube/kinds.js";
 import { isReady, isUnreachable, readinessChangedAt } from "../../kube/nodes.js";
+import { whyAwaitsSibling } from "./awaitedSiblings.js";
 import { type Budget, disruptionsAllowed, explainRefusal } from "./budgets.js";
 import { revisionOf, templateHashOf, workloadOf } from "./controllers.js";
 import type { Disruptions } from "./disruptions.js";
@@ -103,6 +104,8 @@ export function pacePod(
     return { pod, reason: "it replaces an evicted pod, and is still starting", retryAt: clock.now() + RECHECK_MS };
   }
   if (workload && !isPodReady(pod) && !isFinished(pod)) disruptions?.noteDown(workload);
+  const awaited = whyAwaitsSibling(scope, pod, budgets);
+  if (awaited) return { pod, reason: awaited, retryAt: clock.now() + RECHECK_MS };
   if (!disruptions || !workload || !isFollowed(scope, pod)) return undefined;
   // Storing it while its budget is still closed saves the write later, when it would delay the eviction.
   if (disruptions.isCrowded && budgets.some((budget) => disruptionsAllowed(budget) === 0)) return undefined;

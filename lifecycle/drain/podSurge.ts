@@ -6,7 +6,7 @@ import { messageOf } from "../../support/log.js";
 import type { DrainSpec } from "../model/spec.js";
 import { resolveAmount } from "../plan/limits.js";
 import { displacedFrom, workloadOf } from "./controllers.js";
-import type { DeploymentFacts } from "./deployments.js";
+import { type DeploymentFacts, isOverQuota } from "./deployments.js";
 import type { Evictions, Obstacle } from "./evictions.js";
 import { isOpen } from "./moves.js";
 import { STORING } from "./pacing.js";
@@ -179,7 +179,7 @@ export class PodSurge {
     }
     const why = this.whyGiveUp(member, standing, facts);
     if (why) this.fallBack(member.workload, why.cause, why.detail);
-    return NOT_READY;
+    return facts.replicaFailure ? `its replacement cannot be created: ${facts.replicaFailure}` : NOT_READY;
   }
 
   /** A replacement that is scheduled and does not start is no reason: eviction would only take the workload down. */
@@ -189,7 +189,10 @@ export class PodSurge {
       return { cause: "a replacement is not Ready, and the pool is to have no machines" };
     }
     const moves = roomless && disruptions?.movesOf(member.workload).filter(isOpen);
-    if (!(roomless ?? replicaFailure) || (moves && this.scope.onNoRoom(moves) === "waitForMachine")) {
+    if (
+      !(roomless ?? (replicaFailure && isOverQuota(replicaFailure))) ||
+      (moves && this.scope.onNoRoom(moves) === "waitForMachine")
+    ) {
       return (member.stalled = undefined);
     }
     if (!this.hasStalled(member, "room")) return undefined;

@@ -17,7 +17,7 @@ const runsElsewhere = (workloads: Workloads, pod: V1Pod) =>
 function followsDownReplica(workloads: Workloads, pod: V1Pod): boolean {
   if (!isOwnedBy(pod, "StatefulSet")) return false;
   const earlier = replicasOf(workloads, pod).filter((other) => comesBefore(other, pod));
-  return earlier.filter(isUp).length < ordinalOf(nameOf(pod));
+  return earlier.filter(isUp).length < ordinalOf(nameOf(pod)) - workloads.statefulSets.firstOrdinalOf(pod);
 }
 
 /** The pods of its StatefulSet with higher ordinals. */

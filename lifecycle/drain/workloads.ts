@@ -3,12 +3,13 @@ import { EventEmitter } from "node:events";
 import { isDeepStrictEqual } from "node:util";
 import type { KubeApi } from "../../kube/api.js";
 import { Informer } from "../../kube/informer.js";
-import { Budgets, DaemonSets, keyOf, Pods, uidOf } from "../../kube/kinds.js";
+import { Budgets, DaemonSets, keyOf, nameOf, Pods, uidOf } from "../../kube/kinds.js";
 import { Allowances, type Budget, bypassesBudgets, selects } from "./budgets.js";
 import {
   type Controller,
   displacedFrom,
   isArgoRollout,
+  ordinalOf,
   readMinReadyMs,
   replicaSetOf,
   templateHashOf,
@@ -16,9 +17,19 @@ import {
   workloadOf,
 } from "./controllers.js";
 import { DeploymentReader } from "./deployments.js";
-import { controllerOf, isFinished, isOwnedBy, isPodReady, isTerminating, runsToCompletion } from "./podRules.js";
+import {
+  controllerOf,
+  isActive,
+  isFinished,
+  isOwnedBy,
+  isPodReady,
+  isTerminating,
+  runsToCompletion,
+} from "./podRules.js";
 import { countPlaced, FALTERING_MS, hasProbe, hasStarted, type Placed, trimPod } from "./podStatus.js";
 import { dateRestarts } from "./restartTimes.js";
+import { SharedBudgets } from "./sharedBudgets.js";
+import { StatefulSetReader } from "./statefulSets.js";
 import { SurgeLedger } from "./surgeLedger.js";
 
 // Up to this many pods, a consistent list is cheap even where the API server answers it by reading them all from etcd.
@@ -30,11 +41,20 @@ const NO_PODS: V1Pod[] = [];
 
 type PodListener = (pod?: V1Pod, previous?: V1Pod) => void;
 
+/** A pod that was Ready, as far as this run knows, and began to stop `at` this time. The latest word of it, such as its removal, came at `seenAt`. */
+export interface Stop {
+  pod: V1Pod;
+  at: number;
+  seenAt: number;
+}
+
 /** The cluster's pods and disruption budgets: one watch each, shared by all the drains of a run. */
 export class Workloads {
   readonly pods: Informer<V1Pod>;
   readonly allowances = new Allowances();
   readonly deployments: DeploymentReader;
+  readonly statefulSets: StatefulSetReader;
+  readonly sharedBudgets: SharedBudgets;
   /** When the pods were last listed again, as after an outage of the API server. */
   resumedAt = -Infinity;
   private readonly surges = new Map<string, SurgeLedger>();
@@ -51,16 +71,21 @@ export class Workloads {
   private readonly minReady = new Map<string, number>();
   private readonly atFirst = new Map<string, { ready: number; placed: Placed }>();
   private readonly unready = new Map<string, V1Pod>();
+  /** By workload and UID, the earliest first. */
+  private readonly stops = new Map<string, Map<string, Stop>>();
   private loaded = false;
 
   private constructor(private readonly api: KubeApi) {
     this.deployments = new DeploymentReader(api);
+    this.statefulSets = new StatefulSetReader(api);
+    this.sharedBudgets = new SharedBudgets(api.options.clock);
     this.pods = new Informer(api, Pods, { trim: (pod) => this.trim(pod), index: (pod) => pod.spec?.nodeName });
     this.budgets = new Informer(api, Budgets, { trim: trimBudget, index: (budget) => budget.metadata?.namespace });
     this.pods.onResume = () => (this.resumedAt = api.options.clock.now());
     this.pods.subscribe((pod, previous) => this.onPod(pod, previous));
     this.budgets.subscribe((budget, previous) => {
       if (!isDeepStrictEqual(budget?.spec?.selector, previous?.spec?.selector)) this.budgetKeys.clear();
+      if (budget && previous) this.sharedBudgets.onBudget(budget, previous);
       this.changes.emit(`budget ${keyOf(budget ?? previous ?? {})}`);
     });
   }
@@ -73,6 +98,7 @@ export class Workloads {
       const pods = workloads.podsOf(name);
       workloads.atFirst.set(name, { ready: pods.filter(isPodReady).length, placed: countPlaced(pods) });
     }
+    await workloads.learnFirstOrdinals();
     return workloads;
   }
 
@@ -226,6 +252,27 @@ export class Workloads {
     return isPodReady(pod) || this.unreadySince(pod) > -Infinity;
   }
 
+  stopsOf(workload: string): Stop[] {
+    return [...(this.stops.get(workload)?.values() ?? [])];
+  }
+
+  /** For the planner, which cannot wait to learn whether a stuck pod's lower ordinals are missing. */
+  private async learnFirstOrdinals(): Promise<void> {
+    const hasOrdinalZero = (pod: V1Pod) =>
+      this.podsOf(workloadOf(pod) ?? "").some((other) => ordinalOf(nameOf(other)) === 0);
+    const unclear = this.unreadyPods().filter((pod) => isOwnedBy(pod, "StatefulSet") && !hasOrdinalZero(pod));
+    await Promise.all(unclear.map((pod) => this.statefulSets.read(pod)));
+  }
+
+  /** For a pod that is terminating or gone. */
+  private noteStop(workload: string, pod: V1Pod, wasReady: boolean): void {
+    const now = this.api.options.clock.now();
+    if (!this.podsOf(workload).some(isActive)) this.sharedBudgets.lastPods.set(workload, pod);
+    const stops = this.stops.get(workload) ?? new Map<string, Stop>();
+    const at = stops.get(uidOf(pod))?.at ?? (wasReady ? now : undefined);
+    if (at !== undefined) this.stops.set(workload, stops.set(uidOf(pod), { pod, at, seenAt: now }));
+  }
+
   private trim(pod: V1Pod): V1Pod {
     return dateRestarts(trimPod(pod), this.pods.get(keyOf(pod)), this.api.options.clock.now(), !this.loaded);
   }
@@ -252,6 +299,9 @@ export class Workloads {
     }
     if (pod && to)
       this.groups.set(to, { pods: (this.groups.get(to)?.pods ?? new Map<string, V1Pod>()).set(uidOf(pod), pod) });
+    if (pod && to && isTerminating(pod)) this.noteStop(to, pod, !previous || isPodReady(previous));
+    else if (pod && to && isPodReady(pod)) this.sharedBudgets.lastPods.delete(to);
+    else if (!pod && previous && from) this.noteStop(from, previous, isPodReady(previous));
     this.changes.emit(`node ${(pod ?? previous)?.spec?.nodeName}`, pod, previous);
     this.changes.emit(`workload ${from ?? to ?? displacedFrom(pod ?? previous ?? {})}`);
   }

@@ -31,8 +31,8 @@ export async function awaitDownSiblings(
   if (!isProgramCause(cause) && !isRenewal(cause)) return;
   const scope = await successorScope(run, run.rollout.halted, machine);
   const { clock, signal, spec, workloads, disruptions } = scope;
-  const ordered = new OrderedPods({ ...scope, api: run.services.api, removesAllCapacity: false });
-  // Only this `ordered` knows that an evicted replica is missing until it is made again.
+  const ordered = new OrderedPods({ ...scope, removesAllCapacity: false });
+  // Only this `ordered` knows the revision of an evicted replica until it is made again.
   const hasEvicted = await evictStuckSiblings(run, machine, cause, scope, ordered);
   const followsNewNode = machine.activity.action === "delete" && wantedOf(run, run.rollout).surge > 0;
   if (!disruptions || spec.force || (!hasEvicted && (followsNewNode || !isProgramCause(cause)))) return;

@@ -3,7 +3,7 @@ import type { V1Pod } from "@kubernetes/client-node";
 import { keyOf, nameOf, uidOf } from "../../kube/kinds.js";
 import { isReady } from "../../kube/nodes.js";
 import { disruptionsAllowed } from "../drain/budgets.js";
-import { comesBefore, workloadOf } from "../drain/controllers.js";
+import { comesBefore, revisionOf, workloadOf } from "../drain/controllers.js";
 import { evictIfDown } from "../drain/downPods.js";
 import type { OrderedPods } from "../drain/orderedPods.js";
 import { hasClaim, isPodReady, judgePod } from "../drain/podRules.js";
@@ -66,11 +66,12 @@ async function stuckSiblingsOf(
     .filter((pod) => isStuckAndSpare(workloads, pod, clock.now(), spec.timeout) && isDueToGo(pod));
   if (!node || stuck.length === 0) return [];
   const awaitedBy = async (pod: V1Pod): Promise<V1Pod[]> => {
-    const earlier = stuck.filter((other) => workloadOf(other) === workloadOf(pod) && comesBefore(other, pod));
+    const mayHoldUp = (other: V1Pod) => comesBefore(other, pod) || revisionOf(other) !== revisionOf(pod);
+    const siblings = stuck.filter((other) => workloadOf(other) === workloadOf(pod) && mayHoldUp(other));
     const spent = workloads.budgetsOf(pod).filter((budget) => disruptionsAllowed(budget) === 0);
     return [
       ...stuck.filter((other) => workloads.budgetsSelecting(other).some((budget) => spent.includes(budget))),
-      ...(earlier.length > 0 && (await ordered.whyNotRecreated(pod)) ? earlier : []),
+      ...(siblings.length > 0 && (await ordered.whyNotRecreated(pod)) ? siblings : []),
     ];
   };
   const facts = drainFacts(node, spec, workloads, clock.now());

@@ -4,8 +4,9 @@ const { withPatientPool } = require("./outages.js");
 const { assertSucceeded } = require("./outcome.js");
 const { excuse, MINUTE } = require("./pools.js");
 const { podsOf } = require("./scriptedPods.js");
-const { isShunned, readyOf } = require("./scriptedScheduling.js");
+const { deployOn, isShunned, readyOf, refuseCreates } = require("./scriptedScheduling.js");
 const { when } = require("./story/faults.js");
+const { outcomeOf, withoutChecker } = require("./unchecked.js");
 const { HOSTNAME } = require("./world/objects.js");
 const { Stack } = require("./world/stack.js");
 
@@ -158,5 +159,21 @@ describe("two pools in one up", () => {
       await clock.sleep(MINUTE);
       const isReported = runs.some(({ succeeded }) => !succeeded);
       assert.ok(isReported || readyOf(world, "web") === 2, "both runs succeeded, and a replica is down");
+    }));
+});
+
+describe("a Deployment with the strategy Recreate, whose pod is still stopping when its Node is cordoned", () => {
+  it("stops a rollout on which the replacement crashes", () =>
+    withoutChecker({ spec: { size: 1 } }, async (world, spec) => {
+      const { cloud, cluster, clock, stack } = world;
+      await deployOn(world, cloud.all()[0].name, "web", { replicas: 1, strategy: { type: "Recreate" } });
+      const [old] = podsOf(world, "web");
+      const retry = refuseCreates(world, cluster.workloads.apps.get("web"), () => cluster.pods.get(old.metadata.name));
+      cluster.pods.store.watchers.add(({ type }) => type === "DELETED" && clock.after(50, retry));
+      world.delays.podStop = [30_000, 30_000];
+      cluster.pods.terminate(old);
+      const { error, ready } = await outcomeOf(world, await stack.up({ ...spec, image: "crashing" }), "web");
+      assert.match(error ?? "it succeeded", /Deployment default\/web.*CrashLoopBackOff/);
+      assert.equal(ready, 1);
     }));
 });

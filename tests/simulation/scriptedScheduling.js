@@ -36,6 +36,18 @@ function startOnlyWith(world, app, needed) {
   });
 }
 
+/** No pod of the app is created while `isRefused()`. The function that this returns has its controller try again. */
+function refuseCreates({ cluster }, app, isRefused) {
+  const { store } = cluster.pods;
+  const put = store.put.bind(store);
+  store.put = (pod) => (appOf(pod) === app.name && !store.get(pod.metadata.name) && isRefused(pod) ? pod : put(pod));
+  return () => {
+    const { spec, status } = cluster.store(app.kind).get(app.name);
+    cluster.workloads.scale(app, app.replicas);
+    cluster.store(app.kind).patch(app.name, { spec, status });
+  };
+}
+
 /** Gives the fewest Ready pods that the app has had since this call. */
 function watchFewest(world, app) {
   let fewest = Infinity;
@@ -53,4 +65,4 @@ async function deployOn({ cluster: { nodes, workloads }, clock }, nodeName, name
   await clock.sleep(MINUTE);
 }
 
-module.exports = { appOf, deployOn, filterNodes, isShunned, readyOf, startOnlyWith, watchFewest };
+module.exports = { appOf, deployOn, filterNodes, isShunned, readyOf, refuseCreates, startOnlyWith, watchFewest };

@@ -1,0 +1,64 @@
+// Running pods that hide a fault: nothing like them could be made again, and only another object shows that.
+import type { V1Pod } from "@kubernetes/client-node";
+import { ReplicaSets, VolumeClaims } from "../../kube/kinds.js";
+import { ignoring } from "../../kube/transport.js";
+import { workloadOf } from "./controllers.js";
+import { isOverQuota, replicaFailureOf } from "./deployments.js";
+import { controllerOf, isActive, isFinished, isOwnedBy, isPodReady } from "./podRules.js";
+import type { DrainScope } from "./scope.js";
+
+const RECHECK_MS = 3000;
+
+export class IrreplaceablePods {
+  private readonly faults = new Map<string, { at: number; fault: string | undefined }>();
+
+  constructor(private readonly scope: DrainScope) {}
+
+  async whyKept(pod: V1Pod): Promise<string | undefined> {
+    if (this.scope.removesAllCapacity || this.scope.isUrgent || isFinished(pod)) return undefined;
+    return (await this.whyHoldsClaim(pod)) ?? (await this.whyLastOfItsKind(pod));
+  }
+
+  /** A claim that someone has deleted lasts for as long as a pod uses it, and its data with it. */
+  private async whyHoldsClaim({ metadata, spec }: V1Pod): Promise<string | undefined> {
+    for (const name of spec?.volumes?.flatMap((volume) => volume.persistentVolumeClaim?.claimName ?? []) ?? []) {
+      const key = `PersistentVolumeClaim ${metadata?.namespace}/${name}`;
+      const fault = await this.faultOf(key, async () => {
+        const claim = await this.scope.api
+          .get(VolumeClaims, { namespace: metadata?.namespace, name })
+          .catch(ignoring(403));
+        return (
+          claim?.metadata?.deletionTimestamp &&
+          `${key} is being deleted, and goes with it; save its data, then delete the pod`
+        );
+      });
+      if (fault) return fault;
+    }
+    return undefined;
+  }
+
+  /** Under a ResourceQuota the eviction itself makes room, and a PodDisruptionBudget counts the missing replicas. */
+  private async whyLastOfItsKind(pod: V1Pod): Promise<string | undefined> {
+    const { api, workloads, disruptions } = this.scope;
+    if (!disruptions || !isOwnedBy(pod, "ReplicaSet") || !isPodReady(pod) || workloads.budgetsOf(pod).length > 0)
+      return undefined;
+    const serving = workloads.podsOf(workloadOf(pod) ?? "").filter((other) => isActive(other) && isPodReady(other));
+    if (serving.length > 1) return undefined;
+    const ref = { namespace: pod.metadata?.namespace, name: controllerOf(pod)?.name ?? "" };
+    return this.faultOf(`ReplicaSet ${ref.namespace}/${ref.name}`, async () => {
+      const failure = replicaFailureOf(await api.get(ReplicaSets, ref).catch(ignoring(403)));
+      if (!failure || isOverQuota(failure)) return undefined;
+      return `it is its workload's last Ready pod, and its ReplicaSet cannot create another: ${failure}`;
+    });
+  }
+
+  /** An object that was sound is not read again in this drain. */
+  private async faultOf(key: string, read: () => Promise<string | undefined>): Promise<string | undefined> {
+    const at = this.scope.clock.now();
+    const known = this.faults.get(key);
+    if (known && (!known.fault || at - known.at < RECHECK_MS)) return known.fault;
+    const fault = await read();
+    this.faults.set(key, { at, fault });
+    return fault;
+  }
+}

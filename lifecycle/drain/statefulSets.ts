@@ -1,0 +1,60 @@
+import type { V1Pod, V1StatefulSet } from "@kubernetes/client-node";
+import type { KubeApi } from "../../kube/api.js";
+import { nameOf, StatefulSets } from "../../kube/kinds.js";
+import { hasStatus } from "../../kube/transport.js";
+import { ordinalOf, workloadOf } from "./controllers.js";
+import { controllerOf } from "./podRules.js";
+
+const FRESH_MS = 5000;
+
+/** Nothing for one that does not exist. */
+export type StatefulSetAnswer = V1StatefulSet | "forbidden" | undefined;
+
+/** Reads the StatefulSets of pods, for all the drains of a run. */
+export class StatefulSetReader {
+  private readonly reads = new Map<string, { at: number; answer: Promise<StatefulSetAnswer> }>();
+  private readonly firstOrdinals = new Map<string, number>();
+
+  constructor(private readonly api: KubeApi) {}
+
+  read(pod: V1Pod, maxAge = FRESH_MS): Promise<StatefulSetAnswer> {
+    const workload = workloadOf(pod) ?? "";
+    const at = this.api.options.clock.now();
+    const latest = this.reads.get(workload);
+    if (latest && at - latest.at < maxAge) return latest.answer;
+    const ref = { namespace: pod.metadata?.namespace, name: controllerOf(pod)?.name ?? "" };
+    const answer = this.api.get(StatefulSets, ref).then(
+      (set) => {
+        this.firstOrdinals.set(workload, set?.spec?.ordinals?.start ?? 0);
+        return set;
+      },
+      (error: unknown) => {
+        if (hasStatus(error, 403)) return "forbidden" as const;
+        this.reads.delete(workload);
+        throw error;
+      },
+    );
+    this.reads.set(workload, { at, answer });
+    return answer;
+  }
+
+  /** Its `ordinals.start`, or 0 until it has been read. */
+  firstOrdinalOf(pod: V1Pod): number {
+    return this.firstOrdinals.get(workloadOf(pod) ?? "") ?? 0;
+  }
+}
+
+export const isParallel = (set: StatefulSetAnswer): boolean =>
+  typeof set === "object" && set.spec?.podManagementPolicy === "Parallel";
+
+/** Whether the pod is left from a scale-down, and so is not made again in any case. */
+export const isScaledAway = ({ spec }: V1StatefulSet, pod: V1Pod): boolean =>
+  ordinalOf(nameOf(pod)) >= (spec?.ordinals?.start ?? 0) + (spec?.replicas ?? 1);
+
+/** The revision at which the controller would make this pod again, whichever it has now. */
+export function nextRevisionOf({ spec, status }: V1StatefulSet, pod: V1Pod): string | undefined {
+  const { type, rollingUpdate } = spec?.updateStrategy ?? {};
+  const kept = type === "RollingUpdate" && !rollingUpdate ? status?.currentReplicas : rollingUpdate?.partition;
+  const place = ordinalOf(nameOf(pod)) - (spec?.ordinals?.start ?? 0);
+  return place < (kept ?? 0) ? status?.currentRevision : status?.updateRevision;
+}
