@@ -242,6 +242,27 @@ describe("the data on a pool's machines, on a real API server with the least RBA
     );
   });
 
+  it("names a retained volume that is reserved for a claim which does not exist", async () => {
+    const nodeAffinity = {
+      required: {
+        nodeSelectorTerms: [{ matchExpressions: [{ key: "kubernetes.io/hostname", operator: "In", values: [home] }] }],
+      },
+    };
+    const claimRef = { namespace: world.namespace, name: "restored" };
+    await world.api.create(Volumes, {
+      metadata: { name: `restored-${world.namespace}` },
+      spec: {
+        accessModes: ["ReadWriteOnce"],
+        capacity: { storage: "1Gi" },
+        local: { path: "/data" },
+        nodeAffinity,
+        claimRef,
+      },
+    });
+    await pool.preview(args({ size: 0 }));
+    assert.match(pool.output, /claims are lost: test-\d+\/restored/);
+  });
+
   it("names the pod of a local volume whose affinity fits the whole pool", async () => {
     await addVolume(world, "muster/pool", pool.state.owner);
     const volumes = [{ name: "data", persistentVolumeClaim: { claimName: "ledger" } }];

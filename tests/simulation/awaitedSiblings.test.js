@@ -85,6 +85,17 @@ describe("single replicas under one PodDisruptionBudget", () => {
     }));
 });
 
+describe("a PodDisruptionBudget that its controller cannot work out", () => {
+  it("is quoted, since its counts are out of date", () =>
+    withoutChecker({}, async (world, spec) => {
+      await deploy(world, "web", { replicas: 3, maxUnavailable: 1 });
+      const conditions = [{ type: "DisruptionAllowed", status: "False", reason: "SyncFailed", message: "no scale" }];
+      world.cluster.budgets.store.patch("web", { status: { disruptionsAllowed: 0, conditions } });
+      const { error } = await world.stack.up({ ...spec, image: "second" });
+      assert.match(error.message, /allows no disruption \(SyncFailed: no scale\)/);
+    }));
+});
+
 describe("a replica that someone restarts shortly before its sibling's drain", () => {
   /** The first pod's Node is replaced, and the last pod is deleted as the new machine becomes Ready. */
   async function restartLast(world, app) {

@@ -15,10 +15,7 @@ describe("a StatefulSet whose update is stuck on its highest ordinal", () => {
   const rolling = (partition) => ({ type: "RollingUpdate", rollingUpdate: { partition } });
 
   /** Pods are made at the update revision from `partition` up, and crash there unless `startsOn` says otherwise. */
-  async function breakUpdate(
-    world,
-    { app = {}, partition = 0, strategy = rolling(partition), startsOn = (_) => false },
-  ) {
+  async function breakUpdate(world, { app = {}, partition = 0, strategy = undefined, startsOn = undefined }) {
     const { pods, workloads } = world.cluster;
     const status = { currentRevision: "db-1", updateRevision: "db-1", currentReplicas: 2 };
     const put = pods.store.put.bind(pods.store);
@@ -29,10 +26,12 @@ describe("a StatefulSet whose update is stuck on its highest ordinal", () => {
     await deploy(world, "db", { ...ORDERED, replicas: 3, ...app });
     const updateTo = (updateRevision) => {
       status.updateRevision = updateRevision;
-      world.cluster.store("StatefulSet").patch("db", { spec: { updateStrategy: strategy }, status: { ...status } });
+      world.cluster
+        .store("StatefulSet")
+        .patch("db", { spec: { updateStrategy: strategy ?? rolling(partition) }, status: { ...status } });
     };
     updateTo("db-2");
-    workloads.crashes = (pod) => pod.metadata.labels[REVISION] === "db-2" && !startsOn(pod);
+    workloads.crashes = (pod) => pod.metadata.labels[REVISION] === "db-2" && !startsOn?.(pod);
     pods.terminate(pods.get("db-2"));
     await world.clock.sleep(60 * MINUTE);
     return updateTo;

@@ -81,13 +81,17 @@ describe("faults with workloads that the simulation has found", () => {
       assert.equal(pods.store.all().filter(isHealthy).length, 2);
     }));
 
-  it("names the crash that keeps another Node, and with it a bound pod, out of service", () => {
+  it("names the crash that keeps another Node, and with it a bound pod, out of service", async () => {
     const ledger = { kind: "StatefulSet", replicas: 2, volume: "local", fragile: false };
     const options = { spec: { size: 2, drain: { deleteLocalData: true } }, apps: { ledger, api: { replicas: 1 } } };
-    return withPool(options, async (world, spec) => {
-      const { error } = await world.stack.up({ ...spec, name: "renamed", image: "crashing" });
-      assert.match(error.message, /ledger has as many pods unavailable[^]*CrashLoopBackOff/);
-    });
+    // The seed decides which of the two drains gives up first.
+    const errors = [];
+    for (const seed of [1, 2, 3, 4, 5, 6])
+      await withPool({ ...options, seed }, async (world, spec) => {
+        errors.push((await world.stack.up({ ...spec, name: "renamed", image: "crashing" })).error.message);
+      });
+    for (const error of errors) assert.match(error, /CrashLoopBackOff/);
+    assert.ok(errors.some((error) => /ledger has as many pods unavailable/.test(error)));
   });
 
   it("keeps a local volume that is bound just before the cordon, under the released RBAC", () =>
