@@ -7,7 +7,8 @@ import { isOverQuota, replicaFailureOf } from "./deployments.js";
 import { controllerOf, isActive, isFinished, isOwnedBy, isPodReady } from "./podRules.js";
 import type { DrainScope } from "./scope.js";
 
-const RECHECK_MS = 3000;
+const FAULT_FRESH_MS = 3000;
+const SOUND_FRESH_MS = 30_000;
 
 export class IrreplaceablePods {
   private readonly faults = new Map<string, { at: number; fault: string | undefined }>();
@@ -52,11 +53,10 @@ export class IrreplaceablePods {
     });
   }
 
-  /** An object that was sound is not read again in this drain. */
   private async faultOf(key: string, read: () => Promise<string | undefined>): Promise<string | undefined> {
     const at = this.scope.clock.now();
     const known = this.faults.get(key);
-    if (known && (!known.fault || at - known.at < RECHECK_MS)) return known.fault;
+    if (known && at - known.at < (known.fault ? FAULT_FRESH_MS : SOUND_FRESH_MS)) return known.fault;
     const fault = await read();
     this.faults.set(key, { at, fault });
     return fault;

@@ -43,6 +43,8 @@ export interface TrackerScope {
   kindOfNode: (name: string) => "own" | "deleted" | "takenOver" | "other";
   /** Whether this run is going to drain the Node. */
   isLeaving: (name: string) => boolean;
+  /** Whether pods may find this Node unlike the one that they left, since it is of a rollout or not the pool's. */
+  isUntried: (name: string) => boolean;
   /** Whether the pod is waited for although its Node is unreachable. */
   isStillAwaited: (pod: V1Pod) => boolean;
 }
@@ -86,7 +88,7 @@ export class MoveTracker {
       isUntouched: (nodeName) => !this.freed.has(nodeName) && scope.isLeaving(nodeName),
     });
     this.pending.start();
-    this.crashedJobs = new CrashedJobs(scope.workloads, scope.clock, (workload) =>
+    this.crashedJobs = new CrashedJobs(scope, (workload) =>
       Math.min(...(store.workloads[workload]?.evictions ?? []).map(({ at }) => (at < this.startedAt ? Infinity : at))),
     );
     this.forgetAnswers();
@@ -216,8 +218,9 @@ export class MoveTracker {
     if (now - since < LATE_MS) return true;
     if (isArgoRollout(controller)) return this.isReplicaSetShort(controller, eviction, pods, since);
     const replicas = this.replicasSince(controller, since);
+    const mayHaveGivenUp = typeof replicas === "object" ? replicas.hasGivenUp : replicas === "forbidden";
+    if (mayHaveGivenUp && this.crashOf(controller, eviction)) return true;
     if (typeof replicas === "object") {
-      if (replicas.hasGivenUp && this.crashOf(controller, eviction)) return true;
       const isScaledAway = !!eviction.name && ordinalOf(eviction.name) >= (replicas.endOrdinal ?? Infinity);
       if (isScaledAway || others < replicas.count) return !isScaledAway;
       // The unready pods of a Deployment's stuck rollout make up its numbers, but replace no pod of another revision.

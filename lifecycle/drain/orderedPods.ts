@@ -1,5 +1,5 @@
 import type { V1Pod } from "@kubernetes/client-node";
-import { keyOf, nameOf } from "../../kube/kinds.js";
+import { createdAt, keyOf, nameOf } from "../../kube/kinds.js";
 import { comesBefore, ordinalOf, revisionOf, workloadOf } from "./controllers.js";
 import { isOpen } from "./moves.js";
 import { controllerOf, hasClaim, isOwnedBy, isPodReady, isTerminating } from "./podRules.js";
@@ -7,7 +7,8 @@ import { cannotStart, hasRestarted, strictTopologyKeys } from "./podStatus.js";
 import type { DrainScope } from "./scope.js";
 import { isParallel, isScaledAway, nextRevisionOf, type StatefulSetAnswer } from "./statefulSets.js";
 
-type OrderScope = Pick<DrainScope, "workloads" | "disruptions" | "removesAllCapacity" | "isNodeUnreachable">;
+type OrderScope = Pick<DrainScope, "workloads" | "disruptions" | "removesAllCapacity" | "isNodeUnreachable"> &
+  Partial<Pick<DrainScope, "isUrgent">>;
 
 /** A StatefulSet's pod, with its siblings and the names of those that Muster is moving. */
 interface Replica {
@@ -41,11 +42,9 @@ export class OrderedPods {
     const moves = disruptions.movesOf(workload).filter(isOpen);
     const moving = new Set(moves.map(({ eviction }) => eviction.name));
     const replica = { pod, workload, siblings: workloads.podsOf(workload), moving };
-    return (
-      (await this.whyBehindDownPod(replica, hasZonalSpread)) ??
-      (await this.whyBehindMissingPod(replica)) ??
-      (await this.whyAtStuckRevision(replica))
-    );
+    const behind = await this.whyBehindDownPod(replica, hasZonalSpread);
+    if (behind || this.scope.isUrgent) return behind;
+    return (await this.whyBehindMissingPod(replica)) ?? (await this.whyAtStuckRevision(replica));
   }
 
   /** An `OrderedReady` StatefulSet does not recreate a pod while one with a lower ordinal is down. */
@@ -89,12 +88,14 @@ export class OrderedPods {
     );
     const set = suspects.length > 0 ? await workloads.statefulSets.read(pod) : undefined;
     if (!set || (set !== "forbidden" && isScaledAway(set, pod))) return undefined;
-    const stuck = suspects.find((other) => set === "forbidden" || revisionOf(other) === nextRevisionOf(set, pod));
+    const isOfNextRevision = (other: V1Pod) =>
+      set === "forbidden" ? createdAt(other) >= createdAt(pod) : revisionOf(other) === nextRevisionOf(set, pod);
+    const stuck = suspects.find(isOfNextRevision);
     if (!stuck) return undefined;
     this.lastStuck.set(workload, stuck);
     return (
       `its StatefulSet would recreate it at revision ${revisionOf(stuck)}${doubtOf(set, "that")}, at which ` +
-      `${keyOf(stuck)} is not Ready; fix or roll back that update`
+      `${keyOf(stuck)} is not Ready; fix that pod, or roll the update back`
     );
   }
 }

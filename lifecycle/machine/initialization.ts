@@ -150,7 +150,7 @@ export function requireNoWarnedTaints(run: Run): void {
     const [taint] = taints.filter((each) => !isPassing(each));
     if (taint)
       throw new Error(
-        `${machine.name} could not take its pods: it has the taint ${taintKey(taint)}, unlike the old Nodes`,
+        `${machine.name} could not take its pods: it has the taint ${taintKey(taint)}, unlike the old Nodes; lift it, or list it in taints`,
       );
   }
 }

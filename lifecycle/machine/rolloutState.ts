@@ -142,6 +142,10 @@ export function startRollout({ config, services, state: loaded }: Pool, holder: 
         removesAllCapacity: removesAllCapacity(config),
         // A pod that is bound to a Node which was taken over comes back no more than if that were gone.
         nodeNamed: (name: string) => (isTakenOver(nodes.get(name)) ? undefined : nodes.get(name)),
+        isUntried: (name: string) => {
+          const machine = machines.onNodeNamed(name);
+          return !machine || !!machine.stored.staged || !!machine.activity.isNew;
+        },
         kindOfNode: (name: string) => {
           const machine = machines.onNodeNamed(name);
           // A host's name may be in use again, and a delete may have been given up.

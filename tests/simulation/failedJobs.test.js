@@ -3,10 +3,11 @@ const assert = require("node:assert/strict");
 const { report } = require("./downPods.js");
 const { assertSucceeded } = require("./outcome.js");
 const { MINUTE } = require("./pools.js");
-const { CRASHED, onStartOnNewImage, podsOf } = require("./scriptedPods.js");
+const { CRASHED, isOnNewImage, onStartOnNewImage, podsOf } = require("./scriptedPods.js");
 const { appOf, deployOn, readyOf, refuseCreates } = require("./scriptedScheduling.js");
 const { withoutChecker } = require("./unchecked.js");
-const { isTerminating } = require("./world/objects.js");
+const { isFinished, isHealthy, isTerminating } = require("./world/objects.js");
+const { GRANTS } = require("./world/rbac.js");
 
 const hasCrashed = (pod) => pod.status.containerStatuses?.[0]?.restartCount > 0;
 const imagesOf = ({ cloud }) => cloud.all().map(({ image }) => image);
@@ -46,6 +47,42 @@ describe("a Job that fails during a rollout", () => {
         assert.equal(running(), 2);
         assertSucceeded(await world.stack.up({ ...spec, image: "second" }));
       }));
+
+  it("stops it under the released RBAC, which hides the Job", () =>
+    withoutChecker({}, async (world, spec) => {
+      await deployJobs(world, hasCrashed, 5 * MINUTE);
+      world.cluster.grants = GRANTS.released;
+      const { error } = await world.stack.up({ ...spec, image: "crashing" });
+      assert.match(error?.message ?? "it succeeded", /Job default\/train-.*CrashLoopBackOff/);
+    }));
+
+  it("stops it if the new machine could not pull its image before its deadline", () =>
+    withoutChecker({}, async (world, spec) => {
+      const cannotPull = { state: { waiting: { reason: "ImagePullBackOff" } }, restartCount: 0 };
+      await deployJobs(world, (pod) => isOnNewImage(world, pod), 5 * MINUTE);
+      const { store } = world.cluster.pods;
+      const put = store.put.bind(store);
+      store.put = (pod) =>
+        isHealthy(pod) && isOnNewImage(world, pod) ? report(world, pod, false, [cannotPull], "Pending") : put(pod);
+      const { error } = await world.stack.up({ ...spec, image: "second" });
+      assert.match(error?.message ?? "it succeeded", /Job default\/train-.*ImagePullBackOff/);
+    }));
+
+  it("does not stop a shrink if its pod crashes on one of the pool's old Nodes", () =>
+    withoutChecker({}, async (world, spec) => {
+      await deployJobs(world, hasCrashed, MINUTE);
+      world.cluster.workloads.crashes = () => true;
+      assertSucceeded(await world.stack.up({ ...spec, size: 2 }));
+    }));
+
+  it("does not if it completes after a restart, and is cleaned up", () =>
+    withoutChecker({}, async (world, spec) => {
+      await deployJobs(world, isFinished, 1000, { isDeleted: true });
+      const completed = { state: { terminated: { exitCode: 0 } }, restartCount: 1 };
+      const complete = (name) => report(world, world.cluster.pods.get(name), false, [completed], "Succeeded");
+      onStartOnNewImage(world, ({ metadata }) => world.clock.after(1000, () => complete(metadata.name)));
+      assertSucceeded(await world.stack.up({ ...spec, image: "second" }));
+    }));
 
   it("does not if the eviction alone has used up its backoffLimit", () =>
     withoutChecker({}, async (world, spec) => {

@@ -22,6 +22,17 @@ describe("a pod whose claim someone has deleted", () => {
       assert.equal(app.evictions, 0);
     }));
 
+  it("is not evicted either if that happens while it waits for its PodDisruptionBudget", () =>
+    withoutChecker({}, async (world, spec) => {
+      const { cluster, clock } = world;
+      const app = await deploy(world, "db", { kind: "StatefulSet", replicas: 1, volume: "network", maxUnavailable: 0 });
+      const metadata = { deletionTimestamp: clock.timestamp };
+      clock.after(2 * MINUTE, () => cluster.store("PersistentVolumeClaim").patch("data-db-0", { metadata }));
+      clock.after(4 * MINUTE, () => cluster.budgets.store.patch("db", { status: { disruptionsAllowed: 1 } }));
+      assert.match((await upgrade(world, spec, "db")).error ?? "it succeeded", /is being deleted/);
+      assert.equal(app.evictions, 0);
+    }));
+
   it("does not hold up a destroy", () =>
     withoutChecker({}, async (world) => {
       await deleteClaim(world);

@@ -73,6 +73,16 @@ describe("a StatefulSet whose update is stuck on its highest ordinal", () => {
         assert.deepEqual(await upgrade(world, spec), { error: undefined, ready: 2 });
       }));
 
+  it("moves the updated pods if it cannot be read, and the one that is down is older", () =>
+    withoutChecker({}, async (world, spec) => {
+      const updateTo = await breakUpdate(world, { strategy: { type: "OnDelete" } });
+      updateTo("db-3");
+      for (const name of ["db-0", "db-1"]) world.cluster.pods.terminate(world.cluster.pods.get(name));
+      await world.clock.sleep(5 * MINUTE);
+      world.cluster.grants = GRANTS.released;
+      assert.deepEqual(await upgrade(world, spec), { error: undefined, ready: 3 });
+    }));
+
   it("moves them once the update is rolled back", () =>
     withoutChecker({}, async (world, spec) => {
       (await breakUpdate(world, {}))("db-1");
