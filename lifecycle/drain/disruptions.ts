@@ -15,7 +15,7 @@ import {
   type WorkloadEvictions,
 } from "./moves.js";
 import { EVICTION_LAPSES_MS, MoveTracker, type TrackerScope } from "./moveTracker.js";
-import { isDaemon, isPodReady, isTerminating } from "./podRules.js";
+import { controllerOf, isDaemon, isPodReady, isTerminating } from "./podRules.js";
 import { isPreempted } from "./podStatus.js";
 import { inTurn, nodeAhead, type Turn } from "./turns.js";
 
@@ -58,6 +58,8 @@ export class Disruptions {
   readonly tracker: MoveTracker;
   /** The workloads of which two pods that were down together might keep each other from coming back, and why. */
   readonly oneAtATime = new Map<string, string>();
+  /** The pods that successors have preempted and that cannot move, each with the Node whose drain it was. */
+  readonly preempted: { pod: V1Pod; forPodsOf: string }[] = [];
   failure: Error | undefined;
   /** When this run's first eviction could be sent. */
   firstStoredAt: number | undefined;
@@ -224,7 +226,9 @@ export class Disruptions {
       (successor ? (successor.spec?.priority ?? 0) : this.highestPriority) > priority;
     const cause = this.ownMoves().find((move) => isOpen(move) && !move.successor?.spec?.nodeName && outranks(move));
     // A negative priority marks a placeholder, which is there to be preempted.
-    if (cause && priority >= 0) this.followUnasked(pod, { node: cause.eviction.node });
+    if (!cause || priority < 0) return;
+    if (isDaemon(pod) || !controllerOf(pod)) this.preempted.push({ pod, forPodsOf: cause.eviction.node });
+    else this.followUnasked(pod, { node: cause.eviction.node });
   }
 
   private allowed(controller: Controller, moves: Move[], pods: V1Pod[]): number {

@@ -70,10 +70,15 @@ export const isUnschedulable = (pod: V1Pod): boolean => !pod.spec?.nodeName && r
 const AWAITS_CLAIM =
   /ephemeral volume controller|unbound immediate|is being deleted|was not created for pod|resourceclaim/i;
 
-/** Whether the scheduler refuses it only until a gate is lifted, a claim is made, or the pods that it preempts are gone. */
+/** Whether it waits only for a gate, a claim, the end of the pods that it preempts, or the retry of a failed bind. */
 export function isPutOff({ status }: V1Pod): boolean {
   const { reason, message = "" } = refusalOf(status) ?? {};
-  return reason === "SchedulingGated" || AWAITS_CLAIM.test(message) || !!status?.nominatedNodeName;
+  return (
+    reason === "SchedulingGated" ||
+    reason === "SchedulerError" ||
+    AWAITS_CLAIM.test(message) ||
+    !!status?.nominatedNodeName
+  );
 }
 
 const FOR_OTHER_PODS = /affinity rules|topology spread|ReadWriteOncePod/;

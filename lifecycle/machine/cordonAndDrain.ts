@@ -27,6 +27,7 @@ import {
 } from "./drainScope.js";
 import { awaitFreshWatches, freshnessFromNow } from "./freshness.js";
 import { requireLabelledDaemonSetsStay } from "./labelledDaemonSets.js";
+import { requirePreemptedDaemonSets } from "./lostDaemonSets.js";
 import { requireDaemonSetsOnNewerPools } from "./newerPools.js";
 import { markNode } from "./node.js";
 import type { Run } from "./rolloutState.js";
@@ -144,6 +145,7 @@ function cordonAndDrain(
           await recheckCanary(run, machine, cause, signal);
           await requireDaemonSetsOnNewerPools(run, machine, nodeName);
           await requireLabelledDaemonSetsStay(run, machine, nodeName, cause);
+          if (!scope.leavesPoolShort && !scope.isUrgent) await requirePreemptedDaemonSets(run, nodeName);
         });
         activity.drain = "done";
         await awaitVolumes(scope, await run.rollout.attachments(), staying);

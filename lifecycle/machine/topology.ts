@@ -31,7 +31,10 @@ export function leaveBlockedTopologies(run: Run, machine: TrackedMachine, worklo
   hideLabels(run, machine, blockedKeys.get(workloads)?.keys ?? []);
 }
 
-function hideLabels(run: Run, machine: TrackedMachine, keys: string[]): void {
+function hideLabels(run: Run, machine: TrackedMachine, blocking: string[]): void {
+  // A cloud controller would restore a zone or region label from its deprecated twin.
+  const twinOf = (key: string) => key.replace(/^topology(?=\.kubernetes\.io\/)/, "failure-domain.beta");
+  const keys = [...blocking, ...blocking.map(twinOf)];
   const { marks } = machine.activity;
   const { hiddenLabels = [] } = marks;
   if (keys.every((key) => hiddenLabels.includes(key))) return;

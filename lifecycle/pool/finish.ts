@@ -1,11 +1,14 @@
+import { keyOf } from "../../kube/kinds.js";
 import { abridged, messageOf } from "../../support/log.js";
 import { workloadName } from "../drain/controllers.js";
 import { isOpen, type Move } from "../drain/moves.js";
+import { controllerOf } from "../drain/podRules.js";
 import { awaitSuccessors, isBack } from "../drain/successors.js";
 import { machinesToRecheck, updateHealth } from "../health/check.js";
 import { checkDrainedDaemonSets, inheritDaemonSets } from "../machine/drainedDaemonSets.js";
 import { successorScope } from "../machine/drainScope.js";
 import { requireEarlierChanges } from "../machine/baseline.js";
+import { requireDaemonSetsLeft, requirePreemptedDaemonSets } from "../machine/lostDaemonSets.js";
 import type { Run } from "../machine/rolloutState.js";
 import { passLastChecks } from "../machine/soak.js";
 import { REMEDIES } from "../machine/steps.js";
@@ -28,8 +31,11 @@ export async function finish(run: Run, plan: Plan | undefined): Promise<void> {
   if (!halted.aborted) inheritDaemonSets(run);
   if (!halted.aborted) await requireEarlierChanges(run, "end");
   if (!halted.aborted) await checkDrainedDaemonSets(run);
+  if (!halted.aborted) await requirePreemptedDaemonSets(run);
+  if (!halted.aborted) await requireDaemonSetsLeft(run);
   if (!halted.aborted) await passLastChecks(run, plan);
   if (!halted.aborted) reportOutages(run);
+  if (!halted.aborted) reportPreempted(run);
   if (!halted.aborted) reportOutOfService(run);
   if (!halted.aborted && plan) reportLeft(run, plan);
   if (!halted.aborted && run.config.purpose !== "delete") await refreshStatus(run);
@@ -73,6 +79,14 @@ function reportOutages({ config, services, rollout }: Run): void {
   const down = watchedPods?.names().filter((name) => watchedPods.hasGoneDown(name) && !followed.has(name)) ?? [];
   if (down.length > 0)
     services.log.warn(`These workloads had Ready pods when the run began, and have none now: ${abridged(down, 10)}.`);
+}
+
+function reportPreempted({ services, rollout }: Run): void {
+  const lost = rollout.openDisruptions?.preempted.flatMap(({ pod }) => (controllerOf(pod) ? [] : keyOf(pod))) ?? [];
+  if (lost.length > 0)
+    services.log.warn(
+      `These pods were preempted for moved ones, and have no controller to start them again: ${abridged(lost, 10)}.`,
+    );
 }
 
 /** Only a run lifts the taint, and there may be none between two updates. */

@@ -62,6 +62,7 @@ describe("a new machine that is a storage Node, beside an older replicated volum
   it("stays if a repair has finished its join", () =>
     withoutChecker({ spec: { minReady: "30s" } }, async (world, spec) => {
       const { cloud, clock, stack } = world;
+      await deploy(world, "logs", logs);
       installMayastor(world);
       await clock.sleep(HOUR);
       let readyAt;
@@ -72,6 +73,8 @@ describe("a new machine that is a storage Node, beside an older replicated volum
       );
       const { name } = cloud.all()[3];
       assertSucceeded(await stack.repair());
+      await clock.sleep(HOUR);
+      assertSucceeded(await stack.up({ ...spec, image: "second", holdBack: 3, size: 4 }));
       await stack.up({ ...spec, size: 4 });
       assert.ok(cloud.machines.has(name));
     }));
