@@ -14,7 +14,7 @@ const CONTROLLER_LAG_MS = 2000;
 
 /** Why a Ready pod should stay for now, although its limits would let it go. */
 export function whyAwaitsSibling(scope: DrainScope, pod: V1Pod, [budget]: Budget[]): string | undefined {
-  if (!isPodReady(pod)) return undefined;
+  if (!isPodReady(pod) || scope.isUrgent) return undefined;
   if (!budget) return isBesideRestart(scope, pod) ? "another replica is restarting" : undefined;
   const uncounted = followsReplicas(budget) && uncountedWorkload(scope, pod, budget);
   return uncounted
@@ -31,7 +31,7 @@ function uncountedWorkload({ workloads, disruptions }: DrainScope, pod: V1Pod, b
 /** A StatefulSet may need a quorum, so all its pods wait for one that someone else has stopped. Of others, the last does. */
 function isBesideRestart(scope: DrainScope, pod: V1Pod): boolean {
   const { workloads, disruptions, clock, spec, startedAt } = scope;
-  if (!disruptions || scope.removesAllCapacity || scope.isUrgent || spec.force || runsToCompletion(pod)) return false;
+  if (!disruptions || scope.removesAllCapacity || spec.force || runsToCompletion(pod)) return false;
   const workload = workloadOf(pod) ?? "";
   const now = clock.now();
   const patience = spec.timeout / 4;

@@ -58,8 +58,8 @@ export class Disruptions {
   readonly tracker: MoveTracker;
   /** The workloads of which two pods that were down together might keep each other from coming back, and why. */
   readonly oneAtATime = new Map<string, string>();
-  /** The pods that successors have preempted and that cannot move, each with the Node whose drain it was. */
-  readonly preempted: { pod: V1Pod; forPodsOf: string }[] = [];
+  /** The pods that successors have preempted and that cannot move, each with the moves that may be the cause. */
+  readonly preempted: { pod: V1Pod; forPodsOf: string; movedWorkloads: string[] }[] = [];
   failure: Error | undefined;
   /** When this run's first eviction could be sent. */
   firstStoredAt: number | undefined;
@@ -224,10 +224,13 @@ export class Disruptions {
     const priority = pod.spec?.priority ?? 0;
     const outranks = ({ successor }: Move) =>
       (successor ? (successor.spec?.priority ?? 0) : this.highestPriority) > priority;
-    const cause = this.ownMoves().find((move) => isOpen(move) && !move.successor?.spec?.nodeName && outranks(move));
+    const causes = this.ownMoves().filter((move) => isOpen(move) && !move.successor?.spec?.nodeName && outranks(move));
+    const [cause] = causes;
+    const movedWorkloads = causes.map(({ controller }) => workloadName(controller));
     // A negative priority marks a placeholder, which is there to be preempted.
     if (!cause || priority < 0) return;
-    if (isDaemon(pod) || !controllerOf(pod)) this.preempted.push({ pod, forPodsOf: cause.eviction.node });
+    if (isDaemon(pod) || !controllerOf(pod))
+      this.preempted.push({ pod, forPodsOf: cause.eviction.node, movedWorkloads });
     else this.followUnasked(pod, { node: cause.eviction.node });
   }
 

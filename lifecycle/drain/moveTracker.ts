@@ -125,7 +125,11 @@ export class MoveTracker {
 
   describe({ controller, eviction, successor, lost, failed, state }: Move): string {
     const workload = workloadName(controller);
-    if (failed) return `${workload}: ${[successor ?? [], failed].flat().map(describeUnready).join("; ")}`;
+    const isHiddenJob = controller.kind === "Job" && this.replicas.get(workload)?.answer === "forbidden";
+    const doubt = isHiddenJob
+      ? " (Muster lacks the permission to get jobs, so it assumes that this one has failed)"
+      : "";
+    if (failed) return `${workload}: ${[successor ?? [], failed].flat().map(describeUnready).join("; ")}${doubt}`;
     // It may crash on the only Node that had room for it.
     const refusal = successor && this.refusals.get(podId(successor));
     if (refusal) return `${workload}: ${describeUnready(successor)}; before that it was Pending: ${refusal}`;

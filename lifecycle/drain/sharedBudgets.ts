@@ -1,7 +1,7 @@
 // The disruption controller adds up the replicas of those controllers that have a pod. So a PodDisruptionBudget that
 // spans several workloads opens while one of them has none, as between a single replica's end and its successor.
 import type { V1Pod } from "@kubernetes/client-node";
-import { keyOf } from "../../kube/kinds.js";
+import { keyOf, timeOf } from "../../kube/kinds.js";
 import type { Clock } from "../../support/clock.js";
 import { type Budget, selects } from "./budgets.js";
 
@@ -12,8 +12,8 @@ const RECREATION_MS = 30_000;
 export const followsReplicas = ({ spec }: Budget): boolean => typeof spec?.minAvailable !== "number";
 
 export class SharedBudgets {
-  /** By workload, its last pod, from when that begins to stop until another is Ready. */
-  readonly lastPods = new Map<string, V1Pod>();
+  /** By workload, its last pod and the latest word of it, from when it begins to stop until another is Ready. */
+  readonly lastPods = new Map<string, { pod: V1Pod; seenAt: number }>();
   /** By budget, how many pods it expected before that number last fell. */
   private readonly falls = new Map<string, { from: number; at: number }>();
 
@@ -31,8 +31,12 @@ export class SharedBudgets {
     if ((budget.status?.expectedPods ?? 0) >= (this.falls.get(keyOf(budget))?.from ?? 0)) return [];
     const isSelected = ({ metadata }: V1Pod) =>
       metadata?.namespace === budget.metadata?.namespace && selects(budget.spec?.selector, metadata?.labels);
-    return [...this.lastPods].flatMap(([workload, pod]) =>
-      isSelected(pod) && (this.recentFall(budget) || isAwaited(workload)) ? workload : [],
+    // The budget's watch may show the pod's end before the pods' watch does.
+    const hasJustGone = (pod: V1Pod, seenAt: number) =>
+      !!this.recentFall(budget) &&
+      this.clock.now() - Math.max(seenAt, timeOf(pod.metadata?.deletionTimestamp) ?? 0) < RECREATION_MS;
+    return [...this.lastPods].flatMap(([workload, { pod, seenAt }]) =>
+      isSelected(pod) && (hasJustGone(pod, seenAt) || isAwaited(workload)) ? workload : [],
     );
   }
 

@@ -267,7 +267,7 @@ export class Workloads {
   /** For a pod that is terminating or gone. */
   private noteStop(workload: string, pod: V1Pod, wasReady: boolean): void {
     const now = this.api.options.clock.now();
-    if (!this.podsOf(workload).some(isActive)) this.sharedBudgets.lastPods.set(workload, pod);
+    if (!this.podsOf(workload).some(isActive)) this.sharedBudgets.lastPods.set(workload, { pod, seenAt: now });
     const stops = this.stops.get(workload) ?? new Map<string, Stop>();
     const at = stops.get(uidOf(pod))?.at ?? (wasReady ? now : undefined);
     if (at !== undefined) this.stops.set(workload, stops.set(uidOf(pod), { pod, at, seenAt: now }));

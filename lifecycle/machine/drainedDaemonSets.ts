@@ -15,6 +15,9 @@ import type { Run } from "./rolloutState.js";
 export async function noteDaemonSets(run: Run, nodeName: string): Promise<void> {
   const { state, rollout } = run;
   const workloads = await state.workloads();
+  const daemonsOf = ({ observed }: TrackedMachine) =>
+    observed.node ? daemonsOn(run, workloads, nameOf(observed.node)) : [];
+  rollout.daemonSetsAtFirst ??= new Set(state.machines.all().flatMap(daemonsOf).map(workloadOf));
   const running = new Map(daemonsOn(run, workloads, nodeName).map((pod) => [workloadOf(pod) ?? "", pod]));
   for (const [name, pod] of running) rollout.drainedDaemons.set(name, pod);
   const down = workloads.podsOn(nodeName).filter((pod) => isDaemon(pod) && !isPodReady(pod) && hasRestarted(pod));

@@ -1,5 +1,5 @@
 // A DaemonSet can lose pods through a run that evicts none of them: by preemption, or by its own stuck update.
-import { keyOf, nameOf } from "../../kube/kinds.js";
+import { nameOf } from "../../kube/kinds.js";
 import { isReady } from "../../kube/nodes.js";
 import { sleep } from "../../support/clock.js";
 import { abridged } from "../../support/log.js";
@@ -7,51 +7,80 @@ import { workloadOf } from "../drain/controllers.js";
 import { isDaemon, isOwnedBy } from "../drain/podRules.js";
 import { describeUnready } from "../drain/podStatus.js";
 import { removesAllCapacity } from "../model/config.js";
+import type { PreemptedDaemon, TrackedMachine } from "../model/machine.js";
 import { DAEMON_POLL_MS, daemonsOn, newMachines, targets } from "./daemonSets.js";
 import type { Run } from "./rolloutState.js";
 
-/** Waits for the DaemonSet pods that were preempted for the pods of this Node, or of any. They can run nowhere else. */
-export function requirePreemptedDaemonSets(run: Run, drained?: string): Promise<void> {
-  const { state, rollout } = run;
-  return awaitNoReasons(run, async () => {
-    const reasons: string[] = [];
-    for (const { pod, forPodsOf } of rollout.openDisruptions?.preempted ?? []) {
-      const nodeName = pod.spec?.nodeName ?? "";
-      const node = state.nodes.get(nodeName);
-      const host = state.machines.onNodeNamed(nodeName);
-      if (!isOwnedBy(pod, "DaemonSet") || !node || !isReady(node) || node.spec?.unschedulable) continue;
-      // Its Node's own drain will make room.
-      if (drained && (drained !== forPodsOf || host?.activity.marks.avoided)) continue;
-      const workloads = await state.workloads();
-      if (daemonsOn(run, workloads, nodeName).some((other) => workloadOf(other) === workloadOf(pod))) continue;
-      if (targets(await workloads.daemonSetOf(pod), node))
-        reasons.push(
-          `${keyOf(pod)} was preempted on ${nodeName} for a pod from ${forPodsOf}; give its DaemonSet a higher priority`,
-        );
-    }
-    return reasons;
+/** Keeps a drained machine while a DaemonSet's pod that was preempted for its pods is down, in a retry too. */
+export async function requirePreemptedDaemonSets(
+  run: Run,
+  { stored }: TrackedMachine,
+  nodeName: string,
+): Promise<void> {
+  const found = preemptedDaemons(run).filter(({ forPodsOf }) => forPodsOf === nodeName);
+  // Their Nodes' own drains will make room.
+  const stays = ({ node }: PreemptedDaemon) => !run.state.machines.onNodeNamed(node)?.activity.marks.avoided;
+  const victims = [...(stored.preempted ?? []), ...found].filter(stays);
+  if (victims.length === 0) return;
+  stored.preempted = [...new Map(victims.map((it) => [`${it.workload} ${it.node}`, it])).values()];
+  await run.state.record.save(run.services.api);
+  await awaitNoReasons(run, () => whyStillPreempted(run, victims));
+  stored.preempted = undefined;
+}
+
+/** For the end of a run. An unattended one must be free for the next notice, so it only warns. */
+export async function checkLostDaemonSets(run: Run): Promise<void> {
+  const { config, services } = run;
+  const reasonsNow = async () => [...(await whyStillPreempted(run, preemptedDaemons(run))), ...whyNoneLeft(run)];
+  if (config.purpose !== "repair" && !config.isAgent) return awaitNoReasons(run, reasonsNow);
+  const reasons = await reasonsNow();
+  if (reasons.length > 0) services.log.warn(`${describeLosses(reasons)}.`);
+}
+
+/** Any priority class may preempt, so a victim counts only where a moved pod has taken its place. */
+function preemptedDaemons({ rollout: { openDisruptions, watchedPods } }: Run): PreemptedDaemon[] {
+  return (openDisruptions?.preempted ?? []).flatMap(({ pod, forPodsOf, movedWorkloads }) => {
+    const node = pod.spec?.nodeName ?? "";
+    const hasMovedIn = watchedPods?.podsOn(node).some((other) => movedWorkloads.includes(workloadOf(other) ?? ""));
+    return isOwnedBy(pod, "DaemonSet") && hasMovedIn ? { workload: workloadOf(pod) ?? "", node, forPodsOf } : [];
   });
 }
 
-/** For the end of a run. A new Node gets a DaemonSet's latest revision, even if only an older one starts. */
-export function requireDaemonSetsLeft(run: Run): Promise<void> {
-  const workloads = run.rollout.watchedPods;
-  return awaitNoReasons(run, () => {
-    const nodes = run.rollout.hasBegun ? newMachines(run).flatMap(({ observed }) => observed.node ?? []) : [];
-    const pods = nodes.filter(isReady).flatMap((node) => workloads?.podsOn(nameOf(node)).filter(isDaemon) ?? []);
-    const down = [...new Map(pods.map((pod) => [workloadOf(pod) ?? "", pod]))].filter(([name]) =>
-      workloads?.hasGoneDown(name),
-    );
-    return Promise.resolve(down.map(([name, pod]) => `${name} has no Ready pod left: ${describeUnready(pod)}`));
-  });
+async function whyStillPreempted(run: Run, victims: PreemptedDaemon[]): Promise<string[]> {
+  const reasons: string[] = [];
+  for (const { workload, node: nodeName, forPodsOf } of victims) {
+    const node = run.state.nodes.get(nodeName);
+    if (!node || !isReady(node) || node.spec?.unschedulable) continue;
+    const workloads = await run.state.workloads();
+    const [pod] = workloads.podsOf(workload);
+    if (!pod || daemonsOn(run, workloads, nodeName).some((other) => workloadOf(other) === workload)) continue;
+    if (targets(await workloads.daemonSetOf(pod), node))
+      reasons.push(`${workload} was preempted on ${nodeName} for a pod from ${forPodsOf}; give it a higher priority`);
+  }
+  return reasons;
 }
+
+/** A new Node gets a DaemonSet's latest revision, even if only an older one starts. */
+function whyNoneLeft(run: Run): string[] {
+  const { hasBegun, watchedPods: workloads, daemonSetsAtFirst } = run.rollout;
+  if (!hasBegun || !workloads) return [];
+  const nodes = newMachines(run).flatMap(({ observed }) =>
+    observed.node && isReady(observed.node) ? observed.node : [],
+  );
+  const pods = nodes.flatMap((node) => workloads.podsOn(nameOf(node)).filter(isDaemon));
+  return [...new Map(pods.map((pod) => [workloadOf(pod) ?? "", pod]))]
+    .filter(([name]) => daemonSetsAtFirst?.has(name) && workloads.hasGoneDown(name))
+    .map(([name, pod]) => `${name} has no Ready pod left: ${describeUnready(pod)}`);
+}
+
+const describeLosses = (reasons: string[]) => `DaemonSets have lost pods: ${abridged(reasons, 5, "; ")}`;
 
 async function awaitNoReasons({ config, services, rollout }: Run, reasonsNow: () => Promise<string[]>): Promise<void> {
   const { awaitWorkloads, timeout } = config.spec.drain;
   if (!awaitWorkloads || removesAllCapacity(config)) return;
   const until = services.clock.now() + timeout;
   for (let reasons; (reasons = await reasonsNow()).length > 0;) {
-    if (services.clock.now() >= until) throw new Error(`DaemonSets have lost pods: ${abridged(reasons, 5, "; ")}`);
+    if (services.clock.now() >= until) throw new Error(describeLosses(reasons));
     await sleep(services.clock, DAEMON_POLL_MS, rollout.halted);
   }
 }

@@ -69,6 +69,8 @@ export interface RolloutState {
   /** Set once they have started. */
   watchedPods?: Workloads;
   openDisruptions?: Disruptions;
+  /** The DaemonSets that were Ready on any of the pool's Nodes before the first drain. */
+  daemonSetsAtFirst?: Set<string | undefined>;
   /** Set once a take-over has begun. It resolves when the pool's machines have passed the canary's checks. */
   poolServes?: Promise<void>;
 

@@ -64,6 +64,15 @@ export interface MachineRecord {
   upgrade?: { version: string; orderedAt: number };
   /** From an upgrade in place or a patch until it has passed its checks. */
   baseline?: Baseline;
+  /** From its drain until they run again. */
+  preempted?: PreemptedDaemon[];
+}
+
+/** A DaemonSet that has lost its pod on `node` to a pod that was evicted from the Node `forPodsOf`. */
+export interface PreemptedDaemon {
+  workload: string;
+  node: string;
+  forPodsOf: string;
 }
 
 /** What a Node was like before it was changed. */

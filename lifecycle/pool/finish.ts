@@ -8,7 +8,7 @@ import { machinesToRecheck, updateHealth } from "../health/check.js";
 import { checkDrainedDaemonSets, inheritDaemonSets } from "../machine/drainedDaemonSets.js";
 import { successorScope } from "../machine/drainScope.js";
 import { requireEarlierChanges } from "../machine/baseline.js";
-import { requireDaemonSetsLeft, requirePreemptedDaemonSets } from "../machine/lostDaemonSets.js";
+import { checkLostDaemonSets } from "../machine/lostDaemonSets.js";
 import type { Run } from "../machine/rolloutState.js";
 import { passLastChecks } from "../machine/soak.js";
 import { REMEDIES } from "../machine/steps.js";
@@ -31,8 +31,7 @@ export async function finish(run: Run, plan: Plan | undefined): Promise<void> {
   if (!halted.aborted) inheritDaemonSets(run);
   if (!halted.aborted) await requireEarlierChanges(run, "end");
   if (!halted.aborted) await checkDrainedDaemonSets(run);
-  if (!halted.aborted) await requirePreemptedDaemonSets(run);
-  if (!halted.aborted) await requireDaemonSetsLeft(run);
+  if (!halted.aborted) await checkLostDaemonSets(run);
   if (!halted.aborted) await passLastChecks(run, plan);
   if (!halted.aborted) reportOutages(run);
   if (!halted.aborted) reportPreempted(run);

@@ -75,6 +75,21 @@ describe("single replicas under one PodDisruptionBudget", () => {
         assert.equal(fewest(), 1);
       }));
 
+  it("go on beside one that is scaled to zero, while another workload keeps shrinking", () =>
+    withoutChecker({}, async (world, spec) => {
+      const { cluster, clock } = world;
+      const [first] = await deployShards(world, true);
+      const status = (expectedPods) => ({ observedGeneration: 1, expectedPods, disruptionsAllowed: 5 });
+      const metadata = { name: "all", namespace: "default", generation: 1 };
+      let expected = 1000;
+      const shrink = () =>
+        cluster.budgets.store.put({ metadata, spec: { maxUnavailable: 5, selector: {} }, status: status(expected--) });
+      for (let at = 0; at < 30 * MINUTE; at += 20_000) clock.after(at, shrink);
+      cluster.workloads.scale(first, 0);
+      assertSucceeded(await world.stack.up({ ...spec, image: "second" }));
+      await clock.sleep(30 * MINUTE);
+    }));
+
   it("go on when someone scales one of them to zero", () =>
     withoutChecker({}, async (world, spec) => {
       const [first] = await deployShards(world, true);

@@ -94,12 +94,26 @@ describe("a shrink whose moved pods preempt others", () => {
     });
   }
 
-  it("fails and keeps the machine if they are a DaemonSet's", () =>
+  it("keeps the machine if they are a DaemonSet's, in a retry too, until they run again", () =>
     withoutChecker({ traits: { room: 3 } }, async (world, spec) => {
       await fill(world, { kind: "DaemonSet" });
-      const { error } = await world.stack.up({ ...spec, size: 2 });
-      assert.match(error?.message ?? "it succeeded", /default\/logs-\w+ was preempted on workers-\w+ for a pod from/);
-      assert.equal(world.cloud.all().length, 3);
+      for (let attempt = 0; attempt < 2; attempt++) {
+        const { error } = await world.stack.up({ ...spec, size: 2 });
+        assert.match(
+          error?.message ?? "it succeeded",
+          /DaemonSet default\/logs was preempted on workers-\w+ for a pod from/,
+        );
+        assert.equal(world.cloud.all().length, 3);
+      }
+      world.cluster.workloads.scale(world.cluster.workloads.apps.get("web"), 0);
+      assertSucceeded(await world.stack.up({ ...spec, size: 2 }));
+    }));
+
+  it("holds no revert up", () =>
+    withoutChecker({ traits: { room: 3 } }, async (world, spec) => {
+      await fill(world, { kind: "DaemonSet" });
+      await world.stack.up({ ...spec, size: 2 });
+      assertSucceeded(await world.stack.up(spec));
     }));
 
   it("names them if they have no controller", () =>
