@@ -4,10 +4,16 @@ const { assertSucceeded } = require("./outcome.js");
 const { MINUTE } = require("./pools.js");
 const { podsOf } = require("./scriptedPods.js");
 const { appOf, deployOn, watchFewest } = require("./scriptedScheduling.js");
+const { when } = require("./story/faults.js");
 const { deploy, withoutChecker } = require("./unchecked.js");
-const { isHealthy, isTerminating, ZONE } = require("./world/objects.js");
+const { isHealthy, isTerminating, OUTSIDER, ZONE } = require("./world/objects.js");
 
 const isRefused = (pod) => pod.status.conditions?.[0].reason === "Unschedulable";
+
+function preemptPod({ cluster: { pods } }, { metadata, status }) {
+  const mark = { type: "DisruptionTarget", status: "True", reason: "PreemptionByScheduler" };
+  pods.terminate(pods.store.patch(metadata.name, { status: { conditions: [...status.conditions, mark] } }));
+}
 
 /** A pod is bound no sooner than `ms` after `hold` is called for it. */
 function delayBinding({ cluster: { pods, scheduler }, clock }, ms, onBind = undefined) {
@@ -68,7 +74,7 @@ describe("a replacement whose first bind fails", () => {
       }));
 });
 
-describe("a shrink whose moved pods preempt others", () => {
+describe("moved pods that preempt others", () => {
   /** Each Node is full, with two pods of `web` and one of `logs`, which has a lower priority. */
   async function fill(world, logs) {
     const { pods, nodes, workloads } = world.cluster;
@@ -80,11 +86,7 @@ describe("a shrink whose moved pods preempt others", () => {
       const victim = podsOf(world, "logs").find(
         (pod) => isHealthy(pod) && !nodes.get(pod.spec.nodeName).spec.unschedulable,
       );
-      const mark = { type: "DisruptionTarget", status: "True", reason: "PreemptionByScheduler" };
-      if (!victim) return;
-      pods.terminate(
-        pods.store.patch(victim.metadata.name, { status: { conditions: [...victim.status.conditions, mark] } }),
-      );
+      if (victim) preemptPod(world, victim);
     };
     const seen = new Set();
     pods.store.watchers.add(({ object: pod }) => {
@@ -94,7 +96,7 @@ describe("a shrink whose moved pods preempt others", () => {
     });
   }
 
-  it("keeps the machine if they are a DaemonSet's, in a retry too, until they run again", () =>
+  it("keep a shrink's machine, in a retry too, until a DaemonSet's pods run again", () =>
     withoutChecker({ traits: { room: 3 } }, async (world, spec) => {
       await fill(world, { kind: "DaemonSet" });
       for (let attempt = 0; attempt < 2; attempt++) {
@@ -109,14 +111,28 @@ describe("a shrink whose moved pods preempt others", () => {
       assertSucceeded(await world.stack.up({ ...spec, size: 2 }));
     }));
 
-  it("holds no revert up", () =>
+  it("draw only a warning in an interruption, so that the next notice is served", () =>
+    withoutChecker({ traits: { room: 3 } }, async (world) => {
+      const { cloud } = world;
+      await fill(world, { kind: "DaemonSet" });
+      world.delays.boot = [MINUTE, MINUTE];
+      const [{ name }] = cloud.all();
+      const open = cloud.provider.bind(cloud);
+      const notices = async () => (cloud.machines.has(name) ? [{ machine: name, kind: "interruption" }] : []);
+      cloud.provider = (config, run) => ({ ...open(config, run), notices });
+      const repair = await world.stack.repair();
+      assertSucceeded(repair);
+      assert.match(repair.warnings.join("\n"), /DaemonSet default\/logs was preempted/);
+    }));
+
+  it("do not hold up the revert of that shrink", () =>
     withoutChecker({ traits: { room: 3 } }, async (world, spec) => {
       await fill(world, { kind: "DaemonSet" });
       await world.stack.up({ ...spec, size: 2 });
       assertSucceeded(await world.stack.up(spec));
     }));
 
-  it("names them if they have no controller", () =>
+  it("draw a warning if those have no controller", () =>
     withoutChecker(
       { traits: { room: 3 }, spec: { drain: { timeout: "15m", evictUnmanaged: true } } },
       async (world, spec) => {
@@ -153,4 +169,30 @@ describe("a rollout without surge beside a DaemonSet whose own update is stuck",
         const { error } = await world.stack.up({ ...spec, image: "second" });
         assert.match(error?.message ?? "it succeeded", /DaemonSet default\/agent has no Ready pod left/);
       }));
+});
+
+describe("a DaemonSet that loses its pod on a Node outside the pool during a rollout", () => {
+  const isOutside = (pod) => pod.spec.nodeName === OUTSIDER;
+
+  it("does not stop it if someone else's pod has preempted that one", () =>
+    withoutChecker({ alone: false }, async (world, spec) => {
+      const { cluster, clock } = world;
+      await deploy(world, "logs", { kind: "DaemonSet", tolerates: "all" });
+      cluster.workloads.deploy("db", { kind: "StatefulSet", replicas: 3 }).podSpec.priority = 1000;
+      await clock.sleep(5 * MINUTE);
+      world.delays.podStop = [30_000, 30_000];
+      cluster.workloads.crashes = isOutside;
+      const isMoving = () => podsOf(world, "db").some(isTerminating);
+      const preempt = () => clock.after(5000, () => preemptPod(world, podsOf(world, "logs").find(isOutside)));
+      assertSucceeded(await world.stack.up({ ...spec, image: "second" }, when(isMoving, preempt)));
+    }));
+
+  it("does not stop it if it never ran anywhere else", () =>
+    withoutChecker({ alone: false }, async (world, spec) => {
+      world.cluster.workloads.crashes = (pod) => appOf(pod) === "gpu" && !isOutside(pod);
+      await deploy(world, "gpu", { kind: "DaemonSet", tolerates: "all" });
+      world.delays.boot = [90_000, 90_000];
+      world.clock.after(2 * MINUTE, () => world.cluster.nodes.remove(OUTSIDER));
+      assertSucceeded(await world.stack.up({ ...spec, image: "second" }));
+    }));
 });
