@@ -36,9 +36,7 @@ function isBesideRestart(scope: DrainScope, pod: V1Pod): boolean {
   const now = clock.now();
   const patience = spec.timeout / 4;
   const { sent } = disruptions.tracker;
-  const stops = workloads
-    .stopsOf(workload)
-    .filter((stop) => !sent.has(podId(stop.pod)) && stop.at > startedAt - patience);
+  const stops = workloads.stops.of(workload).filter((stop) => !sent.has(stop.pod) && stop.at > startedAt - patience);
   // A long update must not use up the drain's time.
   if (!stops[0] || now - Math.max(startedAt, stops[0].at) >= patience) return false;
 

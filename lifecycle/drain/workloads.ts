@@ -20,6 +20,7 @@ import { DeploymentReader } from "./deployments.js";
 import {
   controllerOf,
   isActive,
+  isDaemon,
   isFinished,
   isOwnedBy,
   isPodReady,
@@ -27,6 +28,7 @@ import {
   runsToCompletion,
 } from "./podRules.js";
 import { countPlaced, FALTERING_MS, hasProbe, hasStarted, type Placed, trimPod } from "./podStatus.js";
+import { PodStops } from "./podStops.js";
 import { dateRestarts } from "./restartTimes.js";
 import { SharedBudgets } from "./sharedBudgets.js";
 import { StatefulSetReader } from "./statefulSets.js";
@@ -41,17 +43,11 @@ const NO_PODS: V1Pod[] = [];
 
 type PodListener = (pod?: V1Pod, previous?: V1Pod) => void;
 
-/** A pod that was Ready, as far as this run knows, and began to stop `at` this time. The latest word of it, such as its removal, came at `seenAt`. */
-export interface Stop {
-  pod: V1Pod;
-  at: number;
-  seenAt: number;
-}
-
 /** The cluster's pods and disruption budgets: one watch each, shared by all the drains of a run. */
 export class Workloads {
   readonly pods: Informer<V1Pod>;
   readonly allowances = new Allowances();
+  readonly stops = new PodStops();
   readonly deployments: DeploymentReader;
   readonly statefulSets: StatefulSetReader;
   readonly sharedBudgets: SharedBudgets;
@@ -71,8 +67,6 @@ export class Workloads {
   private readonly minReady = new Map<string, number>();
   private readonly atFirst = new Map<string, { ready: number; placed: Placed }>();
   private readonly unready = new Map<string, V1Pod>();
-  /** By workload and UID, the earliest first. */
-  private readonly stops = new Map<string, Map<string, Stop>>();
   private loaded = false;
 
   private constructor(private readonly api: KubeApi) {
@@ -252,10 +246,6 @@ export class Workloads {
     return isPodReady(pod) || this.unreadySince(pod) > -Infinity;
   }
 
-  stopsOf(workload: string): Stop[] {
-    return [...(this.stops.get(workload)?.values() ?? [])];
-  }
-
   /** For the planner, which cannot wait to learn whether a stuck pod's lower ordinals are missing. */
   private async learnFirstOrdinals(): Promise<void> {
     const hasOrdinalZero = (pod: V1Pod) =>
@@ -266,11 +256,10 @@ export class Workloads {
 
   /** For a pod that is terminating or gone. */
   private noteStop(workload: string, pod: V1Pod, wasReady: boolean): void {
+    if (isDaemon(pod) || runsToCompletion(pod)) return;
     const now = this.api.options.clock.now();
     if (!this.podsOf(workload).some(isActive)) this.sharedBudgets.lastPods.set(workload, { pod, seenAt: now });
-    const stops = this.stops.get(workload) ?? new Map<string, Stop>();
-    const at = stops.get(uidOf(pod))?.at ?? (wasReady ? now : undefined);
-    if (at !== undefined) this.stops.set(workload, stops.set(uidOf(pod), { pod, at, seenAt: now }));
+    this.stops.note(workload, pod, wasReady, now);
   }
 
   private trim(pod: V1Pod): V1Pod {
@@ -299,6 +288,7 @@ export class Workloads {
     }
     if (pod && to)
       this.groups.set(to, { pods: (this.groups.get(to)?.pods ?? new Map<string, V1Pod>()).set(uidOf(pod), pod) });
+    // One that is terminating when it is first seen may have been Ready.
     if (pod && to && isTerminating(pod)) this.noteStop(to, pod, !previous || isPodReady(previous));
     else if (pod && to && isPodReady(pod)) this.sharedBudgets.lastPods.delete(to);
     else if (!pod && previous && from) this.noteStop(from, previous, isPodReady(previous));
