@@ -67,6 +67,7 @@ export class MoveTracker {
   /** The evicted pods whose successor has been seen Ready. */
   private readonly recovered = new Set<string>();
   private readonly turns = new Map<string, number>();
+  private nextTurn = 0;
   private readonly absentSince = new Map<string, number>();
   private readonly replicas = new Map<string, { askedAt: number; answer?: Replicas; answeredFor?: number }>();
   /** The Nodes that pods have been evicted from. */
@@ -154,7 +155,9 @@ export class MoveTracker {
     const isStored = this.store.workloads[workloadName(stored.controller)] === stored;
     for (const { pod, node, deleted } of stored.evictions) {
       this.freed.add(node);
-      if (!staying.has(pod) && !this.turns.has(pod) && (isStored || !deleted)) this.turns.set(pod, this.turns.size);
+      // A displaced pod that is handed back loses its turn, or it would take the successor of one that went before it.
+      if (staying.has(pod)) this.turns.delete(pod);
+      else if (!this.turns.has(pod) && (isStored || !deleted)) this.turns.set(pod, this.nextTurn++);
     }
     // A pod that has been handed back is not among its workload's pods until its ReplicaSet adopts it.
     const handedBack = stored.evictions
@@ -195,8 +198,8 @@ export class MoveTracker {
 
   /** What an earlier run left with no successor may have been scaled away, so it must not take one of this run's. */
   private turnOf({ pod, at }: Eviction): number {
-    if (at < this.startedAt && this.absentSince.has(pod)) return this.turns.size + 1;
-    return this.turns.get(pod) ?? this.turns.size;
+    if (at < this.startedAt && this.absentSince.has(pod)) return this.nextTurn + 1;
+    return this.turns.get(pod) ?? this.nextTurn;
   }
 
   // When a Node of the pool fails, the limits stop the drains and repair brings the pod back. Others have no such guard.

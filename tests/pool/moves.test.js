@@ -101,6 +101,24 @@ describe("following evicted pods", () => {
     assert.deepEqual(follow(earlier, { pod: "own", at: 2000 }), { earlier: "absent", own: "unscheduled" });
   });
 
+  it("gives a pod that was displaced and handed back no claim on the successor of one that left before it", () => {
+    const podOf = (uid, at, spec) => ({ metadata: { uid, creationTimestamp: new Date(at).toISOString() }, spec });
+    let pods = [];
+    const workloads = { names: () => [], podsOf: () => pods, podsOn: () => [], pods: { subscribe() {} } };
+    const scope = { clock: { now: () => 2000 }, workloads, nodeNamed: () => ({}), kindOfNode: () => "own" };
+    const tracker = new MoveTracker({ ...scope, isStillAwaited: no }, { workloads: {} });
+    const evictions = ["displaced", "evicted"].map((pod) => ({ pod, at: 2000 }));
+    const follow = (...now) => {
+      pods = now;
+      const stored = { controller: { kind: "Deployment" }, evictions, after: 2000, seen: [], candidates: [] };
+      return Object.fromEntries(tracker.movesOf(stored).map(({ eviction, state }) => [eviction.pod, state]));
+    };
+    follow(podOf("evicted", 0, {}));
+    follow(podOf("displaced", 0, {}));
+    const states = follow(podOf("placed", 2000, { nodeName: "new" }), podOf("pending", 2000, {}));
+    assert.deepEqual(states, { evicted: "starting", displaced: "unscheduled" });
+  });
+
   it("takes no pod of a revision that crashed before for the successor of one that its ReplicaSet has dropped", () => {
     const pod = {
       metadata: { uid: "new", creationTimestamp: new Date(1000).toISOString(), labels: { "pod-template-hash": "b" } },
