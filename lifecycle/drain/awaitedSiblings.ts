@@ -4,7 +4,7 @@ import { createdAt, keyOf, uidOf } from "../../kube/kinds.js";
 import type { Budget } from "./budgets.js";
 import { workloadOf } from "./controllers.js";
 import { podId } from "./moves.js";
-import { isActive, isOwnedBy, isPodReady, isTerminating, runsToCompletion } from "./podRules.js";
+import { isOwnedBy, isPodReady, isTerminating, isUp, runsToCompletion } from "./podRules.js";
 import { cannotStart, hasRestarted, isUnschedulable } from "./podStatus.js";
 import type { DrainScope } from "./scope.js";
 import { followsReplicas } from "./sharedBudgets.js";
@@ -44,7 +44,7 @@ function isBesideRestart(scope: DrainScope, pod: V1Pod): boolean {
   const successors = disruptions.movesOf(workload).map(({ successor }) => successor);
   const siblings = workloads.podsOf(workload).filter((other) => uidOf(other) !== uidOf(pod) && !sent.has(podId(other)));
   const isStateful = isOwnedBy(pod, "StatefulSet");
-  if (!isStateful && siblings.some((other) => isActive(other) && isPodReady(other))) return false;
+  if (!isStateful && siblings.some(isUp)) return false;
   const isOnItsWay = (other: V1Pod) => {
     if (successors.includes(other) || scope.isNodeUnreachable(other.spec?.nodeName ?? "")) return false;
     if (isTerminating(other)) return isStateful;

@@ -4,7 +4,7 @@ import { ReplicaSets, VolumeClaims } from "../../kube/kinds.js";
 import { ignoring } from "../../kube/transport.js";
 import { workloadOf } from "./controllers.js";
 import { isOverQuota, replicaFailureOf } from "./deployments.js";
-import { controllerOf, isActive, isFinished, isOwnedBy, isPodReady } from "./podRules.js";
+import { controllerOf, isFinished, isOwnedBy, isPodReady, isUp } from "./podRules.js";
 import type { DrainScope } from "./scope.js";
 
 const FAULT_FRESH_MS = 3000;
@@ -43,7 +43,7 @@ export class IrreplaceablePods {
     const { api, workloads, disruptions } = this.scope;
     if (!disruptions || !isOwnedBy(pod, "ReplicaSet") || !isPodReady(pod) || workloads.budgetsOf(pod).length > 0)
       return undefined;
-    const serving = workloads.podsOf(workloadOf(pod) ?? "").filter((other) => isActive(other) && isPodReady(other));
+    const serving = workloads.podsOf(workloadOf(pod) ?? "").filter(isUp);
     if (serving.length > 1) return undefined;
     const ref = { namespace: pod.metadata?.namespace, name: controllerOf(pod)?.name ?? "" };
     return this.faultOf(`ReplicaSet ${ref.namespace}/${ref.name}`, async () => {

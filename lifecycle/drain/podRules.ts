@@ -55,6 +55,8 @@ export function isPodReady(pod: V1Pod): boolean {
   return pod.status?.conditions?.some(({ type, status }) => type === "Ready" && status === "True") ?? false;
 }
 
+export const isUp = (pod: V1Pod): boolean => isActive(pod) && isPodReady(pod);
+
 export function toleratesCordon(pod: V1Pod): boolean {
   return pod.spec?.tolerations?.some((toleration) => tolerates(toleration, CORDON_TAINT)) ?? false;
 }

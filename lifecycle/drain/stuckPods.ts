@@ -2,13 +2,12 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import { nameOf } from "../../kube/kinds.js";
 import { comesBefore, ordinalOf, workloadOf } from "./controllers.js";
-import { isActive, isDaemon, isFinished, isOwnedBy, isPodReady } from "./podRules.js";
+import { isDaemon, isFinished, isOwnedBy, isUp } from "./podRules.js";
 import { hasRunningContainer, isStuck } from "./podStatus.js";
 import type { Workloads } from "./workloads.js";
 
 const replicasOf = (workloads: Workloads, pod: V1Pod) =>
   workloads.podsOf(workloadOf(pod) ?? "").filter((other) => !isFinished(other));
-const isUp = (pod: V1Pod) => isActive(pod) && isPodReady(pod);
 
 const runsElsewhere = (workloads: Workloads, pod: V1Pod) =>
   replicasOf(workloads, pod).some((other) => isUp(other) && other.spec?.nodeName !== pod.spec?.nodeName);
