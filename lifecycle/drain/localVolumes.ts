@@ -53,7 +53,7 @@ export class LocalVolumes {
   private readonly boundClaims = new Map<string, string[]>();
   /** By claim, the `local` and `hostPath` volumes. */
   private readonly hostFolders = new Map<string, V1PersistentVolume>();
-  /** By driver and name, those with no affinity that says where their data is. */
+  /** By driver and name, those whose affinity, if any, says only where they can be used. */
   private readonly onStorageNodes = new Map<string, Map<string, V1PersistentVolume>>();
   private byKey: Map<string, V1PersistentVolume[]> | undefined;
   /** For each claim that has been read, whether it exists and outlives its pod. */
@@ -145,7 +145,7 @@ export class LocalVolumes {
     if (volume && isBound(volume) && isHostFolder(volume)) this.hostFolders.set(claimOf(volume), volume);
     const name = nameOf(volume ?? previous ?? {});
     for (const volumes of this.onStorageNodes.values()) volumes.delete(name);
-    if (volume && holdsData(volume) && isOnStorageNodes(volume) && !isTiedToNodes(volume)) {
+    if (volume && holdsData(volume) && isOnStorageNodes(volume)) {
       const volumes = this.onStorageNodes.get(driverOf(volume)) ?? new Map<string, V1PersistentVolume>();
       this.onStorageNodes.set(driverOf(volume), volumes.set(name, volume));
     }
@@ -170,7 +170,7 @@ export class LocalVolumes {
   }
 
   private volumesOn(node: V1Node | undefined): V1PersistentVolume[] {
-    return node ? [...this.tiedTo(node), ...this.replicatedOn(node)] : [];
+    return node ? [...new Set([...this.tiedTo(node), ...this.replicatedOn(node)])] : [];
   }
 
   private replicatedOn(node: V1Node): V1PersistentVolume[] {

@@ -57,10 +57,18 @@ export const namesZone = (label: string, zone: string): boolean => label === zon
 
 export const isHostFolder = ({ spec }: V1PersistentVolume): boolean => !!(spec?.local ?? spec?.hostPath);
 
-/** CSI drivers that keep data on the disks of the Nodes with such a label, and serve it to pods on any other. */
-const STORAGE_NODE_LABELS = new Map([
-  ["linstor.csi.linbit.com", /^linbit\.com\/sp-(?!.*diskless).+=true$/i],
-  ["io.openebs.csi-mayastor", /^openebs\.io\/engine=mayastor$/],
+type Labels = Record<string, string>;
+
+/** Piraeus turns the labels of storage pools off, and then any satellite may have disks. */
+function hasLinstorDisks(labels: Labels): boolean {
+  const pools = Object.keys(labels).filter((key) => key.startsWith("linbit.com/sp-"));
+  return pools.length > 0 ? pools.some((key) => !/diskless/i.test(key)) : "linbit.com/hostname" in labels;
+}
+
+/** CSI drivers that keep data on the disks of the Nodes with such labels, and serve it to pods on any other. */
+const STORAGE_NODE_LABELS = new Map<string, (labels: Labels) => boolean>([
+  ["linstor.csi.linbit.com", hasLinstorDisks],
+  ["io.openebs.csi-mayastor", (labels) => labels["openebs.io/engine"] === "mayastor"],
 ]);
 
 export const driverOf = ({ spec }: V1PersistentVolume) => spec?.csi?.driver ?? "";
@@ -69,7 +77,7 @@ export const driverOf = ({ spec }: V1PersistentVolume) => spec?.csi?.driver ?? "
 export const isOnStorageNodes = (volume: V1PersistentVolume): boolean => STORAGE_NODE_LABELS.has(driverOf(volume));
 
 export function isStorageNodeOf(driver: string, node: V1Node): boolean {
-  return keysOfNode(node).some((key) => STORAGE_NODE_LABELS.get(driver)?.test(key));
+  return !!STORAGE_NODE_LABELS.get(driver)?.(node.metadata?.labels ?? {});
 }
 
 /** A cloud disk is not: it outlives its zone's last Node, and attaches to the next one. */

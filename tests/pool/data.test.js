@@ -143,14 +143,29 @@ describe("the data on a pool's machines, on a real API server with the least RBA
     assert.ok(homes.some((name) => world.names().includes(name)));
   });
 
-  for (const [driver, storage, client] of [
-    ["linstor.csi.linbit.com", { "linbit.com/sp-thin": "true" }, { "linbit.com/sp-DfltDisklessStorPool": "true" }],
-    ["io.openebs.csi-mayastor", { "openebs.io/engine": "mayastor" }, {}],
+  const LINSTOR = "linstor.csi.linbit.com";
+  const SATELLITE = { "linbit.com/hostname": "satellite" };
+  const CSI_NODE = "openebs.io/csi-node";
+  for (const [product, driver, storage, client, key] of [
+    [
+      "LINSTOR",
+      LINSTOR,
+      { "linbit.com/sp-thin": "true" },
+      { ...SATELLITE, "linbit.com/sp-DfltDisklessStorPool": "true" },
+    ],
+    ["Piraeus, which labels no storage pool", LINSTOR, SATELLITE, {}],
+    [
+      "Mayastor, whose affinity every client meets",
+      "io.openebs.csi-mayastor",
+      { "openebs.io/engine": "mayastor" },
+      { [CSI_NODE]: "mayastor" },
+      CSI_NODE,
+    ],
   ]) {
-    it(`keeps the storage Nodes of ${driver}, whose volumes have no affinity`, async () => {
+    it(`keeps the storage Nodes of ${product}`, async () => {
       for (const name of world.names())
         await world.api.patch(Nodes, { name }, { metadata: { labels: { ...client, ...(name === home && storage) } } });
-      await addVolume(world, undefined, undefined, { csi: { ...csi.csi, driver } });
+      await addVolume(world, key, client[key], { csi: { ...csi.csi, driver } });
       await assert.rejects(pool.up(args({ size: 0 })), KEPT);
       assert.deepEqual(world.names(), [home]);
     });
