@@ -25,6 +25,10 @@ export const revisionOf = (pod: V1Pod): string | undefined =>
 export const isArgoRollout = ({ apiVersion, kind }: Controller): boolean =>
   apiVersion === ARGO_ROLLOUT.apiVersion && kind === ARGO_ROLLOUT.kind;
 
+/** KubeVirt's pod never restarts. A failed one is replaced only after a back-off, of up to five minutes. */
+export const isVirtualMachine = (owner: Pick<Controller, "kind"> | undefined): boolean =>
+  owner?.kind === "VirtualMachineInstance";
+
 export const replicaSetOf = ({ namespace, name }: Controller, revision: string): Controller => ({
   apiVersion: "apps/v1",
   kind: "ReplicaSet",

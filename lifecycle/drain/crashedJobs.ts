@@ -2,7 +2,7 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import { createdAt, uidOf } from "../../kube/kinds.js";
 import type { Clock } from "../../support/clock.js";
-import { workloadOf } from "./controllers.js";
+import { isVirtualMachine, workloadOf } from "./controllers.js";
 import { controllerOf, hasFailed, isFinished, isPodReady, isTerminating } from "./podRules.js";
 import { cannotStart, FALTERING_MS, hasRestarted } from "./podStatus.js";
 import type { Workloads } from "./workloads.js";
@@ -13,14 +13,15 @@ interface JobScope {
   isUntried: (nodeName: string) => boolean;
 }
 
-/** Remembers the Jobs whose pods do not start on new Nodes. One that has worked there fails for reasons of its own. */
+/** Remembers the Jobs and virtual machines whose pods do not start on new Nodes. One that has worked there fails for reasons of its own. */
 export class CrashedJobs {
   private readonly crashed = new Map<string, V1Pod>();
   private readonly working = new Set<string>();
 
   constructor({ workloads, clock, isUntried }: JobScope, firstEvictionOf: (workload: string) => number) {
     workloads.pods.subscribe((pod, previous) => {
-      const workload = pod?.spec?.nodeName && controllerOf(pod)?.kind === "Job" && workloadOf(pod);
+      const owner = pod?.spec?.nodeName ? controllerOf(pod) : undefined;
+      const workload = pod && (owner?.kind === "Job" || isVirtualMachine(owner)) && workloadOf(pod);
       // Timestamps are in whole seconds.
       if (!workload || createdAt(pod) + 1000 <= firstEvictionOf(workload) || !isUntried(pod.spec?.nodeName ?? ""))
         return;

@@ -6,6 +6,7 @@ import type { Clock } from "../../support/clock.js";
 import {
   type Controller,
   isArgoRollout,
+  isVirtualMachine,
   ordinalOf,
   readReplicas,
   type Replicas,
@@ -18,7 +19,7 @@ import { CrashedJobs } from "./crashedJobs.js";
 import type { EvictionStore } from "./evictionStore.js";
 import { type Eviction, followMoves, keepsPodNames, type Move, podId, type WorkloadEvictions } from "./moves.js";
 import { PendingPods } from "./pendingPods.js";
-import { isActive, isDisplaced, isPodReady, isTerminating } from "./podRules.js";
+import { isActive, isDisplaced, isPodReady, isTerminating, isUp } from "./podRules.js";
 import { describeUnready, isPutOff, isUnschedulable, whyUnscheduled } from "./podStatus.js";
 import type { Workloads } from "./workloads.js";
 
@@ -226,7 +227,8 @@ export class MoveTracker {
     if (isArgoRollout(controller)) return this.isReplicaSetShort(controller, eviction, pods, since);
     const replicas = this.replicasSince(controller, since);
     const mayHaveGivenUp = typeof replicas === "object" ? replicas.hasGivenUp : replicas === "forbidden";
-    if (mayHaveGivenUp && this.crashOf(controller, eviction)) return true;
+    const mayBackOff = isVirtualMachine(controller) && !pods.some(isUp);
+    if ((mayHaveGivenUp || mayBackOff) && this.crashOf(controller, eviction)) return true;
     if (typeof replicas === "object") {
       const isScaledAway = !!eviction.name && ordinalOf(eviction.name) >= (replicas.endOrdinal ?? Infinity);
       if (isScaledAway || others < replicas.count) return !isScaledAway;

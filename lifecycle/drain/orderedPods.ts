@@ -5,7 +5,7 @@ import { isOpen } from "./moves.js";
 import { controllerOf, hasClaim, isOwnedBy, isPodReady, isTerminating } from "./podRules.js";
 import { cannotStart, hasRestarted, strictTopologyKeys } from "./podStatus.js";
 import type { DrainScope } from "./scope.js";
-import { isParallel, isScaledAway, nextRevisionOf, type StatefulSetAnswer } from "./statefulSets.js";
+import { isOfKruise, isParallel, isScaledAway, nextRevisionOf, type StatefulSetAnswer } from "./statefulSets.js";
 
 type OrderScope = Pick<DrainScope, "workloads" | "disruptions" | "removesAllCapacity" | "isNodeUnreachable"> &
   Partial<Pick<DrainScope, "isUrgent">>;
@@ -18,8 +18,10 @@ interface Replica {
   moving: Set<string | undefined>;
 }
 
-const doubtOf = (set: StatefulSetAnswer, assumed = "OrderedReady") =>
-  set === "forbidden" ? ` (Muster lacks the permission to get statefulsets, so it assumes ${assumed})` : "";
+function doubtOf(pod: V1Pod, set: StatefulSetAnswer, assumed = "OrderedReady"): string {
+  const resource = isOfKruise(pod) ? "statefulsets.apps.kruise.io" : "statefulsets";
+  return set === "forbidden" ? ` (Muster lacks the permission to get ${resource}, so it assumes ${assumed})` : "";
+}
 
 /** Tells whether a StatefulSet would bring an evicted pod back. */
 export class OrderedPods {
@@ -32,18 +34,19 @@ export class OrderedPods {
   async whyNotRecreated(pod: V1Pod): Promise<string | undefined> {
     const { workloads, disruptions, removesAllCapacity } = this.scope;
     const workload = workloadOf(pod);
-    if (!workload || !disruptions || removesAllCapacity || !isOwnedBy(pod, "StatefulSet")) return undefined;
+    if (!workload || !disruptions || removesAllCapacity) return undefined;
+    if (!isOwnedBy(pod, "StatefulSet") && !isOfKruise(pod)) return undefined;
     if (!isPodReady(pod) && !workloads.hasJustTurnedUnready(pod)) return undefined;
     // A volume holds its pod in one zone, where the spread may refuse it until a later ordinal is back in another.
     const hasZonalSpread = hasClaim(pod) && strictTopologyKeys(pod).length > 0;
     const set = hasZonalSpread ? await workloads.statefulSets.read(pod, Infinity) : undefined;
     if (hasZonalSpread && !isParallel(set))
-      disruptions.oneAtATime.set(workload, `it is OrderedReady and has a strict topology spread${doubtOf(set)}`);
+      disruptions.oneAtATime.set(workload, `it is OrderedReady and has a strict topology spread${doubtOf(pod, set)}`);
     const moves = disruptions.movesOf(workload).filter(isOpen);
     const moving = new Set(moves.map(({ eviction }) => eviction.name));
     const replica = { pod, workload, siblings: workloads.podsOf(workload), moving };
     const behind = await this.whyBehindDownPod(replica, hasZonalSpread);
-    if (behind || this.scope.isUrgent) return behind;
+    if (behind || this.scope.isUrgent || isOfKruise(pod)) return behind;
     return (await this.whyBehindMissingPod(replica)) ?? (await this.whyAtStuckRevision(replica));
   }
 
@@ -56,7 +59,7 @@ export class OrderedPods {
     const down = siblings.find((other) => holdsUp(other) && !moving.has(nameOf(other)));
     const set = down && (await this.scope.workloads.statefulSets.read(pod, Infinity));
     if (!down || isParallel(set)) return undefined;
-    return `its StatefulSet would not recreate it while ${keyOf(down)} is not Ready${doubtOf(set)}`;
+    return `its StatefulSet would not recreate it while ${keyOf(down)} is not Ready${doubtOf(pod, set)}`;
   }
 
   /** Nor while one cannot be created, as under a ResourceQuota. */
@@ -72,7 +75,7 @@ export class OrderedPods {
     const set = hasGap() ? await statefulSets.read(pod) : undefined;
     if (!set || isParallel(set) || !hasGap() || (set !== "forbidden" && isScaledAway(set, pod))) return undefined;
     const missing = `${pod.metadata?.namespace}/${controllerOf(pod)?.name}-${firstMissing()}`;
-    return `its StatefulSet would not recreate it while ${missing} is missing${doubtOf(set, "OrderedReady from ordinal 0")}; see its events`;
+    return `its StatefulSet would not recreate it while ${missing} is missing${doubtOf(pod, set, "OrderedReady from ordinal 0")}; see its events`;
   }
 
   /** When an update is stuck, the pods that still serve would come back at the revision that does not start. */
@@ -94,7 +97,7 @@ export class OrderedPods {
     if (!stuck) return undefined;
     this.lastStuck.set(workload, stuck);
     return (
-      `its StatefulSet would recreate it at revision ${revisionOf(stuck)}${doubtOf(set, "that")}, at which ` +
+      `its StatefulSet would recreate it at revision ${revisionOf(stuck)}${doubtOf(pod, set, "that")}, at which ` +
       `${keyOf(stuck)} is not Ready; fix that pod, or roll the update back`
     );
   }

@@ -22,8 +22,9 @@ export class StatefulSetReader {
     const at = this.api.options.clock.now();
     const latest = this.reads.get(workload);
     if (latest && at - latest.at < maxAge) return latest.answer;
-    const ref = { namespace: pod.metadata?.namespace, name: controllerOf(pod)?.name ?? "" };
-    const answer = this.api.get(StatefulSets, ref).then(
+    const { apiVersion = StatefulSets.apiVersion, name = "" } = controllerOf(pod) ?? {};
+    const ref = { namespace: pod.metadata?.namespace, name };
+    const answer = this.api.get({ ...StatefulSets, apiVersion }, ref).then(
       (set) => {
         this.firstOrdinals.set(workload, set?.spec?.ordinals?.start ?? 0);
         return set;
@@ -42,6 +43,12 @@ export class StatefulSetReader {
   firstOrdinalOf(pod: V1Pod): number {
     return this.firstOrdinals.get(workloadOf(pod) ?? "") ?? 0;
   }
+}
+
+/** OpenKruise's StatefulSet keeps the same order, but may skip ordinals and has revisions of its own. */
+export function isOfKruise(pod: V1Pod): boolean {
+  const { apiVersion, kind } = controllerOf(pod) ?? {};
+  return kind === "StatefulSet" && !!apiVersion?.startsWith("apps.kruise.io/");
 }
 
 export const isParallel = (set: StatefulSetAnswer): boolean =>

@@ -100,3 +100,44 @@ describe("a Job that fails during a rollout", () => {
       await world.clock.sleep(5 * MINUTE);
     }));
 });
+
+describe("KubeVirt's virtual machines, whose failed pod is replaced after a growing back-off", () => {
+  const NAMES = ["vm-a", "vm-b", "vm-c"];
+
+  function deployVirtualMachine(world, name) {
+    const { cluster, clock } = world;
+    const app = cluster.workloads.deploy(name, {
+      kind: "VirtualMachineInstance",
+      apiVersion: "kubevirt.io/v1",
+      replicas: 1,
+    });
+    app.podSpec.restartPolicy = "Never";
+    let [failures, retryAt] = [0, 0];
+    refuseCreates(world, app, () => clock.now() < retryAt);
+    const put = cluster.pods.store.put.bind(cluster.pods.store);
+    cluster.pods.store.put = (pod) => {
+      if (appOf(pod) !== name || !isHealthy(pod) || !isOnNewImage(world, pod)) return put(pod);
+      const backOff = Math.min(300, 10 * (++failures) ** 2) * 1000;
+      retryAt = clock.now() + backOff;
+      clock.after(1000, () => cluster.pods.remove(pod));
+      clock.after(backOff + 1, () => cluster.workloads.scale(app, 1));
+      const containerStatuses = [{ name: "compute", restartCount: 0, state: { terminated: { exitCode: 2 } } }];
+      return put({ ...pod, status: { phase: "Failed", containerStatuses } });
+    };
+  }
+
+  for (const [image, running] of [
+    ["second", 2],
+    ["third", 3],
+  ])
+    it(`${running < 3 ? "stop a rollout to an image that they do not" : "move to an image that they"} start on`, () =>
+      withoutChecker({}, async (world, spec) => {
+        for (const name of NAMES) deployVirtualMachine(world, name);
+        await world.clock.sleep(5 * MINUTE);
+        const run = await world.stack.up({ ...spec, image });
+        if (running < 3) assert.match(run.error?.message ?? "it succeeded", /VirtualMachineInstance.*exit code 2/);
+        else assertSucceeded(run);
+        await world.clock.sleep(MINUTE);
+        assert.ok(NAMES.filter((name) => readyOf(world, name) > 0).length >= running);
+      }));
+});

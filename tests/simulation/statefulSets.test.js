@@ -137,3 +137,29 @@ describe("a StatefulSet whose ordinals start at 1", () => {
           assert.deepEqual(await outcomeOf(world, run, "db"), { error: undefined, ready: 3 });
         }));
 });
+
+describe("an OpenKruise StatefulSet whose first replica crashes", () => {
+  async function breakFirst(world, app) {
+    await deploy(world, "db", { ...app, apiVersion: "apps.kruise.io/v1beta1", replicas: 3 });
+    world.cluster.workloads.crashes = (pod) => pod.metadata.name === "db-0";
+    stick(world, world.cluster.pods.get("db-0"));
+    await world.clock.sleep(30 * MINUTE);
+  }
+
+  it("keeps the pods that it would not recreate, and names the permission", () =>
+    withoutChecker({}, async (world, spec) => {
+      await breakFirst(world, ORDERED);
+      const { error, ready } = await upgrade(world, spec);
+      assert.match(error, /while default\/db-0 is not Ready .*get statefulsets\.apps\.kruise\.io/);
+      assert.equal(ready, 2);
+    }));
+
+  it("moves if it is Parallel", () =>
+    withoutChecker({}, async (world, spec) => {
+      world.cluster.grants = GRANTS.all;
+      await breakFirst(world, { kind: "StatefulSet" });
+      // The simulated API server finds an object by its kind alone.
+      world.cluster.store("StatefulSet").put(world.cluster.store("StatefulSet.apps.kruise.io/v1beta1").get("db"));
+      assert.deepEqual(await upgrade(world, spec), { error: undefined, ready: 2 });
+    }));
+});
