@@ -1,7 +1,14 @@
 // After a failure, brings the pods that do not run on the new machines back to the old Nodes.
-import { createdAt } from "../../kube/kinds.js";
+import type { V1Pod } from "@kubernetes/client-node";
+import { createdAt, nameOf } from "../../kube/kinds.js";
+import { workloadOf } from "../drain/controllers.js";
+import { evictIfDown } from "../drain/downPods.js";
 import { isOpen, lacksRoom, type Move } from "../drain/moves.js";
+import { judgePod, runsToCompletion } from "../drain/podRules.js";
+import { isStuck } from "../drain/podStatus.js";
+import type { SuccessorScope } from "../drain/scope.js";
 import { awaitSuccessors } from "../drain/successors.js";
+import { drainFacts } from "../drain/verdicts.js";
 import { deleteMachine } from "../machine/delete.js";
 import { successorScope } from "../machine/drainScope.js";
 import { markNode } from "../machine/node.js";
@@ -37,7 +44,7 @@ export function stuckMoves(run: Run): Move[] {
   const isReplacing =
     hasRenewed(run) || (config.purpose === "update" && (state.record.data.rollingOut || takesOver(run)));
   const newest = new Set(suspectMachines(run).filter(({ stored }) => isReplacing || stored.renews));
-  const isStuck = (move: Move) =>
+  const isHeldUp = (move: Move) =>
     (isReplacing && lacksRoom([move])) ||
     ((move.state === "starting" || !!move.failed) && !!hostAmong(run, newest, move));
   const longAgo = services.clock.now() - config.spec.drain.timeout / 2;
@@ -47,7 +54,7 @@ export function stuckMoves(run: Run): Move[] {
     stage === "starting" && !failed && !!successor && createdAt(successor) > longAgo;
   const isYoung = (openDisruptions?.tracker.startedAt ?? 0) > longAgo;
   const hasHadTime = (move: Move) => move.eviction.at <= longAgo && !(isYoung && isFresh(move));
-  return openDisruptions?.ownMoves().filter((move) => hasHadTime(move) && isStuck(move)) ?? [];
+  return openDisruptions?.ownMoves().filter((move) => hasHadTime(move) && isHeldUp(move)) ?? [];
 }
 
 /** The machines that are new to the moved pods. In a take-over that is all of the pool's. */
@@ -64,6 +71,19 @@ function hostAmong(
 ): TrackedMachine | undefined {
   const host = state.machines.onNodeNamed(successor?.spec?.nodeName ?? failed?.spec?.nodeName);
   return host?.stored.phase === "serving" && machines.has(host) ? host : undefined;
+}
+
+/** The pods that were created during this run, do not start on this machine, and that a drain would evict. */
+function latecomersStuckOn(scope: SuccessorScope, { observed: { node } }: TrackedMachine): V1Pod[] {
+  const { workloads, disruptions, spec, clock } = scope;
+  const facts = drainFacts(node, spec, workloads, clock.now());
+  return workloads
+    .podsOn(nameOf(node ?? {}))
+    .filter(
+      (pod) =>
+        createdAt(pod) >= (disruptions?.tracker.startedAt ?? Infinity) && !!workloadOf(pod) && !runsToCompletion(pod),
+    )
+    .filter((pod) => isStuck(pod, clock.now(), spec.timeout / 2) && judgePod(pod, facts).action === "evict");
 }
 
 /** With the old Nodes uncordoned, sends the stuck pods back to them and deletes the surge machines. */
@@ -95,6 +115,10 @@ export async function withdrawCanary(failed: Run, stuck: Move[]): Promise<void> 
     const host = newHostOf(move);
     const pod = move.successor;
     if (pod && host && !surplus.includes(host)) await sendBack(api, scope, pod);
+  }
+  // The rollout has steered the pods of a scale-up or a release to the new machines too.
+  for (const machine of hosts.length > 0 ? newest.filter((one) => !surplus.includes(one)) : []) {
+    for (const pod of latecomersStuckOn(scope, machine)) await evictIfDown(api, scope, pod);
   }
   const deletions = surplus.map(async (machine) => {
     const step = stepFor(

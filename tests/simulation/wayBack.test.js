@@ -2,7 +2,8 @@
 const assert = require("node:assert/strict");
 const { assertSucceeded } = require("./outcome.js");
 const { MINUTE, withPool } = require("./pools.js");
-const { readyOf } = require("./scriptedScheduling.js");
+const { deployOn, readyOf } = require("./scriptedScheduling.js");
+const { when } = require("./story/faults.js");
 const { deploy, outcomeOf, withoutChecker } = require("./unchecked.js");
 const { HOSTNAME, isHealthy, isTerminating } = require("./world/objects.js");
 
@@ -29,6 +30,21 @@ describe("a template that pods do not run on", () => {
       assert.ok(oldMachines(world).some(({ name }) => hosts.has(name)));
       await world.clock.sleep(10 * MINUTE);
       assert.equal(readyOf(world, "db"), 2);
+    }));
+
+  it("keeps no crashing pod that a scale-up has put on a new machine which stays", () =>
+    withoutChecker({}, async (world, spec) => {
+      const { cluster, cloud, clock } = world;
+      await deployOn(world, cloud.all()[0].name, "web", { replicas: 1, maxUnavailable: 1 });
+      const api = await deploy(world, "api", { replicas: 0 });
+      const scaleUp = when(
+        () => readyOf(world, "web") === 0,
+        () => clock.after(MINUTE, () => cluster.workloads.scale(api, 6)),
+      );
+      const run = await world.stack.up({ ...spec, image: "crashing" }, scaleUp);
+      const { error, ready } = await outcomeOf(world, run, "api");
+      assert.match(error, /CrashLoopBackOff/);
+      assert.equal(ready, 6);
     }));
 
   it("costs no machine whose pod has taken the room on a Node that is back in service", () =>
