@@ -10,6 +10,7 @@ import type { TrackedMachine } from "../model/machine.js";
 import { callProvider, changeMachine, isNoCapacity } from "../model/providerCall.js";
 import { registrationTaints } from "../model/taints.js";
 import { describePlacement, type Template, usesToken } from "../model/template.js";
+import type { Refusal } from "../plan/placement.js";
 import { giveUpZone } from "../state/spread.js";
 import { declaredFor } from "./node.js";
 import type { Run } from "./rolloutState.js";
@@ -57,26 +58,26 @@ export class Launch {
   async complete(): Promise<void> {
     const { services } = this.run;
     const { placer } = this.run.rollout;
-    const { stored, observed } = this.machine;
+    const { name, stored } = this.machine;
     const tried: Placement[] = [];
     for (;;) {
+      const attempted = stored.placement ?? {};
+      const answer = this.attempt().then(
+        () => undefined,
+        (error: unknown) => this.refusalIn(error),
+      );
+      if (await placer.track(name, attempted, answer)) return;
+      tried.push(attempted);
       try {
-        return await this.attempt();
-      } catch (error) {
-        // eslint-disable-next-line preserve-caught-error -- the cause may hold the request, and so the token
-        if (!isNoCapacity(error)) throw new Error(this.withoutSecrets(error));
-        const placement = stored.placement ?? {};
-        tried.push(placement);
-        placer.refuse(placement, this.withoutSecrets(error), services.clock.now());
+        await this.cleanUp();
+        await placer.awaitOthersIn(attempted.zone);
+      } finally {
+        placer.release(name);
       }
-      const { promise } = this;
-      if (promise) await changeMachine(services, (signal) => promise.cleanup(signal));
-      Object.assign(this, { promise: undefined, unanswered: false });
-      Object.assign(observed, { info: undefined, listed: false });
       const placement = placer.choose(services.clock.now(), tried);
       if (!placement) throw this.outOfStock(tried);
-      services.log.info(`${describePlacement(tried.at(-1))} has no capacity; trying ${describePlacement(placement)}.`);
-      const { zone } = tried.at(-1) ?? {};
+      services.log.info(`${describePlacement(attempted)} has no capacity; trying ${describePlacement(placement)}.`);
+      const { zone } = attempted;
       if (zone && zone !== placement.zone) giveUpZone(this.run, zone);
       Object.assign(stored, { placement, attempt: undefined, listed: undefined });
     }
@@ -92,6 +93,20 @@ export class Launch {
     return new Error(
       `${messageOf(error)}. Its boot console ends:\n${lines.map((line) => `  ${line.slice(0, 300)}\n`).join("")}`,
     );
+  }
+
+  private refusalIn(error: unknown): Refusal {
+    const reason = this.withoutSecrets(error);
+    // Without its cause, which may hold the request, and so the token.
+    if (!isNoCapacity(error)) throw new Error(reason);
+    return { at: this.run.services.clock.now(), reason };
+  }
+
+  private async cleanUp(): Promise<void> {
+    const { promise } = this;
+    if (promise) await changeMachine(this.run.services, (signal) => promise.cleanup(signal));
+    Object.assign(this, { promise: undefined, unanswered: false });
+    Object.assign(this.machine.observed, { info: undefined, listed: false });
   }
 
   /** The autoscaler reads from the record that it should try another group. */

@@ -1,8 +1,14 @@
 // The scheduler counts a cordoned Node as a domain with no pods, which a strict topology spread can never balance.
-import type { V1Pod } from "@kubernetes/client-node";
+import { isDeepStrictEqual } from "node:util";
+import type { V1Node, V1Pod } from "@kubernetes/client-node";
+import { nameOf } from "../../kube/kinds.js";
+import { targetsNode } from "../../kube/scheduling.js";
+import { workloadOf } from "../drain/controllers.js";
+import { isActive } from "../drain/podRules.js";
 import { blockingTopologyKeys } from "../drain/podStatus.js";
 import type { Workloads } from "../drain/workloads.js";
 import type { TrackedMachine } from "../model/machine.js";
+import { withHiddenLabels } from "../model/nodeState.js";
 import { isTakenOver } from "../model/takeOver.js";
 import { markNode } from "./node.js";
 import type { Run } from "./rolloutState.js";
@@ -14,10 +20,28 @@ const isEmptied = ({ observed, activity }: TrackedMachine) => !!activity.marks.d
 
 /** Takes the labels that block these pods off a Node under drain. */
 export function leaveTopology(run: Run, machine: TrackedMachine, pods: V1Pod[]): void {
-  const keys = pods.flatMap(blockingTopologyKeys);
+  const keys = [...new Set(pods.flatMap(blockingTopologyKeys))];
   if (keys.length === 0) return;
-  for (const cordoned of machine.isForeign ? run.state.machines.foreign().filter(isEmptied) : [machine])
-    hideLabels(run, cordoned, keys);
+  for (const cordoned of machine.isForeign ? run.state.machines.foreign().filter(isEmptied) : [machine]) {
+    const needed = keys.filter((key) => mustCountPods(run, cordoned.observed.node, key));
+    hideLabels(run, cordoned, keys, needed);
+  }
+}
+
+/** Without the label a Node's pods count nowhere. A zone with other Nodes would look too empty, and block the others. */
+function mustCountPods({ state, rollout: { watchedPods } }: Run, node: V1Node | undefined, key: string): boolean {
+  const domain = node && withHiddenLabels(node).metadata?.labels?.[key];
+  if (!domain || !watchedPods) return false;
+  const others = state.nodes
+    .all()
+    .filter(({ metadata, spec }) => metadata?.labels?.[key] === domain && !spec?.unschedulable);
+  const isBlocked = (pod: V1Pod) =>
+    blockingTopologyKeys(pod).includes(key) && others.some((other) => targetsNode(pod.spec, other));
+  const workloads = watchedPods
+    .podsOn(nameOf(node))
+    .filter(isActive)
+    .flatMap((pod) => workloadOf(pod) ?? []);
+  return workloads.some((name) => watchedPods.podsOf(name).some(isBlocked));
 }
 
 // Every Node of a pool may soak at once, and each would look at every pod.
@@ -31,12 +55,14 @@ export function leaveBlockedTopologies(run: Run, machine: TrackedMachine, worklo
   hideLabels(run, machine, blockedKeys.get(workloads)?.keys ?? []);
 }
 
-function hideLabels(run: Run, machine: TrackedMachine, blocking: string[]): void {
-  // A cloud controller would restore a zone or region label from its deprecated twin.
-  const twinOf = (key: string) => key.replace(/^topology(?=\.kubernetes\.io\/)/, "failure-domain.beta");
-  const keys = [...blocking, ...blocking.map(twinOf)];
+// A cloud controller would restore a zone or region label from its deprecated twin.
+const withTwin = (key: string) => [key, key.replace(/^topology(?=\.kubernetes\.io\/)/, "failure-domain.beta")];
+
+function hideLabels(run: Run, machine: TrackedMachine, blocking: string[], restored: string[] = []): void {
   const { marks } = machine.activity;
-  const { hiddenLabels = [] } = marks;
-  if (keys.every((key) => hiddenLabels.includes(key))) return;
-  markNode(run, machine, { ...marks, hiddenLabels: [...new Set([...hiddenLabels, ...keys])] }).catch(run.rollout.fail);
+  const { hiddenLabels: before = [] } = marks;
+  const keys = new Set([...before, ...blocking.flatMap(withTwin)]);
+  for (const key of restored.flatMap(withTwin)) keys.delete(key);
+  if (!isDeepStrictEqual(keys, new Set(before)))
+    markNode(run, machine, { ...marks, hiddenLabels: [...keys] }).catch(run.rollout.fail);
 }

@@ -7,9 +7,18 @@ import { countIn, NO_SPREAD, type Spread, type ZoneCounts } from "./zones.js";
 const NO_CAPACITY_MS = 180_000;
 const Need = { hasLostOne: 0, grows: 1, willLoseOne: 2, hasItsShare: 3 };
 
+export interface Refusal {
+  at: number;
+  reason: string;
+}
+
 /** Spreads new machines over zones, and steers them away from placements that just had no capacity. */
 export class Placer {
-  private readonly refusals = new Map<string, { at: number; reason: string }>();
+  private readonly refusals = new Map<string, Refusal>();
+  /** By machine, the creates that the provider has yet to carry out or refuse. */
+  private readonly open = new Map<string, { zone?: string; hasCapacity: Promise<boolean> }>();
+  /** By machine, where those that were refused still count in a plan. */
+  private readonly vacated = new Map<string, Placement>();
   /** As of the latest plan, and with what has been placed since. */
   zones: Plan["zones"] = { staying: new Map(), present: new Map(), firstTiers: new Map() };
   spread?: Spread;
@@ -41,9 +50,36 @@ export class Placer {
     return chosen;
   }
 
-  refuse(placement: Placement, reason: string, now: number): void {
-    this.refusals.set(describePlacement(placement), { at: now, reason });
-    this.count(placement, -1);
+  follow(zones: Plan["zones"]): void {
+    this.zones = zones;
+    for (const placement of this.vacated.values()) this.count(placement, -1);
+  }
+
+  /** Notes the provider's answer, which is a refusal or nothing. Resolves to whether it had capacity. */
+  track(name: string, placement: Placement, answer: Promise<Refusal | undefined>): Promise<boolean> {
+    const hasCapacity = answer
+      .finally(() => this.open.delete(name))
+      .then((refusal) => {
+        if (!refusal) return true;
+        this.refusals.set(describePlacement(placement), refusal);
+        this.vacated.set(name, placement);
+        this.count(placement, -1);
+        return false;
+      });
+    this.open.set(name, { zone: placement.zone, hasCapacity });
+    return hasCapacity;
+  }
+
+  /** A refused machine may not go elsewhere if that leaves a needed zone with none, which the other creates will show. */
+  async awaitOthersIn(zone: string | undefined): Promise<void> {
+    const others = [...this.open.values()].filter((other) => other.zone === zone);
+    if (zone && countIn(this.zones.staying, zone) <= others.length && this.isNeeded(zone))
+      await Promise.allSettled(others.map(({ hasCapacity }) => hasCapacity));
+  }
+
+  /** For a refused machine that is about to be placed again, or given up. */
+  release(name: string): void {
+    this.vacated.delete(name);
   }
 
   describeRefusals(): string {

@@ -142,7 +142,7 @@ export class Reconciler {
       return false;
     }
 
-    rollout.placer.zones = plan.zones;
+    rollout.placer.follow(plan.zones);
     rollout.placer.spread = wanted.spread;
     // A rollout must not stop for a stock-out that another zone can make up for.
     rollout.placer.wantedZones = run.config.spec.autoscaling && !plan.rolling ? state.control.data.sizes : undefined;

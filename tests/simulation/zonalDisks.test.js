@@ -7,7 +7,7 @@ const { podsOf } = require("./scriptedPods.js");
 const { readyOf } = require("./scriptedScheduling.js");
 const { when } = require("./story/faults.js");
 const { deploy, hasCordon, outcomeOf, withoutChecker } = require("./unchecked.js");
-const { OUTSIDER, ZONE } = require("./world/objects.js");
+const { HOSTNAME, isTerminating, OUTSIDER, ZONE } = require("./world/objects.js");
 
 const THREE_ZONES = { zones: [..."abc"] };
 const WITH_DISKS = { kind: "StatefulSet", volume: "zonal" };
@@ -63,6 +63,23 @@ describe("a StatefulSet with disks and a strict spread over zones", () => {
       assert.deepEqual(await outcomeOf(world, run, "db"), { error: undefined, ready: 3 });
     }));
 
+  it("moves although someone deletes a replica in another zone, whose Nodes are all being drained", () =>
+    withoutChecker({ spec: { size: 6, maxSurge: "100%" }, traits: THREE_ZONES }, async (world, spec) => {
+      const { pods, volumes } = world.cluster;
+      await deploy(world, "db", { ...SPREAD, replicas: 7, maxUnavailable: 1 });
+      const [fullest, other] = [...Map.groupBy(podsOf(world, "db"), (pod) => volumes.zoneOf(pod)).values()].sort(
+        (a, b) => b.length - a.length,
+      );
+      Object.assign(world.delays, { boot: [MINUTE, MINUTE], podStop: [2 * MINUTE, 2 * MINUTE] });
+      const isLeaving = ({ metadata }) => isTerminating(pods.get(metadata.name));
+      const deleteOther = when(
+        () => fullest.some(isLeaving),
+        () => world.clock.after(110_000, () => pods.terminate(pods.get(other[0].metadata.name))),
+      );
+      const run = await world.stack.up({ ...spec, image: "second" }, deleteOther);
+      assert.deepEqual(await outcomeOf(world, run, "db"), { error: undefined, ready: 7 });
+    }));
+
   it("moves although its last replica is stuck on another pool's dead Node", () =>
     withoutChecker({ traits: THREE_ZONES }, async (world, spec) => {
       const { cluster, clock } = world;
@@ -108,4 +125,34 @@ describe("a rollout without surge, when a zone with a disk has no capacity for a
         await world.clock.sleep(10 * MINUTE);
         assert.deepEqual(await outcomeOf(world, await world.stack.up(next), "db"), { error: undefined, ready: 1 });
       }));
+});
+
+describe("a rollout that creates all its machines at once, when a zone with disks runs out of capacity", () => {
+  const BLUE_GREEN = { spec: { size: 6, maxSurge: "100%" }, traits: { zones: [..."ab"] } };
+
+  for (const how of ["early", "late"])
+    it(`gives none of that zone's places away if each create is refused ${how}`, () =>
+      withoutChecker(BLUE_GREEN, async (world, spec) => {
+        await deploy(world, "db", { ...WITH_DISKS, replicas: 6, apartBy: HOSTNAME });
+        world.cloud.fullZones.set("b", how);
+        const next = { ...spec, image: "second" };
+        assert.match((await world.stack.up(next)).error.message, /no placement has capacity in zone b/);
+        world.cloud.fullZones.clear();
+        assert.deepEqual(await outcomeOf(world, await world.stack.up(next), "db"), { error: undefined, ready: 6 });
+      }));
+
+  it("goes on in another zone if a create there succeeds after the others were refused", () =>
+    withoutChecker(BLUE_GREEN, async (world, spec) => {
+      const { cloud } = world;
+      await deploy(world, "db", { ...WITH_DISKS, replicas: 6 });
+      const create = cloud.create.bind(cloud);
+      let tries = 0;
+      cloud.create = (request, ...rest) => {
+        if (request.placement.zone === "b") cloud.fullZones.set("b", ++tries < 3 && "early");
+        return create(request, ...rest);
+      };
+      const run = await world.stack.up({ ...spec, image: "second" });
+      assert.deepEqual(await outcomeOf(world, run, "db"), { error: undefined, ready: 6 });
+      assert.equal(machinesIn(world, "b").length, 1);
+    }));
 });
