@@ -40,6 +40,14 @@ export interface DisruptionScope extends TrackerScope {
   maxUnavailable: (replicas: number) => number;
   /** Whether drained machines are kept for a `rollout.soak`. */
   soaks: boolean;
+  onPreempted: (victim: Preemption) => void;
+}
+
+/** A pod that a successor has preempted and that cannot move, with the moves that may be the cause. */
+export interface Preemption {
+  pod: V1Pod;
+  forPodsOf: string;
+  movedWorkloads: string[];
 }
 
 export interface EvictionRequest {
@@ -58,8 +66,7 @@ export class Disruptions {
   readonly tracker: MoveTracker;
   /** The workloads of which two pods that were down together might keep each other from coming back, and why. */
   readonly oneAtATime = new Map<string, string>();
-  /** The pods that successors have preempted and that cannot move, each with the moves that may be the cause. */
-  readonly preempted: { pod: V1Pod; forPodsOf: string; movedWorkloads: string[] }[] = [];
+  readonly preempted: Preemption[] = [];
   failure: Error | undefined;
   /** When this run's first eviction could be sent. */
   firstStoredAt: number | undefined;
@@ -229,9 +236,10 @@ export class Disruptions {
     const movedWorkloads = causes.map(({ controller }) => workloadName(controller));
     // A negative priority marks a placeholder, which is there to be preempted.
     if (!cause || priority < 0) return;
-    if (isDaemon(pod) || !controllerOf(pod))
-      this.preempted.push({ pod, forPodsOf: cause.eviction.node, movedWorkloads });
-    else this.followUnasked(pod, { node: cause.eviction.node });
+    if (!isDaemon(pod) && controllerOf(pod)) return this.followUnasked(pod, { node: cause.eviction.node });
+    const victim = { pod, forPodsOf: cause.eviction.node, movedWorkloads };
+    this.preempted.push(victim);
+    this.scope.onPreempted(victim);
   }
 
   private allowed(controller: Controller, moves: Move[], pods: V1Pod[]): number {

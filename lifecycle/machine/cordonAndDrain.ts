@@ -145,7 +145,8 @@ function cordonAndDrain(
           await recheckCanary(run, machine, cause, signal);
           await requireDaemonSetsOnNewerPools(run, machine, nodeName);
           await requireLabelledDaemonSetsStay(run, machine, nodeName, cause);
-          if (!scope.leavesPoolShort && !scope.isUrgent) await requirePreemptedDaemonSets(run, machine, nodeName);
+          if (!scope.leavesPoolShort && !scope.isUrgent) await requirePreemptedDaemonSets(run, machine);
+          machine.stored.preempted = undefined;
         });
         activity.drain = "done";
         await awaitVolumes(scope, await run.rollout.attachments(), staying);

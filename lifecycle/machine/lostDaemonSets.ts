@@ -4,60 +4,60 @@ import { isReady } from "../../kube/nodes.js";
 import { sleep } from "../../support/clock.js";
 import { abridged } from "../../support/log.js";
 import { workloadOf } from "../drain/controllers.js";
-import { isDaemon, isOwnedBy } from "../drain/podRules.js";
+import type { Preemption } from "../drain/disruptions.js";
+import { isActive, isDaemon, isOwnedBy } from "../drain/podRules.js";
 import { describeUnready } from "../drain/podStatus.js";
 import { removesAllCapacity } from "../model/config.js";
 import type { PreemptedDaemon, TrackedMachine } from "../model/machine.js";
-import { DAEMON_POLL_MS, daemonsOn, newMachines, targets } from "./daemonSets.js";
+import { DAEMON_POLL_MS, newMachines, targets } from "./daemonSets.js";
 import type { Run } from "./rolloutState.js";
 
+/** Records a victim at once, since a retry could not tell it from a pod that was down before. */
+export function notePreemptedDaemon({ services, state, rollout }: Run, preemption: Preemption): void {
+  const [victim] = daemonIn(preemption);
+  const { stored } = state.machines.onNodeNamed(preemption.forPodsOf) ?? {};
+  if (!victim || !stored) return;
+  const isOther = ({ workload, node }: PreemptedDaemon) => workload !== victim.workload || node !== victim.node;
+  stored.preempted = [...(stored.preempted?.filter(isOther) ?? []), victim];
+  state.record.save(services.api).catch(rollout.fail);
+}
+
 /** Keeps a drained machine while a DaemonSet's pod that was preempted for its pods is down, in a retry too. */
-export async function requirePreemptedDaemonSets(
-  run: Run,
-  { stored }: TrackedMachine,
-  nodeName: string,
-): Promise<void> {
-  const found = preemptedDaemons(run).filter(({ forPodsOf }) => forPodsOf === nodeName);
+export async function requirePreemptedDaemonSets(run: Run, { stored }: TrackedMachine): Promise<void> {
   // Their Nodes' own drains will make room.
   const stays = ({ node }: PreemptedDaemon) => !run.state.machines.onNodeNamed(node)?.activity.marks.avoided;
-  const victims = [...(stored.preempted ?? []), ...found].filter(stays);
-  if (victims.length === 0) return;
-  stored.preempted = [...new Map(victims.map((it) => [`${it.workload} ${it.node}`, it])).values()];
-  await run.state.record.save(run.services.api);
-  await awaitNoReasons(run, () => whyStillPreempted(run, victims));
-  stored.preempted = undefined;
+  const victims = stored.preempted?.filter(stays) ?? [];
+  if (victims.length > 0) await awaitNoReasons(run, () => whyStillPreempted(run, victims));
 }
 
 /** For the end of a run. An unattended one must be free for the next notice, so it only warns. */
 export async function checkLostDaemonSets(run: Run): Promise<void> {
   const { config, services } = run;
-  const reasonsNow = async () => [...(await whyStillPreempted(run, preemptedDaemons(run))), ...whyNoneLeft(run)];
+  const victims = () => run.rollout.openDisruptions?.preempted.flatMap(daemonIn) ?? [];
+  const reasonsNow = async () => [...(await whyStillPreempted(run, victims())), ...whyNoneLeft(run)];
   if (config.purpose !== "repair" && !config.isAgent) return awaitNoReasons(run, reasonsNow);
   const reasons = await reasonsNow();
   if (reasons.length > 0) services.log.warn(`${describeLosses(reasons)}.`);
 }
 
-/** Any priority class may preempt, so a victim counts only where a moved pod has taken its place. */
-function preemptedDaemons({ rollout: { openDisruptions, watchedPods } }: Run): PreemptedDaemon[] {
-  return (openDisruptions?.preempted ?? []).flatMap(({ pod, forPodsOf, movedWorkloads }) => {
-    const node = pod.spec?.nodeName ?? "";
-    const hasMovedIn = watchedPods?.podsOn(node).some((other) => movedWorkloads.includes(workloadOf(other) ?? ""));
-    return isOwnedBy(pod, "DaemonSet") && hasMovedIn ? { workload: workloadOf(pod) ?? "", node, forPodsOf } : [];
-  });
-}
+const daemonIn = ({ pod, ...cause }: Preemption): PreemptedDaemon[] =>
+  isOwnedBy(pod, "DaemonSet") ? [{ workload: workloadOf(pod) ?? "", node: pod.spec?.nodeName ?? "", ...cause }] : [];
 
 async function whyStillPreempted(run: Run, victims: PreemptedDaemon[]): Promise<string[]> {
   const reasons: string[] = [];
-  for (const { workload, node: nodeName, forPodsOf } of victims) {
+  for (const { workload, node: nodeName, forPodsOf, movedWorkloads } of victims) {
     const node = run.state.nodes.get(nodeName);
     if (!node || !isReady(node) || node.spec?.unschedulable) continue;
     const workloads = await run.state.workloads();
+    const there = workloads.podsOn(nodeName).filter(isActive).map(workloadOf);
+    // Any priority class may preempt, so a victim counts only where a moved pod has taken its place.
+    const hasMovedIn = movedWorkloads?.some((moved) => there.includes(moved)) ?? true;
     const [pod] = workloads.podsOf(workload);
-    if (!pod || daemonsOn(run, workloads, nodeName).some((other) => workloadOf(other) === workload)) continue;
+    if (!pod || !hasMovedIn || there.includes(workload)) continue;
     if (targets(await workloads.daemonSetOf(pod), node))
       reasons.push(`${workload} was preempted on ${nodeName} for a pod from ${forPodsOf}; give it a higher priority`);
   }
-  return reasons;
+  return [...new Set(reasons)];
 }
 
 /** A new Node gets a DaemonSet's latest revision, even if only an older one starts. */

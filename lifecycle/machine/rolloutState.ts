@@ -19,6 +19,7 @@ import { isTargetStable } from "../plan/stableTemplate.js";
 import { DrainSlots } from "../state/locks.js";
 import type { Cause } from "../plan/types.js";
 import { type Pool, sizeOfPool } from "../state/poolState.js";
+import { notePreemptedDaemon } from "./lostDaemonSets.js";
 import { isStillAwaited } from "./reconnect.js";
 
 // After a failure, other new machines get a moment to end too, so those with the same fault are cleaned up with it.
@@ -163,6 +164,7 @@ export function startRollout({ config, services, state: loaded }: Pool, holder: 
           const wasChanged = !!machine && (!!machine.stored.baseline || rollout.changedInPlace.has(machine));
           return isStillAwaited({ config, services, state }, pod, wasChanged);
         },
+        onPreempted: (victim) => notePreemptedDaemon({ config, services, state, rollout }, victim),
         maxUnavailable: (replicas: number) => resolveAmount(spec.drain.maxUnavailable, replicas, Math.ceil),
       };
       return (rollout.openDisruptions = new Disruptions(scope, store));

@@ -73,12 +73,16 @@ export interface PreemptedDaemon {
   workload: string;
   node: string;
   forPodsOf: string;
+  /** Those whose moved pods were waiting for room at the time. */
+  movedWorkloads?: string[];
 }
 
 /** What a Node was like before it was changed. */
 export interface Baseline {
-  /** By workload, how many pods were Ready on it. */
+  /** By workload or static pod, how many pods were Ready on it. */
   ready: Record<string, number>;
+  /** When the newest pod of those workloads had been created. A later one may replace one that the kubelet has ended. */
+  newestPodAt?: number;
   /** Until its taints have been checked: those that it had. */
   taints?: V1Taint[];
   /** Those that a failed check found added. Any that someone adds later are not the change's doing. */

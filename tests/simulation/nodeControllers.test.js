@@ -1,8 +1,9 @@
 // What the scheduler, the DaemonSet controller and a cloud controller do beyond the simulated ones.
 const assert = require("node:assert/strict");
+const { stick } = require("./downPods.js");
 const { assertSucceeded } = require("./outcome.js");
 const { MINUTE } = require("./pools.js");
-const { podsOf } = require("./scriptedPods.js");
+const { CRASHED, podsOf } = require("./scriptedPods.js");
 const { appOf, deployOn, watchFewest } = require("./scriptedScheduling.js");
 const { when } = require("./story/faults.js");
 const { deploy, withoutChecker } = require("./unchecked.js");
@@ -108,6 +109,32 @@ describe("moved pods that preempt others", () => {
         assert.equal(world.cloud.all().length, 3);
       }
       world.cluster.workloads.scale(world.cluster.workloads.apps.get("web"), 0);
+      assertSucceeded(await world.stack.up({ ...spec, size: 2 }));
+    }));
+
+  it("keep a shrink's machine in the retry of a run that was killed while their victims stopped", () =>
+    withoutChecker({ traits: { room: 3 } }, async (world, spec) => {
+      const { clock, stack } = world;
+      await fill(world, { kind: "DaemonSet" });
+      world.delays.podStop = [30_000, 30_000];
+      clock.after(20_000, () => stack.runs.at(-1).kill());
+      assert.ok((await stack.up({ ...spec, size: 2 })).killed);
+      await clock.sleep(5 * MINUTE);
+      const { error } = await stack.up({ ...spec, size: 2 });
+      assert.match(error?.message ?? "it succeeded", /DaemonSet default\/logs was preempted/);
+      assert.equal(world.cloud.all().length, 3);
+    }));
+
+  it("are not blamed when that DaemonSet has its pods back, and later crashes by itself", () =>
+    withoutChecker({ traits: { room: 3 } }, async (world, spec) => {
+      const { workloads } = world.cluster;
+      await fill(world, { kind: "DaemonSet" });
+      assert.ok((await world.stack.up({ ...spec, size: 2 })).error);
+      workloads.scale(workloads.apps.get("web"), 0);
+      await world.clock.sleep(5 * MINUTE);
+      assertSucceeded(await world.stack.up(spec));
+      for (const pod of podsOf(world, "logs")) stick(world, pod, CRASHED);
+      await world.clock.sleep(30 * MINUTE);
       assertSucceeded(await world.stack.up({ ...spec, size: 2 }));
     }));
 
