@@ -3,7 +3,7 @@ import type { V1Pod } from "@kubernetes/client-node";
 import { isReady } from "../../kube/nodes.js";
 import { hasCustomController, workloadOf } from "./controllers.js";
 import { podId } from "./moves.js";
-import { isActive, isOwnedBy, isPodReady, isTerminating, runsToCompletion } from "./podRules.js";
+import { isActive, isOwnedBy, isTerminating, isUp, runsToCompletion } from "./podRules.js";
 import type { DrainScope } from "./scope.js";
 
 /** Follows the Ready pods that others delete on the Node, until the function that it returns is called. */
@@ -20,6 +20,7 @@ export function followDeletedPods(scope: DrainScope): () => void {
     isTerminating(pod) && (isOwnedBy(pod, "StatefulSet") || hasCustomController(pod) || isRecreated(pod));
   for (const pod of workloads.podsOn(nodeName)) if (awaitsReplacement(pod) && workloads.wasReady(pod)) follow(pod);
   return workloads.onPodsOf(nodeName, (pod, previous) => {
-    if (previous && isPodReady(previous) && !isTerminating(previous) && (!pod || isTerminating(pod))) follow(previous);
+    // A kubelet that evicts a pod fails it, and deletes nothing.
+    if (previous && isUp(previous) && !(pod && isActive(pod))) follow(previous);
   });
 }

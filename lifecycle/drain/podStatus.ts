@@ -1,4 +1,4 @@
-import type { V1ContainerStatus, V1Pod, V1PodSpec, V1PodStatus } from "@kubernetes/client-node";
+import type { V1Container, V1ContainerStatus, V1Pod, V1PodSpec, V1PodStatus } from "@kubernetes/client-node";
 import { keyOf, timeOf } from "../../kube/kinds.js";
 import { requiredAffinity } from "../../kube/scheduling.js";
 import {
@@ -59,8 +59,13 @@ const START_ERRORS = /ImagePull|InvalidImageName|CreateContainer.*Error/;
 export const cannotStart = ({ status }: V1Pod): boolean =>
   status?.containerStatuses?.some(({ state }) => START_ERRORS.test(state?.waiting?.reason ?? "")) ?? false;
 
-export const hasProbe = (pod: V1Pod): boolean =>
-  pod.spec?.containers.some(({ readinessProbe, startupProbe }) => readinessProbe ?? startupProbe) ?? false;
+const areProbed = (containers: V1Container[] = []) =>
+  containers.some(({ readinessProbe, startupProbe }) => readinessProbe ?? startupProbe);
+
+export const hasProbe = (pod: V1Pod): boolean => areProbed(pod.spec?.containers);
+
+/** Of the init containers, only one that keeps running may have a probe. */
+export const hasProbedSidecar = (pod: V1Pod): boolean => areProbed(pod.spec?.initContainers);
 
 const refusalOf = (status: V1PodStatus | undefined) =>
   status?.conditions?.find(({ type, status }) => type === "PodScheduled" && status === "False");
@@ -153,6 +158,7 @@ export function describeUnready(pod: V1Pod): string {
   const { containerStatuses = [], message, phase } = pod.status ?? {};
   if (hasFailed(pod) && message) return `pod ${keyOf(pod)} has failed on ${nodeName}: ${message}`;
   const cause = closedGateOf(pod.status)?.message ?? (containerStatuses.map(describeContainer).join("; ") || message);
+  if (!cause && wasMarkedUnready(pod)) return `pod ${keyOf(pod)} is not Ready since its Node, ${nodeName}, went down`;
   const probing =
     phase === "Running" && hasProbe(pod) ? "its readiness probe does not pass" : `its phase is ${phase ?? "unknown"}`;
   return `pod ${keyOf(pod)} is not Ready on ${nodeName}: ${cause ?? probing}`;
@@ -214,6 +220,7 @@ function trimSpec(pod: V1Pod): V1PodSpec {
   const { priority, restartPolicy, topologySpreadConstraints } = pod.spec ?? {};
   return {
     ...{ ...spec, tolerations: lasting, priority, restartPolicy },
+    ...(hasProbedSidecar(pod) && { initContainers: PROBED }),
     ...(required && { affinity: { nodeAffinity: { requiredDuringSchedulingIgnoredDuringExecution: required } } }),
     ...((!nodeName || isOwnedBy(pod, "StatefulSet")) && { topologySpreadConstraints }),
   };

@@ -1,12 +1,12 @@
 // A Node that was changed in place counts as up to date at once, so the record says what it has yet to run again.
 import type { V1Node, V1Pod, V1Taint } from "@kubernetes/client-node";
 import { formatDuration } from "../../inputs/fields.js";
-import { nameOf } from "../../kube/kinds.js";
+import { createdAt, nameOf } from "../../kube/kinds.js";
 import { isReady, versionOf } from "../../kube/nodes.js";
 import { abridged } from "../../support/log.js";
 import { isAtVersion } from "../../support/versions.js";
 import { workloadOf } from "../drain/controllers.js";
-import { isActive, isPodReady, runsToCompletion } from "../drain/podRules.js";
+import { isPodReady, runsToCompletion } from "../drain/podRules.js";
 import { describeUnready, hasRestarted, hasStoppedContainer, isServing } from "../drain/podStatus.js";
 import type { Workloads } from "../drain/workloads.js";
 import type { Baseline, TrackedMachine } from "../model/machine.js";
@@ -14,8 +14,9 @@ import { CLOSED_TAINT, taintKey } from "../model/nodeState.js";
 import { lacksPatch } from "../model/patch.js";
 import { CORDON_TAINT, isPassing } from "../model/taints.js";
 import { awaitInitialized } from "./initialization.js";
+import { entryOf, missingPods } from "./missingPods.js";
 import { watchNode } from "./node.js";
-import { isCutOff, isUnsettled } from "./reconnect.js";
+import { isCutOff } from "./reconnect.js";
 import type { Run } from "./rolloutState.js";
 import { runStep } from "./steps.js";
 
@@ -24,14 +25,17 @@ const POLL_MS = 500;
 /** Call just before the change. What an earlier attempt took down is still owed. */
 export async function noteBaseline(run: Run, machine: TrackedMachine): Promise<void> {
   const { stored, observed } = machine;
-  const pods = (await run.state.workloads()).podsOn(nameOf(observed.node ?? {}));
+  const workloads = await run.state.workloads();
+  const pods = workloads.podsOn(nameOf(observed.node ?? {}));
   const serves = (pod: V1Pod) =>
     isServing(pod, run.services.clock.now()) || (isCutOff(run, pod) && !hasStoppedContainer(pod));
   const serving = pods.filter((pod) => serves(pod) && !runsToCompletion(pod));
   const ready = { ...stored.baseline?.ready };
-  for (const [name, { length }] of Map.groupBy(serving, workloadOf))
+  for (const [name, { length }] of Map.groupBy(serving, entryOf))
     if (name) ready[name] = Math.max(length, ready[name] ?? 0);
-  stored.baseline = { ...stored.baseline, ready, taints: ownTaints(machine) };
+  const siblings = Object.keys(ready).flatMap((name) => workloads.podsOf(name));
+  const newestPodAt = stored.baseline?.newestPodAt ?? siblings.reduce((at, pod) => Math.max(at, createdAt(pod)), 0);
+  stored.baseline = { ...stored.baseline, ready, newestPodAt, taints: ownTaints(machine) };
 }
 
 /** The Node's taints, but for those that a change in place has added. */
@@ -54,7 +58,7 @@ export async function awaitBackInService(run: Run, machine: TrackedMachine, sign
     if (!signal.aborted && stored.baseline) {
       const lasting = observed.node?.spec?.taints?.filter((taint) => !isPassing(taint)).map(taintKey);
       const addedTaints = lasting?.filter((key) => !expected.map(taintKey).includes(key));
-      stored.baseline = { ready: stored.baseline.ready, addedTaints };
+      stored.baseline = { ...stored.baseline, taints: undefined, addedTaints };
     }
   }
 }
@@ -78,12 +82,12 @@ export async function awaitReadyAgain(run: Run, machine: TrackedMachine, down: (
 /** Ends a change whose Node is back in service, once the pods that stayed through its drain are Ready too. */
 export async function passBaseline(run: Run, machine: TrackedMachine, { wasDrained = true } = {}): Promise<void> {
   const { stored } = machine;
-  const { ready = {} } = stored.baseline ?? {};
+  const { baseline = { ready: {} } } = stored;
   const workloads = await run.state.workloads();
-  const awaitPods = () => awaitReadyAgain(run, machine, () => missingPods(run, workloads, machine, ready));
+  const awaitPods = () => awaitReadyAgain(run, machine, () => missingPods(run, workloads, machine, baseline));
   if (wasDrained) await runStep(machine, "workloads", run.rollout.halted, awaitPods);
   stored.baseline = undefined;
-  run.rollout.changedInPlace.set(machine, ready);
+  run.rollout.changedInPlace.set(machine, baseline.ready);
 }
 
 /**
@@ -115,32 +119,19 @@ export async function requireEarlierChanges(run: Run, before: "upgrade" | "patch
 /** Whether a pod crashes there, and most of its workload's pods on changed Nodes are down, be it the only one. */
 function hasRelapsed(run: Run, workloads: Workloads, machine: TrackedMachine, ready: Baseline["ready"]): boolean {
   const isOnChangedNode = (pod: V1Pod) => run.state.machines.onNodeNamed(pod.spec?.nodeName)?.activity.isNew;
-  return missingPods(run, workloads, machine, ready).some((pod) => {
+  return missingPods(run, workloads, machine, { ready }).some((pod) => {
     const alike = hasRestarted(pod) ? workloads.podsOf(workloadOf(pod) ?? "").filter(isOnChangedNode) : [];
     return alike.filter(isPodReady).length < alike.length / 2;
   });
 }
 
-/** The unready pods of the workloads that have fewer Ready on this Node than they had. */
-function missingPods(run: Run, workloads: Workloads, { observed }: TrackedMachine, ready: Baseline["ready"]): V1Pod[] {
-  const serves = (pod: V1Pod) => isServing(pod, run.services.clock.now());
-  // A Node that stays down is left to repair.
-  const here =
-    observed.node && (isReady(observed.node) || isUnsettled(run, observed.node))
-      ? workloads.podsOn(nameOf(observed.node))
-      : [];
-  const live = Map.groupBy(here.filter(isActive), (pod) => workloadOf(pod) ?? "");
-  // A replica that is down by itself may have arrived since.
-  const short = [...live].filter(([workload, pods]) => pods.filter(serves).length < (ready[workload] ?? 0));
-  return short.flatMap(([, pods]) => pods.filter((pod) => !serves(pod)));
-}
-
 async function requireBaseline(run: Run, machine: TrackedMachine): Promise<void> {
   const { config, state, rollout } = run;
   const { stored, observed } = machine;
-  const { ready = {}, taints, addedTaints } = stored.baseline ?? {};
+  const { baseline = { ready: {} } } = stored;
+  const { taints, addedTaints } = baseline;
   const workloads = await state.workloads();
-  await awaitReadyAgain(run, machine, () => missingPods(run, workloads, machine, ready));
+  await awaitReadyAgain(run, machine, () => missingPods(run, workloads, machine, baseline));
   if (!isReady(observed.node)) return;
   if (config.spec.drain.awaitWorkloads && (taints ?? addedTaints?.length))
     await awaitBackInService(run, machine, rollout.halted);

@@ -1,11 +1,19 @@
 import type { V1Node, V1Pod } from "@kubernetes/client-node";
 import { nameOf, uidOf } from "../../kube/kinds.js";
 import { isReady } from "../../kube/nodes.js";
-import { repelsPods } from "../../kube/scheduling.js";
+import { repelsPods, targetsNode } from "../../kube/scheduling.js";
 import { sleep } from "../../support/clock.js";
 import { abridged } from "../../support/log.js";
 import { workloadOf } from "../drain/controllers.js";
-import { hasFailed, isActive, isFinished, isPodReady, runsToCompletion } from "../drain/podRules.js";
+import {
+  hasFailed,
+  isActive,
+  isDaemon,
+  isFinished,
+  isMirror,
+  isPodReady,
+  runsToCompletion,
+} from "../drain/podRules.js";
 import { isServing } from "../drain/podStatus.js";
 import type { Workloads } from "../drain/workloads.js";
 import { infoOf, isMaintained, type TrackedMachine } from "../model/machine.js";
@@ -69,6 +77,7 @@ export async function upgradeMachine(run: Run, machine: TrackedMachine, step: St
   const needsDrain =
     step.drain === true ||
     isFull ||
+    wouldRejectPods(machine, await state.workloads()) ||
     !(await restartsUnderPods(run, machine, nodeName, () => upgrade(() => isUnwanted(run, machine, step))));
   if (needsDrain) {
     setStatus(rollout, machine, `preparing the upgrade of ${name}`);
@@ -86,6 +95,12 @@ export function hasNoPlaceForScript({ observed: { node, via } }: TrackedMachine,
   if (!node || via.provider.run) return false;
   const active = workloads.podsOn(nameOf(node)).filter((pod) => !isFinished(pod));
   return active.length >= Number(node.status?.allocatable?.pods);
+}
+
+/** A restarted kubelet fails the pods that no longer match its Node's labels, past any PodDisruptionBudget. */
+function wouldRejectPods({ observed: { node } }: TrackedMachine, workloads: Workloads): boolean {
+  const mayBeEvicted = (pod: V1Pod) => isActive(pod) && !isDaemon(pod) && !isMirror(pod);
+  return !!node && workloads.podsOn(nameOf(node)).some((pod) => mayBeEvicted(pod) && !targetsNode(pod.spec, node));
 }
 
 /** A drain makes these checks too. The step may have waited, or its process been suspended, since it was planned. */

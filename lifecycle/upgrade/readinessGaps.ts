@@ -2,7 +2,7 @@ import type { V1Pod } from "@kubernetes/client-node";
 import { selects } from "../drain/budgets.js";
 import { workloadOf } from "../drain/controllers.js";
 import { isDaemon, isMirror, isPodReady, isTerminating } from "../drain/podRules.js";
-import { hasProbe } from "../drain/podStatus.js";
+import { hasProbe, hasProbedSidecar } from "../drain/podStatus.js";
 import type { Workloads } from "../drain/workloads.js";
 import type { PoolSpec } from "../model/spec.js";
 import type { KubeApi } from "../../kube/api.js";
@@ -21,7 +21,7 @@ type PodTest = (pod: V1Pod) => boolean;
  */
 export function podsHitByRestart({ version, join }: Pick<PoolSpec, "version" | "join">): PodTest | undefined {
   if (join?.rke2) return () => true;
-  return forgetsReadiness(version) ? hasProbe : undefined;
+  return forgetsReadiness(version) ? (pod) => hasProbe(pod) || hasProbedSidecar(pod) : undefined;
 }
 
 /** A Service, and the Nodes of its Ready pods. */
