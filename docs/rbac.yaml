@@ -21,6 +21,8 @@ rules:
   - { apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get] }
   - { apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch] }
   - { apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch] }
+  # Whether a Node that is down has the last replica of a Longhorn volume.
+  - { apiGroups: [longhorn.io], resources: [replicas], verbs: [list] }
   # The Services that a delete or a kubelet's restart could disturb, and what selects a pod by its pod-template-hash.
   - { apiGroups: [""], resources: [services], verbs: [list] }
   - { apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list] }

@@ -10,6 +10,7 @@ import { followDeletedPods } from "./deletedPods.js";
 import { EvictionOrder } from "./evictionOrder.js";
 import { EVICTING, Evictions, type Obstacle } from "./evictions.js";
 import { IrreplaceablePods } from "./irreplaceablePods.js";
+import { isInstanceManager, LAST_REPLICA_HINT } from "./longhorn.js";
 import { isOpen, lacksRoom, type Move } from "./moves.js";
 import { OrderedPods } from "./orderedPods.js";
 import { isFollowed, movesTo, STORING } from "./pacing.js";
@@ -166,7 +167,9 @@ export class Drain {
     const ready = returned.filter((other) => isPodReady(other) && !isTerminating(other) && !isPinned(other));
     const broken = workloads.budgetsOf(pod).find((budget) => {
       const covered = ready.filter((other) => workloads.budgetsOf(other).includes(budget));
-      return covered.length > Math.max(1, disruptionsAllowed(budget));
+      // Its only pod has been evicted once already, and would never be let go.
+      const least = budget.status?.expectedPods === 1 ? 1 : 0;
+      return covered.length > Math.max(least, disruptionsAllowed(budget));
     });
     const siblings = workloads.podsOf(workloadOf(pod) ?? "").filter(isActive);
     const isBack = (other: V1Pod) => !other.spec?.nodeName || other.spec.nodeName === nodeName;
@@ -295,6 +298,7 @@ export class Drain {
     const behind = [...new Set(holders)].flatMap((node) => disruptions?.movesFrom(node) ?? []);
     for (const move of behind.filter((move) => isOpen(move) && !move.eviction.bound))
       causes.push(disruptions?.tracker.describe(move) ?? "");
+    if (obstacles.some(({ pod }) => isInstanceManager(pod))) causes.unshift(LAST_REPLICA_HINT);
     const lines = [abridged(reasons, 10, "\n  "), abridged([...new Set(causes)], 5, "\n  ")].filter(Boolean);
     throw new Error(`${left}\n  ${lines.join("\n  ")}\n`);
   }

@@ -4,6 +4,7 @@ import { Informer } from "../../kube/informer.js";
 import { createdAt, nameOf, uidOf, VolumeClaims, Volumes } from "../../kube/kinds.js";
 import { isReady } from "../../kube/nodes.js";
 import { hasStatus, ignoring } from "../../kube/transport.js";
+import { LONGHORN_DRIVER, LonghornReplicas } from "./longhorn.js";
 import { controllerOf } from "./podRules.js";
 import {
   driverOf,
@@ -48,6 +49,7 @@ export class LocalVolumes {
   isComplete = true;
   /** Nodes whose machines are about to be deleted, so that a volume with a copy on each keeps the last one. */
   readonly leaving = new Set<string>();
+  readonly longhorn = new LonghornReplicas();
   private readonly volumes = new Map<string, V1PersistentVolume>();
   /** Each with the zones that its volume can be attached in. */
   private readonly boundClaims = new Map<string, string[]>();
@@ -91,6 +93,7 @@ export class LocalVolumes {
       const unknown = [...new Set(used)].filter((claim) => !this.isComplete || !this.boundClaims.has(claim));
       await Promise.all(unknown.map((claim) => this.readVolumeOf(claim)));
     }
+    if (this.onStorageNodes.get(LONGHORN_DRIVER)?.size && !hosts.every(isReady)) await this.longhorn.read(this.api);
     const claimsBoundTo = (volumes: V1PersistentVolume[]) => [...new Set(volumes.filter(isBound).map(claimOf))];
     const unread = () =>
       claimsBoundTo(hosts.flatMap((host) => this.volumesOn(host))).filter((claim) => !this.lasting.has(claim));
@@ -145,7 +148,7 @@ export class LocalVolumes {
     if (volume && isBound(volume) && isHostFolder(volume)) this.hostFolders.set(claimOf(volume), volume);
     const name = nameOf(volume ?? previous ?? {});
     for (const volumes of this.onStorageNodes.values()) volumes.delete(name);
-    if (volume && holdsData(volume) && isOnStorageNodes(volume)) {
+    if (volume && holdsData(volume) && (isOnStorageNodes(volume) || driverOf(volume) === LONGHORN_DRIVER)) {
       const volumes = this.onStorageNodes.get(driverOf(volume)) ?? new Map<string, V1PersistentVolume>();
       this.onStorageNodes.set(driverOf(volume), volumes.set(name, volume));
     }
@@ -170,7 +173,7 @@ export class LocalVolumes {
   }
 
   private volumesOn(node: V1Node | undefined): V1PersistentVolume[] {
-    return node ? [...new Set([...this.tiedTo(node), ...this.replicatedOn(node)])] : [];
+    return node ? [...new Set([...this.tiedTo(node), ...this.replicatedOn(node), ...this.lastReplicasOn(node)])] : [];
   }
 
   private replicatedOn(node: V1Node): V1PersistentVolume[] {
@@ -180,6 +183,13 @@ export class LocalVolumes {
     // A failed canary must be able to go, and a driver places replicas as it makes a volume.
     const since = volumes.length > 0 && this.pool?.isUnproven(node) ? createdAt(node) : 0;
     return volumes.filter((volume) => createdAt(volume) >= since);
+  }
+
+  private lastReplicasOn(node: V1Node): V1PersistentVolume[] {
+    const volumes = isReady(node) ? [] : [...(this.onStorageNodes.get(LONGHORN_DRIVER)?.values() ?? [])];
+    if (this.longhorn.isForbidden) return this.pool?.isUnproven(node) ? [] : volumes;
+    const isUp = (name: string) => this.nodes().some((other) => nameOf(other) === name && isReady(other));
+    return volumes.filter((volume) => this.longhorn.isLastOn(volume, nameOf(node), isUp));
   }
 
   private tiedTo(node: V1Node | undefined): V1PersistentVolume[] {
@@ -246,7 +256,7 @@ const holdsData = (volume: V1PersistentVolume) =>
 
 function trimVolume({ metadata, spec, status }: V1PersistentVolume): V1PersistentVolume {
   const { claimRef, nodeAffinity, local, hostPath, persistentVolumeReclaimPolicy } = spec ?? {};
-  const csi = spec?.csi && { driver: spec.csi.driver, volumeHandle: "" };
+  const csi = spec?.csi && { driver: spec.csi.driver, volumeHandle: spec.csi.volumeHandle };
   return {
     metadata: { name: metadata?.name, uid: metadata?.uid, creationTimestamp: metadata?.creationTimestamp },
     spec: { claimRef, nodeAffinity, local, hostPath, csi, persistentVolumeReclaimPolicy },

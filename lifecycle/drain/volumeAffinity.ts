@@ -4,7 +4,10 @@ import { nameOf } from "../../kube/kinds.js";
 import { HOSTNAME_LABEL, meetsNodeSelector } from "../../kube/scheduling.js";
 
 /** A cloud disk names its zone, and perhaps the kind of machine that it attaches to. */
-const isSharedKey = (key: string) => /(zone|zone-id|region|location|\/provided-by)$|^disk-type\./i.test(key);
+const ZONAL_KEY = /(zone|zone-id|region|location|\/provided-by)$|^disk-type\./i;
+/** EBS also names an Outpost, and vSphere any category of tags. Only `host` stands for one host's own disks. */
+const SITE_KEY = /^topology\.(ebs\.csi\.aws\.com\/|csi\.vmware\.com\/(?!host$))/;
+const isSharedKey = (key: string) => ZONAL_KEY.test(key) || SITE_KEY.test(key);
 
 const termsOf = ({ spec }: V1PersistentVolume): V1NodeSelectorTerm[] =>
   spec?.nodeAffinity?.required?.nodeSelectorTerms ?? [];

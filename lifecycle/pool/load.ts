@@ -93,7 +93,7 @@ function volumeFacts(owner: string, { machines, record }: PoolState): PoolFacts 
     isDrainedByOthers: (node) =>
       node.metadata?.labels?.[LABEL.pool] !== owner && stateOf(node).marks.includes("draining"),
     isUnproven: (node) => {
-      const stored = machines.onNodeNamed(nameOf(node))?.stored;
+      const stored = (machines.onNodeNamed(nameOf(node)) ?? machines.get(nameOf(node)))?.stored;
       if (stored?.unproven === "serves" && stored.phase !== "starting") return false;
       const hasFailed = stored?.staged && (stored.unproven || hasRevision(record.data.failedCanary, stored.revision));
       return !!hasFailed || stored?.phase === "starting";

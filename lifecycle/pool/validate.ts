@@ -3,6 +3,7 @@ import { sleep } from "../../support/clock.js";
 import { abridged, messageOf } from "../../support/log.js";
 import { versionSkew } from "../../support/versions.js";
 import { CANNOT_LIST_VOLUMES } from "../drain/localVolumes.js";
+import { CANNOT_LIST_REPLICAS } from "../drain/longhorn.js";
 import { discoverEndpoint } from "../join/discovery.js";
 import { requireRejoinable } from "../join/rejoin.js";
 import { keepsLocalData } from "../model/config.js";
@@ -97,6 +98,7 @@ export function standingWarnings({ config, state }: Pick<Pool, "config" | "state
     doubt && `${doubt}. If its credentials are for another account, they are still there.`,
     copies && config.purpose !== "delete" && describeCopies(copies),
     deletes && keepsLocalData(config) && state.localVolumes?.isComplete === false && CANNOT_LIST_VOLUMES,
+    keepsLocalData(config) && state.localVolumes?.longhorn.isForbidden && CANNOT_LIST_REPLICAS,
     isUntried && "The pool has no machine to try its new template on, so it still grows from the last one that worked.",
     whyNothingIsTaken({ config, state }),
     describeRefusedHosts({ state }),

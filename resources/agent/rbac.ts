@@ -29,6 +29,7 @@ const CLUSTER = [
   rule("", "persistentvolumeclaims", "get"),
   rule("", "persistentvolumes", "get list watch"),
   rule("storage.k8s.io", "volumeattachments", "list watch"),
+  rule("longhorn.io", "replicas", "list"),
   rule("", "services", "list"),
   rule("networking.k8s.io", "networkpolicies", "list"),
   rule("", "configmaps", "get", "cluster-info"),

@@ -3,7 +3,8 @@ const { addPatching } = require("../hosts/simulated.js");
 const { assertSucceeded } = require("./outcome.js");
 const { excuse, MINUTE, withSlowPool } = require("./pools.js");
 const { CRASHED, isOnNewImage, podsOf, setUnready } = require("./scriptedPods.js");
-const { isHealthy } = require("./world/objects.js");
+const { deploy, outcomeOf, withoutChecker } = require("./unchecked.js");
+const { isHealthy, OUTSIDER } = require("./world/objects.js");
 
 describe("pods that no drain moves", () => {
   const logs = { kind: "DaemonSet" };
@@ -115,5 +116,20 @@ describe("pods that no drain moves", () => {
       assert.match((await stack.up(renamed)).error.message, /Stopped/);
       await clock.sleep(2 * 1440 * MINUTE);
       assert.match((await stack.up(renamed)).error?.message ?? "it succeeded", /do not run on a newer pool/);
+    }));
+});
+
+describe("a pod that has come back to its cordoned Node", () => {
+  it("keeps the machine while another replica uses up their PodDisruptionBudget", () =>
+    withoutChecker({ alone: false, spec: { size: 1, rollout: { soak: "10m" } } }, async (world, spec) => {
+      const { pods, nodes } = world.cluster;
+      const [{ name }] = world.cloud.all();
+      const bind = pods.bind.bind(pods);
+      pods.bind = (pod) => bind(pod, pod.metadata.name === "db-0" && nodes.get(name) ? name : OUTSIDER);
+      await deploy(world, "db", { kind: "StatefulSet", replicas: 3, maxUnavailable: 1, tolerates: "all" });
+      world.clock.after(5 * MINUTE, () => setUnready(world, pods.get("db-1"), CRASHED));
+      const { error, ready } = await outcomeOf(world, await world.stack.up({ ...spec, image: "second" }), "db");
+      assert.match(error ?? "it succeeded", /db-0: .*PodDisruptionBudget default\/db/);
+      assert.deepEqual([ready, world.cloud.machines.has(name)], [2, true]);
     }));
 });
