@@ -1,6 +1,7 @@
 import type { V1Deployment, V1OwnerReference, V1Pod, V1ReplicaSet, V1Volume } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
 import { Deployments, ReplicaSets, uidOf, VolumeClaims } from "../../kube/kinds.js";
+import { RecentReads } from "../../support/recentReads.js";
 import type { DrainSpec } from "../model/spec.js";
 import { isZero } from "../plan/limits.js";
 import { controllerOf, isOwnedBy, TEMPLATE_HASH } from "./podRules.js";
@@ -40,9 +41,10 @@ interface ReplicaSetFacts {
 export class DeploymentReader {
   private readonly replicaSets = new Map<string, Promise<ReplicaSetFacts | undefined>>();
   private readonly selectorOf: ReturnType<typeof revisionSelectors>;
-  private readonly deployments = new Map<string, { at: number; read: Promise<V1Deployment | undefined> }>();
+  private readonly deployments: RecentReads<V1Deployment | undefined>;
 
   constructor(private readonly api: KubeApi) {
+    this.deployments = new RecentReads(api.options.clock);
     this.selectorOf = revisionSelectors(api);
   }
 
@@ -57,7 +59,9 @@ export class DeploymentReader {
     if (!this.replicaSets.has(uid)) this.replicaSets.set(uid, this.readReplicaSet(pod));
     const replicaSet = await this.replicaSets.get(uid);
     if (!replicaSet) return undefined;
-    const read = (maxAge: number) => this.read(replicaSet.reference, pod.metadata?.namespace, maxAge);
+    const ref = { namespace: pod.metadata?.namespace, name: replicaSet.reference.name };
+    const read = (maxAge: number) =>
+      this.deployments.get(replicaSet.reference.uid, maxAge, () => this.api.get(Deployments, ref));
     const known = await read(FRESH_MS);
     const deployment = podCount > (known?.spec?.replicas ?? Infinity) ? await read(FRESH_IN_DOUBT_MS) : known;
     if (!deployment || uidOf(deployment) !== replicaSet.reference.uid) return undefined;
@@ -78,19 +82,6 @@ export class DeploymentReader {
       whyUnsafe,
       replicaFailure: replicaFailureOf(deployment),
     };
-  }
-
-  private read(
-    { uid, name }: V1OwnerReference,
-    namespace: string | undefined,
-    maxAge: number,
-  ): Promise<V1Deployment | undefined> {
-    const at = this.api.options.clock.now();
-    const latest = this.deployments.get(uid);
-    if (latest && at - latest.at < maxAge) return latest.read;
-    const read = this.api.get(Deployments, { namespace, name });
-    this.deployments.set(uid, { at, read });
-    return read;
   }
 
   private async readReplicaSet(pod: V1Pod): Promise<ReplicaSetFacts | undefined> {

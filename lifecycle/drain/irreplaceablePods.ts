@@ -2,6 +2,7 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import { ReplicaSets, VolumeClaims } from "../../kube/kinds.js";
 import { ignoring } from "../../kube/transport.js";
+import { RecentReads } from "../../support/recentReads.js";
 import { workloadOf } from "./controllers.js";
 import { isOverQuota, replicaFailureOf } from "./deployments.js";
 import { controllerOf, isFinished, isOwnedBy, isPodReady, isUp } from "./podRules.js";
@@ -11,9 +12,11 @@ const FAULT_FRESH_MS = 3000;
 const SOUND_FRESH_MS = 30_000;
 
 export class IrreplaceablePods {
-  private readonly faults = new Map<string, { at: number; fault: string | undefined }>();
+  private readonly faults: RecentReads<string | undefined>;
 
-  constructor(private readonly scope: DrainScope) {}
+  constructor(private readonly scope: DrainScope) {
+    this.faults = new RecentReads(scope.clock);
+  }
 
   async whyKept(pod: V1Pod): Promise<string | undefined> {
     if (this.scope.removesAllCapacity || this.scope.isUrgent || isFinished(pod)) return undefined;
@@ -54,11 +57,6 @@ export class IrreplaceablePods {
   }
 
   private async faultOf(key: string, read: () => Promise<string | undefined>): Promise<string | undefined> {
-    const at = this.scope.clock.now();
-    const known = this.faults.get(key);
-    if (known && at - known.at < (known.fault ? FAULT_FRESH_MS : SOUND_FRESH_MS)) return known.fault;
-    const fault = await read();
-    this.faults.set(key, { at, fault });
-    return fault;
+    return (await this.faults.get(key, SOUND_FRESH_MS, read)) && this.faults.get(key, FAULT_FRESH_MS, read);
   }
 }

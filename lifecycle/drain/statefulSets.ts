@@ -2,6 +2,7 @@ import type { V1Pod, V1StatefulSet } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
 import { nameOf, StatefulSets } from "../../kube/kinds.js";
 import { hasStatus } from "../../kube/transport.js";
+import { RecentReads } from "../../support/recentReads.js";
 import { ordinalOf, workloadOf } from "./controllers.js";
 import { controllerOf } from "./podRules.js";
 
@@ -12,31 +13,26 @@ export type StatefulSetAnswer = V1StatefulSet | "forbidden" | undefined;
 
 /** Reads the StatefulSets of pods, for all the drains of a run. */
 export class StatefulSetReader {
-  private readonly reads = new Map<string, { at: number; answer: Promise<StatefulSetAnswer> }>();
+  private readonly reads: RecentReads<StatefulSetAnswer>;
   private readonly firstOrdinals = new Map<string, number>();
 
-  constructor(private readonly api: KubeApi) {}
+  constructor(private readonly api: KubeApi) {
+    this.reads = new RecentReads(api.options.clock);
+  }
 
   read(pod: V1Pod, maxAge = FRESH_MS): Promise<StatefulSetAnswer> {
     const workload = workloadOf(pod) ?? "";
-    const at = this.api.options.clock.now();
-    const latest = this.reads.get(workload);
-    if (latest && at - latest.at < maxAge) return latest.answer;
     const { apiVersion = StatefulSets.apiVersion, name = "" } = controllerOf(pod) ?? {};
-    const ref = { namespace: pod.metadata?.namespace, name };
-    const answer = this.api.get({ ...StatefulSets, apiVersion }, ref).then(
-      (set) => {
+    return this.reads.get(workload, maxAge, async () => {
+      try {
+        const set = await this.api.get({ ...StatefulSets, apiVersion }, { namespace: pod.metadata?.namespace, name });
         this.firstOrdinals.set(workload, set?.spec?.ordinals?.start ?? 0);
         return set;
-      },
-      (error: unknown) => {
-        if (hasStatus(error, 403)) return "forbidden" as const;
-        this.reads.delete(workload);
+      } catch (error) {
+        if (hasStatus(error, 403)) return "forbidden";
         throw error;
-      },
-    );
-    this.reads.set(workload, { at, answer });
-    return answer;
+      }
+    });
   }
 
   /** Its `ordinals.start`, or 0 until it has been read. */

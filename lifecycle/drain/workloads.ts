@@ -4,6 +4,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { KubeApi } from "../../kube/api.js";
 import { Informer } from "../../kube/informer.js";
 import { Budgets, DaemonSets, keyOf, nameOf, Pods, uidOf } from "../../kube/kinds.js";
+import { RecentReads } from "../../support/recentReads.js";
 import { Allowances, type Budget, bypassesBudgets, selects } from "./budgets.js";
 import {
   type Controller,
@@ -57,7 +58,7 @@ export class Workloads {
   private readonly budgets: Informer<Budget>;
   private readonly changes = new EventEmitter().setMaxListeners(0);
   private readonly daemonSets = new Map<string, boolean>();
-  private readonly daemonSetReads = new Map<string, { at: number; read: Promise<V1DaemonSet | undefined> }>();
+  private readonly daemonSetReads: RecentReads<V1DaemonSet | undefined>;
   /** The budgets that select pods of one namespace and labels, since a namespace may have thousands. */
   private readonly budgetKeys = new Map<string, string[]>();
   /** By workload name. `list` is made anew after each change, so its identity tells whether there was one. */
@@ -70,6 +71,7 @@ export class Workloads {
   private loaded = false;
 
   private constructor(private readonly api: KubeApi) {
+    this.daemonSetReads = new RecentReads(api.options.clock);
     this.deployments = new DeploymentReader(api);
     this.statefulSets = new StatefulSetReader(api);
     this.sharedBudgets = new SharedBudgets(api.options.clock);
@@ -216,12 +218,8 @@ export class Workloads {
 
   daemonSetOf(pod: V1Pod): Promise<V1DaemonSet | undefined> {
     const { uid = "", name = "" } = controllerOf(pod) ?? {};
-    const at = this.api.options.clock.now();
-    const latest = this.daemonSetReads.get(uid);
-    if (latest && at - latest.at < DAEMON_SET_FRESH_MS) return latest.read;
-    const read = this.api.get(DaemonSets, { name, namespace: pod.metadata?.namespace });
-    this.daemonSetReads.set(uid, { at, read });
-    return read;
+    const ref = { name, namespace: pod.metadata?.namespace };
+    return this.daemonSetReads.get(uid, DAEMON_SET_FRESH_MS, () => this.api.get(DaemonSets, ref));
   }
 
   readonly daemonSetExists = (pod: V1Pod): boolean => this.daemonSets.get(controllerOf(pod)?.uid ?? "") ?? true;
