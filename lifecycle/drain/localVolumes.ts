@@ -15,6 +15,7 @@ import {
   isTiedToNodes,
   keysOfNode,
   keysOfVolume,
+  mayHaveReplicaOn,
   namesZone,
   valuesOf,
   zonesOf,
@@ -93,7 +94,8 @@ export class LocalVolumes {
       const unknown = [...new Set(used)].filter((claim) => !this.isComplete || !this.boundClaims.has(claim));
       await Promise.all(unknown.map((claim) => this.readVolumeOf(claim)));
     }
-    if (this.onStorageNodes.get(LONGHORN_DRIVER)?.size && !hosts.every(isReady)) await this.longhorn.read(this.api);
+    if (this.onStorageNodes.get(LONGHORN_DRIVER)?.size && !hosts.every((host) => this.staysUp(host)))
+      await this.longhorn.read(this.api);
     const claimsBoundTo = (volumes: V1PersistentVolume[]) => [...new Set(volumes.filter(isBound).map(claimOf))];
     const unread = () =>
       claimsBoundTo(hosts.flatMap((host) => this.volumesOn(host))).filter((claim) => !this.lasting.has(claim));
@@ -182,13 +184,18 @@ export class LocalVolumes {
     );
     // A failed canary must be able to go, and a driver places replicas as it makes a volume.
     const since = volumes.length > 0 && this.pool?.isUnproven(node) ? createdAt(node) : 0;
-    return volumes.filter((volume) => createdAt(volume) >= since);
+    return volumes.filter((volume) => createdAt(volume) >= since && mayHaveReplicaOn(volume, node));
   }
 
+  private staysUp(node: V1Node): boolean {
+    return isReady(node) && !this.leaving.has(nameOf(node));
+  }
+
+  /** The other replica's Node may have gone down since Longhorn let a drain end. */
   private lastReplicasOn(node: V1Node): V1PersistentVolume[] {
-    const volumes = isReady(node) ? [] : [...(this.onStorageNodes.get(LONGHORN_DRIVER)?.values() ?? [])];
-    if (this.longhorn.isForbidden) return this.pool?.isUnproven(node) ? [] : volumes;
-    const isUp = (name: string) => this.nodes().some((other) => nameOf(other) === name && isReady(other));
+    const volumes = this.staysUp(node) ? [] : [...(this.onStorageNodes.get(LONGHORN_DRIVER)?.values() ?? [])];
+    if (this.longhorn.isForbidden) return isReady(node) || this.pool?.isUnproven(node) ? [] : volumes;
+    const isUp = (name: string) => this.nodes().some((other) => nameOf(other) === name && this.staysUp(other));
     return volumes.filter((volume) => this.longhorn.isLastOn(volume, nameOf(node), isUp));
   }
 

@@ -1,4 +1,4 @@
-// A PodDisruptionBudget guards the Node with a Longhorn volume's last replica, but only for as long as that Node is Ready.
+// A PodDisruptionBudget guards the Node with a Longhorn volume's last replica, but only while that Node is Ready and not drained.
 import type { V1PersistentVolume, V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
 import { defineKind } from "../../kube/kinds.js";

@@ -60,12 +60,14 @@ export const namesZone = (label: string, zone: string): boolean => label === zon
 
 export const isHostFolder = ({ spec }: V1PersistentVolume): boolean => !!(spec?.local ?? spec?.hostPath);
 
+const LINSTOR_HOST = "linbit.com/hostname";
+
 type Labels = Record<string, string>;
 
 /** Piraeus turns the labels of storage pools off, and then any satellite may have disks. */
 function hasLinstorDisks(labels: Labels): boolean {
   const pools = Object.keys(labels).filter((key) => key.startsWith("linbit.com/sp-"));
-  return pools.length > 0 ? pools.some((key) => !/diskless/i.test(key)) : "linbit.com/hostname" in labels;
+  return pools.length > 0 ? pools.some((key) => !/diskless/i.test(key)) : LINSTOR_HOST in labels;
 }
 
 /** CSI drivers that keep data on the disks of the Nodes with such labels, and serve it to pods on any other. */
@@ -81,6 +83,12 @@ export const isOnStorageNodes = (volume: V1PersistentVolume): boolean => STORAGE
 
 export function isStorageNodeOf(driver: string, node: V1Node): boolean {
   return !!STORAGE_NODE_LABELS.get(driver)?.(node.metadata?.labels ?? {});
+}
+
+/** A LINSTOR volume that allows no remote access names the Nodes of its replicas. */
+export function mayHaveReplicaOn(volume: V1PersistentVolume, node: V1Node): boolean {
+  const namesHost = (term: V1NodeSelectorTerm) => specificIn(term).some(({ key }) => key === LINSTOR_HOST);
+  return termsOf(volume).length === 0 || !termsOf(volume).every(namesHost) || isReachedFrom(volume, node);
 }
 
 /** A cloud disk is not: it outlives its zone's last Node, and attaches to the next one. */

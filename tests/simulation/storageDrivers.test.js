@@ -3,10 +3,13 @@ const assert = require("node:assert/strict");
 const { assertSucceeded } = require("./outcome.js");
 const { MINUTE } = require("./pools.js");
 const { deployOn } = require("./scriptedScheduling.js");
+const { when } = require("./story/faults.js");
 const { withoutChecker } = require("./unchecked.js");
+const { OUTSIDER } = require("./world/objects.js");
 const { GRANTS } = require("./world/rbac.js");
 
 const namesOf = ({ cloud }) => cloud.all().map(({ name }) => name);
+const HEALTHY = { healthyAt: "2030-01-01T00:00:00Z", failedAt: "" };
 const KEPT = /holds the local volume of PersistentVolumeClaim default\/data/;
 
 function addVolume({ cluster }, driver, labels = undefined) {
@@ -23,8 +26,11 @@ function addVolume({ cluster }, driver, labels = undefined) {
     .put({ metadata: { name: "pv" }, spec: { claimRef, nodeAffinity, csi: { driver, volumeHandle: "handle" } } });
 }
 
+function addReplica({ cluster }, nodeID, state) {
+  cluster.store("Replica").put({ metadata: { name: nodeID }, spec: { volumeName: "handle", nodeID, ...state } });
+}
+
 describe("the repair of a running machine that no restart mends, beside a Longhorn volume", () => {
-  const HEALTHY = { healthyAt: "2030-01-01T00:00:00Z", failedAt: "" };
   const FAILED = { ...HEALTHY, failedAt: "2030-01-01T00:10:00Z" };
   const REBUILDING = { healthyAt: "", failedAt: "" };
 
@@ -32,11 +38,7 @@ describe("the repair of a running machine that no restart mends, beside a Longho
   async function repair(world, spec, replicas) {
     const names = namesOf(world);
     addVolume(world, "driver.longhorn.io");
-    for (const [index, replica] of replicas.entries()) {
-      const where = { volumeName: "handle", nodeID: names[index] };
-      if (replica)
-        world.cluster.store("Replica").put({ metadata: { name: `r-${index}` }, spec: { ...where, ...replica } });
-    }
+    for (const [index, replica] of replicas.entries()) if (replica) addReplica(world, names[index], replica);
     world.cloud.harm(world.cloud.all()[0], "broken");
     await world.clock.sleep(10 * MINUTE);
     const run = await world.stack.up(spec);
@@ -65,6 +67,42 @@ describe("the repair of a running machine that no restart mends, beside a Longho
       assert.ok(isKept);
       assert.match(said, /permission to list replicas\.longhorn\.io/);
     }));
+});
+
+describe("a Longhorn volume whose one Node breaks while the other is drained and soaks", () => {
+  it("keeps a replica", () =>
+    withoutChecker({ spec: { rollout: { soak: "30m" } } }, async (world, spec) => {
+      const { cluster, cloud, clock } = world;
+      addVolume(world, "driver.longhorn.io");
+      const drained = () => namesOf(world).find((name) => cluster.nodes.get(name)?.spec.unschedulable);
+      const holders = [];
+      const breakOther = when(drained, () => {
+        holders.push(
+          drained(),
+          namesOf(world).find((name) => name !== drained()),
+        );
+        for (const nodeID of holders) addReplica(world, nodeID, HEALTHY);
+        clock.after(2 * MINUTE, () => cloud.harm(cloud.machines.get(holders[1]), "broken"));
+      });
+      assert.ok((await world.stack.up({ ...spec, image: "second" }, breakOther)).error);
+      assert.ok(holders.some((name) => cloud.machines.has(name)));
+    }));
+});
+
+describe("a LINSTOR volume that allows no remote access", () => {
+  for (const isOwn of [true, false])
+    it(`keeps only the Node that it names, ${isOwn ? "in" : "outside"} the pool`, () =>
+      withoutChecker({ alone: false }, async (world, spec) => {
+        const before = namesOf(world);
+        for (const name of [...before, OUTSIDER])
+          world.cluster.nodes.patch(name, { metadata: { labels: { "linbit.com/hostname": name } } });
+        addVolume(world, "linstor.csi.linbit.com", { "linbit.com/hostname": isOwn ? before[0] : OUTSIDER });
+        await world.stack.up({ ...spec, image: "second" });
+        assert.deepEqual(
+          before.filter((name) => world.cloud.machines.has(name)),
+          isOwn ? [before[0]] : [],
+        );
+      }));
 });
 
 describe("a drain that Longhorn's PodDisruptionBudget holds", () => {
