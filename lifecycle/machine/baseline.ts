@@ -14,7 +14,7 @@ import { CLOSED_TAINT, taintKey } from "../model/nodeState.js";
 import { lacksPatch } from "../model/patch.js";
 import { CORDON_TAINT, isPassing } from "../model/taints.js";
 import { awaitInitialized } from "./initialization.js";
-import { entryOf, missingPods } from "./missingPods.js";
+import { entryOf, missingPods, staticPodsOf } from "./missingPods.js";
 import { watchNode } from "./node.js";
 import { isCutOff } from "./reconnect.js";
 import type { Run } from "./rolloutState.js";
@@ -34,8 +34,13 @@ export async function noteBaseline(run: Run, machine: TrackedMachine): Promise<v
   for (const [name, { length }] of Map.groupBy(serving, entryOf))
     if (name) ready[name] = Math.max(length, ready[name] ?? 0);
   const siblings = Object.keys(ready).flatMap((name) => workloads.podsOf(name));
-  const newestPodAt = stored.baseline?.newestPodAt ?? siblings.reduce((at, pod) => Math.max(at, createdAt(pod)), 0);
-  stored.baseline = { ...stored.baseline, ready, newestPodAt, taints: ownTaints(machine) };
+  const { rollout, drain } = run.config.spec;
+  const replacements = {
+    after: stored.baseline?.replacements?.after ?? siblings.reduce((at, pod) => Math.max(at, createdAt(pod)), 0),
+    until: run.services.clock.now() + rollout.joinTimeout + drain.timeout,
+  };
+  const isOfPatch = machine.activity.action === "patch" || undefined;
+  stored.baseline = { ...stored.baseline, ready, replacements, isOfPatch, taints: ownTaints(machine) };
 }
 
 /** The Node's taints, but for those that a change in place has added. */
@@ -84,8 +89,11 @@ export async function passBaseline(run: Run, machine: TrackedMachine, { wasDrain
   const { stored } = machine;
   const { baseline = { ready: {} } } = stored;
   const workloads = await run.state.workloads();
-  const awaitPods = () => awaitReadyAgain(run, machine, () => missingPods(run, workloads, machine, baseline));
-  if (wasDrained) await runStep(machine, "workloads", run.rollout.halted, awaitPods);
+  // A restart under the pods has waited for all but the static ones.
+  const owed = wasDrained ? baseline : staticPodsOf(baseline);
+  const awaitPods = () => awaitReadyAgain(run, machine, () => missingPods(run, workloads, machine, owed));
+  if (wasDrained || Object.keys(owed.ready).length > 0)
+    await runStep(machine, "workloads", run.rollout.halted, awaitPods);
   stored.baseline = undefined;
   run.rollout.changedInPlace.set(machine, baseline.ready);
 }

@@ -15,6 +15,10 @@ const STATIC = "static pod ";
 /** What a pod counts under in a baseline. */
 export const entryOf = (pod: V1Pod): string | undefined => (isMirror(pod) ? STATIC + keyOf(pod) : workloadOf(pod));
 
+export const staticPodsOf = ({ ready }: Baseline): Baseline => ({
+  ready: Object.fromEntries(Object.entries(ready).filter(([entry]) => entry.startsWith(STATIC))),
+});
+
 /** The unready pods of the workloads that have fewer Ready on this Node than they had. */
 export function missingPods(
   run: Run,
@@ -26,15 +30,18 @@ export function missingPods(
   if (!node || !(isReady(node) || isUnsettled(run, node))) return [];
   const isDown = (pod: V1Pod) => !isServing(pod, run.services.clock.now());
   const live = Map.groupBy(workloads.podsOn(nameOf(node)).filter(isActive), entryOf);
+  const { after = Infinity, until = Infinity } = baseline.replacements ?? {};
   // A kubelet ends the pods that it no longer admits, and all of them in a graceful shutdown.
   const isReplacement = (pod: V1Pod) =>
     isActive(pod) &&
     !isDaemon(pod) &&
     pod.spec?.nodeName !== nameOf(node) &&
-    createdAt(pod) > (baseline.newestPodAt ?? Infinity);
+    createdAt(pod) > after &&
+    createdAt(pod) <= until;
   return Object.entries(baseline.ready).flatMap(([entry, count]) => {
     const here = live.get(entry) ?? [];
-    if (here.length === 0 && entry.startsWith(STATIC)) return absentMirror(entry, nameOf(node));
+    if (here.length === 0 && entry.startsWith(STATIC))
+      return baseline.isOfPatch ? [] : absentMirror(entry, nameOf(node));
     const pods = here.length < count ? [...here, ...workloads.podsOf(entry).filter(isReplacement)] : here;
     const down = pods.filter(isDown);
     // A replica that is down by itself may have arrived since.

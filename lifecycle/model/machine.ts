@@ -81,8 +81,10 @@ export interface PreemptedDaemon {
 export interface Baseline {
   /** By workload or static pod, how many pods were Ready on it. */
   ready: Record<string, number>;
-  /** When the newest pod of those workloads had been created. A later one may replace one that the kubelet has ended. */
-  newestPodAt?: number;
+  /** A pod that was created in this time may replace one that the kubelet has ended. */
+  replacements?: { after: number; until: number };
+  /** A patch may remove a static pod on purpose. */
+  isOfPatch?: boolean;
   /** Until its taints have been checked: those that it had. */
   taints?: V1Taint[];
   /** Those that a failed check found added. Any that someone adds later are not the change's doing. */

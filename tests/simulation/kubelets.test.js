@@ -7,8 +7,10 @@ const { CRASHED, podsOf, setUnready } = require("./scriptedPods.js");
 const { deployOn, readyOf, watchFewest } = require("./scriptedScheduling.js");
 const { when } = require("./story/faults.js");
 const { deploy, withoutChecker } = require("./unchecked.js");
+const { OUTSIDER } = require("./world/objects.js");
 
 const IN_PLACE = { spec: { strategy: "inPlace" } };
+const REBOOT = { inputs: { patch: { script: "true", reboot: true } } };
 const messageOf = ({ error }) => error?.message ?? "it succeeded";
 
 /** The pod fails with no deletion timestamp, and its controller replaces it. */
@@ -20,6 +22,16 @@ function endPod({ cluster: { pods, workloads }, clock }, pod) {
     slot.isDone = false;
     pods.remove(pod);
   });
+}
+
+function shutDownGracefully(world) {
+  const { kubelets, pods } = world.cluster;
+  const stop = kubelets.stop.bind(kubelets);
+  kubelets.stop = (name) => {
+    for (const pod of pods.on(name)) endPod(world, pod);
+    stop(name);
+  };
+  return addPatching(world);
 }
 
 function onEachPodAtUpgrade({ cluster: { nodes, pods } }, act) {
@@ -64,18 +76,7 @@ describe("a patch upgrade whose kubelets would reject pods that no longer match 
 });
 
 describe("a reboot whose graceful shutdown ends the pods that no drain moves", () => {
-  const REBOOT = { inputs: { patch: { script: "true", reboot: true } } };
   const STAYING = { replicas: 3, maxUnavailable: 1, annotations: { "muster/drain": "skip" } };
-
-  function shutDownGracefully(world) {
-    const { kubelets, pods } = world.cluster;
-    const stop = kubelets.stop.bind(kubelets);
-    kubelets.stop = (name) => {
-      for (const pod of pods.on(name)) endPod(world, pod);
-      stop(name);
-    };
-    return addPatching(world);
-  }
 
   for (const app of [{ kind: "Deployment" }, { kind: "StatefulSet", volume: "local" }])
     it(`waits for the slow replacements of a ${app.kind}`, () =>
@@ -96,24 +97,68 @@ describe("a reboot whose graceful shutdown ends the pods that no drain moves", (
     }));
 });
 
-describe("a minor upgrade in place beside static pods", () => {
-  for (const [fate, act, cause] of [
-    ["crash", (world, pod) => setUnready(world, pod, CRASHED), /vip-\d is not Ready.*CrashLoopBackOff/],
-    ["are refused", (world, pod) => world.cluster.pods.remove(pod), /vip-\d .*no longer runs this static pod/],
-    ["go on running", () => {}, /it succeeded/],
-  ])
-    it(`changes a second Node only if they run: they ${fate}`, () =>
-      withoutChecker(IN_PLACE, async (world, spec) => {
-        await deploy(world, "vip", { kind: "StatefulSet", replicas: 3 });
-        for (const pod of podsOf(world, "vip")) {
-          const ownerReferences = [{ apiVersion: "v1", kind: "Node", name: pod.spec.nodeName, controller: true }];
-          disown(world, pod, { ownerReferences, annotations: { "kubernetes.io/config.mirror": "hash" } });
-        }
-        onEachPodAtUpgrade(world, (pod) => act(world, pod));
-        for (let attempt = 0; attempt < 2; attempt++)
-          assert.match(messageOf(await world.stack.up({ ...spec, version: "1.34.3" })), cause);
-        assert.ok(readyOf(world, "vip") >= 2);
-      }));
+describe("a change in place beside static pods", () => {
+  async function deployStaticPods(world) {
+    await deploy(world, "vip", { kind: "StatefulSet", replicas: 3 });
+    for (const pod of podsOf(world, "vip")) {
+      const ownerReferences = [{ apiVersion: "v1", kind: "Node", name: pod.spec.nodeName, controller: true }];
+      disown(world, pod, { ownerReferences, annotations: { "kubernetes.io/config.mirror": "hash" } });
+    }
+  }
+
+  for (const version of ["1.33.5", "1.34.3"])
+    for (const [fate, act, cause] of [
+      ["crash", (world, pod) => setUnready(world, pod, CRASHED), /vip-\d is not Ready.*CrashLoopBackOff/],
+      ["are refused", (world, pod) => world.cluster.pods.remove(pod), /vip-\d .*no longer runs this static pod/],
+      ["go on running", () => {}, /it succeeded/],
+    ])
+      it(`takes a second Node to ${version} only if they run: they ${fate}`, () =>
+        withoutChecker(IN_PLACE, async (world, spec) => {
+          await deployStaticPods(world);
+          onEachPodAtUpgrade(world, (pod) => act(world, pod));
+          for (let attempt = 0; attempt < 2; attempt++)
+            assert.match(messageOf(await world.stack.up({ ...spec, version })), cause);
+          assert.ok(readyOf(world, "vip") >= 2);
+        }));
+
+  it("lets a patch remove them", () =>
+    withoutChecker({ spec: { maxUnavailable: 1 } }, async (world, spec) => {
+      await deployStaticPods(world);
+      const { kubelets, pods } = world.cluster;
+      addPatching(world);
+      const stop = kubelets.stop.bind(kubelets);
+      kubelets.stop = (name) => {
+        for (const pod of pods.on(name)) pods.remove(pod);
+        stop(name);
+      };
+      assertSucceeded(await world.stack.up({ ...spec, ...REBOOT }));
+      assert.equal(readyOf(world, "vip"), 0);
+    }));
+});
+
+describe("the retry of an upgrade that was killed a day before", () => {
+  it("does not wait for a pod that has since moved away and crashes by itself", () =>
+    withoutChecker({ ...IN_PLACE, alone: false }, async (world, spec) => {
+      const { cluster, cloud, clock, stack } = world;
+      for (const { name } of cloud.all()) await deployOn(world, name, `on-${name}`, { replicas: 1 });
+      const upgraded = () => cloud.all().find(({ version }) => version === "1.33.5");
+      const next = { ...spec, version: "1.33.5" };
+      assert.ok(
+        (
+          await stack.up(
+            next,
+            when(upgraded, (run) => run.kill()),
+          )
+        ).killed,
+      );
+      await clock.sleep(24 * 60 * MINUTE);
+      const bind = cluster.pods.bind.bind(cluster.pods);
+      cluster.pods.bind = (pod) => bind(pod, OUTSIDER);
+      cluster.workloads.crashes = (pod) => pod.spec.nodeName === OUTSIDER;
+      cluster.pods.terminate(podsOf(world, `on-${upgraded().name}`)[0]);
+      await clock.sleep(60 * MINUTE);
+      assertSucceeded(await stack.up(next));
+    }));
 });
 
 describe("a kubelet that forgets its probes' results", () => {
