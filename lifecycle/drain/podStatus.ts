@@ -7,7 +7,7 @@ import {
   isActive,
   isDaemon,
   isFinished,
-  isOwnedBy,
+  controllerOf,
   isPodReady,
   MIRROR,
   runsToCompletion,
@@ -222,7 +222,7 @@ function trimSpec(pod: V1Pod): V1PodSpec {
     ...{ ...spec, tolerations: lasting, priority, restartPolicy },
     ...(hasProbedSidecar(pod) && { initContainers: PROBED }),
     ...(required && { affinity: { nodeAffinity: { requiredDuringSchedulingIgnoredDuringExecution: required } } }),
-    ...((!nodeName || isOwnedBy(pod, "StatefulSet")) && { topologySpreadConstraints }),
+    ...((!nodeName || controllerOf(pod)?.kind === "StatefulSet") && { topologySpreadConstraints }),
   };
 }
 

@@ -4,6 +4,7 @@ import type { V1Node, V1Pod } from "@kubernetes/client-node";
 import { nameOf } from "../../kube/kinds.js";
 import { targetsNode } from "../../kube/scheduling.js";
 import { workloadOf } from "../drain/controllers.js";
+import { movesTo } from "../drain/pacing.js";
 import { isActive } from "../drain/podRules.js";
 import { blockingTopologyKeys } from "../drain/podStatus.js";
 import type { Workloads } from "../drain/workloads.js";
@@ -29,14 +30,24 @@ export function leaveTopology(run: Run, machine: TrackedMachine, pods: V1Pod[]):
 }
 
 /** Without the label a Node's pods count nowhere. A zone with other Nodes would look too empty, and block the others. */
-function mustCountPods({ state, rollout: { watchedPods } }: Run, node: V1Node | undefined, key: string): boolean {
-  const domain = node && withHiddenLabels(node).metadata?.labels?.[key];
-  if (!domain || !watchedPods) return false;
+function mustCountPods(
+  { state, rollout: { watchedPods, openDisruptions } }: Run,
+  node: V1Node | undefined,
+  key: string,
+): boolean {
+  const domainOf = (host: V1Node | undefined) => host && withHiddenLabels(host).metadata?.labels?.[key];
+  const domain = domainOf(node);
+  if (!node || !domain || !watchedPods) return false;
   const others = state.nodes
     .all()
     .filter(({ metadata, spec }) => metadata?.labels?.[key] === domain && !spec?.unschedulable);
+  // A pod that has left this very zone is helped by its looking emptier.
+  const isFromHere = (pod: V1Pod) =>
+    movesTo({ disruptions: openDisruptions }, pod).some(
+      ({ eviction }) => domainOf(state.nodes.get(eviction.node)) === domain,
+    );
   const isBlocked = (pod: V1Pod) =>
-    blockingTopologyKeys(pod).includes(key) && others.some((other) => targetsNode(pod.spec, other));
+    blockingTopologyKeys(pod).includes(key) && !isFromHere(pod) && others.some((other) => targetsNode(pod.spec, other));
   const workloads = watchedPods
     .podsOn(nameOf(node))
     .filter(isActive)

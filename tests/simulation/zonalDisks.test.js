@@ -39,6 +39,11 @@ describe("a shrink of a pool that has a dead machine", () => {
 
 describe("a StatefulSet with disks and a strict spread over zones", () => {
   const SPREAD = { ...WITH_DISKS, spreadBy: ZONE };
+  /** The fullest zone's pods come first. */
+  const byZone = (world) =>
+    [...Map.groupBy(podsOf(world, "db"), (pod) => world.cluster.volumes.zoneOf(pod)).values()].sort(
+      (a, b) => b.length - a.length,
+    );
 
   it("gets no disk in the wrong zone when it is scaled up during an upgrade in place", () =>
     withoutChecker({ spec: { strategy: "inPlace" }, traits: THREE_ZONES }, async (world, spec) => {
@@ -65,11 +70,9 @@ describe("a StatefulSet with disks and a strict spread over zones", () => {
 
   it("moves although someone deletes a replica in another zone, whose Nodes are all being drained", () =>
     withoutChecker({ spec: { size: 6, maxSurge: "100%" }, traits: THREE_ZONES }, async (world, spec) => {
-      const { pods, volumes } = world.cluster;
+      const { pods } = world.cluster;
       await deploy(world, "db", { ...SPREAD, replicas: 7, maxUnavailable: 1 });
-      const [fullest, other] = [...Map.groupBy(podsOf(world, "db"), (pod) => volumes.zoneOf(pod)).values()].sort(
-        (a, b) => b.length - a.length,
-      );
+      const [fullest, other] = byZone(world);
       Object.assign(world.delays, { boot: [MINUTE, MINUTE], podStop: [2 * MINUTE, 2 * MINUTE] });
       const isLeaving = ({ metadata }) => isTerminating(pods.get(metadata.name));
       const deleteOther = when(
@@ -79,6 +82,30 @@ describe("a StatefulSet with disks and a strict spread over zones", () => {
       const run = await world.stack.up({ ...spec, image: "second" }, deleteOther);
       assert.deepEqual(await outcomeOf(world, run, "db"), { error: undefined, ready: 7 });
     }));
+
+  for (const apiVersion of ["apps/v1", "apps.kruise.io/v1beta1"])
+    it(`moves in order although someone deletes a later replica in the other zone, as ${apiVersion}`, () =>
+      withoutChecker({ spec: { size: 8, maxSurge: "100%" }, traits: { zones: [..."ab"] } }, async (world, spec) => {
+        const { pods } = world.cluster;
+        await deploy(world, "db", {
+          ...SPREAD,
+          apiVersion,
+          ordered: true,
+          replicas: 7,
+          maxUnavailable: 1,
+          apartBy: HOSTNAME,
+        });
+        const [fullest, other] = byZone(world);
+        Object.assign(world.delays, { boot: [MINUTE, MINUTE], podStop: [25_000, 25_000] });
+        const { name } = other.at(-1).metadata;
+        const isLeaving = ({ metadata }) => metadata.name < name && pods.get(metadata.name)?.metadata.deletionTimestamp;
+        const deleteLater = when(
+          () => fullest.some(isLeaving),
+          () => world.clock.after(5000, () => pods.terminate(pods.get(name))),
+        );
+        const run = await world.stack.up({ ...spec, image: "second" }, deleteLater);
+        assert.deepEqual(await outcomeOf(world, run, "db"), { error: undefined, ready: 7 });
+      }));
 
   it("moves although its last replica is stuck on another pool's dead Node", () =>
     withoutChecker({ traits: THREE_ZONES }, async (world, spec) => {
