@@ -2,12 +2,10 @@ import type { V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
 import { nameOf, Nodes } from "../../kube/kinds.js";
 import { isUnreachable } from "../../kube/nodes.js";
-import { sleep } from "../../support/clock.js";
 import { abridged, messageOf } from "../../support/log.js";
 import { Drain } from "../drain/drain.js";
 import { DISPLACED } from "../drain/podRules.js";
 import { displacesPods, restoreDisplaced } from "../drain/replaceFirst.js";
-import type { DrainScope } from "../drain/scope.js";
 import { awaitSuccessors } from "../drain/successors.js";
 import { awaitVolumes } from "../drain/volumeDetach.js";
 import { keepsLocalData, type PoolRequest } from "../model/config.js";
@@ -27,6 +25,7 @@ import {
 } from "./drainScope.js";
 import { awaitFreshWatches, freshnessFromNow } from "./freshness.js";
 import { requireLabelledDaemonSetsStay } from "./labelledDaemonSets.js";
+import { Exclusion, learnLocalEndpoints } from "./loadBalancers.js";
 import { requirePreemptedDaemonSets } from "./lostDaemonSets.js";
 import { requireDaemonSetsOnNewerPools } from "./newerPools.js";
 import { markNode } from "./node.js";
@@ -63,7 +62,7 @@ export async function withDrainedNode(
     const slots = isUnreachable(observed.node) || TAKES_NO_SLOT.includes(step.cause) ? undefined : rollout.slots;
     const slot = slots && (await takeSlot(run, machine, step, slots));
     release = slot?.release;
-    await requireNoLocalData(run, machine, step.action);
+    await Promise.all([requireNoLocalData(run, machine, step.action), learnLocalEndpoints(run)]);
     await runStep(machine, "drain", signal, () => requireBoundPodsCanReturn(run, machine, step));
     await passChecks(run, machine, step);
     if (isDeferredNow(run, machine, step)) cancelDrain(machine, "the rollout is deferred");
@@ -94,7 +93,7 @@ export function drainLeftovers(
   return unlessCancelled(run, machine, async () => {
     if (isAdopted(machine)) return;
     const nodeName = machine.observed.node && nameOf(machine.observed.node);
-    await requireNoLocalData(run, machine, "delete");
+    await Promise.all([requireNoLocalData(run, machine, "delete"), nodeName && learnLocalEndpoints(run)]);
     if (!nodeName) return;
     if (cause !== "lost") await runStep(machine, "workloads", signal, () => awaitEarlierMoves(run, machine, cause));
     await cordonAndDrain(run, machine, { action: "delete", cause, nodeName, signal, api: run.services.api });
@@ -113,6 +112,7 @@ function cordonAndDrain(
   return runStep(machine, "drain", signal, async () => {
     signal.throwIfAborted();
     const scope = await drainScope(run, machine, request);
+    const exclusion = await Exclusion.of(run, machine, scope);
     const drain = new Drain(scope);
     const awaited = awaitedMoves(run, machine, action, scope, drain);
     const recheck = () => {
@@ -132,13 +132,14 @@ function cordonAndDrain(
         await markNode(
           run,
           machine,
-          { ...activity.marks, draining: true },
+          { ...activity.marks, draining: true, staysBalanced: exclusion.isPutOff() },
           { api: recheckingRetries(run, signal, recheck), reread: round > 0 },
         );
-        const cordonedAt = scope.clock.now();
+        exclusion.noteCordon();
         const staying = await drain.run();
         hasSoaked &&= !!staying;
         if (!staying) continue;
+        await exclusion.complete();
         await runStep(machine, "workloads", signal, () => awaitSuccessors(scope, awaited));
         const deferred = awaited().length;
         await runStep(machine, "workloads", signal, async () => {
@@ -150,7 +151,7 @@ function cordonAndDrain(
         });
         activity.drain = "done";
         await awaitVolumes(scope, await run.rollout.attachments(), staying);
-        await awaitLoadBalancers(scope, cordonedAt);
+        await exclusion.awaitDelay();
         // Pods that have no room until this machine is replaced must not wait out a soak.
         if (action === "delete" && deferred > 0) postponeSoak(run, machine, request);
         else if (action === "delete" && hasSoaked) await passChecks(run, machine, request);
@@ -167,6 +168,7 @@ function cordonAndDrain(
       }
       throw new Error(`its Node was uncordoned or given new pods ${MOST_ROUNDS} times during the drain`);
     } finally {
+      exclusion.end();
       await drain.end();
     }
   });
@@ -242,13 +244,6 @@ async function requireNoLocalData(
   const claims = (await learnLocalVolumes(state, [machine])).claimsOn(hostOf(machine));
   const keeps = action === "delete" && keepsLocalData(config) && !isPastSaving(machine);
   if (keeps && claims.length > 0) cancelDrain(machine, `it holds the local volume of ${abridged(claims)}`);
-}
-
-async function awaitLoadBalancers(scope: DrainScope, excludedAt: number): Promise<void> {
-  const delay = excludedAt + scope.spec.loadBalancerDelay - scope.clock.now();
-  if (delay <= 0) return;
-  scope.onProgress("waiting for load balancers");
-  await sleep(scope.clock, delay, scope.signal);
 }
 
 /** Puts a new `NoExecute` taint on a Node once the pods that it would evict run elsewhere. */

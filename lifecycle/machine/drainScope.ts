@@ -10,6 +10,7 @@ import { isUnschedulable } from "../drain/podStatus.js";
 import type { DrainScope, SuccessorScope } from "../drain/scope.js";
 import { removesAllCapacity } from "../model/config.js";
 import { type Action, hostOf, isGone, isMaintained, isPastSaving, type TrackedMachine } from "../model/machine.js";
+import { isCordonedByOthers } from "../model/nodeState.js";
 import { PATCH_ANNOTATION } from "../model/patch.js";
 import type { NoRoomPolicy } from "../model/spec.js";
 import { toleratesNewTaints } from "../model/taints.js";
@@ -118,6 +119,7 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
     mayStay: (pod) => mayStayThrough(action, run, machine, pod),
     mayHaveNewRoom: () => clock.now() - rollout.uncordonedAt < RESCHEDULE_MS,
     mayExceedLimit: () => {
+      if (!isUrgent && awaitsUncordon(run, machine)) return false;
       if (rollout.exceedsLimit?.activity.drain !== "evicting") rollout.exceedsLimit = machine;
       return rollout.exceedsLimit === machine;
     },
@@ -143,6 +145,14 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
     noWorkersRemain: () => noWorkersRemain(run),
     onProgress: (status) => setStatus(rollout, machine, `draining ${name}: ${status}`),
   };
+}
+
+/** A tool such as kured cordons a Node for minutes, and its room may be all that the pods lack. */
+function awaitsUncordon({ config, services, state, rollout }: Run, draining: TrackedMachine): boolean {
+  const since = services.clock.now() - config.spec.drain.timeout / 2;
+  const isLent = ({ observed: { node }, activity }: TrackedMachine) =>
+    !activity.action && isCordonedByOthers(node) && (rollout.cordonedAt.get(nameOf(node ?? {})) ?? -Infinity) > since;
+  return state.machines.serving().some((other) => other !== draining && isLent(other));
 }
 
 export const isBound = ({ state }: Pick<Pool, "state">, machine: TrackedMachine, pod: V1Pod): boolean =>

@@ -1,7 +1,8 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import { Informer } from "../../kube/informer.js";
-import { VolumeAttachments } from "../../kube/kinds.js";
+import { nameOf, VolumeAttachments } from "../../kube/kinds.js";
 import { anySignal, lazily, limiter, type Limiter } from "../../support/concurrency.js";
+import { RecentReads } from "../../support/recentReads.js";
 import { Monitor } from "../checks/monitor.js";
 import { Disruptions, type DisruptionScope } from "../drain/disruptions.js";
 import { EvictionStore } from "../drain/evictionStore.js";
@@ -19,6 +20,7 @@ import { isTargetStable } from "../plan/stableTemplate.js";
 import { DrainSlots } from "../state/locks.js";
 import type { Cause } from "../plan/types.js";
 import { type Pool, sizeOfPool } from "../state/poolState.js";
+import type { EndpointTest } from "./loadBalancers.js";
 import { notePreemptedDaemon } from "./lostDaemonSets.js";
 import { isStillAwaited } from "./reconnect.js";
 
@@ -97,6 +99,9 @@ export interface RolloutState {
   enoughAvailableUntil: number;
   /** When any Node of the cluster was last seen to lose its cordon. */
   uncordonedAt: number;
+  /** When this run first saw each Node's latest cordon. */
+  readonly cordonedAt: Map<string, number>;
+  readonly localEndpoints: RecentReads<EndpointTest>;
   /** The one drain that may exceed `drain.maxUnavailable` for lack of room. */
   exceedsLimit?: TrackedMachine;
   /** The latest answer to whether any worker is left outside the pools being deleted. */
@@ -193,11 +198,19 @@ export function startRollout({ config, services, state: loaded }: Pool, holder: 
     needsAllRoom: false,
     enoughAvailableUntil: 0,
     uncordonedAt: -Infinity,
+    cordonedAt: new Map(
+      nodes
+        .all()
+        .filter(({ spec }) => spec?.unschedulable)
+        .map((node) => [nameOf(node), clock.now()]),
+    ),
+    localEndpoints: new RecentReads(clock),
     onStatus: () => {},
     onWish: () => {},
   };
   nodes.subscribe((node, previous) => {
     if (node && previous?.spec?.unschedulable && !node.spec?.unschedulable) rollout.uncordonedAt = clock.now();
+    if (node?.spec?.unschedulable && !previous?.spec?.unschedulable) rollout.cordonedAt.set(nameOf(node), clock.now());
   });
   return { config, services, state, rollout };
 }

@@ -19,6 +19,8 @@ export interface Marks {
   closed?: boolean;
   /** Out of load balancers, and cordoned. */
   draining?: boolean;
+  /** Still in load balancers, although it is draining. */
+  staysBalanced?: boolean;
   /** A patch may be at work on its machine. Unless this is false, a Node that has the mark keeps it, and its cordon. */
   patching?: boolean;
   /** Its whole pool is being deleted. */
@@ -123,9 +125,9 @@ export function nodePatch(node: V1Node, wanted: Marks, declared?: Declared): Nod
   const ours = (mark: string) => before.marks.includes(mark);
   // A cordon or an exclusion that was there before us is someone else's.
   const cordons = !!marks.draining && (ours("cordoned") || !node.spec?.unschedulable);
-  const excludes = !!marks.draining && (ours("excluded") || !(EXCLUDED in labels));
+  const { hiddenLabels = [], staysBalanced, ...switches } = marks;
+  const excludes = !!marks.draining && !staysBalanced && (ours("excluded") || !(EXCLUDED in labels));
   const outOfService = !!marks.outOfService && (ours("outOfService") || !hasTaint(node, OUT_OF_SERVICE.key));
-  const { hiddenLabels = [], ...switches } = marks;
   const { hidden: wasHidden, ...kept } = before;
   const isHidden = ([key]: [string, string]) => !!marks.draining && hiddenLabels.includes(key);
   const hidden = Object.entries({ ...wasHidden, ...labels }).filter(isHidden);

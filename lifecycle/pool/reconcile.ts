@@ -132,6 +132,7 @@ export class Reconciler {
     }
     const failed = failedNewMachine(plan, machines);
     if (failed) throw new StepFailure(failed.name, "join", `it came up, but is now ${failed.unhealthy}`);
+    this.requireVersionsHold(machines);
     // A repair that set out to restart a machine may come to need a new one.
     if (plan.missing > 0 && !this.mayBuild) throw new Error(`The pool needs a new machine, but ${UNPROVEN}.`);
     this.progress.note(plan);
@@ -169,6 +170,19 @@ export class Reconciler {
     else if (!hasWork(plan)) return !(await this.judgeLostNodes());
     else this.failIfStuck(machines, plan);
     return false;
+  }
+
+  /** If something else changes the kubelets, each replacement would be replaced in its turn. */
+  private requireVersionsHold(machines: MachineFacts[]): void {
+    if (this.run.config.spec.rollout.strategy === "inPlace") return;
+    const patched = [...this.run.rollout.changedInPlace.keys()].map(({ name }) => name);
+    const changed = machines.find(
+      ({ name, isNew, joined, busy, outdated }) =>
+        isNew && joined && !busy && outdated?.cause === "version" && !patched.includes(name),
+    );
+    if (!changed) return;
+    const cause = "something else, such as system-upgrade-controller, has changed its kubelet's version";
+    throw new StepFailure(changed.name, "join", `it came up, but ${cause}; keep that off this pool's Nodes`);
   }
 
   /** A machine whose Node has just been deleted shows no version, and would pass for up to date. True if there is one. */
