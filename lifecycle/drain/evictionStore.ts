@@ -21,7 +21,10 @@ export class EvictionStore {
   private resourceVersion: string | undefined;
 
   async read(api: KubeApi): Promise<this> {
+    const { resourceVersion } = this;
     const stored = await api.get(ConfigMaps, REF);
+    // A write that has ended meanwhile is newer.
+    if (this.resourceVersion !== resourceVersion) return this;
     this.workloads = stored ? decode(stored) : {};
     this.resourceVersion = stored?.metadata?.resourceVersion;
     return this;

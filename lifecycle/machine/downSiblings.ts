@@ -49,6 +49,7 @@ export async function awaitDownSiblings(
     return ordered.whyNotRecreated(pod);
   };
 
+  let known = "";
   for (const until = clock.now() + spec.timeout; ; await sleep(clock, POLL_MS, signal)) {
     const facts = drainFacts(machine.observed.node, spec, workloads, clock.now());
     const here = workloads.podsOn(nodeName).filter((pod) => judgePod(pod, facts).action === "evict");
@@ -58,6 +59,9 @@ export async function awaitDownSiblings(
       if (reason) reasons.push(`${keyOf(pod)}: ${reason}`, ...describeDown(scope, workloadOf(pod) ?? ""));
     }
     if (reasons.length === 0) return;
+    // Another pool may have moved that pod since this run last read or wrote the evictions.
+    if (reasons.join() !== known) await (await run.rollout.evictionStore()).read(run.services.api.with({ signal }));
+    known = reasons.join();
     if (clock.now() >= until) {
       const lines = abridged([...new Set(reasons)], 10, "\n  ");
       throw new Error(`its pods could not be evicted within ${formatDuration(spec.timeout)}\n  ${lines}\n`);

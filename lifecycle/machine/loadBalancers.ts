@@ -78,10 +78,10 @@ export class Exclusion {
   }
 
   async awaitDelay(): Promise<void> {
-    const { clock, spec, signal, onProgress } = this.scope;
+    const { clock, spec, signal } = this.scope;
     const delay = (this.excludedAt ?? clock.now()) + spec.loadBalancerDelay - clock.now();
     if (delay <= 0) return;
-    onProgress("waiting for load balancers");
+    this.scope.onProgress("waiting for load balancers");
     await sleep(clock, delay, signal);
   }
 }

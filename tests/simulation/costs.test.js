@@ -3,6 +3,7 @@ const { mock } = require("node:test");
 const { assertSucceeded } = require("./outcome.js");
 const { withPool } = require("./pools.js");
 const { measureRollout } = require("./scale.js");
+const { GRANTS } = require("./world/rbac.js");
 
 const exactly = (times) => Object.fromEntries(Object.entries(times).map(([name, ms]) => [name, [ms, ms]]));
 
@@ -19,8 +20,13 @@ describe("what a rollout costs, by count", () => {
     });
   }
 
-  it("makes at most 23 requests for a node with two pods", () => {
-    assert.ok(small.requests <= 23 * 20, `${small.requests} requests`);
+  it("makes at most 23 requests for a node with two pods", async () => {
+    const { requests } = await measureRollout(20, "10%", GRANTS.current);
+    assert.ok(requests <= 23 * 20, `${requests} requests`);
+  });
+
+  it("makes at most 25 under the released RBAC, where a Node leaves its load balancers in a write of its own", () => {
+    assert.ok(small.requests <= 25 * 20, `${small.requests} requests`);
   });
 
   it("asks in vain no more often when 200 budgets wait than when 20 do", async () => {

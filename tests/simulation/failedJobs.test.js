@@ -126,18 +126,23 @@ describe("KubeVirt's virtual machines, whose failed pod is replaced after a grow
     };
   }
 
-  for (const [image, running] of [
-    ["second", 2],
-    ["third", 3],
-  ])
-    it(`${running < 3 ? "stop a rollout to an image that they do not" : "move to an image that they"} start on`, () =>
-      withoutChecker({}, async (world, spec) => {
-        for (const name of NAMES) deployVirtualMachine(world, name);
-        await world.clock.sleep(5 * MINUTE);
-        const run = await world.stack.up({ ...spec, image });
-        if (running < 3) assert.match(run.error?.message ?? "it succeeded", /VirtualMachineInstance.*exit code 2/);
-        else assertSucceeded(run);
-        await world.clock.sleep(MINUTE);
-        assert.ok(NAMES.filter((name) => readyOf(world, name) > 0).length >= running);
-      }));
+  async function rollOut(world, spec, image) {
+    for (const name of NAMES) deployVirtualMachine(world, name);
+    await world.clock.sleep(5 * MINUTE);
+    const { error } = await world.stack.up({ ...spec, image });
+    await world.clock.sleep(MINUTE);
+    return { error: error?.message, running: NAMES.filter((name) => readyOf(world, name) > 0).length };
+  }
+
+  it("stop a rollout to an image that they do not start on", () =>
+    withoutChecker({}, async (world, spec) => {
+      const { error, running } = await rollOut(world, spec, "second");
+      assert.match(error ?? "it succeeded", /VirtualMachineInstance.*exit code 2/);
+      assert.ok(running >= 2);
+    }));
+
+  it("move to an image that they start on", () =>
+    withoutChecker({}, async (world, spec) => {
+      assert.deepEqual(await rollOut(world, spec, "third"), { error: undefined, running: 3 });
+    }));
 });

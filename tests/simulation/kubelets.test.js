@@ -107,10 +107,18 @@ describe("a change in place beside static pods", () => {
   }
 
   for (const version of ["1.33.5", "1.34.3"])
-    for (const [fate, act, cause] of [
-      ["crash", (world, pod) => setUnready(world, pod, CRASHED), /vip-\d is not Ready.*CrashLoopBackOff/],
-      ["are refused", (world, pod) => world.cluster.pods.remove(pod), /vip-\d .*no longer runs this static pod/],
-      ["go on running", () => {}, /it succeeded/],
+    for (const { fate, act, cause } of [
+      {
+        fate: "crash",
+        act: (world, pod) => setUnready(world, pod, CRASHED),
+        cause: /vip-\d is not Ready.*CrashLoopBackOff/,
+      },
+      {
+        fate: "are refused",
+        act: (world, pod) => world.cluster.pods.remove(pod),
+        cause: /vip-\d .*no longer runs this static pod/,
+      },
+      { fate: "go on running", act: () => {}, cause: /it succeeded/ },
     ])
       it(`takes a second Node to ${version} only if they run: they ${fate}`, () =>
         withoutChecker(IN_PLACE, async (world, spec) => {

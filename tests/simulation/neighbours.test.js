@@ -26,15 +26,19 @@ describe("the pods of a load balancer's Service", () => {
   }
 
   for (const grants of ["current", "released"])
-    for (const [how, app, change] of [
-      [
-        "a single replica whose replacement starts first",
-        { replicas: 1 },
-        { drain: { timeout: "15m", startReplacementFirst: true } },
-      ],
-      ["two replicas on one Node", { replicas: 2, maxUnavailable: 1 }, {}],
-      ["a PodDisruptionBudget that blocks the drain", { replicas: 1, maxUnavailable: 0 }, {}],
-      ["three Nodes that are drained at once", { replicas: 3, maxUnavailable: 1 }, { maxSurge: "100%" }],
+    for (const { how, app, change } of [
+      {
+        how: "a single replica whose replacement starts first",
+        app: { replicas: 1 },
+        change: { drain: { timeout: "15m", startReplacementFirst: true } },
+      },
+      { how: "two replicas on one Node", app: { replicas: 2, maxUnavailable: 1 }, change: {} },
+      { how: "a PodDisruptionBudget that blocks the drain", app: { replicas: 1, maxUnavailable: 0 }, change: {} },
+      {
+        how: "three Nodes that are drained at once",
+        app: { replicas: 3, maxUnavailable: 1 },
+        change: { maxSurge: "100%" },
+      },
     ])
       it(`stay in reach under externalTrafficPolicy Local: ${how}, with the ${grants} RBAC`, () =>
         withoutChecker({ spec: change }, async (world, spec) => {

@@ -2,11 +2,12 @@ const assert = require("node:assert/strict");
 const { assertInOrder, assertSucceeded } = require("./outcome.js");
 const { withPool } = require("./pools.js");
 const { isPoolRecord } = require("./world/cluster.js");
+const { GRANTS } = require("./world/rbac.js");
 
 const REPLICAS = 10;
 
 /** Replaces every machine of a pool that carries two pods a node, in apps with their own budgets, and counts. */
-function measureRollout(size, maxSurge = "10%") {
+function measureRollout(size, maxSurge = "10%", grants = GRANTS.released) {
   const app = { replicas: REPLICAS, maxUnavailable: 1 };
   const apps = Object.fromEntries(Array.from({ length: (2 * size) / REPLICAS }, (_, index) => [`app${index}`, app]));
   const options = {
@@ -16,6 +17,7 @@ function measureRollout(size, maxSurge = "10%") {
   };
   return withPool(options, async (world, before) => {
     const { cluster, stack, cloud, clock } = world;
+    cluster.grants = grants;
     const spec = { ...before, version: "1.34.3" };
     const run = await stack.up(spec);
     assertSucceeded(run);

@@ -123,7 +123,7 @@ describe("a disk whose affinity only one Node meets", () => {
   ])
     it(`${isLocal ? "keeps its" : "keeps no"} machine if that names ${key}`, () =>
       withoutChecker({ spec: { size: 1 } }, async (world, spec) => {
-        const labels = { [key]: "first" };
+        const labels = { [`${key}`]: "first" };
         world.cluster.nodes.patch(namesOf(world)[0], { metadata: { labels } });
         addVolume(world, driver, labels);
         const run = await world.stack.up({ ...spec, image: "second" });
