@@ -1,7 +1,7 @@
 // Pulumi asks no provider about a delete in a preview, so its plan is made here, from the cluster alone.
 import type { V1Node } from "@kubernetes/client-node";
 import type { KubeApi } from "../kube/api.js";
-import { nameOf } from "../kube/kinds.js";
+import { nameOf, uidOf } from "../kube/kinds.js";
 import { isReporting } from "../kube/nodes.js";
 import { CANNOT_LIST_VOLUMES, LocalVolumes } from "../lifecycle/drain/localVolumes.js";
 import { Workloads } from "../lifecycle/drain/workloads.js";
@@ -34,7 +34,7 @@ export async function planDelete(api: KubeApi, wanted: string): Promise<Preview>
     return own.get(name) ?? deletedNode(nodeName, hostname);
   });
   const gone = new Set([...own.values()].map(nameOf));
-  for (const name of gone) volumes.leaving.add(name);
+  for (const node of own.values()) volumes.leaving.set(nameOf(node), uidOf(node));
   await volumes.refresh(hosts);
   const claims = [...new Set(hosts.flatMap((host) => volumes.claimsLostWith(host)))];
 

@@ -48,8 +48,8 @@ export interface PoolFacts {
 export class LocalVolumes {
   /** False where the volumes cannot be listed, and are found through the pods that use them. */
   isComplete = true;
-  /** Nodes whose machines are about to be deleted, so that a volume with a copy on each keeps the last one. */
-  readonly leaving = new Set<string>();
+  /** The names and UIDs of Nodes whose machines are about to be deleted, so that a volume on each keeps the last one. */
+  readonly leaving = new Map<string, string>();
   readonly longhorn = new LonghornReplicas();
   private readonly volumes = new Map<string, V1PersistentVolume>();
   /** Each with the zones that its volume can be attached in. */
@@ -187,8 +187,9 @@ export class LocalVolumes {
     return volumes.filter((volume) => createdAt(volume) >= since && mayHaveReplicaOn(volume, node));
   }
 
+  // A fixed host joins again under its name.
   private staysUp(node: V1Node): boolean {
-    return isReady(node) && !this.leaving.has(nameOf(node));
+    return isReady(node) && this.leaving.get(nameOf(node)) !== uidOf(node);
   }
 
   /** The other replica's Node may have gone down since Longhorn let a drain end. */

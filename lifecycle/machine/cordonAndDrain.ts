@@ -1,6 +1,6 @@
 import type { V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
-import { nameOf, Nodes } from "../../kube/kinds.js";
+import { nameOf, Nodes, uidOf } from "../../kube/kinds.js";
 import { isUnreachable } from "../../kube/nodes.js";
 import { abridged, messageOf } from "../../support/log.js";
 import { Drain } from "../drain/drain.js";
@@ -139,7 +139,8 @@ function cordonAndDrain(
         const staying = await drain.run();
         hasSoaked &&= !!staying;
         if (!staying) continue;
-        await exclusion.complete();
+        // The pods that tolerate a new taint go on serving.
+        if (action !== "taint") await exclusion.complete();
         await runStep(machine, "workloads", signal, () => awaitSuccessors(scope, awaited));
         const deferred = awaited().length;
         await runStep(machine, "workloads", signal, async () => {
@@ -158,7 +159,7 @@ function cordonAndDrain(
         else if (action === "delete") await soak(run, machine, request, whileSoaking);
         await afterDrain?.();
 
-        if (action === "delete") run.state.localVolumes?.leaving.add(nodeName);
+        if (action === "delete") run.state.localVolumes?.leaving.set(nodeName, uidOf(machine.observed.node ?? {}));
         const { isCordoned, isEmpty } = await lookAgain(run, machine, request, drain);
         scope.checkpoint();
         const hasHeld = isCordoned && awaited().length <= deferred;

@@ -4,8 +4,8 @@ import type { KubeApi } from "../../kube/api.js";
 import { createdAt, nameOf } from "../../kube/kinds.js";
 import { isUnreachable, versionOf } from "../../kube/nodes.js";
 import { workloadName } from "../drain/controllers.js";
-import { crashes, type Move } from "../drain/moves.js";
-import { isDaemon, isPinned, isPodReady } from "../drain/podRules.js";
+import { crashes, isOpen, type Move } from "../drain/moves.js";
+import { isDaemon, isPinned, isPodReady, isUp } from "../drain/podRules.js";
 import { isUnschedulable } from "../drain/podStatus.js";
 import type { DrainScope, SuccessorScope } from "../drain/scope.js";
 import { removesAllCapacity } from "../model/config.js";
@@ -119,7 +119,7 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
     mayStay: (pod) => mayStayThrough(action, run, machine, pod),
     mayHaveNewRoom: () => clock.now() - rollout.uncordonedAt < RESCHEDULE_MS,
     mayExceedLimit: () => {
-      if (!isUrgent && awaitsUncordon(run, machine)) return false;
+      if (!isUrgent && awaitsUncordon(run, machine, nodeName, startedAt)) return false;
       if (rollout.exceedsLimit?.activity.drain !== "evicting") rollout.exceedsLimit = machine;
       return rollout.exceedsLimit === machine;
     },
@@ -148,8 +148,17 @@ export async function drainScope(run: Run, machine: TrackedMachine, request: Dra
 }
 
 /** A tool such as kured cordons a Node for minutes, and its room may be all that the pods lack. */
-function awaitsUncordon({ config, services, state, rollout }: Run, draining: TrackedMachine): boolean {
+function awaitsUncordon(
+  { config, services, state, rollout }: Run,
+  draining: TrackedMachine,
+  nodeName: string,
+  startedAt: number,
+): boolean {
   const since = services.clock.now() - config.spec.drain.timeout / 2;
+  // To wait would only keep down a workload that has lost its last pod.
+  const isDown = ({ controller }: Move) => !rollout.watchedPods?.podsOf(workloadName(controller)).some(isUp);
+  if (startedAt <= since || rollout.openDisruptions?.movesFrom(nodeName).some((move) => isOpen(move) && isDown(move)))
+    return false;
   const isLent = ({ observed: { node }, activity }: TrackedMachine) =>
     !activity.action && isCordonedByOthers(node) && (rollout.cordonedAt.get(nameOf(node ?? {})) ?? -Infinity) > since;
   return state.machines.serving().some((other) => other !== draining && isLent(other));

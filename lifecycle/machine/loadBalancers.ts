@@ -13,7 +13,8 @@ import type { Run } from "./rolloutState.js";
 
 const SERVICES_FRESH_MS = 300_000;
 
-export type EndpointTest = (pod: V1Pod) => boolean;
+/** Nothing where Muster may not list Services. */
+export type EndpointTest = ((pod: V1Pod) => boolean) | undefined;
 
 async function readLocalEndpoints({ services: { api, log } }: Run): Promise<EndpointTest> {
   const listed = await api.list(Services).catch(ignoring(403));
@@ -21,7 +22,7 @@ async function readLocalEndpoints({ services: { api, log } }: Run): Promise<Endp
     log.info(
       "Muster lacks the permission to list services, so a Node stays in load balancers until its pods are evicted.",
     );
-    return () => true;
+    return undefined;
   }
   const local = listed.items.filter(({ spec }) => spec?.externalTrafficPolicy === "Local" && spec.selector);
   return ({ metadata: pod }) =>
@@ -58,10 +59,10 @@ export class Exclusion {
 
   /** Whether the Node has a pod to evict that is reached only through it. */
   isPutOff(): boolean {
-    const { workloads, nodeName } = this.scope;
-    return workloads
-      .podsOn(nodeName)
-      .some((pod) => isUp(pod) && !isDaemon(pod) && !isMirror(pod) && this.isEndpoint(pod));
+    const { workloads, nodeName, isUrgent } = this.scope;
+    // An interrupted machine goes whatever holds its drain, so a guess must not keep it a target.
+    const isEndpoint = this.isEndpoint ?? (() => !isUrgent);
+    return workloads.podsOn(nodeName).some((pod) => isUp(pod) && !isDaemon(pod) && !isMirror(pod) && isEndpoint(pod));
   }
 
   /** Call after each cordon. */
@@ -79,7 +80,7 @@ export class Exclusion {
 
   async awaitDelay(): Promise<void> {
     const { clock, spec, signal } = this.scope;
-    const delay = (this.excludedAt ?? clock.now()) + spec.loadBalancerDelay - clock.now();
+    const delay = (this.excludedAt ?? -Infinity) + spec.loadBalancerDelay - clock.now();
     if (delay <= 0) return;
     this.scope.onProgress("waiting for load balancers");
     await sleep(clock, delay, signal);

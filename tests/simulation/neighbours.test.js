@@ -4,8 +4,9 @@ const { assertSucceeded } = require("./outcome.js");
 const { MINUTE } = require("./pools.js");
 const { podsOf } = require("./scriptedPods.js");
 const { deployOn, watchFewest } = require("./scriptedScheduling.js");
-const { deploy, withoutChecker } = require("./unchecked.js");
-const { isHealthy, isReady } = require("./world/objects.js");
+const { when } = require("./story/faults.js");
+const { deploy, hasCordon, withoutChecker } = require("./unchecked.js");
+const { DEDICATED, isHealthy, isReady } = require("./world/objects.js");
 const { GRANTS } = require("./world/rbac.js");
 
 const isExcluded = (node) => "node.kubernetes.io/exclude-from-external-load-balancers" in node.metadata.labels;
@@ -51,6 +52,33 @@ describe("the pods of a load balancer's Service", () => {
           assert.deepEqual(met, { noLocalRoute: false, deletedTarget: false });
         }));
 
+  it("stay in reach through the drain for a new NoExecute taint that they tolerate", () =>
+    withoutChecker({}, async (world, spec) => {
+      const [{ name }] = world.cloud.all();
+      world.cluster.addOutsider();
+      await deployOn(world, name, "ingress", { replicas: 2, tolerates: "dedicated" });
+      await deployOn(world, name, "web", { replicas: 2, tolerates: "none" });
+      const met = expose(world, "Local");
+      assertSucceeded(await world.stack.up({ ...spec, taints: [{ key: DEDICATED, effect: "NoExecute" }] }));
+      assert.equal(met.noLocalRoute, false);
+    }));
+
+  it("are not guessed at on an interrupted Node, under the released RBAC", () =>
+    withoutChecker({}, async (world) => {
+      const { cloud, cluster, clock, stack } = world;
+      const [{ name }] = cloud.all();
+      cluster.grants = GRANTS.released;
+      await deployOn(world, name, "db", { replicas: 1, maxUnavailable: 0 });
+      const open = cloud.provider.bind(cloud);
+      const notices = async () => (cloud.machines.has(name) ? [{ machine: name, kind: "interruption" }] : []);
+      cloud.provider = (config, run) => ({ ...open(config, run), notices });
+      const [wasExcluded] = await Promise.all([
+        clock.sleep(MINUTE).then(() => isExcluded(cluster.nodes.get(name))),
+        stack.repair(),
+      ]);
+      assert.ok(wasExcluded);
+    }));
+
   it("do not put their Node's exclusion off under externalTrafficPolicy Cluster", () =>
     withoutChecker({}, async (world, spec) => {
       await deploy(world, "ingress", { replicas: 3, maxUnavailable: 1 });
@@ -62,7 +90,7 @@ describe("the pods of a load balancer's Service", () => {
     }));
 });
 
-describe("an upgrade in place beside an empty Node that someone else has cordoned", () => {
+describe("an upgrade in place beside a Node that someone else has cordoned", () => {
   async function upgradeBesideCordon(world, spec, minutes) {
     const [first, second] = world.cloud.all().map(({ name }) => name);
     await deployOn(world, first, "web", { replicas: 4 });
@@ -78,6 +106,30 @@ describe("an upgrade in place beside an empty Node that someone else has cordone
     withoutChecker({ spec: { size: 2 } }, async (world, spec) =>
       assert.equal(await upgradeBesideCordon(world, spec, 5), 3),
     ));
+
+  it("does not wait while a single replica is down", () =>
+    withoutChecker({ spec: { size: 2 } }, async (world, spec) => {
+      await deployOn(world, world.cloud.all()[0].name, "single", { replicas: 1 });
+      assert.equal(await upgradeBesideCordon(world, spec, 5), 0);
+    }));
+
+  it("does not time out if the full Nodes are cordoned in turn", () =>
+    withoutChecker({ traits: { room: 4 } }, async (world, spec) => {
+      const { nodes } = world.cluster;
+      await deploy(world, "web", { replicas: 12 });
+      const goRound = when(
+        () => hasCordon(world),
+        () => {
+          const others = nodes.all().filter(({ spec }) => !spec.unschedulable);
+          for (const [turn, { metadata }] of [...others, ...others].entries())
+            for (const unschedulable of [true, false])
+              world.clock.after((turn + Number(!unschedulable)) * 6 * MINUTE, () =>
+                nodes.patch(metadata.name, { spec: { unschedulable } }),
+              );
+        },
+      );
+      assertSucceeded(await world.stack.up({ ...spec, strategy: "inPlace", version: "1.34.3" }, goRound));
+    }));
 
   it("goes on without it if the cordon lasts", () =>
     withoutChecker({ spec: { size: 2 } }, async (world, spec) =>

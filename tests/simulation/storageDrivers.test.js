@@ -89,6 +89,18 @@ describe("a Longhorn volume whose one Node breaks while the other is drained and
     }));
 });
 
+describe("a Longhorn volume with a replica on each of two fixed hosts", () => {
+  it("counts the one on a host that has joined again", () =>
+    withoutChecker(
+      { traits: { hosts: ["h1", "h2"] }, spec: { size: 2, maxSurge: 0, maxUnavailable: 1 } },
+      async (world, spec) => {
+        addVolume(world, "driver.longhorn.io");
+        for (const name of namesOf(world)) addReplica(world, name, HEALTHY);
+        assertSucceeded(await world.stack.up({ ...spec, image: "second" }));
+      },
+    ));
+});
+
 describe("a LINSTOR volume that allows no remote access", () => {
   for (const isOwn of [true, false])
     it(`keeps only the Node that it names, ${isOwn ? "in" : "outside"} the pool`, () =>
