@@ -13,7 +13,10 @@ interface JobScope {
   isUntried: (nodeName: string) => boolean;
 }
 
-/** Remembers the Jobs and virtual machines whose pods do not start on new Nodes. One that has worked there fails for reasons of its own. */
+/**
+ * Remembers the Jobs and virtual machines whose pods do not start on new Nodes. One that has worked there fails for
+ * reasons of its own.
+ */
 export class CrashedJobs {
   private readonly crashed = new Map<string, V1Pod>();
   private readonly working = new Set<string>();

@@ -158,10 +158,10 @@ export function describeUnready(pod: V1Pod): string {
   const { containerStatuses = [], message, phase } = pod.status ?? {};
   if (hasFailed(pod) && message) return `pod ${keyOf(pod)} has failed on ${nodeName}: ${message}`;
   const cause = closedGateOf(pod.status)?.message ?? (containerStatuses.map(describeContainer).join("; ") || message);
-  if (!cause && wasMarkedUnready(pod)) return `pod ${keyOf(pod)} is not Ready since its Node, ${nodeName}, went down`;
+  const orMarked = wasMarkedUnready(pod) ? ", or its Node has gone down" : "";
   const probing =
     phase === "Running" && hasProbe(pod) ? "its readiness probe does not pass" : `its phase is ${phase ?? "unknown"}`;
-  return `pod ${keyOf(pod)} is not Ready on ${nodeName}: ${cause ?? probing}`;
+  return `pod ${keyOf(pod)} is not Ready on ${nodeName}: ${cause ?? probing + orMarked}`;
 }
 
 function describeContainer({ name, state, lastState, restartCount }: V1ContainerStatus): string {

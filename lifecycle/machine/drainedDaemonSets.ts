@@ -1,6 +1,7 @@
 // What ran on the Nodes that a run has drained, for when none of them is left to compare with.
 import type { V1Pod } from "@kubernetes/client-node";
 import { nameOf } from "../../kube/kinds.js";
+import { sleep } from "../../support/clock.js";
 import { abridged } from "../../support/log.js";
 import { workloadOf } from "../drain/controllers.js";
 import { isDaemon, isPodReady, isTerminating } from "../drain/podRules.js";
@@ -10,6 +11,9 @@ import type { Baseline, TrackedMachine } from "../model/machine.js";
 import { isOfTarget } from "../state/poolState.js";
 import { daemonsOn, newMachines, requireDaemonSets } from "./daemonSets.js";
 import type { Run } from "./rolloutState.js";
+
+// Time for a Node that has only just joined to get its DaemonSets' pods.
+const NEW_PODS_MS = 2000;
 
 /** Call before a drain, since the Node's own pods may be the last sign that a DaemonSet worked. */
 export async function noteDaemonSets(run: Run, nodeName: string): Promise<void> {
@@ -37,11 +41,12 @@ const oneOfEach = (names: Iterable<string>): Baseline => ({
 });
 
 /** For a pool whose only Node an interrupted run has deleted, so that nothing else shows what ran there. */
-export function inheritDaemonSets(run: Run): void {
+export async function inheritDaemonSets(run: Run): Promise<void> {
   const { oldDaemonSets } = run.state.record.data;
   if (!oldDaemonSets || run.config.purpose !== "update" || run.rollout.drainedDaemons.size > 0) return;
   for (const machine of run.state.machines.serving())
     if (isOfTarget(run, machine)) machine.stored.baseline ??= oneOfEach(oldDaemonSets);
+  await sleep(run.services.clock, NEW_PODS_MS, run.rollout.halted);
 }
 
 /** At the end of a run, for the DaemonSets of the Nodes that it drained. */

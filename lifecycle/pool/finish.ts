@@ -28,7 +28,7 @@ export class StepsBlocked extends Error {}
 export async function finish(run: Run, plan: Plan | undefined): Promise<void> {
   const { halted } = run.rollout;
   if (!halted.aborted) await awaitMovedPods(run);
-  if (!halted.aborted) inheritDaemonSets(run);
+  if (!halted.aborted) await inheritDaemonSets(run);
   if (!halted.aborted) await requireEarlierChanges(run, "end");
   if (!halted.aborted) await checkDrainedDaemonSets(run);
   if (!halted.aborted) await checkLostDaemonSets(run);

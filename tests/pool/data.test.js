@@ -1,5 +1,5 @@
 const assert = require("node:assert/strict");
-const { Nodes, VolumeClaims, Volumes } = require("../../dist/kube/kinds");
+const { defineKind, Nodes, VolumeClaims, Volumes } = require("../../dist/kube/kinds");
 const { setTimeout: sleep } = require("node:timers/promises");
 const { startControlPlane } = require("../support/controlPlane");
 const { eventually } = require("../support/eventually");
@@ -170,6 +170,30 @@ describe("the data on a pool's machines, on a real API server with the least RBA
       assert.deepEqual(world.names(), [home]);
     });
   }
+
+  it("keeps the Node of a Longhorn volume's last replica until another has one", async () => {
+    const schema = { openAPIV3Schema: { type: "object", "x-kubernetes-preserve-unknown-fields": true } };
+    await world.api.create(defineKind("apiextensions.k8s.io/v1", "CustomResourceDefinition"), {
+      metadata: { name: "replicas.longhorn.io" },
+      spec: {
+        group: "longhorn.io",
+        scope: "Namespaced",
+        names: { kind: "Replica", plural: "replicas" },
+        versions: [{ name: "v1beta2", served: true, storage: true, schema }],
+      },
+    });
+    const addReplica = (nodeID) =>
+      world.api.create(defineKind("longhorn.io/v1beta2", "Replica"), {
+        metadata: { name: nodeID, namespace: world.namespace },
+        spec: { volumeName: "ledger", nodeID, healthyAt: "2027-01-01T00:00:00Z", failedAt: "" },
+      });
+    await eventually("the kind is served", () => addReplica(home).catch(() => false));
+    await addVolume(world, undefined, undefined, { csi: { ...csi.csi, driver: "driver.longhorn.io" } });
+    await assert.rejects(pool.up(args({ version: "1.34.3" })), KEPT);
+    await addReplica(world.names().find((name) => name !== home));
+    await pool.up(args({ version: "1.34.3" }));
+    assert.ok(!world.names().includes(home));
+  });
 
   it("lets it go with drain.deleteLocalData, and says so in preview", async () => {
     await addVolume(world, "kubernetes.io/hostname", home);

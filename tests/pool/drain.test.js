@@ -30,6 +30,30 @@ describe("a drain, on a real API server with the least RBAC", () => {
     return evicted;
   }
 
+  it("excludes a Node from load balancers only once its local endpoints are evicted", async () => {
+    const { api, namespace } = world;
+    await addWorkload(world, "Deployment", "ingress");
+    await addBudget(world, "ingress", "ingress", { minAvailable: 1 });
+    const spec = {
+      type: "LoadBalancer",
+      externalTrafficPolicy: "Local",
+      selector: { app: "ingress" },
+      ports: [{ port: 80 }],
+    };
+    await api.create(kinds.Services, { metadata: { name: "ingress", namespace }, spec });
+    let wasExcluded = false;
+    await world.watch(
+      Nodes,
+      (seen) => (wasExcluded ||= seen?.metadata.name === node && EXCLUDED in seen.metadata.labels),
+    );
+    const run = upgrade();
+    await untilOutput(/waiting on PodDisruptionBudget/);
+    assert.equal(wasExcluded, false);
+    await api.delete(Budgets, { name: "ingress", namespace });
+    await run;
+    assert.equal(wasExcluded, true);
+  });
+
   it("evicts, skips and waits for pods by their kind", async () => {
     await Promise.all([
       addWorkload(world, "DaemonSet", "daemon"),
