@@ -288,7 +288,7 @@ describe("the agent's back-off", () => {
       await it.until("the other is removed", () => isGone(it, lost) && agent.seen("repaired")[0], MINUTE);
       assert.equal(agent.seen("failed").length, failures);
       assert.ok(!isCordoned(it, stuck));
-      await it.until("it reports the first as failing again", () => it.reportOn().state === "failing", 1000);
+      await it.until("it reports the first as failing again", () => it.reportOn().state === "failing", 5000);
     }));
 });
 

@@ -47,7 +47,7 @@ describe("a drain, on a real API server with the least RBAC", () => {
       (seen) => (wasExcluded ||= seen?.metadata.name === node && EXCLUDED in seen.metadata.labels),
     );
     const run = upgrade();
-    await untilOutput(/waiting on PodDisruptionBudget/);
+    await untilOutput(/waiting on PDB/);
     assert.equal(wasExcluded, false);
     await api.delete(Budgets, { name: "ingress", namespace });
     await run;
