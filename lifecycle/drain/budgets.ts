@@ -1,4 +1,4 @@
-import type { V1LabelSelector, V1Pod, V1PodDisruptionBudget } from "@kubernetes/client-node";
+import type { V1LabelSelector, V1Pod, V1PodDisruptionBudget, V1Service } from "@kubernetes/client-node";
 import { keyOf } from "../../kube/kinds.js";
 import { meetsRequirement } from "../../kube/scheduling.js";
 import { isFinished, isPodReady } from "./podRules.js";
@@ -12,6 +12,13 @@ export function selects(selector: V1LabelSelector | undefined, labels: Record<st
     Object.entries(selector.matchLabels ?? {}).every(([key, value]) => labels[key] === value) &&
     (selector.matchExpressions ?? []).every((requirement) => meetsRequirement(requirement, labels))
   );
+}
+
+/** Unlike a budget's, a Service's empty selector matches no pod. */
+export function serviceSelects({ metadata, spec }: V1Service, pod: V1Pod): boolean {
+  const matchLabels = spec?.selector ?? {};
+  const isBeside = metadata?.namespace === pod.metadata?.namespace;
+  return isBeside && Object.keys(matchLabels).length > 0 && selects({ matchLabels }, pod.metadata?.labels);
 }
 
 /** The API server consults no budget for these. */

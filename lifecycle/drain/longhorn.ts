@@ -1,8 +1,9 @@
-// A PodDisruptionBudget guards the Node with a Longhorn volume's last replica, but only while that Node is Ready and not drained.
+// A PodDisruptionBudget guards the Node with a Longhorn volume's last replica, but only while that Node is Ready and
+// not drained.
 import type { V1PersistentVolume, V1Pod } from "@kubernetes/client-node";
 import type { KubeApi } from "../../kube/api.js";
 import { defineKind } from "../../kube/kinds.js";
-import { hasStatus } from "../../kube/transport.js";
+import { ignoring } from "../../kube/transport.js";
 import { controllerOf } from "./podRules.js";
 
 export const LONGHORN_DRIVER = "driver.longhorn.io";
@@ -32,13 +33,10 @@ export class LonghornReplicas {
   private byVolume = new Map<string, Replica["spec"][]>();
 
   async read(api: KubeApi): Promise<void> {
-    const items = await api.list(Replicas).then(
-      (list) => list.items,
-      (error: unknown) => {
-        if (!hasStatus(error, 403, 404)) throw error;
-        return hasStatus(error, 404) ? [] : undefined;
-      },
-    );
+    const items = await api
+      .list(Replicas)
+      .catch(ignoring(404))
+      .then((list) => list?.items ?? [], ignoring(403));
     this.isForbidden = !items;
     // One that has never been healthy is empty, or only half rebuilt.
     const withData = items?.map(({ spec }) => spec).filter(({ healthyAt }) => healthyAt) ?? [];

@@ -43,6 +43,8 @@ export const isDisplaced = (pod: V1Pod): boolean => !!pod.metadata?.labels?.[DIS
 export const isMirror = (pod: V1Pod): boolean => pod.metadata?.annotations?.[MIRROR] !== undefined;
 /** Operators such as OpenKruise and Datadog's have DaemonSets of their own. */
 export const isDaemon = (pod: V1Pod): boolean => controllerOf(pod)?.kind.includes("DaemonSet") ?? false;
+/** It belongs to its Node, so no drain moves it. */
+export const isPerNode = (pod: V1Pod): boolean => isDaemon(pod) || isMirror(pod);
 
 export const hasClaim = (pod: V1Pod): boolean => !!pod.spec?.volumes?.some((volume) => volume.persistentVolumeClaim);
 

@@ -4,8 +4,8 @@ import type { V1Pod } from "@kubernetes/client-node";
 import { Services } from "../../kube/kinds.js";
 import { ignoring } from "../../kube/transport.js";
 import { sleep } from "../../support/clock.js";
-import { selects } from "../drain/budgets.js";
-import { isDaemon, isMirror, isUp } from "../drain/podRules.js";
+import { serviceSelects } from "../drain/budgets.js";
+import { isPerNode, isUp } from "../drain/podRules.js";
 import type { DrainScope } from "../drain/scope.js";
 import type { TrackedMachine } from "../model/machine.js";
 import { markNode } from "./node.js";
@@ -24,12 +24,8 @@ async function readLocalEndpoints({ services: { api, log } }: Run): Promise<Endp
     );
     return undefined;
   }
-  const local = listed.items.filter(({ spec }) => spec?.externalTrafficPolicy === "Local" && spec.selector);
-  return ({ metadata: pod }) =>
-    local.some(
-      ({ metadata, spec }) =>
-        metadata?.namespace === pod?.namespace && selects({ matchLabels: spec?.selector }, pod?.labels),
-    );
+  const local = listed.items.filter(({ spec }) => spec?.externalTrafficPolicy === "Local");
+  return (pod) => local.some((service) => serviceSelects(service, pod));
 }
 
 /** Call ahead of a drain's last checks, since no request may come between them and its cordon. */
@@ -62,7 +58,7 @@ export class Exclusion {
     const { workloads, nodeName, isUrgent } = this.scope;
     // An interrupted machine goes whatever holds its drain, so a guess must not keep it a target.
     const isEndpoint = this.isEndpoint ?? (() => !isUrgent);
-    return workloads.podsOn(nodeName).some((pod) => isUp(pod) && !isDaemon(pod) && !isMirror(pod) && isEndpoint(pod));
+    return workloads.podsOn(nodeName).some((pod) => isUp(pod) && !isPerNode(pod) && isEndpoint(pod));
   }
 
   /** Call after each cordon. */

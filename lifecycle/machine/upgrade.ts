@@ -5,15 +5,7 @@ import { repelsPods, targetsNode } from "../../kube/scheduling.js";
 import { sleep } from "../../support/clock.js";
 import { abridged } from "../../support/log.js";
 import { workloadOf } from "../drain/controllers.js";
-import {
-  hasFailed,
-  isActive,
-  isDaemon,
-  isFinished,
-  isMirror,
-  isPodReady,
-  runsToCompletion,
-} from "../drain/podRules.js";
+import { hasFailed, isActive, isFinished, isPerNode, isPodReady, runsToCompletion } from "../drain/podRules.js";
 import { isServing } from "../drain/podStatus.js";
 import type { Workloads } from "../drain/workloads.js";
 import { infoOf, isMaintained, type TrackedMachine } from "../model/machine.js";
@@ -99,7 +91,7 @@ export function hasNoPlaceForScript({ observed: { node, via } }: TrackedMachine,
 
 /** A restarted kubelet fails the pods that no longer match its Node's labels, past any PodDisruptionBudget. */
 function wouldRejectPods({ observed: { node } }: TrackedMachine, workloads: Workloads): boolean {
-  const mayBeEvicted = (pod: V1Pod) => isActive(pod) && !isDaemon(pod) && !isMirror(pod);
+  const mayBeEvicted = (pod: V1Pod) => isActive(pod) && !isPerNode(pod);
   return !!node && workloads.podsOn(nameOf(node)).some((pod) => mayBeEvicted(pod) && !targetsNode(pod.spec, node));
 }
 

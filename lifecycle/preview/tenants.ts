@@ -5,7 +5,7 @@ import { Pods } from "../../kube/kinds.js";
 import { wasCreatedWithNodeName } from "../../kube/managedFields.js";
 import { requestsOf, type Resources } from "../../kube/scheduling.js";
 import { hasCustomController } from "../drain/controllers.js";
-import { isDaemon, isFinished, isMirror, isTerminating } from "../drain/podRules.js";
+import { isFinished, isPerNode, isTerminating } from "../drain/podRules.js";
 
 export interface Tenant {
   /** With only what decides where it may run. */
@@ -28,7 +28,7 @@ export async function readTenants(api: KubeApi): Promise<Tenant[]> {
     tenants.push({
       pod: { metadata: { name, namespace, ownerReferences }, spec },
       requests: requestsOf(pod.spec),
-      isPerNode: isDaemon(pod) || isMirror(pod),
+      isPerNode: isPerNode(pod),
       namesNode: wasCreatedWithNodeName(pod) && !hasCustomController(pod),
     });
     return {};

@@ -1,7 +1,7 @@
 import type { V1Pod } from "@kubernetes/client-node";
-import { selects } from "../drain/budgets.js";
+import { serviceSelects } from "../drain/budgets.js";
 import { workloadOf } from "../drain/controllers.js";
-import { isDaemon, isMirror, isPodReady, isTerminating } from "../drain/podRules.js";
+import { isPerNode, isPodReady, isTerminating } from "../drain/podRules.js";
 import { hasProbe, hasProbedSidecar } from "../drain/podStatus.js";
 import type { Workloads } from "../drain/workloads.js";
 import type { PoolSpec } from "../model/spec.js";
@@ -41,7 +41,7 @@ export async function endpointsAtRisk(
 ): Promise<Endpoints[]> {
   const hit = workloads
     .podsOn(nodeName)
-    .filter((pod) => serves(pod) && isHit(pod) && workloadOf(pod) && !isDaemon(pod) && !isMirror(pod));
+    .filter((pod) => serves(pod) && isHit(pod) && workloadOf(pod) && !isPerNode(pod));
   // Any other pod stays Ready wherever it is.
   const nodesOf = (pods: V1Pod[]) =>
     new Set(pods.filter(serves).map((pod) => (isHit(pod) ? pod.spec?.nodeName : undefined)));
@@ -53,11 +53,8 @@ export async function endpointsAtRisk(
       found.push({ name: unknown, nodes: nodesOf(workloads.podsOf(name)) });
     }
     for (const service of services?.items ?? []) {
-      const matchLabels = service.spec?.selector ?? {};
-      const isSelected = ({ metadata }: V1Pod) =>
-        metadata?.namespace === namespace && selects({ matchLabels }, metadata?.labels);
-      if (Object.keys(matchLabels).length === 0 || service.spec?.publishNotReadyAddresses || !pods.some(isSelected))
-        continue;
+      const isSelected = (pod: V1Pod) => serviceSelects(service, pod);
+      if (service.spec?.publishNotReadyAddresses || !pods.some(isSelected)) continue;
       found.push({ name: `Service ${keyOf(service)}`, nodes: nodesOf(workloads.pods.all().filter(isSelected)) });
     }
   }
